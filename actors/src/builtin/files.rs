@@ -1,0 +1,163 @@
+//! The `fs.*` tools: one real folder, which agents see as `/sandbox`.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::decision::Decision;
+use crate::json::{self, Raw};
+use crate::paths;
+use crate::policy::Rule;
+use crate::tool::{Failure, Listing, Reply, Request, ToolServer};
+
+pub(crate) const ROOT: &str = "/sandbox";
+const OUTSIDE: &str = "path must be under /sandbox";
+const LARGEST_FILE: u64 = 8 * 1024 * 1024;
+/// Opening a FIFO would otherwise hold a thread for ever.
+const NONBLOCK: i32 = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+
+pub(crate) fn definitions() -> Vec<Raw> {
+    let path = json!({"type": "string", "description": "A path under /sandbox; a relative one is taken from there"});
+    let tool = |name, description, properties, required: &[&str], read_only: bool| {
+        json::raw(&json!({
+            "name": name,
+            "description": description,
+            "inputSchema": {"type": "object", "properties": properties, "required": required},
+            "annotations": {"readOnlyHint": read_only, "idempotentHint": true, "openWorldHint": false},
+        }))
+    };
+    vec![
+        tool("list_dir", "List the names in a folder, by default /sandbox", json!({"path": path}), &[], true),
+        tool("read_file", "Read a text file", json!({"path": path}), &["path"], true),
+        tool(
+            "write_file",
+            "Create or replace a text file",
+            json!({"path": path, "content": {"type": "string"}}),
+            &["path", "content"],
+            false,
+        ),
+    ]
+}
+
+/// The defaults for these tools, wherever they are served from.
+pub(crate) fn default_rules() -> Vec<Rule> {
+    vec![
+        Rule::new(Decision::Block)
+            .tool("*")
+            .when("has(args.path) && !args.path.under('/sandbox')")
+            .reason(OUTSIDE)
+            .id("P-SANDBOX-001")
+            .control("C-SANDBOX-BOUNDARY"),
+        Rule::new(Decision::Allow).tool("*.list_dir").reason("Directory listing allowed"),
+        Rule::new(Decision::Block)
+            .tool("*.read_file")
+            .when("has(args.path) && args.path.lowerAscii().glob('**/{*.env,.env.*,*.key,*.pem}')")
+            .reason("Access to secret file denied"),
+        Rule::new(Decision::Allow).tool("*.read_file").reason("File read allowed"),
+        Rule::new(Decision::ApprovalRequired).tool("*.write_file").risk(0.7).reason("Write requires approval"),
+    ]
+}
+
+#[derive(Clone)]
+pub(crate) struct Files {
+    pub folder: Arc<Path>,
+    /// Sentinel's own data and config, which stay out of reach even if they lie in the folder.
+    pub hidden: Arc<[PathBuf]>,
+}
+
+#[derive(Deserialize)]
+struct Parameters {
+    path: Option<String>,
+    content: Option<String>,
+}
+
+impl Files {
+    fn run(&self, tool: &str, Parameters { path, content }: Parameters) -> Result<String, String> {
+        let path =
+            path.or_else(|| (tool == "list_dir").then(|| ROOT.into())).ok_or("the argument \"path\" is required")?;
+        let shown = paths::resolve(ROOT, &path);
+        let inner = Path::new(".").join(paths::within(&shown, ROOT).ok_or(OUTSIDE)?);
+        let done = self.open(&inner).and_then(|folder| match (tool, content) {
+            ("list_dir", _) => list(&folder, &inner),
+            ("read_file", _) => read(&folder, &inner),
+            (_, Some(content)) => {
+                write(&folder, &inner, &content).map(|()| format!("Wrote {} bytes to {shown}", content.len()))
+            }
+            (_, None) => Err(io::Error::other("the argument \"content\" is required")),
+        });
+        done.map_err(|error| format!("{shown}: {error}"))
+    }
+
+    /// Opens the folder, having checked that the path is what policy took it for.
+    fn open(&self, inner: &Path) -> io::Result<Dir> {
+        std::fs::create_dir_all(&self.folder)?;
+        let folder = Dir::open_ambient_dir(&self.folder, cap_std::ambient_authority())?;
+        // A link would give a file a second name, which no rule about the first would cover.
+        if inner.ancestors().any(|step| folder.symlink_metadata(step).is_ok_and(|found| found.is_symlink())) {
+            return Err(io::Error::other("symbolic links are not followed"));
+        }
+        let real =
+            self.folder.canonicalize()?.join(inner).components().collect::<PathBuf>().to_string_lossy().to_lowercase();
+        let covers = |hidden: &PathBuf| {
+            let hidden = hidden.canonicalize().unwrap_or_else(|_| hidden.clone()).to_string_lossy().to_lowercase();
+            // SQLite keeps `-wal` and `-shm` files beside a database.
+            real.strip_prefix(&hidden)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || ["-wal", "-shm"].contains(&rest))
+        };
+        if self.hidden.iter().any(covers) {
+            return Err(io::Error::other("Sentinel's own files are out of reach"));
+        }
+        Ok(folder)
+    }
+}
+
+fn list(folder: &Dir, path: &Path) -> io::Result<String> {
+    let names = folder.read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(json::text(&names))
+}
+
+fn open_regular(folder: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result<cap_std::fs::File> {
+    let file = folder.open_with(path, options.custom_flags(NONBLOCK))?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+fn read(folder: &Dir, path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if open_regular(folder, path, OpenOptions::new().read(true))?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64
+        > LARGEST_FILE
+    {
+        return Err(io::Error::other(format!("the file is larger than the limit of {LARGEST_FILE} bytes")));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("the file is not UTF-8 text"))
+}
+
+fn write(folder: &Dir, path: &Path, content: &str) -> io::Result<()> {
+    path.parent().into_iter().try_for_each(|parent| folder.create_dir_all(parent))?;
+    open_regular(folder, path, OpenOptions::new().write(true).create(true).truncate(true))?
+        .write_all(content.as_bytes())
+}
+
+impl ToolServer for Files {
+    fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
+        Box::pin(async { Ok(Listing { tools: definitions(), ..Listing::default() }) })
+    }
+
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
+        let files = self.clone();
+        let work = move || {
+            let parameters =
+                request.payload.arguments.parse().map_err(|_| "\"path\" and \"content\" must be strings".to_owned());
+            parameters
+                .and_then(|parameters| files.run(&request.name, parameters))
+                .map_or_else(|why| Reply::tool_error(&why), |text| Reply::text(&text))
+        };
+        Box::pin(async { tokio::task::spawn_blocking(work).await.map_err(|error| Failure::Lost(error.to_string())) })
+    }
+}

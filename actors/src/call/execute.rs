@@ -1,0 +1,247 @@
+//! Running a call that is recorded as running, and recording what came of it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::kept::KeptRequest;
+use super::{Attendance, Core, Detach, Outcome, rounds};
+use crate::backoff::Backoff;
+use crate::catalog::Target;
+use crate::error::{Error, Result};
+use crate::ledger::{CallMoved, Slot, Step};
+use crate::lock::Lock;
+use crate::mcp::content::Reading;
+use crate::redact::Secrets;
+use crate::status::CallStatus;
+use crate::supervise::panic_text;
+use crate::time::Timestamp;
+use crate::tool::{Failure, Observer, QUESTION_PATIENCE, Reply, Report, Request, Round};
+
+const MOST_ROUNDS: i32 = 32;
+const LONGEST_DETAIL: usize = 500;
+/// Past this many tasks, a write that failed is not queued for another try.
+const MOST_TASKS: usize = 50_000;
+
+/// Lets a call answer its caller before it has ended.
+#[derive(Default)]
+pub(super) struct Early(Option<oneshot::Sender<Outcome>>);
+
+impl Core {
+    /// Runs `work` as a task of its own, so that a caller who goes away cannot leave it half done.
+    pub(super) async fn unabandonable<F>(&self, detach: Detach, work: impl FnOnce(Early) -> F) -> Result<Outcome>
+    where
+        F: Future<Output = Result<Outcome>> + Send + 'static,
+    {
+        if self.stopping.is_cancelled() {
+            return Err(Error::Unavailable("Sentinel is shutting down; the call was not run".into()));
+        }
+        let (early, detached) = (detach != Detach::Never).then(oneshot::channel).unzip();
+        let task = self.tasks.spawn(work(Early(early)));
+        if let Some(Ok(running)) = futures_util::future::OptionFuture::from(detached).await {
+            return Ok(running);
+        }
+        task.await.map_err(|_| {
+            Error::Unavailable("Sentinel failed while it handled the call; see its log and the call's record".into())
+        })?
+    }
+
+    /// Keeps trying a write that must not be lost.
+    pub(super) fn record_eventually(self: &Arc<Self>, step: Step) {
+        if self.tasks.len() >= MOST_TASKS {
+            return log::error!(
+                "gave up recording call {} as {}: too many writes are waiting",
+                step.fact.call,
+                step.fact.status
+            );
+        }
+        let core = self.clone();
+        self.tasks.spawn(async move {
+            let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+            loop {
+                tokio::time::sleep(backoff.next()).await;
+                if core.ledger.step(step.clone()).await.is_ok() {
+                    return core.waiters.wake(step.fact.call);
+                }
+            }
+        });
+    }
+}
+
+pub(super) struct Execution {
+    /// As it stands: running.
+    pub outcome: Outcome,
+    pub target: Target,
+    pub request: KeptRequest,
+    pub secrets: Secrets,
+    pub round: i32,
+    pub answers: Option<Round>,
+    pub has_waited: bool,
+}
+
+enum Ending {
+    Replied(Reply),
+    Failed(Failure),
+    Cancelled,
+}
+
+impl Execution {
+    pub async fn run(mut self, core: &Arc<Core>, attendance: Attendance, early: Early) -> Outcome {
+        let id = self.outcome.id;
+        let Attendance { mut observer, mut cancel, detach } = attendance;
+        let mut detached = None;
+        // A call that may outlast its request is cancelled by its id, and reports to whoever waits for it.
+        if detach != Detach::Never || self.request.is_detached {
+            let flag = detached.insert(Arc::new(AtomicBool::new(false))).clone();
+            let token =
+                cancel.insert(cancel.as_ref().map_or_else(CancellationToken::new, CancellationToken::child_token));
+            core.waiters.started(id, token.clone());
+            let relay = self.relay(core, observer, early, flag);
+            if detach == Detach::AtOnce {
+                relay(Report::Detached);
+            }
+            observer = Some(relay);
+        }
+        let ending = self.invoke(observer, cancel).await;
+        self.request.is_detached |= detached.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
+        let (outcome, step) = self.conclude(core, ending);
+        if let Err(error) = core.ledger.step(step.clone()).await {
+            log::error!("the outcome of call {id} is not recorded yet, and will be tried again: {error}");
+            core.record_eventually(step);
+        }
+        if detached.is_some() || self.has_waited {
+            core.waiters.ended(id);
+        }
+        outcome
+    }
+
+    fn relay(
+        &self,
+        core: &Arc<Core>,
+        caller: Option<Observer>,
+        Early(early): Early,
+        detached: Arc<AtomicBool>,
+    ) -> Observer {
+        let (core, running, early) = (core.clone(), self.outcome.clone(), Lock::new(early));
+        Arc::new(move |report| match report {
+            Report::Detached => {
+                if let Some(early) = early.lock().take() {
+                    detached.store(true, Ordering::Relaxed);
+                    let _ = early.send(running.clone());
+                }
+            }
+            report => {
+                caller.iter().for_each(|caller| caller(report.clone()));
+                core.waiters.report(running.id, &report);
+            }
+        })
+    }
+
+    async fn invoke(&mut self, observer: Option<Observer>, cancel: Option<CancellationToken>) -> Ending {
+        let Target { kind, own_name, mount, .. } = &self.target;
+        let KeptRequest { principal, payload, .. } = &self.request;
+        let request = Request {
+            kind: *kind,
+            name: own_name.clone(),
+            principal: principal.clone(),
+            payload: payload.clone(),
+            round: self.answers.take(),
+            observer,
+        };
+        let cancelled = async {
+            match &cancel {
+                Some(token) => token.cancelled().await,
+                None => std::future::pending().await,
+            }
+        };
+        let called = AssertUnwindSafe(async { mount.server.call(request).await }).catch_unwind();
+        tokio::select! {
+            biased;
+            () = cancelled => Ending::Cancelled,
+            called = tokio::time::timeout(mount.timeout, called) => match called {
+                Ok(Ok(answered)) => answered.map_or_else(Ending::Failed, Ending::Replied),
+                Ok(Err(panic)) => Ending::Failed(Failure::Lost(format!("it panicked: {}", panic_text(&*panic)))),
+                Err(_) => {
+                    mount.server.suspect();
+                    Ending::Failed(Failure::Lost(format!("it did not answer within {} (timeout)", humantime::format_duration(mount.timeout))))
+                }
+            },
+        }
+    }
+
+    fn conclude(&mut self, core: &Core, ending: Ending) -> (Outcome, Step) {
+        let id = self.outcome.id;
+        let (fact, mut reply) = self.classify(ending);
+        let mut step =
+            Step { has_waited: self.has_waited, ..Step::after_waiting(CallStatus::Running, self.round, fact) };
+        if let Some(Reply::Question(question)) = &mut reply {
+            let deadline = Timestamp::now() + QUESTION_PATIENCE;
+            step.keep.push(core.ledger.seal(id, Slot::Request, &self.request, None));
+            step.keep.push(core.ledger.seal(id, Slot::Reply, &Reply::Question(question.clone()), Some(deadline)));
+            step.expires_at = Some(deadline);
+            question.state = Some(rounds::ticket(core, id, self.round + 1));
+        } else if self.request.is_detached {
+            let until = Timestamp::now() + core.settings.load().expire.max(Duration::from_secs(3600));
+            step.keep.extend(reply.as_ref().map(|reply| core.ledger.seal(id, Slot::Reply, reply, Some(until))));
+            step.expires_at = Some(until);
+        }
+        (Outcome { status: step.fact.status, detail: step.fact.detail.clone(), reply, ..self.outcome.clone() }, step)
+    }
+
+    fn classify(&mut self, ending: Ending) -> (CallMoved, Option<Reply>) {
+        let (id, server) = (self.outcome.id, &self.target.mount);
+        let moved = |status| CallMoved::new(id, status);
+        let brief = |secrets: &Secrets, text: &str| secrets.excerpt(text, LONGEST_DETAIL).into_owned();
+        match ending {
+            Ending::Replied(Reply::Result(result)) => {
+                let reading = Reading::of(&result);
+                let shown = self.secrets.redact_answer(&reading.summary(&result));
+                let fact = if reading.is_error() {
+                    moved(CallStatus::Failed).because(brief(&self.secrets, &shown))
+                } else {
+                    moved(CallStatus::Executed)
+                };
+                (CallMoved { result: Some(shown), ..fact }, Some(Reply::Result(result)))
+            }
+            Ending::Replied(Reply::Error(mut error)) => {
+                error.message = server.secrets.scrub(&error.message).into_owned();
+                (moved(CallStatus::Failed).because(brief(&self.secrets, &error.to_string())), Some(Reply::Error(error)))
+            }
+            Ending::Replied(Reply::Question(question))
+                if self.request.payload.client.is_none() || self.round >= MOST_ROUNDS =>
+            {
+                question.state.iter().for_each(|state| server.server.abandon(state));
+                let why = match self.round {
+                    MOST_ROUNDS.. => format!("the tool asked more than {MOST_ROUNDS} questions"),
+                    _ => "the tool asked a question, which only an MCP client can answer".into(),
+                };
+                (moved(CallStatus::Failed).because(why), None)
+            }
+            Ending::Replied(question) => (moved(CallStatus::InputRequired), Some(question)),
+            Ending::Failed(Failure::NotSent(why)) => (
+                moved(CallStatus::Failed).because(format!(
+                    "the server {} could not be called: {}",
+                    server.name,
+                    brief(&self.secrets, &why)
+                )),
+                None,
+            ),
+            Ending::Failed(Failure::Lost(why)) => {
+                let why = brief(&self.secrets, &why);
+                let detail = format!(
+                    "outcome unknown: no answer came from the server {}: {why}. The call may have run, so it was not sent again",
+                    server.name
+                );
+                (moved(CallStatus::Unknown).because(detail), None)
+            }
+            Ending::Cancelled => {
+                (moved(CallStatus::Cancelled).because("Cancelled while it was running; it may have had effects"), None)
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The governed call: catalogue, policy, ledger, approval, tool, ledger. Nothing reaches a tool another way.
+
+mod approvals;
+mod claim;
+mod execute;
+mod kept;
+mod outcome;
+mod proposal;
+mod review;
+mod rounds;
+mod submit;
+mod waiters;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::ArbiterHandle;
+use arc_swap::ArcSwap;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use approvals::Approvals;
+pub use outcome::Outcome;
+pub use proposal::{Attendance, Detach, Proposal, Via};
+pub use review::Ruling;
+pub use rounds::Answers;
+use waiters::Waiters;
+
+use crate::catalog::Catalog;
+use crate::ledger::Ledger;
+use crate::metrics::Metrics;
+use crate::policy::Judge;
+
+pub(crate) struct CallSettings {
+    /// How long a held call waits for a person, and then how long its outcome waits to be collected.
+    pub expire: Duration,
+}
+
+/// What every stage of a call works with.
+pub(crate) struct Core {
+    pub catalog: Catalog,
+    pub judge: Judge,
+    pub ledger: Ledger,
+    pub metrics: Metrics,
+    pub settings: ArcSwap<CallSettings>,
+    waiters: Waiters,
+    /// The calls in flight, which a shutdown waits for.
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(crate) struct Calls {
+    pub core: Arc<Core>,
+    approvals: Approvals,
+}
+
+impl Calls {
+    /// `adopts` is false on a short-lived node, which takes over only the calls that it approves itself.
+    pub fn start(
+        arbiter: &ArbiterHandle,
+        catalog: Catalog,
+        judge: Judge,
+        ledger: Ledger,
+        settings: CallSettings,
+        adopts: bool,
+    ) -> Self {
+        let core = Arc::new(Core {
+            catalog,
+            judge,
+            ledger,
+            metrics: Metrics::new(),
+            settings: ArcSwap::from_pointee(settings),
+            waiters: Waiters::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        });
+        Self { approvals: Approvals::start(arbiter, core.clone(), adopts), core }
+    }
+
+    pub fn stopping(&self) -> &CancellationToken {
+        &self.core.stopping
+    }
+
+    /// Refuses new calls, and waits for those in flight. Gives the number that outlasted `patience`.
+    pub async fn drain(&self, patience: Duration) -> usize {
+        self.core.stopping.cancel();
+        self.core.tasks.close();
+        let _ = tokio::time::timeout(patience, self.core.tasks.wait()).await;
+        self.core.tasks.len()
+    }
+}

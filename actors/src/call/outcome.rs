@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use crate::decision::{Decision, Verdict};
+use crate::ids::CallId;
+use crate::ledger::CallRecord;
+use crate::mcp::content::Reading;
+use crate::status::CallStatus;
+use crate::tool::Reply;
+
+/// What has become of a call so far.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub(super) id: CallId,
+    pub(super) status: CallStatus,
+    pub(super) verdict: Arc<Verdict>,
+    pub(super) detail: Option<String>,
+    pub(super) was_approved: bool,
+    #[doc(hidden)]
+    pub reply: Option<Reply>,
+    /// No server offers what was asked for.
+    #[doc(hidden)]
+    pub is_unknown_name: bool,
+}
+
+impl Outcome {
+    pub(super) fn new(id: CallId, status: CallStatus, verdict: Arc<Verdict>) -> Self {
+        Self { id, status, verdict, detail: None, was_approved: false, reply: None, is_unknown_name: false }
+    }
+
+    pub(super) fn from_record(record: &CallRecord, reply: Option<Reply>) -> Self {
+        let note = record.review().and_then(|review| review.note).filter(|_| record.status() == CallStatus::Denied);
+        Self {
+            detail: record.detail().or(note).map(str::to_owned),
+            was_approved: record.review().is_some() && record.status() != CallStatus::Denied,
+            reply,
+            ..Self::new(record.id(), record.status(), record.proposed.verdict.clone())
+        }
+    }
+
+    /// The call's id.
+    pub fn id(&self) -> CallId {
+        self.id
+    }
+
+    /// Where the call stands.
+    pub fn status(&self) -> CallStatus {
+        self.status
+    }
+
+    /// What policy decided when the call was proposed.
+    pub fn verdict(&self) -> &Verdict {
+        &self.verdict
+    }
+
+    /// Why the call stands where it does, in a sentence.
+    pub fn reason(&self) -> String {
+        match (self.status, &self.detail) {
+            (CallStatus::Failed | CallStatus::Unknown, Some(detail)) => format!("Tool call failed: {detail}"),
+            (_, Some(detail)) => detail.clone(),
+            (_, None) if self.was_approved => "Approved".into(),
+            (_, None) => self.verdict.reason.clone(),
+        }
+    }
+
+    /// Whether it was held for a person, whatever has become of it since.
+    pub fn was_held(&self) -> bool {
+        self.verdict.decision == Decision::ApprovalRequired
+    }
+
+    /// The tool's whole MCP result as JSON text, not redacted.
+    pub fn json(&self) -> Option<&str> {
+        match &self.reply {
+            Some(Reply::Result(result)) => Some(result.get()),
+            _ => None,
+        }
+    }
+
+    /// The tool's text, or JSON text where it returned a structure; not redacted.
+    pub fn text(&self) -> Option<String> {
+        match &self.reply {
+            Some(Reply::Result(result)) => Some(Reading::of(result).summary(result).into_owned()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! What can be done to a call after it was proposed: look at it, wait for it, approve, deny or cancel it.
+
+use std::time::Duration;
+
+use super::kept::KeptRequest;
+use super::{Calls, Outcome, rounds};
+use crate::arguments::Arguments;
+use crate::error::{Error, Result};
+use crate::ids::CallId;
+use crate::ledger::{CallMoved, CallRecord, LEASE, Moved, Slot, Step};
+use crate::principal::{Principal, Role};
+use crate::redact::Secrets;
+use crate::status::CallStatus;
+use crate::time::Timestamp;
+use crate::tool::{Observer, Reply};
+
+/// Long enough for a dead owner's lease to lapse and another node to take the call over.
+const CLAIM_PATIENCE: Duration = LEASE.saturating_add(Duration::from_secs(6));
+const LONGEST_NOTE: usize = 2000;
+
+/// A person's word on a held call.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Ruling {
+    by: Principal,
+    note: Option<String>,
+    claimed_by: Option<String>,
+}
+
+impl Ruling {
+    /// A ruling by this principal, who must be an approver or an admin.
+    pub fn by(principal: Principal) -> Self {
+        Self { by: principal, note: None, claimed_by: None }
+    }
+
+    /// Adds a note. The note of a denial goes to the caller.
+    pub fn note(self, note: impl Into<String>) -> Self {
+        Self { note: Some(note.into()), ..self }
+    }
+
+    /// Says whom the principal acts for. The ledger keeps both names.
+    pub fn on_behalf_of(self, name: impl Into<String>) -> Self {
+        Self { claimed_by: Some(name.into()), ..self }
+    }
+
+    fn fact(&self, call: CallId, status: CallStatus) -> CallMoved {
+        let shown = |text: &Option<String>| {
+            Some(
+                Secrets::default().excerpt(text.as_deref().filter(|text| !text.is_empty())?, LONGEST_NOTE).into_owned(),
+            )
+        };
+        CallMoved {
+            by: Some(self.by.name().into()),
+            note: shown(&self.note),
+            claimed_by: shown(&self.claimed_by),
+            ..CallMoved::new(call, status)
+        }
+    }
+}
+
+impl Calls {
+    /// Somebody else's call is not found, rather than forbidden, so that ids cannot be probed.
+    pub async fn record(&self, viewer: &Principal, id: CallId) -> Result<CallRecord> {
+        let record = self.core.ledger.call(id).await?.filter(|record| viewer.may_see(record.principal()));
+        record.ok_or_else(|| Error::NotFound("Tool call not found".into()))
+    }
+
+    /// The record, and the exact reply for as long as that is kept.
+    pub async fn outcome_of(&self, record: &CallRecord) -> Result<Outcome> {
+        let has_reply =
+            matches!(record.status(), CallStatus::Executed | CallStatus::Failed | CallStatus::InputRequired);
+        let kept = if has_reply { self.core.ledger.unseal(record.id(), Slot::Reply).await? } else { None };
+        let reply = match kept {
+            Some(Reply::Question(mut question)) => (record.status() == CallStatus::InputRequired).then(|| {
+                question.state = Some(rounds::ticket(&self.core, record.id(), record.round()));
+                Reply::Question(question)
+            }),
+            other => other,
+        };
+        Ok(Outcome::from_record(record, reply))
+    }
+
+    /// Waits until the call's status satisfies `done`, or this node stops.
+    pub async fn watch(
+        &self,
+        viewer: &Principal,
+        id: CallId,
+        observer: Option<Observer>,
+        done: impl Fn(CallStatus) -> bool,
+    ) -> Result<CallRecord> {
+        let mut record = self.record(viewer, id).await?;
+        if done(record.status()) {
+            return Ok(record);
+        }
+        let mut waiter = self.core.waiters.enlist(id, observer);
+        loop {
+            record = self.record(viewer, id).await?;
+            if done(record.status()) {
+                return Ok(record);
+            }
+            let moved = waiter.moved_from(record.status());
+            // A running call is drained at shutdown, so it is still worth waiting for.
+            let stopping = async {
+                self.core.stopping.cancelled().await;
+                if record.status() == CallStatus::Running {
+                    self.core.tasks.wait().await;
+                }
+            };
+            tokio::select! {
+                () = moved => {}
+                () = stopping => return self.record(viewer, id).await,
+            }
+        }
+    }
+
+    /// Waits until the next move is the caller's, or the call has ended.
+    pub async fn wait(&self, viewer: &Principal, id: CallId, observer: Option<Observer>) -> Result<Outcome> {
+        self.outcome_of(&self.watch(viewer, id, observer, |status| !status.is_under_way()).await?).await
+    }
+
+    /// Approves a held call, and waits for what comes of it.
+    pub async fn approve(&self, id: CallId, ruling: Ruling) -> Result<Outcome> {
+        ruling.by.require(Role::Approver, "approve a call")?;
+        if !ruling.by.may_approve_for(self.record(&ruling.by, id).await?.principal()) {
+            return Err(Error::Forbidden("nobody may approve their own call; ask another approver".into()));
+        }
+        let expires_at = Some(Timestamp::now() + self.core.settings.load().expire.max(CLAIM_PATIENCE));
+        self.rule(Step {
+            expires_at,
+            ..Step::after_waiting(CallStatus::Pending, 0, ruling.fact(id, CallStatus::Approved))
+        })
+        .await?;
+        self.approvals.approved(id);
+        let claimed = self.watch(&ruling.by, id, None, |status| status != CallStatus::Approved);
+        if tokio::time::timeout(CLAIM_PATIENCE, claimed).await.is_ok() {
+            return self.wait(&ruling.by, id, None).await;
+        }
+        let mut outcome = self.outcome_of(&self.record(&ruling.by, id).await?).await?;
+        if outcome.status == CallStatus::Approved {
+            outcome.detail = Some("Approved; it will run when a Sentinel with its server is up".into());
+        }
+        Ok(outcome)
+    }
+
+    pub async fn deny(&self, id: CallId, ruling: Ruling) -> Result<Outcome> {
+        ruling.by.require(Role::Approver, "deny a call")?;
+        self.rule(Step::after_waiting(CallStatus::Pending, 0, ruling.fact(id, CallStatus::Denied))).await?;
+        self.outcome_of(&self.record(&ruling.by, id).await?).await
+    }
+
+    async fn rule(&self, step: Step) -> Result<()> {
+        let id = step.fact.call;
+        let status = match self.core.ledger.step(step).await? {
+            Moved::Yes => return Ok(self.core.waiters.wake(id)),
+            Moved::No(None) => return Err(Error::NotFound("Tool call not found".into())),
+            // Only its deadline can have stopped a step from where the call stands.
+            Moved::No(Some(CallStatus::Pending)) => CallStatus::Expired,
+            Moved::No(Some(status)) => status,
+        };
+        Err(Error::Conflict(format!("Tool call is not pending (status={status})")))
+    }
+
+    /// Withdraws a call that is waiting, or that is running detached on this node.
+    pub async fn cancel(&self, by: &Principal, id: CallId) -> Result<Outcome> {
+        loop {
+            let record = self.record(by, id).await?;
+            if record.principal() != by.name() {
+                by.require(Role::Admin, "cancel somebody else's call")?;
+            }
+            let status = record.status();
+            if status == CallStatus::Running && self.core.waiters.cancel(id) {
+                return self.wait(by, id, None).await;
+            }
+            if status == CallStatus::Running || status.is_final() {
+                return Err(Error::Conflict(format!("Tool call can no longer be cancelled (status={status})")));
+            }
+            let fact = CallMoved {
+                by: Some(by.name().into()),
+                ..CallMoved::new(id, CallStatus::Cancelled).because("Cancelled by its caller")
+            };
+            if self.core.ledger.step(Step::after_waiting(status, record.round(), fact)).await? == Moved::Yes {
+                self.core.waiters.wake(id);
+                self.core.ledger.stop_joining(id).await?;
+                rounds::abandon_question(&self.core, &record).await;
+                return self.outcome_of(&self.record(by, id).await?).await;
+            }
+        }
+    }
+
+    /// What a waiting call will really run with.
+    pub async fn exact_arguments(&self, viewer: &Principal, id: CallId) -> Result<Option<Arguments>> {
+        viewer.require(Role::Approver, "see a call's exact arguments")?;
+        Ok(self.core.ledger.unseal::<KeptRequest>(id, Slot::Request).await?.map(|request| request.payload.arguments))
+    }
+}

@@ -1,0 +1,95 @@
+//! Going on with a call after its tool asked a question. Each round is single-use, and bound to its caller and arguments.
+
+use super::execute::{Early, Execution};
+use super::kept::{KeptRequest, request_digest};
+use super::{Attendance, Calls, Core, Outcome};
+use crate::error::{Error, Result};
+use crate::ids::CallId;
+use crate::json::Raw;
+use crate::ledger::{CallMoved, CallRecord, Moved, Slot, Step};
+use crate::principal::Principal;
+use crate::status::CallStatus;
+use crate::tool::{Kind, Payload, Question, Reply, Round};
+
+/// A caller's answers to the question that came with `ticket`.
+pub struct Answers {
+    pub principal: Principal,
+    pub ticket: String,
+    pub answers: Option<Raw>,
+    /// The request as a modern client repeated it, which must be the one that was judged.
+    pub repeated: Option<(Kind, String, Payload)>,
+    pub attendance: Attendance,
+}
+
+/// What a caller gets in place of the server's own state.
+pub(super) fn ticket(core: &Core, call: CallId, round: i32) -> String {
+    let claim = format!("{call}.{round}");
+    format!("{claim}.{}", core.ledger.keys().sign("round", &[claim.as_bytes()]).to_hex())
+}
+
+fn read_ticket(core: &Core, ticket: &str) -> Option<(CallId, i32)> {
+    let (claim, signature) = ticket.rsplit_once('.')?;
+    let (call, round) = claim.split_once('.')?;
+    let is_ours = blake3::Hash::from_hex(signature).ok()? == core.ledger.keys().sign("round", &[claim.as_bytes()]);
+    Some((call.parse().ok()?, round.parse().ok()?)).filter(|_| is_ours)
+}
+
+async fn server_state(core: &Core, call: CallId) -> Result<Option<String>> {
+    Ok(match core.ledger.unseal(call, Slot::Reply).await? {
+        Some(Reply::Question(Question { state, .. })) => state,
+        _ => None,
+    })
+}
+
+/// Tells the server that the question of a call that has just ended will not be answered.
+pub(super) async fn abandon_question(core: &Core, record: &CallRecord) {
+    let mount = record.server().and_then(|server| Some(core.catalog.index().shelf(server)?.mount.clone()));
+    if let Some((mount, state)) = mount.zip(server_state(core, record.id()).await.ok().flatten()) {
+        mount.server.abandon(&state);
+    }
+}
+
+impl Calls {
+    pub async fn answer(&self, answers: Answers) -> Result<Outcome> {
+        let calls = self.clone();
+        self.core.unabandonable(answers.attendance.detach, async move |early| calls.resume(answers, early).await).await
+    }
+
+    async fn resume(&self, given: Answers, early: Early) -> Result<Outcome> {
+        let core = &self.core;
+        let invalid = |why: &str| Error::Invalid(format!("The requestState {why}; make the call again without it"));
+        let used_up = || invalid("has been used, or has expired");
+        let (id, round) = read_ticket(core, &given.ticket).ok_or_else(|| invalid("is not one that Sentinel issued"))?;
+        let record =
+            self.record(&given.principal, id).await.ok().filter(|record| record.principal() == given.principal.name());
+        let record = record.ok_or_else(|| invalid("belongs to another caller"))?;
+        if record.status() != CallStatus::InputRequired {
+            return Err(used_up());
+        }
+        let mut request = KeptRequest::load(core, id).await?;
+        if let Some((kind, spelling, payload)) = given.repeated {
+            let digest =
+                |kind, spelling: &str, payload| request_digest(core, &given.principal, kind, spelling, payload);
+            if digest(kind, &spelling, &payload) != digest(request.kind, &request.spelling, &request.payload) {
+                return Err(invalid("belongs to a call with another name or other arguments"));
+            }
+            request.payload = Payload { arguments: request.payload.arguments, ..payload };
+        }
+        let state = server_state(core, id).await?;
+        let judged = request.rejudge(core, id).await;
+        let fact =
+            judged.as_ref().map_or_else(|ending| (**ending).clone(), |_| CallMoved::new(id, CallStatus::Running));
+        if core.ledger.step(Step::after_waiting(CallStatus::InputRequired, round, fact)).await? != Moved::Yes {
+            return Err(used_up());
+        }
+        let Ok(target) = judged else {
+            abandon_question(core, &record).await;
+            return self.outcome_of(&self.record(&given.principal, id).await?).await;
+        };
+        let mut execution = Execution::after_waiting(&record, target, request, round);
+        // What a person types into a form is as private as the arguments.
+        given.answers.iter().for_each(|answers| drop(execution.secrets.redact(answers)));
+        execution.answers = Some(Round { state, answers: given.answers });
+        Ok(execution.run(core, given.attendance, early).await)
+    }
+}

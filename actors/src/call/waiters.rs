@@ -1,0 +1,98 @@
+//! Who, on this node, is waiting for which call.
+
+use std::collections::HashMap;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::ids::CallId;
+use crate::lock::Lock;
+use crate::status::CallStatus;
+use crate::tool::{Observer, Report};
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    waiting: Lock<HashMap<CallId, Waiting>>,
+    /// The running calls that can be cancelled by id.
+    running: Lock<HashMap<CallId, CancellationToken>>,
+}
+
+struct Waiting {
+    changed: watch::Sender<()>,
+    /// What the waiters last saw, to compare with what other nodes have done since.
+    seen: Option<CallStatus>,
+    observers: Vec<Observer>,
+}
+
+pub(super) struct Waiter<'a> {
+    waiters: &'a Waiters,
+    call: CallId,
+    changed: watch::Receiver<()>,
+    observer: Option<Observer>,
+}
+
+impl Waiters {
+    pub fn enlist(&self, call: CallId, observer: Option<Observer>) -> Waiter<'_> {
+        let mut waiting = self.waiting.lock();
+        let entry = waiting.entry(call).or_insert_with(|| Waiting {
+            changed: watch::Sender::new(()),
+            seen: None,
+            observers: Vec::new(),
+        });
+        entry.observers.extend(observer.clone());
+        Waiter { waiters: self, call, changed: entry.changed.subscribe(), observer }
+    }
+
+    pub fn wake(&self, call: CallId) {
+        self.waiting.lock().get(&call).inspect(|waiting| waiting.changed.send_replace(()));
+    }
+
+    /// Wakes those whose call no longer stands where they saw it. A call that is not in `open` has ended.
+    pub fn wake_moved(&self, open: &HashMap<CallId, CallStatus>) {
+        for (call, waiting) in self.waiting.lock().iter() {
+            if waiting.seen.is_some_and(|seen| open.get(call) != Some(&seen)) {
+                waiting.changed.send_replace(());
+            }
+        }
+    }
+
+    pub fn report(&self, call: CallId, report: &Report) {
+        let observers = self.waiting.lock().get(&call).map(|waiting| waiting.observers.clone());
+        observers.into_iter().flatten().for_each(|observer| observer(report.clone()));
+    }
+
+    pub fn started(&self, call: CallId, cancel: CancellationToken) {
+        self.running.lock().insert(call, cancel);
+        self.wake(call);
+    }
+
+    pub fn ended(&self, call: CallId) {
+        self.running.lock().remove(&call);
+        self.wake(call);
+    }
+
+    /// Says whether the call is running here.
+    pub fn cancel(&self, call: CallId) -> bool {
+        self.running.lock().get(&call).inspect(|token| token.cancel()).is_some()
+    }
+}
+
+impl Waiter<'_> {
+    pub async fn moved_from(&mut self, status: CallStatus) {
+        self.waiters.waiting.lock().entry(self.call).and_modify(|waiting| waiting.seen = Some(status));
+        let _ = self.changed.changed().await;
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.waiters.waiting.lock();
+        let Some(entry) = waiting.get_mut(&self.call) else { return };
+        entry.observers.retain(|other| !self.observer.as_ref().is_some_and(|own| std::sync::Arc::ptr_eq(own, other)));
+        // Swapped out under the lock, so that two waiters who leave together do not each count the other.
+        self.changed = watch::channel(()).1;
+        if entry.changed.receiver_count() == 0 {
+            waiting.remove(&self.call);
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! One immutable view of every server's offers, in which each spelling of a name leads to one identity.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::shelf::Offer;
+use super::{Mount, Shelf, Start, Stock, names};
+use crate::arguments::Arguments;
+use crate::json::RawValue;
+use crate::policy::Subject;
+use crate::time::Timestamp;
+use crate::tool::Kind;
+
+/// A listed tool, prompt, resource or resource template.
+pub struct Item {
+    /// What policy and the ledger call it.
+    pub name: Arc<str>,
+    /// What MCP clients call it.
+    pub exposed: Arc<str>,
+    pub(crate) kind: Kind,
+    pub(crate) mount: Arc<Mount>,
+    pub(crate) offer: Arc<Offer>,
+}
+
+impl Item {
+    pub fn server(&self) -> &str {
+        &self.mount.name
+    }
+
+    pub fn server_id(&self) -> &str {
+        &self.mount.stored.id
+    }
+
+    pub fn id(&self) -> &str {
+        &self.offer.stored.id
+    }
+
+    pub fn first_seen(&self) -> Timestamp {
+        self.offer.stored.created_at
+    }
+
+    /// As the server wrote it, with the server's own name in it.
+    pub fn definition(&self) -> &RawValue {
+        &self.offer.definition
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        let Self { kind, name, mount, offer, .. } = self;
+        Target {
+            kind: *kind,
+            name: name.clone(),
+            own_name: offer.own_name.clone(),
+            mount: mount.clone(),
+            offer: Some(offer.clone()),
+        }
+    }
+}
+
+/// Where a call goes.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub kind: Kind,
+    pub name: Arc<str>,
+    pub own_name: Arc<str>,
+    pub mount: Arc<Mount>,
+    /// `None` for a name that the server does not list.
+    pub offer: Option<Arc<Offer>>,
+}
+
+impl Target {
+    fn unlisted(kind: Kind, mount: &Arc<Mount>, own_name: &str) -> Self {
+        let name = match kind {
+            Kind::Resource => names::judged_uri(own_name).into(),
+            _ => format!("{}{own_name}", mount.prefix).into(),
+        };
+        Self { kind, name, own_name: own_name.into(), mount: mount.clone(), offer: None }
+    }
+
+    pub fn subject<'a>(&'a self, principal: &'a str, arguments: Option<&'a Arguments>) -> Subject<'a> {
+        Subject {
+            kind: self.kind,
+            name: &self.name,
+            server: &self.mount.name,
+            principal,
+            agent_role: "",
+            arguments,
+            annotations: self.offer.as_ref().and_then(|offer| offer.annotations.as_deref()),
+            base_folder: self.mount.base_folder,
+            defaults: self.mount.default_rules.as_ref(),
+        }
+    }
+
+    pub fn definition_digest(&self) -> Option<&str> {
+        self.offer.as_ref().map(|offer| &*offer.digest)
+    }
+}
+
+pub(crate) enum Resolution {
+    Found(Target),
+    /// The name is this server's, which cannot say what it offers, for this reason.
+    Unavailable(Target, String),
+    /// No server offers it, as this says.
+    Unknown(String),
+}
+
+#[derive(Default)]
+pub(crate) struct Index {
+    pub shelves: Vec<Shelf>,
+    /// By [`Kind`].
+    items: [Vec<Arc<Item>>; 3],
+    spellings: [HashMap<Arc<str>, Arc<Item>>; 3],
+    templates: Vec<Arc<Item>>,
+}
+
+/// Precedes the server's name in the URI of a resource that an earlier server offers too.
+const QUALIFIED_URI: &str = "sentinel:";
+
+impl Index {
+    pub(super) fn of(shelves: Vec<Shelf>) -> Self {
+        let mut index = Self { shelves: shelves.clone(), ..Self::default() };
+        for Shelf { mount, stock } in &shelves {
+            let Stock::Listed(offers, _) = stock else { continue };
+            for kind in Kind::ALL {
+                offers.of(kind).iter().for_each(|offer| index.add(kind, mount, offer));
+            }
+            index.templates.extend(offers.templates.iter().map(|offer| {
+                let name = offer.own_name.clone();
+                Arc::new(Item {
+                    exposed: name.clone(),
+                    name,
+                    kind: Kind::Resource,
+                    mount: mount.clone(),
+                    offer: offer.clone(),
+                })
+            }));
+        }
+        index
+    }
+
+    fn add(&mut self, kind: Kind, mount: &Arc<Mount>, offer: &Arc<Offer>) {
+        let own = &offer.own_name;
+        let is_taken = |name: &str| self.spellings[kind as usize].contains_key(name);
+        let bare = own.strip_prefix(&mount.prefix).filter(|_| mount.absorbs_prefix).unwrap_or(own);
+        let prefixed = |prefix: &str| (format!("{prefix}{bare}"), names::exposed(prefix, bare));
+        let (name, exposed) = match kind {
+            Kind::Resource if is_taken(own) => {
+                (names::judged_uri(own).into_owned(), format!("{QUALIFIED_URI}{}:{own}", mount.name))
+            }
+            Kind::Resource => (names::judged_uri(own).into_owned(), own.to_string()),
+            _ if !mount.prefix.is_empty() => prefixed(&mount.prefix),
+            // An unprefixed name must not pass for another server's, and so come under its rules.
+            _ if is_taken(own) || self.owner_by_prefix(own).is_some() => prefixed(&format!("{}.", mount.name)),
+            _ => (own.to_string(), own.to_string()),
+        };
+        let spellings = if kind == Kind::Resource { vec![&exposed] } else { vec![&name, &exposed] };
+        if spellings.iter().any(|spelling| is_taken(spelling)) {
+            return log::warn!(
+                "server {}: the name {name} is taken, so it is left out; give the server another prefix",
+                mount.name
+            );
+        }
+        let item = Arc::new(Item {
+            name: (&*name).into(),
+            exposed: (&*exposed).into(),
+            kind,
+            mount: mount.clone(),
+            offer: offer.clone(),
+        });
+        self.spellings[kind as usize]
+            .extend(spellings.into_iter().map(|spelling| (Arc::from(&**spelling), item.clone())));
+        self.items[kind as usize].push(item);
+    }
+
+    pub fn items(&self, kind: Kind) -> &[Arc<Item>] {
+        &self.items[kind as usize]
+    }
+
+    pub fn templates(&self) -> &[Arc<Item>] {
+        &self.templates
+    }
+
+    pub fn shelf(&self, server: &str) -> Option<&Shelf> {
+        self.shelves.iter().find(|shelf| *shelf.mount.name == *server)
+    }
+
+    pub fn listed(&self, kind: Kind, name: &str) -> Option<&Arc<Item>> {
+        self.spellings[kind as usize].get(name)
+    }
+
+    fn owner_by_prefix<'a>(&self, name: &'a str) -> Option<(&Shelf, &'a str)> {
+        let owners = self.shelves.iter().filter_map(|shelf| Some((shelf, shelf.mount.strip_prefix(name)?)));
+        owners.min_by_key(|(_, rest)| rest.len())
+    }
+
+    /// The servers that might offer a name, but have not been listed.
+    pub(super) fn unlisted_candidates(&self, kind: Kind, name: &str) -> Vec<&Shelf> {
+        let owner = self.owner_by_prefix(name).filter(|_| kind != Kind::Resource);
+        let candidates: Vec<_> = match owner {
+            Some((shelf, _)) => vec![shelf],
+            None => {
+                self.shelves.iter().filter(|shelf| kind == Kind::Resource || shelf.mount.prefix.is_empty()).collect()
+            }
+        };
+        let wanted = |shelf: &&Shelf| {
+            shelf.offers().is_none() && (shelf.mount.start != Start::OnSync || shelf.error().is_some())
+        };
+        candidates.into_iter().filter(wanted).collect()
+    }
+
+    pub fn resolve(&self, kind: Kind, name: &str) -> Resolution {
+        if let Some(item) = self.listed(kind, name) {
+            return Resolution::Found(item.target());
+        }
+        let owner = match kind {
+            Kind::Resource => self.owner_of_uri(name).map(|shelf| (shelf, name)),
+            _ => self.owner_by_prefix(name).or_else(|| self.catch_all().map(|shelf| (shelf, name))),
+        };
+        let Some((shelf, own_name)) = owner else {
+            return Resolution::Unknown(format!("no server offers {name:.200}"));
+        };
+        let (server, target) = (&shelf.mount.name, Target::unlisted(kind, &shelf.mount, own_name));
+        if let Some(item) = self.listed(kind, &target.name).filter(|item| Arc::ptr_eq(&item.mount, &shelf.mount)) {
+            return Resolution::Found(item.target());
+        }
+        let is_open = match kind {
+            Kind::Resource => true,
+            Kind::Prompt => shelf.mount.takes_unlisted,
+            _ => shelf.mount.takes_unlisted && shelf.mount.selection.admits_name(own_name),
+        };
+        match &shelf.stock {
+            Stock::Listed(..) if is_open => Resolution::Found(target),
+            Stock::Listed(..) => Resolution::Unknown(format!("the server {server} does not offer {own_name:.200}")),
+            Stock::Failed(error) => {
+                Resolution::Unavailable(target, format!("the server {server} is unavailable: {error}"))
+            }
+            Stock::Listing(_) => {
+                Resolution::Unavailable(target, format!("the server {server} is still starting; try again shortly"))
+            }
+            Stock::Unlisted => {
+                Resolution::Unavailable(target, format!("the server {server} has not been synced; run syncMcpTools"))
+            }
+        }
+    }
+
+    fn catch_all(&self) -> Option<&Shelf> {
+        self.shelves.iter().find(|shelf| shelf.mount.prefix.is_empty() && shelf.mount.takes_unlisted)
+    }
+
+    /// The server of an unlisted URI: by template, else the only one that uses its scheme, else the catch-all.
+    fn owner_of_uri(&self, uri: &str) -> Option<&Shelf> {
+        if let Some(template) =
+            self.templates.iter().find(|template| *template.name == *uri || names::fits_template(&template.name, uri))
+        {
+            return self.shelf(&template.mount.name);
+        }
+        let scheme = uri.split_inclusive(':').next()?;
+        let mut users = self.shelves.iter().filter(|shelf| {
+            shelf.offers().is_some_and(|offers| {
+                offers
+                    .of(Kind::Resource)
+                    .iter()
+                    .chain(&offers.templates)
+                    .any(|offer| offer.own_name.starts_with(scheme))
+            })
+        });
+        users.next().filter(|_| users.next().is_none()).or_else(|| self.catch_all())
+    }
+}

@@ -1,0 +1,118 @@
+//! Keeps one server's shelf current: lists it at first, when asked, when it reports a change, and after a failure.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{Notify, broadcast, mpsc, oneshot};
+
+use super::shelf::Offers;
+use super::{Mount, Notice};
+use crate::backoff::Backoff;
+use crate::json;
+use crate::ledger::Ledger;
+use crate::tool::{Kind, ServerNews};
+
+/// A burst of change notifications becomes one listing once it has paused this long.
+const QUIET: Duration = Duration::from_millis(100);
+const LONGEST_BURST: usize = 10;
+
+pub(super) type Listed = Result<Arc<Offers>, String>;
+
+pub(super) struct Keeper {
+    pub mount: Arc<Mount>,
+    pub ledger: Ledger,
+    pub notices: broadcast::Sender<Notice>,
+}
+
+/// Asks for a listing. The sender, if there is one, is told once the outcome is published.
+pub(super) struct Order {
+    pub done: Option<oneshot::Sender<Listed>>,
+    /// A listing that was already under way will not do.
+    pub fresh: bool,
+}
+
+impl Keeper {
+    /// `publish` gets each outcome, with the kinds that the server said had changed.
+    pub async fn run(self, mut orders: mpsc::UnboundedReceiver<Order>, publish: impl AsyncFn(Listed, [bool; 3])) {
+        let (announced, stale) = (Cell::new([false; 3]), Notify::new());
+        let lists = async {
+            let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+            let (mut waiting, mut retry) = (Vec::new(), None);
+            loop {
+                if waiting.is_empty() {
+                    tokio::select! {
+                        order = orders.recv() => match order { Some(order) => waiting.push(order), None => return },
+                        () = stale.notified() => settle(&stale).await,
+                        () = tokio::time::sleep(retry.unwrap_or_default()), if retry.is_some() => {}
+                    }
+                }
+                let kinds = announced.take();
+                let listed = self.list().await;
+                retry = listed.is_err().then(|| backoff.next());
+                if listed.is_ok() {
+                    backoff.reset();
+                }
+                publish(listed.clone(), kinds).await;
+                let (again, served): (Vec<_>, Vec<_>) =
+                    std::iter::from_fn(|| orders.try_recv().ok()).partition(|order| order.fresh);
+                for done in
+                    std::mem::replace(&mut waiting, again).into_iter().chain(served).filter_map(|order| order.done)
+                {
+                    let _ = done.send(listed.clone());
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.relay_news(&announced, &stale) => {}
+            () = lists => {}
+        }
+    }
+
+    async fn list(&self) -> Listed {
+        let listing = self.mount.server.list().await.map_err(|failure| failure.to_string())?;
+        let mut offers = Offers::from(listing, &self.mount);
+        let tools = &mut offers.by_kind[Kind::Tool as usize];
+        let seen = tools.iter().map(|tool| (tool.own_name.to_string(), json::canonical(&tool.definition))).collect();
+        let mut stored =
+            self.ledger.enrol_tools(self.mount.name.to_string(), seen).await.map_err(|error| error.to_string())?;
+        for tool in tools {
+            Arc::make_mut(tool).stored = stored.remove(&*tool.own_name).unwrap_or_default();
+        }
+        Ok(Arc::new(offers))
+    }
+
+    async fn relay_news(&self, announced: &Cell<[bool; 3]>, stale: &Notify) {
+        let Some(mut news) = self.mount.server.news() else { return std::future::pending().await };
+        loop {
+            let notice = match news.recv().await {
+                Ok(ServerNews::ResourceUpdated(uri)) => {
+                    Notice::ResourceUpdated { server: self.mount.name.clone(), uri }
+                }
+                Ok(ServerNews::Log(principal, params)) => Notice::Log { principal, params },
+                Ok(ServerNews::ListChanged(changed)) => {
+                    announced.set(Kind::ALL.map(|kind| kind == changed || announced.get()[kind as usize]));
+                    stale.notify_one();
+                    continue;
+                }
+                Ok(ServerNews::Connected) | Err(RecvError::Lagged(_)) => {
+                    stale.notify_one();
+                    continue;
+                }
+                Err(RecvError::Closed) => return std::future::pending().await,
+            };
+            let _ = self.notices.send(notice);
+        }
+    }
+}
+
+async fn settle(stale: &Notify) {
+    for _ in 0..LONGEST_BURST {
+        tokio::time::sleep(QUIET).await;
+        if futures_util::FutureExt::now_or_never(stale.notified()).is_none() {
+            return;
+        }
+    }
+}

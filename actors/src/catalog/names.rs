@@ -1,0 +1,132 @@
+//! The names that clients see. Each depends only on its own prefix and name, so adding a server renames nothing.
+
+use std::borrow::Cow;
+
+use crate::paths;
+
+/// Model APIs allow 64 characters, and clients add a prefix of their own.
+const LONGEST: usize = 48;
+const LONGEST_STEM: usize = 24;
+const HASH_DIGITS: usize = 10;
+const SEPARATOR: &str = "__";
+
+fn is_safe(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-')
+}
+
+fn made_safe(text: &str) -> impl Iterator<Item = char> {
+    text.chars().map(|letter| if is_safe(letter) { letter } else { '_' })
+}
+
+/// How the exposed names of a prefix begin.
+pub(super) fn exposed_stem(prefix: &str) -> String {
+    let bare = prefix.strip_suffix('.').unwrap_or(prefix);
+    let lead = (!bare.starts_with(|first: char| first.is_ascii_alphabetic())).then_some('x');
+    lead.into_iter().chain(made_safe(bare)).take(LONGEST_STEM).chain(SEPARATOR.chars()).collect()
+}
+
+/// A name that matches `^[A-Za-z][A-Za-z0-9_-]{0,47}$`: `files__read_file` where that is unambiguous,
+/// and otherwise the nearest safe text with a hash of the original.
+pub(super) fn exposed(prefix: &str, name: &str) -> String {
+    let stem = exposed_stem(prefix);
+    let stem_is_exact =
+        prefix.strip_suffix('.').is_some_and(|bare| stem.find(SEPARATOR) == Some(bare.len()) && stem.starts_with(bare));
+    if stem_is_exact && name.chars().all(is_safe) && stem.len() + name.len() <= LONGEST {
+        return stem + name;
+    }
+    let hash = blake3::hash(format!("{}:{prefix}{name}", prefix.len()).as_bytes()).to_hex();
+    let readable: String = stem.chars().chain(made_safe(name)).take(LONGEST - HASH_DIGITS - 1).collect();
+    format!("{readable}_{}", &hash[..HASH_DIGITS])
+}
+
+/// The spelling of a URI that policy judges: escapes decoded, then dot segments resolved.
+pub(super) fn judged_uri(uri: &str) -> Cow<'_, str> {
+    let Some((scheme, rest)) = uri.split_once(':') else { return Cow::Borrowed(uri) };
+    let (rest, suffix) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
+    // URL parsers drop tabs and line breaks, and some read a backslash as a slash.
+    let rest = percent_encoding::percent_decode_str(rest)
+        .decode_utf8_lossy()
+        .replace(['\t', '\r', '\n'], "")
+        .replace('\\', "/");
+    let path_start = rest.strip_prefix("//").map_or(0, |after| 2 + after.find('/').unwrap_or(after.len()));
+    let (authority, path) = rest.split_at(path_start);
+    let mut resolved = paths::normalize(path);
+    if path.ends_with('/') && !resolved.ends_with('/') {
+        resolved.push('/');
+    }
+    let scheme = scheme.trim().to_ascii_lowercase();
+    let is_local_file = scheme == "file" && ["", "//localhost"].contains(&&*authority.to_ascii_lowercase());
+    Cow::Owned(format!("{scheme}:{}{resolved}{suffix}", if is_local_file { "//" } else { authority }))
+}
+
+/// Whether a URI could come from an RFC 6570 template, taking any text for each expression.
+pub(super) fn fits_template(template: &str, uri: &str) -> bool {
+    let mut literals = template.split('{').enumerate().map(|(place, piece)| match place {
+        0 => piece,
+        _ => piece.split_once('}').map_or(piece, |(_, literal)| literal),
+    });
+    let Some(rest) = literals.next().and_then(|start| uri.strip_prefix(start)) else { return false };
+    let literals: Vec<_> = literals.collect();
+    let Some((end, middle)) = literals.split_last() else { return rest.is_empty() };
+    middle
+        .iter()
+        .try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
+        .is_some_and(|rest| rest.ends_with(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn exposed_names_are_safe_and_distinct(
+            pairs in prop::collection::hash_set(("[ab_. 1ö]{1,4}\\.?|[a-c]{30}\\.", "[ab_./:ö]{1,4}|a{99}[ab]"), 1..200),
+        ) {
+            let safe = regex::Regex::new("^[A-Za-z][A-Za-z0-9_-]{0,47}$").unwrap();
+            let mut seen = HashMap::new();
+            for (prefix, name) in &pairs {
+                let exposed = exposed(prefix, name);
+                prop_assert!(safe.is_match(&exposed) && exposed.starts_with(&exposed_stem(prefix)), "{}", exposed);
+                prop_assert_eq!(seen.insert(exposed, (prefix, name)), None);
+            }
+        }
+    }
+
+    #[test]
+    fn ordinary_names_stay_readable_and_hashed_ones_never_change() {
+        assert_eq!(exposed("files.", "read_file"), "files__read_file");
+        assert_eq!(exposed("a.", "b__c"), "a__b__c");
+        assert_eq!(exposed("a__b.", "c"), "a__b__c_ecc505be25");
+        assert_eq!(exposed("1st server.", "größe"), "x1st_server__gr__e_7b658b380a");
+    }
+
+    #[test]
+    fn every_spelling_of_a_uri_is_judged_alike() {
+        let spellings = [
+            "file:///srv/docs/../../etc/passwd",
+            "FILE:///srv/%2e%2E%2fetc/passwd",
+            "file:///srv\\..\\etc//passwd",
+            "file://localhost/etc/passwd",
+            "file:/etc/pass\twd",
+        ];
+        assert_eq!(HashSet::from(spellings.map(judged_uri)), HashSet::from(["file:///etc/passwd".into()]));
+        for unchanged in ["test://static-text", "demo://a/b/?q=../x", "urn:isbn:1"] {
+            assert_eq!(judged_uri(unchanged), unchanged);
+        }
+    }
+
+    #[test]
+    fn matches_uris_to_templates() {
+        assert!(fits_template("test://template/{id}/data", "test://template/7/data"));
+        assert!(fits_template("db://{a}/{b}{?q}", "db://x/y"));
+        assert!(!fits_template("test://template/{id}/data", "test://template/7/other"));
+        assert!(!fits_template("test://plain", "test://plainer"));
+    }
+}

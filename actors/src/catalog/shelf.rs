@@ -1,0 +1,131 @@
+//! What one server offers.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Mount, Selection};
+use crate::json::{self, Object, Raw};
+use crate::ledger::StoredTool;
+use crate::tool::{Kind, Listing};
+
+#[derive(Clone)]
+pub(crate) struct Shelf {
+    pub mount: Arc<Mount>,
+    pub stock: Stock,
+}
+
+#[derive(Clone)]
+pub(crate) enum Stock {
+    /// Nobody has asked yet.
+    Unlisted,
+    /// The first listing has been under way since then.
+    Listing(Instant),
+    /// No listing has succeeded, for this reason.
+    Failed(String),
+    /// The last good listing, and why the latest failed if it did.
+    Listed(Arc<Offers>, Option<String>),
+}
+
+impl Shelf {
+    pub fn offers(&self) -> Option<&Arc<Offers>> {
+        match &self.stock {
+            Stock::Listed(offers, _) => Some(offers),
+            _ => None,
+        }
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        match &self.stock {
+            Stock::Failed(error) | Stock::Listed(_, Some(error)) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Offers {
+    /// By [`Kind`], each sorted by name.
+    pub by_kind: [Vec<Arc<Offer>>; 3],
+    pub templates: Vec<Arc<Offer>>,
+    pub instructions: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Offer {
+    pub own_name: Arc<str>,
+    pub definition: Raw,
+    pub annotations: Option<Raw>,
+    /// Changes when the definition does, but not with the order of its keys.
+    pub digest: String,
+    pub stored: StoredTool,
+}
+
+impl Offers {
+    /// Takes what is well formed and selected, and names what is not.
+    pub(super) fn from(listing: Listing, mount: &Mount) -> Self {
+        let Listing { tools, prompts, resources, templates, instructions } = listing;
+        let tools = select(tools, &mount.selection);
+        let by_kind = [(Kind::Tool, tools), (Kind::Prompt, prompts), (Kind::Resource, resources)]
+            .map(|(kind, definitions)| offers(definitions, kind.name_member(), kind == Kind::Tool, &mount.name));
+        Self { by_kind, templates: offers(templates, "uriTemplate", false, &mount.name), instructions }
+    }
+
+    pub fn of(&self, kind: Kind) -> &[Arc<Offer>] {
+        &self.by_kind[kind as usize]
+    }
+
+    pub(super) fn differ_in(&self, other: &Self, kind: Kind) -> bool {
+        let digests = |offers: &Self| -> Vec<_> {
+            let templates = offers.templates.iter().filter(|_| kind == Kind::Resource);
+            offers.of(kind).iter().chain(templates).map(|offer| offer.digest.clone()).collect()
+        };
+        digests(self) != digests(other)
+    }
+}
+
+fn select(tools: Vec<Raw>, selection: &Selection) -> Vec<Raw> {
+    let (selected, others): (Vec<_>, _) =
+        tools.into_iter().partition(|tool| Object::open(tool).is_none_or(|tool| selection.admits(&tool)));
+    match selection {
+        Selection::Marked { all_if_none: true, .. } if selected.is_empty() => others,
+        _ => selected,
+    }
+}
+
+fn offers(definitions: Vec<Raw>, name_member: &str, needs_schema: bool, server: &str) -> Vec<Arc<Offer>> {
+    let mut seen = HashSet::new();
+    let mut offers = Vec::new();
+    for definition in definitions {
+        match Offer::read(definition, name_member, needs_schema) {
+            Ok(offer) if seen.insert(offer.own_name.clone()) => offers.push(Arc::new(offer)),
+            Ok(_) => {}
+            Err(problem) => log::warn!("server {server}: {problem}, so it is left out"),
+        }
+    }
+    offers.sort_by(|one, other| one.own_name.cmp(&other.own_name));
+    offers
+}
+
+impl Offer {
+    fn read(definition: Raw, name_member: &str, needs_schema: bool) -> Result<Self, String> {
+        let mut members = Object::open_or_empty(Some(&definition));
+        let name = members.string(name_member).filter(|name| !name.is_empty() && !name.contains(char::is_control));
+        let own_name: Arc<str> = name.ok_or_else(|| format!("an entry has no usable {name_member:?}"))?.into();
+        // One tool without an object schema makes strict clients reject the whole list.
+        let mut mended = None;
+        if needs_schema && members.child("inputSchema").string("type").as_deref() != Some("object") {
+            let schema = members.get("inputSchema").filter(|schema| schema.get() != "null");
+            let schema = schema.map_or(Some(Object::new()), Object::open).filter(|schema| !schema.has("type"));
+            let schema =
+                schema.ok_or_else(|| format!("the inputSchema of the tool {own_name} does not describe an object"))?;
+            let schema = schema.with("type", "object").to_raw();
+            members.set("inputSchema", &schema);
+            mended = Some(members.to_raw());
+        }
+        let annotations = members.get("annotations").map(ToOwned::to_owned);
+        let definition = mended.unwrap_or(definition);
+        let digest = blake3::hash(json::canonical(&definition).as_bytes()).to_hex()[..32].to_owned();
+        Ok(Self { own_name, definition, annotations, digest, stored: StoredTool::default() })
+    }
+}

@@ -1,0 +1,32 @@
+/// Why the runtime could not do what it was asked. A call that is blocked or fails is an
+/// [`Outcome`](crate::Outcome), not an error.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting, rule or request is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// Nothing has that id or name, or it belongs to somebody else.
+    #[error("{0}")]
+    NotFound(String),
+    /// The principal may not do this.
+    #[error("{0}")]
+    Forbidden(String),
+    /// It has moved on, and can no longer be changed in this way.
+    #[error("{0}")]
+    Conflict(String),
+    /// The database could not be read or written.
+    #[error("the ledger is unavailable: {0}")]
+    Ledger(String),
+    /// A tool server, or a part of the runtime, is not there right now.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error with its causes, which is where libraries keep the useful part.
+pub(crate) fn describe(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

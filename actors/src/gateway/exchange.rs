@@ -1,0 +1,200 @@
+//! One request to a server, from sending it to its answer. Dropping it unanswered cancels it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::http::ReplyStream;
+use super::link::{Link, Wire};
+use super::pending::{Caller, Incoming, Slot};
+use crate::json::{Object, Raw};
+use crate::mcp::{self, Abilities, Answer, Era, Revision, encode, headers, meta, translate};
+use crate::tool::Failure;
+
+const MOST_UNANSWERED_QUESTIONS: usize = 32;
+
+pub(super) struct Outgoing<'a> {
+    pub method: &'a str,
+    pub params: Object<'a>,
+    pub caller: Option<Caller>,
+    /// The `Mcp-Param-*` headers of a modern request.
+    pub mirrored: Vec<(String, String)>,
+    pub task: Option<(String, u64)>,
+}
+
+impl<'a> Outgoing<'a> {
+    pub fn new(method: &'a str, params: Object<'a>) -> Self {
+        Self { method, params, caller: None, mirrored: Vec::new(), task: None }
+    }
+
+    pub fn by(self, caller: &Caller) -> Self {
+        Self { caller: Some(caller.clone()), ..self }
+    }
+}
+
+/// Why a request has no answer.
+#[derive(Debug)]
+pub(super) enum Trouble {
+    /// The server turned it away unread because the session, or our idea of its era, is out of date.
+    Stale(String),
+    /// The server turned it away unread with 400, 404 or 405, for no reason that a new session would mend.
+    Rejected(String),
+    Failed(Failure),
+}
+
+impl From<Trouble> for Failure {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Stale(why) | Trouble::Rejected(why) => Self::NotSent(why),
+            Trouble::Failed(failure) => failure,
+        }
+    }
+}
+
+pub(super) enum Heard {
+    Answer(Answer),
+    Asked { id: Raw, request: Raw },
+    Listening,
+}
+
+pub(super) struct Exchange {
+    pub link: Arc<Link>,
+    pub id: u64,
+    inbox: mpsc::Receiver<Incoming>,
+    stream: Option<ReplyStream>,
+    /// Whether the server must be told when the request is dropped.
+    cancel_by_message: bool,
+}
+
+impl Link {
+    pub async fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, Trouble> {
+        self.start_in(self.revision(), outgoing).await
+    }
+
+    /// `revision` is `None` for `initialize`, which comes before there is one.
+    pub async fn start_in(
+        self: &Arc<Self>,
+        revision: Option<Revision>,
+        outgoing: Outgoing<'_>,
+    ) -> Result<Exchange, Trouble> {
+        let Outgoing { method, mut params, caller, mut mirrored, task } = outgoing;
+        let (id, is_modern) = (self.mint_id(), revision.is_some_and(|revision| revision.era() == Era::Modern));
+        let wants_progress = task.is_none() && caller.as_ref().is_some_and(|caller| caller.wants_progress);
+        if is_modern || wants_progress {
+            translate::set_meta(&mut params, |entries| {
+                if wants_progress {
+                    entries.set(meta::PROGRESS_TOKEN, &id);
+                }
+                if is_modern {
+                    stamp(entries, caller.as_ref());
+                }
+            });
+        }
+        if is_modern {
+            mirrored.push((headers::METHOD.into(), method.into()));
+            mirrored.extend(
+                headers::name_member(method)
+                    .and_then(|member| Some((headers::NAME.into(), params.string(member)?.into_owned()))),
+            );
+        }
+        let message = encode::request(&id, method, &params);
+        let not_sent = |why: String| Trouble::Failed(Failure::NotSent(why));
+        let (sender, inbox) = mpsc::channel(MOST_UNANSWERED_QUESTIONS);
+        self.pending.lock().insert(id, Slot { inbox: sender, caller, task }).map_err(Trouble::Stale)?;
+        // Modern HTTP cancels by hanging up, and a handshake cannot be cancelled at all.
+        let cancel_by_message = self.hello.get().is_some() && !(is_modern && matches!(self.wire, Wire::Http(_)));
+        let mut exchange = Exchange { link: self.clone(), id, inbox, stream: None, cancel_by_message };
+        let sent = match &self.wire {
+            Wire::Pipe(outbox) => outbox
+                .try_send(message)
+                .map(|()| None)
+                .map_err(|_| not_sent("the server is not reading its input".into())),
+            Wire::Http(post) => post.request(self, id, revision, &mirrored, message).await,
+        };
+        exchange.stream = sent.inspect_err(|trouble| {
+            if !matches!(trouble, Trouble::Failed(Failure::Lost(_))) {
+                self.fail(id, String::new());
+            }
+        })?;
+        Ok(exchange)
+    }
+
+    /// A request of Sentinel's own, bounded in time.
+    pub async fn ask(self: &Arc<Self>, outgoing: Outgoing<'_>, patience: Duration) -> Result<Answer, Trouble> {
+        let method = outgoing.method;
+        let asked = tokio::time::timeout(patience, async { self.start(outgoing).await?.answer().await });
+        let late =
+            || Failure::Lost(format!("it did not answer {method} within {}", humantime::format_duration(patience)));
+        asked.await.unwrap_or_else(|_| Err(Trouble::Failed(late())))
+    }
+}
+
+/// What a modern request says of its sender in place of a handshake.
+fn stamp(entries: &mut Object, caller: Option<&Caller>) {
+    entries.set(meta::PROTOCOL_VERSION, &Revision::MODERN);
+    let client = caller.and_then(|caller| caller.client.as_deref());
+    match client {
+        Some(client) if client.revision.era() == Era::Modern => {
+            entries.set(meta::CLIENT_CAPABILITIES, &client.capabilities)
+        }
+        // Sentinel follows a task to its end for the callers that have no way to ask for one.
+        _ => {
+            let abilities =
+                caller.map_or(Abilities::ALL, |_| client.map(|client| client.abilities).unwrap_or_default());
+            let extensions = Object::new().with(meta::TASKS_EXTENSION, &Object::new());
+            entries.set(meta::CLIENT_CAPABILITIES, &abilities.to_capabilities().with("extensions", &extensions));
+        }
+    }
+    match client.and_then(|client| client.info.as_ref()) {
+        Some(info) => entries.set(meta::CLIENT_INFO, info),
+        None => entries.set(meta::CLIENT_INFO, &mcp::implementation()),
+    }
+    if let Some(level) = client.and_then(|client| client.log_level) {
+        entries.set(meta::LOG_LEVEL, &level);
+    }
+}
+
+impl Exchange {
+    pub async fn next(&mut self) -> Result<Heard, Trouble> {
+        let incoming = loop {
+            let Some(stream) = &mut self.stream else { break self.inbox.recv().await };
+            tokio::select! {
+                biased;
+                incoming = self.inbox.recv() => break incoming,
+                pumped = stream.pump(&self.link, self.id) => if let Err(why) = pumped {
+                    self.stream = None;
+                    // This does nothing if the answer was in the stream's last bytes.
+                    self.link.fail(self.id, why);
+                }
+            }
+        };
+        match incoming.unwrap_or_else(|| Incoming::Lost("the connection closed".into())) {
+            Incoming::Answer(answer) => {
+                self.stream.take().into_iter().for_each(ReplyStream::finish);
+                Ok(Heard::Answer(answer))
+            }
+            Incoming::Asked { id, request } => Ok(Heard::Asked { id, request }),
+            Incoming::Listening => Ok(Heard::Listening),
+            Incoming::Lost(why) => Err(Trouble::Failed(Failure::Lost(why))),
+        }
+    }
+
+    /// The answer to a request that has no caller to pass questions on to.
+    pub async fn answer(&mut self) -> Result<Answer, Trouble> {
+        loop {
+            if let Heard::Answer(answer) = self.next().await? {
+                return Ok(answer);
+            }
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let was_open = self.link.pending.lock().abandon(self.id);
+        if was_open && self.cancel_by_message {
+            self.link.tell(encode::notification("notifications/cancelled", &Object::new().with("requestId", &self.id)));
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! One connection to a server, and the routing of what the server sends on it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::Upstream;
+use super::http::Post;
+use super::pending::{Incoming, Pending};
+use crate::json::{self, Object, Raw, RawValue};
+use crate::lock::Lock;
+use crate::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
+use crate::tool::{Kind, Report, ServerNews};
+
+pub(super) enum Wire {
+    Pipe(mpsc::Sender<Vec<u8>>),
+    /// Streamable HTTP, or the POST half of HTTP+SSE.
+    Http(Post),
+}
+
+/// What the server said about itself.
+pub(super) struct Hello {
+    pub revision: Revision,
+    pub capabilities: Raw,
+    pub instructions: Option<String>,
+}
+
+pub(super) struct Link {
+    pub upstream: Arc<Upstream>,
+    pub wire: Wire,
+    pub pending: Lock<Pending>,
+    pub hello: OnceLock<Hello>,
+    pub closed: CancellationToken,
+    next_id: AtomicU64,
+    heard: AtomicU64,
+}
+
+impl Link {
+    pub fn new(upstream: Arc<Upstream>, wire: Wire) -> Arc<Self> {
+        let (next_id, heard) = (AtomicU64::new(1), AtomicU64::new(0));
+        Arc::new(Self {
+            upstream,
+            wire,
+            pending: Lock::default(),
+            hello: OnceLock::new(),
+            closed: CancellationToken::new(),
+            next_id,
+            heard,
+        })
+    }
+
+    pub fn mint_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Rises with every message, which is a sign of life.
+    pub fn heard(&self) -> u64 {
+        self.heard.load(Ordering::Relaxed)
+    }
+
+    pub fn revision(&self) -> Option<Revision> {
+        self.hello.get().map(|hello| hello.revision)
+    }
+
+    pub fn era(&self) -> Era {
+        self.revision().map_or(Era::Legacy, Revision::era)
+    }
+
+    pub fn capabilities(&self) -> Object<'_> {
+        Object::open_or_empty(self.hello.get().map(|hello| &*hello.capabilities))
+    }
+
+    pub fn close(&self, reason: &str) {
+        self.pending.lock().close(reason);
+        self.closed.cancel();
+    }
+
+    pub fn fail(&self, id: u64, reason: String) {
+        self.pending.lock().finish(id, Incoming::Lost(reason));
+    }
+
+    /// Sends a notification or a response, without waiting to see whether it arrives.
+    pub fn tell(&self, message: Vec<u8>) {
+        match &self.wire {
+            Wire::Pipe(outbox) => drop(outbox.try_send(message)),
+            Wire::Http(post) => post.send_in_background(self.revision(), message),
+        }
+    }
+
+    /// Takes one line or event from the server. `carrier` is the request whose HTTP reply it came in.
+    pub fn accept(&self, text: &[u8], carrier: Option<u64>) {
+        match Message::parse(text) {
+            Ok(message) => self.route(message, carrier),
+            Err(_) if text.trim_ascii().is_empty() => {}
+            Err(_) => {
+                let batch = serde_json::from_slice::<Vec<&RawValue>>(text).unwrap_or_default();
+                let messages: Vec<_> =
+                    batch.iter().filter_map(|member| Message::parse(member.get().as_bytes()).ok()).collect();
+                if messages.is_empty() {
+                    // Answering noise would only make more of it.
+                    log::info!(
+                        "server {} printed something that is not MCP: {}",
+                        self.upstream.name,
+                        self.upstream.quote(text)
+                    );
+                }
+                messages.into_iter().for_each(|message| self.route(message, carrier));
+            }
+        }
+    }
+
+    fn route(&self, message: Message, carrier: Option<u64>) {
+        self.heard.fetch_add(1, Ordering::Relaxed);
+        match message {
+            Message::Response { id, answer } => {
+                if let Some(id) = minted(id).or(carrier) {
+                    let answer = answer.map(RawValue::to_owned);
+                    self.pending.lock().finish(id, Incoming::Answer(answer));
+                }
+            }
+            Message::Request { id, method, params } => {
+                if let Some(answer) = self.relay_request(id, &method, Object::open_or_empty(params), carrier) {
+                    self.tell(encode::response(id, answer.as_deref()));
+                }
+            }
+            Message::Notification { method, params } => self.notice(&method, &Object::open_or_empty(params), carrier),
+        }
+    }
+
+    /// Passes a server's request to its call, or else gives the answer to send back.
+    fn relay_request(
+        &self,
+        id: &RawValue,
+        method: &str,
+        mut params: Object,
+        carrier: Option<u64>,
+    ) -> Option<Result<Raw, RpcError>> {
+        if method == "ping" {
+            return Some(Ok(Object::new().to_raw()));
+        }
+        let task = related_task(&params);
+        translate::set_meta(&mut params, |entries| entries.retain(|key| !meta::is_per_hop(key)));
+        let refuse =
+            |code, why: &str| Some(Err(RpcError::new(code, format!("Sentinel did not relay {method:.100}: {why}"))));
+        let pending = self.pending.lock();
+        let Some((slot, caller)) =
+            pending.owner(carrier, task.as_deref()).and_then(|slot| Some((slot, slot.caller.as_ref()?)))
+        else {
+            return refuse(code::NOT_CARRIED_OUT, "it cannot be tied to one caller");
+        };
+        if !caller.client.as_ref().is_some_and(|client| client.abilities.can_answer(method, &params)) {
+            return refuse(code::METHOD_NOT_FOUND, "the caller does not support it");
+        }
+        let request = Object::new().with("method", method).with("params", &params).to_raw();
+        // The last place in the inbox is kept for the answer.
+        if slot.inbox.capacity() <= 1 || slot.inbox.try_send(Incoming::Asked { id: id.to_owned(), request }).is_err() {
+            return refuse(code::NOT_CARRIED_OUT, "too many requests of this call are unanswered");
+        }
+        None
+    }
+
+    fn notice(&self, method: &str, params: &Object, carrier: Option<u64>) {
+        let news = match method.strip_prefix("notifications/").unwrap_or_default() {
+            "tools/list_changed" => Some(ServerNews::ListChanged(Kind::Tool)),
+            "prompts/list_changed" => Some(ServerNews::ListChanged(Kind::Prompt)),
+            "resources/list_changed" => Some(ServerNews::ListChanged(Kind::Resource)),
+            "resources/updated" => params.string("uri").map(|uri| ServerNews::ResourceUpdated(uri.into_owned())),
+            "message" => self.relay_log(params, carrier),
+            "progress" => return self.relay_progress(params),
+            "subscriptions/acknowledged" => {
+                let id = carrier.or_else(|| minted(params.child("_meta").get(meta::SUBSCRIPTION_ID)?));
+                id.and_then(|id| self.pending.lock().get(id)?.inbox.try_send(Incoming::Listening).ok());
+                None
+            }
+            "cancelled" if self.era() == Era::Modern => {
+                params
+                    .get("requestId")
+                    .and_then(minted)
+                    .inspect(|id| self.fail(*id, "the server ended the request".into()));
+                None
+            }
+            _ => None,
+        };
+        // What a server announces before its handshake has ended is in the first listing anyway.
+        if let Some(news) = news.filter(|_| self.hello.get().is_some()) {
+            self.upstream.announce(news);
+        }
+    }
+
+    fn relay_progress(&self, params: &Object) {
+        let token = params.get(meta::PROGRESS_TOKEN).and_then(minted);
+        let caller = token.and_then(|token| self.pending.lock().by_progress_token(token)?.caller.clone());
+        if let Some(observer) = caller.and_then(|caller| caller.observer) {
+            observer(Report::Progress(params.to_raw()));
+        }
+    }
+
+    fn relay_log(&self, params: &Object, carrier: Option<u64>) -> Option<ServerNews> {
+        let pending = self.pending.lock();
+        let caller = pending.owner(carrier, related_task(params).as_deref()).and_then(|slot| slot.caller.clone());
+        let principal = pending.sole_principal().cloned();
+        drop(pending);
+        match (caller, principal) {
+            (Some(caller), _) => caller.observer.iter().for_each(|observer| observer(Report::Log(params.to_raw()))),
+            (None, Some(principal)) => return Some(ServerNews::Log(principal, params.to_raw())),
+            (None, None) => {
+                log::debug!("server {}: {}", self.upstream.name, self.upstream.quote(params.to_raw().get().as_bytes()))
+            }
+        }
+        None
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.closed.cancel();
+        if let Wire::Http(post) = &self.wire {
+            post.end_session(self.revision());
+        }
+    }
+}
+
+/// Some servers send our numbers back as strings.
+fn minted(id: &RawValue) -> Option<u64> {
+    json::read(id).or_else(|| json::string(id)?.parse().ok())
+}
+
+fn related_task(params: &Object) -> Option<String> {
+    params.child("_meta").child(meta::RELATED_TASK).read("taskId")
+}

@@ -1,0 +1,136 @@
+//! Draining a server's lists, and what must be remembered from them in order to call its tools.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::exchange::{Outgoing, Trouble};
+use super::link::{Link, Wire};
+use crate::json::{Object, Raw};
+use crate::mcp::headers::Mirrored;
+use crate::mcp::{Era, code};
+use crate::tool::{Failure, Kind, Listing};
+
+/// What a server's definitions say about how to call it.
+#[derive(Default)]
+pub(super) struct Habits {
+    pub mirrored: HashMap<String, Vec<Mirrored>>,
+    /// `execution.taskSupport`, where it is `required` (true) or `optional` (false).
+    pub needs_task: HashMap<String, bool>,
+    /// What a server of both eras offers in just one.
+    pub only_in: HashMap<(Kind, String), Era>,
+    /// The last good answer to each list but the tools', so that a failure there does not cost the tools.
+    fallback: Listing,
+}
+
+pub(super) async fn list(links: &[Arc<Link>], before: &Habits) -> Result<(Listing, Habits), (Arc<Link>, Trouble)> {
+    let (mut all, mut habits) = (Listing::default(), Habits::default());
+    for (place, link) in links.iter().enumerate() {
+        let mut listing = list_one(link, &before.fallback).await.map_err(|trouble| (link.clone(), trouble))?;
+        listing.tools.retain(|tool| habits.learn(link, tool));
+        let lists = [
+            (Kind::Tool, &mut all.tools, listing.tools),
+            (Kind::Prompt, &mut all.prompts, listing.prompts),
+            (Kind::Resource, &mut all.resources, listing.resources),
+        ];
+        for (kind, merged, definitions) in lists {
+            let names = definitions
+                .iter()
+                .filter_map(|definition| Object::open(definition)?.read::<String>(kind.name_member()));
+            for key in names.filter(|_| links.len() > 1).collect::<HashSet<_>>().into_iter().map(|name| (kind, name)) {
+                if place == 0 || habits.only_in.remove(&key).is_none() {
+                    habits.only_in.insert(key, link.era());
+                }
+            }
+            // The catalogue keeps the first of two definitions with one name.
+            merged.extend(definitions);
+        }
+        all.templates.extend(listing.templates);
+        all.instructions = all.instructions.or_else(|| link.hello.get()?.instructions.clone());
+    }
+    habits.fallback = Listing {
+        tools: Vec::new(),
+        prompts: all.prompts.clone(),
+        resources: all.resources.clone(),
+        templates: all.templates.clone(),
+        instructions: None,
+    };
+    Ok((all, habits))
+}
+
+impl Habits {
+    /// Says whether the tool can be called at all.
+    fn learn(&mut self, link: &Link, definition: &Raw) -> bool {
+        let members = Object::open_or_empty(Some(definition));
+        let name: String = members.read("name").unwrap_or_default();
+        if let Some(support @ ("required" | "optional")) = members.child("execution").string("taskSupport").as_deref() {
+            self.needs_task.insert(name.clone(), support == "required");
+        }
+        if link.era() == Era::Modern && matches!(link.wire, Wire::Http(_)) {
+            match Mirrored::all_in(definition) {
+                Ok(marks) => self.mirrored.extend((!marks.is_empty()).then_some((name, marks))),
+                Err(problem) => {
+                    log::warn!("server {}: the tool {name} is left out, because {problem}", link.upstream.name);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}
+
+async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Trouble> {
+    let optional = async |capability: &str, method, member, before: &Vec<Raw>| {
+        if !link.capabilities().has(capability) {
+            return Vec::new();
+        }
+        drain(link, method, member).await.unwrap_or_else(|trouble| {
+            log::warn!(
+                "server {}: keeping the previous answer to {method}: {}",
+                link.upstream.name,
+                Failure::from(trouble)
+            );
+            before.clone()
+        })
+    };
+    let tools = match drain(link, "tools/list", "tools").await {
+        Err(Trouble::Rejected(_)) if !link.capabilities().has("tools") => Vec::new(),
+        tools => tools?,
+    };
+    Ok(Listing {
+        tools,
+        prompts: optional("prompts", "prompts/list", "prompts", &fallback.prompts).await,
+        resources: optional("resources", "resources/list", "resources", &fallback.resources).await,
+        templates: optional("resources", "resources/templates/list", "resourceTemplates", &fallback.templates).await,
+        instructions: None,
+    })
+}
+
+async fn drain(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>, Trouble> {
+    let upstream = &link.upstream;
+    let (mut all, mut cursors, mut params) = (Vec::new(), HashSet::new(), Object::new());
+    loop {
+        let page = match link.ask(Outgoing::new(method, params), upstream.tuning.startup_timeout).await? {
+            Ok(page) => page,
+            Err(error) if error.code == code::METHOD_NOT_FOUND && cursors.is_empty() => return Ok(all),
+            Err(error) => {
+                return Err(Trouble::Rejected(format!(
+                    "{method} failed: {}",
+                    upstream.quote(error.to_string().as_bytes())
+                )));
+            }
+        };
+        let page = Object::open_or_empty(Some(&page));
+        all.extend(page.read::<Vec<Raw>>(member).unwrap_or_default());
+        // The empty string is a cursor like any other.
+        let Some(cursor) = page.read::<String>("nextCursor") else { return Ok(all) };
+        params = Object::new().with("cursor", &cursor);
+        if !cursors.insert(cursor) || cursors.len() >= upstream.tuning.most_pages {
+            log::warn!(
+                "server {}: {method} repeats a cursor or has over {} pages; keeping what came so far",
+                upstream.name,
+                upstream.tuning.most_pages
+            );
+            return Ok(all);
+        }
+    }
+}

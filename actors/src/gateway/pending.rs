@@ -1,0 +1,148 @@
+//! The requests in flight on one link, and whose a server's own message is.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use crate::json::Raw;
+use crate::mcp::{Answer, Client};
+use crate::tool::Observer;
+
+/// A cancelled call may go on in the server for a while, and what it asks must not reach another caller.
+const ABANDONED_FOR: Duration = Duration::from_secs(10);
+
+/// On whose behalf a request is made.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub principal: Arc<str>,
+    /// All the requests of one MCP session share one allocation.
+    pub client: Option<Arc<Client>>,
+    pub observer: Option<Observer>,
+    pub wants_progress: bool,
+}
+
+impl Caller {
+    fn is_same_session(&self, other: &Self) -> bool {
+        self.client.as_ref().zip(other.client.as_ref()).is_some_and(|(one, other)| Arc::ptr_eq(one, other))
+    }
+}
+
+pub(super) enum Incoming {
+    Answer(Answer),
+    /// The server asks something before it answers.
+    Asked {
+        id: Raw,
+        request: Raw,
+    },
+    /// A subscription has been acknowledged.
+    Listening,
+    Lost(String),
+}
+
+pub(super) struct Slot {
+    pub inbox: mpsc::Sender<Incoming>,
+    pub caller: Option<Caller>,
+    /// The task whose result it waits for, and the progress token of the request that made that task.
+    pub task: Option<(String, u64)>,
+}
+
+/// Whose calls a link has carried.
+#[derive(Default)]
+enum Audience {
+    #[default]
+    Nobody,
+    One(Arc<str>),
+    Several,
+}
+
+#[derive(Default)]
+pub(super) struct Pending {
+    slots: HashMap<u64, Slot>,
+    abandoned: HashMap<u64, (Caller, Instant)>,
+    audience: Audience,
+    /// Why the link was closed.
+    closed: Option<String>,
+}
+
+impl Pending {
+    pub fn insert(&mut self, id: u64, slot: Slot) -> Result<(), String> {
+        if let Some(reason) = &self.closed {
+            return Err(reason.clone());
+        }
+        match (&self.audience, &slot.caller) {
+            (Audience::Nobody, Some(caller)) => self.audience = Audience::One(caller.principal.clone()),
+            (Audience::One(only), Some(caller)) if *only != caller.principal => self.audience = Audience::Several,
+            _ => {}
+        }
+        self.slots.insert(id, slot);
+        Ok(())
+    }
+
+    pub fn get(&self, id: u64) -> Option<&Slot> {
+        self.slots.get(&id)
+    }
+
+    pub fn by_progress_token(&self, token: u64) -> Option<&Slot> {
+        self.get(token)
+            .or_else(|| self.slots.values().find(|slot| slot.task.as_ref().is_some_and(|(_, first)| *first == token)))
+    }
+
+    /// Sends a call's reports to another listener from now on.
+    pub fn redirect(&mut self, id: u64, observer: Option<Observer>) {
+        if let Some(caller) = self.slots.get_mut(&id).and_then(|slot| slot.caller.as_mut()) {
+            caller.observer = observer;
+        }
+    }
+
+    pub fn finish(&mut self, id: u64, ending: Incoming) {
+        match self.slots.remove(&id) {
+            Some(slot) => drop(slot.inbox.try_send(ending)),
+            None => drop(self.abandoned.remove(&id)),
+        }
+    }
+
+    /// Forgets a request, and says whether it was still unanswered.
+    pub fn abandon(&mut self, id: u64) -> bool {
+        let Some(slot) = self.slots.remove(&id) else { return false };
+        self.abandoned.retain(|_, (_, since)| since.elapsed() < ABANDONED_FOR);
+        self.abandoned.extend(slot.caller.map(|caller| (id, (Caller { observer: None, ..caller }, Instant::now()))));
+        true
+    }
+
+    pub fn close(&mut self, reason: &str) {
+        self.closed.get_or_insert_with(|| reason.to_owned());
+        for (_, slot) in self.slots.drain() {
+            let _ = slot.inbox.try_send(Incoming::Lost(reason.to_owned()));
+        }
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.slots.values().any(|slot| slot.caller.is_some())
+    }
+
+    pub fn sole_principal(&self) -> Option<&Arc<str>> {
+        match &self.audience {
+            Audience::One(principal) => Some(principal),
+            Audience::Nobody | Audience::Several => None,
+        }
+    }
+
+    /// The call that a server's request or log message belongs to: the one whose stream carried it, the one
+    /// whose task it names, or else any, provided that all the calls in flight are one session's.
+    pub fn owner(&self, carrier: Option<u64>, task: Option<&str>) -> Option<&Slot> {
+        if let Some(id) = carrier {
+            return self.get(id);
+        }
+        if let Some(task) = task {
+            return self.slots.values().find(|slot| slot.task.as_ref().is_some_and(|(id, _)| id == task));
+        }
+        let mut calls = self.slots.iter().filter_map(|(id, slot)| Some((id, slot, slot.caller.as_ref()?)));
+        let (newest, slot, caller) = calls.clone().max_by_key(|(id, ..)| **id)?;
+        let mut lingering = self.abandoned.values().filter(|(_, since)| since.elapsed() < ABANDONED_FOR);
+        let is_certain = calls.all(|(id, _, other)| id == newest || other.is_same_session(caller))
+            && lingering.all(|(other, _)| other.is_same_session(caller));
+        is_certain.then_some(slot)
+    }
+}

@@ -1,0 +1,54 @@
+//! Senteniel's tool servers that do not speak MCP: `POST {base}/tools {tool, args}` gives `{result}`.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::{Upstream, http};
+use crate::json::{self, Object, Raw, RawValue};
+use crate::mcp::{RpcError, content};
+use crate::net::{self, Endpoint};
+use crate::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
+
+pub(crate) struct PlainServer {
+    pub upstream: Arc<Upstream>,
+    /// Of `/tools`.
+    pub endpoint: Endpoint,
+    /// It expects full names.
+    pub prefix: String,
+    /// It cannot list its tools, so these are the ones it is known to have.
+    pub tools: Vec<Raw>,
+}
+
+impl ToolServer for PlainServer {
+    fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
+        Box::pin(async { Ok(Listing { tools: self.tools.clone(), ..Listing::default() }) })
+    }
+
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
+        Box::pin(async move {
+            if request.kind != Kind::Tool {
+                return Ok(Reply::Error(RpcError::method_not_found(request.kind.method())));
+            }
+            let body = Object::new()
+                .with("tool", &format!("{}{}", self.prefix, request.name))
+                .with("args", &request.payload.arguments);
+            let failure = |error| http::failure(&self.upstream, &error);
+            let response = self.endpoint.post(json::text(&body)).await.map_err(failure)?;
+            let status = response.status();
+            let body = net::read_body(response, self.upstream.tuning.max_message_size).await.map_err(failure)?;
+            let answer = Object::open_or_empty(serde_json::from_slice::<&RawValue>(&body).ok());
+            match answer.get("result") {
+                Some(result) if status.is_success() => Ok(Reply::Result(content::value_result(result))),
+                _ => {
+                    let detail = self.upstream.quote(answer.string("detail").as_deref().map_or(&body, str::as_bytes));
+                    if status.is_client_error() {
+                        Ok(Reply::tool_error(&detail))
+                    } else {
+                        Err(Failure::Lost(format!("it answered HTTP {status} without a result: {detail}")))
+                    }
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! A server's questions, as rounds. A legacy server asks in the middle of a call, which is parked until the answer comes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::exchange::{Exchange, Heard};
+use super::pending::Caller;
+use super::tasks::TaskGuard;
+use crate::json::{self, Object, Raw, RawValue};
+use crate::keyring::random_token;
+use crate::lock::Lock;
+use crate::mcp::{Answer, RpcError, code, encode, translate};
+use crate::tool::{Failure, QUESTION_PATIENCE, Question, REFUSAL, Reply};
+
+const MOST_PARKED: usize = 1024;
+/// The key of a parked call's one question.
+const KEY: &str = "request";
+
+/// How a call goes on, as kept in [`Question::state`].
+#[derive(Serialize, Deserialize)]
+pub(super) enum Resume {
+    /// By sending it again, with the modern server's own state.
+    Repeat(Option<String>),
+    /// By answering the parked call with this handle.
+    Parked(String),
+    /// By updating a modern server's task.
+    Task { id: String, answered: Vec<String> },
+}
+
+impl Resume {
+    pub fn ask(self, requests: Raw) -> Reply {
+        Reply::Question(Question { requests, state: Some(json::text(&self)) })
+    }
+}
+
+pub(super) fn reply(answer: Answer) -> Reply {
+    answer.map_or_else(Reply::Error, |result| Reply::Result(translate::neutral_result(result)))
+}
+
+/// The error with which a client declined one of the questions, if it did.
+pub(super) fn refusal(answers: Option<&RawValue>) -> Option<RpcError> {
+    Object::open_or_empty(answers).iter().find_map(|(_, answer)| Object::open(answer)?.read(REFUSAL))
+}
+
+struct Parked {
+    exchange: Exchange,
+    task: Option<TaskGuard>,
+    /// The id and text of the server's request.
+    asked: (Raw, Raw),
+    _expiry: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Parking(Arc<Lock<HashMap<String, Parked>>>);
+
+impl Parking {
+    /// Follows a legacy call to its answer or to its next question.
+    pub async fn follow(&self, mut exchange: Exchange, task: Option<TaskGuard>) -> Result<Reply, Failure> {
+        loop {
+            match exchange.next().await? {
+                Heard::Answer(answer) => {
+                    task.into_iter().for_each(TaskGuard::disarm);
+                    return Ok(reply(answer));
+                }
+                Heard::Asked { id, .. } if self.0.lock().len() >= MOST_PARKED => {
+                    let full = RpcError::new(
+                        code::NOT_CARRIED_OUT,
+                        format!("{MOST_PARKED} questions are waiting for answers already"),
+                    );
+                    exchange.link.tell(encode::response(&id, Err(&full)));
+                }
+                Heard::Asked { id, request } => return Ok(self.park(exchange, task, (id, request))),
+                Heard::Listening => {}
+            }
+        }
+    }
+
+    fn park(&self, exchange: Exchange, task: Option<TaskGuard>, asked: (Raw, Raw)) -> Reply {
+        let (handle, lot) = (random_token(), Arc::downgrade(&self.0));
+        let question = Resume::Parked(handle.clone()).ask(Object::new().with(KEY, &asked.1).to_raw());
+        let expired = handle.clone();
+        let expiry = tokio::spawn(async move {
+            tokio::time::sleep(QUESTION_PATIENCE).await;
+            lot.upgrade().map(Self).inspect(|parking| parking.abandon(&expired));
+        });
+        // Whoever was listening to this round has had its reply.
+        exchange.link.pending.lock().redirect(exchange.id, None);
+        self.0.lock().insert(handle, Parked { exchange, task, asked, _expiry: AbortOnDropHandle::new(expiry) });
+        question
+    }
+
+    pub async fn resume(&self, handle: &str, answers: Option<&RawValue>, caller: &Caller) -> Result<Reply, Failure> {
+        let gone = || Failure::Lost("the connection on which the server asked its question is gone".into());
+        let Parked { exchange, task, asked, .. } = self.0.lock().remove(handle).ok_or_else(gone)?;
+        let given = Object::open_or_empty(answers);
+        let Some(answer) = given.get(KEY).filter(|answer| answer.get().starts_with('{')) else {
+            return Ok(self.park(exchange, task, asked));
+        };
+        exchange.link.pending.lock().redirect(exchange.id, caller.observer.clone());
+        exchange.link.tell(encode::response(&asked.0, refusal(answers).as_ref().map_or(Ok(answer), Err)));
+        self.follow(exchange, task).await
+    }
+
+    pub fn abandon(&self, handle: &str) {
+        let parked = self.0.lock().remove(handle);
+        if let Some(Parked { exchange, asked: (id, _), .. }) = parked {
+            exchange
+                .link
+                .tell(encode::response(&id, Err(&RpcError::new(code::NOT_CARRIED_OUT, "The caller did not answer"))));
+        }
+    }
+}

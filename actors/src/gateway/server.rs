@@ -1,0 +1,317 @@
+//! An MCP server of any revision, on any transport, as a [`ToolServer`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
+use tokio::sync::broadcast;
+
+use super::exchange::{Exchange, Heard, Outgoing, Trouble};
+use super::link::Link;
+use super::listing::{self, Habits};
+use super::pending::Caller;
+use super::questions::{self, Parking, Resume};
+use super::remote::Remote;
+use super::supervisor::ChildHandle;
+use super::watching::Watching;
+use super::{Gateways, Program, Upstream, tasks};
+use crate::error::Result;
+use crate::json::{Object, Raw};
+use crate::mcp::{Answer, Era, RpcError, code, encode, translate};
+use crate::net::Endpoint;
+use crate::tool::{Asker, Failure, Health, Kind, Listing, Reply, Request, Round, ServerNews, ToolServer};
+
+/// A modern server may ask to be called again without asking anything else, but not for ever.
+const MOST_EMPTY_ROUNDS: usize = 100;
+const EMPTY_ROUND_PAUSE: Duration = Duration::from_millis(100);
+const COMPLETION_PATIENCE: Duration = Duration::from_secs(10);
+
+enum Connection {
+    Child(ChildHandle),
+    Remote(Box<Remote>),
+}
+
+pub(crate) struct McpServer {
+    upstream: Arc<Upstream>,
+    connection: Connection,
+    habits: ArcSwap<Habits>,
+    parking: Parking,
+    watching: Watching,
+}
+
+impl McpServer {
+    pub async fn child(gateways: &Gateways, upstream: Arc<Upstream>, program: Program) -> Result<Self> {
+        let child = gateways.adopt(upstream.clone(), program).await?;
+        Ok(Self::new(upstream, Connection::Child(child)))
+    }
+
+    pub fn remote(upstream: Arc<Upstream>, endpoint: Endpoint, sse: bool) -> Self {
+        Self::new(upstream.clone(), Connection::Remote(Box::new(Remote::new(upstream, endpoint, sse))))
+    }
+
+    fn new(upstream: Arc<Upstream>, connection: Connection) -> Self {
+        Self {
+            upstream,
+            connection,
+            habits: ArcSwap::default(),
+            parking: Parking::default(),
+            watching: Watching::default(),
+        }
+    }
+
+    /// A server of both eras is reached in the caller's own, unless it offers the name only in the other.
+    async fn link(&self, kind: Kind, name: &str, caller: &Caller) -> Result<Arc<Link>, Failure> {
+        match &self.connection {
+            Connection::Child(child) => child.link().await,
+            Connection::Remote(remote) => {
+                let habits = self.habits.load();
+                let only = (!habits.only_in.is_empty())
+                    .then(|| habits.only_in.get(&(kind, name.to_owned())).copied())
+                    .flatten();
+                drop(habits);
+                let own = caller.client.as_ref().map_or(Era::Modern, |client| client.revision.era());
+                remote.link(only.unwrap_or(own), caller).await
+            }
+        }
+    }
+
+    fn forget(&self, link: &Arc<Link>) {
+        if let Connection::Remote(remote) = &self.connection {
+            remote.forget(link);
+        }
+    }
+
+    async fn list_all(&self) -> Result<Listing, Failure> {
+        let mut may_renew = true;
+        loop {
+            let links = match &self.connection {
+                Connection::Child(child) => vec![child.link().await?],
+                Connection::Remote(remote) => remote.links().await?,
+            };
+            self.watching.ensure_listening(&links[0]).await;
+            match listing::list(&links, &self.habits.load_full()).await {
+                Ok((listing, habits)) => {
+                    self.habits.store(Arc::new(habits));
+                    self.restore_watches().await;
+                    return Ok(listing);
+                }
+                Err((link, Trouble::Stale(_))) if std::mem::take(&mut may_renew) => self.forget(&link),
+                Err((link, trouble)) => {
+                    self.forget(&link);
+                    return Err(trouble.into());
+                }
+            }
+        }
+    }
+
+    /// Subscribes again wherever the link has been replaced.
+    async fn restore_watches(&self) {
+        for (uri, caller, before) in self.watching.all() {
+            if let Some(link) =
+                self.link(Kind::Resource, &uri, &caller).await.ok().filter(|link| before.as_ptr() != Arc::as_ptr(link))
+            {
+                let _ = self.watching.subscribe(&uri, &link).await;
+            }
+        }
+    }
+
+    /// Sends a call, a second time only if the server provably did not read it the first.
+    async fn send(
+        &self,
+        request: &Request,
+        round: Option<&Round>,
+        caller: &Caller,
+    ) -> Result<(Exchange, bool), Failure> {
+        let mut may_renew = true;
+        loop {
+            let link = self.link(request.kind, &request.name, caller).await?;
+            let outgoing = outgoing(request, round, &link, &self.habits.load()).by(caller);
+            let as_task = outgoing.params.has("task");
+            match link.start(outgoing).await {
+                Ok(exchange) => return Ok((exchange, as_task)),
+                Err(Trouble::Stale(_)) if std::mem::take(&mut may_renew) => self.forget(&link),
+                Err(trouble) => {
+                    if matches!(trouble, Trouble::Rejected(_)) {
+                        self.forget(&link);
+                    }
+                    return Err(trouble.into());
+                }
+            }
+        }
+    }
+
+    async fn start(&self, request: &Request, mut round: Option<Round>, caller: &Caller) -> Result<Reply, Failure> {
+        for _ in 0..MOST_EMPTY_ROUNDS {
+            let (mut exchange, as_task) = self.send(request, round.as_ref(), caller).await?;
+            if exchange.link.era() == Era::Legacy && !as_task {
+                return self.parking.follow(exchange, None).await;
+            }
+            let answer = loop {
+                match exchange.next().await? {
+                    Heard::Answer(answer) => break answer,
+                    Heard::Asked { id, .. } => exchange.link.tell(encode::response(
+                        &id,
+                        Err(&RpcError::invalid_request("A request is not expected at this point")),
+                    )),
+                    Heard::Listening => {}
+                }
+            };
+            let result = match answer {
+                Ok(result) => result,
+                Err(error) => {
+                    if error.code == code::HEADER_MISMATCH {
+                        self.upstream.announce(ServerNews::Connected);
+                    }
+                    return Ok(Reply::Error(error));
+                }
+            };
+            let members = Object::open_or_empty(Some(&result));
+            if let Some(task) = members.child("task").read("taskId").filter(|_| as_task) {
+                return Box::pin(tasks::follow_legacy(&exchange.link, task, exchange.id, caller, &self.parking)).await;
+            }
+            match (members.string("resultType").as_deref(), members.read("taskId")) {
+                (None | Some("complete"), _) => return Ok(questions::reply(Ok(result))),
+                (Some("task"), Some(task)) => {
+                    return Box::pin(tasks::follow_modern(&exchange.link, task, Vec::new(), None, caller)).await;
+                }
+                (Some("input_required"), _) => {
+                    match (members.child("inputRequests").to_raw_if_any(), members.read("requestState")) {
+                        (Some(requests), state) => return Ok(Resume::Repeat(state).ask(requests)),
+                        (None, state) => round = Some(Round { state, answers: None }),
+                    }
+                }
+                (Some(other), _) => {
+                    return Err(Failure::Lost(format!("it answered with the unknown resultType {other:.40}")));
+                }
+            }
+            tokio::time::sleep(EMPTY_ROUND_PAUSE).await;
+        }
+        Err(Failure::Lost(format!("it asked to be called again {MOST_EMPTY_ROUNDS} times")))
+    }
+
+    async fn resume(
+        &self,
+        request: &Request,
+        Round { state, answers }: &Round,
+        caller: &Caller,
+    ) -> Result<Reply, Failure> {
+        let resume = state.as_deref().and_then(|state| serde_json::from_str(state).ok());
+        match resume.ok_or_else(|| Failure::NotSent("the state of its question is not valid".into()))? {
+            Resume::Parked(handle) => self.parking.resume(&handle, answers.as_deref(), caller).await,
+            Resume::Task { id, answered } => {
+                let modern = Caller { client: None, ..caller.clone() };
+                tasks::follow_modern(
+                    &self.link(request.kind, "", &modern).await?,
+                    id,
+                    answered,
+                    answers.as_deref(),
+                    caller,
+                )
+                .await
+            }
+            Resume::Repeat(state) => match questions::refusal(answers.as_deref()) {
+                Some(error) => Ok(Reply::Error(error)),
+                None => self.start(request, Some(Round { state, answers: answers.clone() }), caller).await,
+            },
+        }
+    }
+}
+
+fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, habits: &Habits) -> Outgoing<'a> {
+    let Request { kind, name, payload, .. } = request;
+    let mut params = Object::open_or_empty(payload.extra.as_deref()).with(kind.name_member(), name);
+    if *kind != Kind::Resource {
+        params.set_raw("arguments", payload.arguments.raw());
+    }
+    if let Some(Round { state, answers }) = round {
+        params.take("inputResponses");
+        state.iter().for_each(|state| params.set("requestState", state));
+        answers.iter().for_each(|answers| params.set_raw("inputResponses", answers));
+    }
+    let task = params.take("task");
+    let habit = habits.needs_task.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Legacy);
+    if habit.is_some_and(|required| *required || task.is_some()) && link.capabilities().has("tasks") {
+        params.set("task", &Object::open_or_empty(task.as_deref()));
+    }
+    let marks = habits.mirrored.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Modern);
+    let mirrored = marks
+        .into_iter()
+        .flatten()
+        .filter_map(|mark| Some((mark.header.clone(), mark.value(payload.arguments.raw())?)));
+    Outgoing { mirrored: mirrored.collect(), ..Outgoing::new(kind.method(), params) }
+}
+
+impl From<Asker> for Caller {
+    fn from(Asker { principal, client }: Asker) -> Self {
+        Self { principal: principal.shared_name(), client: Some(client), observer: None, wants_progress: false }
+    }
+}
+
+impl ToolServer for McpServer {
+    fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
+        Box::pin(self.list_all())
+    }
+
+    fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
+        Box::pin(async move {
+            let caller = Caller {
+                principal: request.principal.shared_name(),
+                client: request.payload.client.clone(),
+                observer: request.observer.take(),
+                wants_progress: request.payload.wants_progress,
+            };
+            match &request.round {
+                None => self.start(&request, None, &caller).await,
+                Some(round) => Box::pin(self.resume(&request, round, &caller)).await,
+            }
+        })
+    }
+
+    fn abandon(&self, state: &str) {
+        if let Ok(Resume::Parked(handle)) = serde_json::from_str(state) {
+            self.parking.abandon(&handle);
+        }
+    }
+
+    fn complete(&self, params: Raw, asker: Asker) -> BoxFuture<'_, Option<Answer>> {
+        Box::pin(async move {
+            let link = self.link(Kind::Prompt, "", &asker.into()).await.ok()?;
+            let outgoing = Outgoing::new("completion/complete", Object::open(&params)?);
+            match link.ask(outgoing, COMPLETION_PATIENCE).await.ok()? {
+                Err(error) if error.code == code::METHOD_NOT_FOUND => None,
+                answer => Some(answer.map(translate::neutral_result)),
+            }
+        })
+    }
+
+    fn watch(&self, uri: String, asker: Asker) -> BoxFuture<'_, Result<(), RpcError>> {
+        Box::pin(async move {
+            let caller = asker.into();
+            let link = self.link(Kind::Resource, &uri, &caller).await;
+            let link = link.map_err(|failure| RpcError::new(code::NOT_CARRIED_OUT, failure.to_string()))?;
+            self.watching.add(&uri, caller, &link).await.inspect_err(|_| self.watching.remove(&uri))
+        })
+    }
+
+    fn unwatch(&self, uri: &str) {
+        self.watching.remove(uri);
+    }
+
+    fn news(&self) -> Option<broadcast::Receiver<ServerNews>> {
+        Some(self.upstream.news.subscribe())
+    }
+
+    fn suspect(&self) {
+        if let Connection::Child(child) = &self.connection {
+            child.suspect();
+        }
+    }
+
+    fn health(&self) -> Option<Health> {
+        match &self.connection {
+            Connection::Child(child) => Some(child.health()),
+            Connection::Remote(_) => None,
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Following a server's own task to its end, so that the ledger records the real outcome and any caller gets it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::exchange::Outgoing;
+use super::link::Link;
+use super::pending::Caller;
+use super::questions::{self, Parking, Resume};
+use crate::json::{Object, Raw, RawValue};
+use crate::mcp::{Answer, RpcError, code};
+use crate::tool::{Failure, Reply, Report};
+
+const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
+const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Cancels a task when its call is dropped.
+pub(super) struct TaskGuard(Option<(Arc<Link>, String, Caller)>);
+
+impl TaskGuard {
+    fn new(link: &Arc<Link>, task: &str, caller: &Caller) -> Self {
+        caller.observer.iter().for_each(|observer| observer(Report::Detached));
+        Self(Some((link.clone(), task.to_owned(), Caller { observer: None, wants_progress: false, ..caller.clone() })))
+    }
+
+    pub fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for TaskGuard {
+    fn drop(&mut self) {
+        if let Some(((link, task, caller), runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok()) {
+            runtime
+                .spawn(async move { drop(link.ask(about(&task, "tasks/cancel").by(&caller), CANCEL_PATIENCE).await) });
+        }
+    }
+}
+
+fn about<'a>(task: &str, method: &'a str) -> Outgoing<'a> {
+    Outgoing::new(method, Object::new().with("taskId", task))
+}
+
+/// The call was delivered, whatever becomes of the requests that ask after it.
+fn lost(failure: impl Into<Failure>) -> Failure {
+    Failure::Lost(format!("its task could not be followed: {}", failure.into()))
+}
+
+/// 2025-11-25: `tasks/result` waits for the end, and carries the task's questions meanwhile.
+pub(super) async fn follow_legacy(
+    link: &Arc<Link>,
+    task: String,
+    first_request: u64,
+    caller: &Caller,
+    parking: &Parking,
+) -> Result<Reply, Failure> {
+    let guard = TaskGuard::new(link, &task, caller);
+    let waiting = Outgoing { task: Some((task.clone(), first_request)), ..about(&task, "tasks/result").by(caller) };
+    parking.follow(link.start(waiting).await.map_err(lost)?, Some(guard)).await
+}
+
+/// 2026-07-28: `tasks/get` is polled, after `answers` have been passed on.
+pub(super) async fn follow_modern(
+    link: &Arc<Link>,
+    task: String,
+    mut answered: Vec<String>,
+    answers: Option<&RawValue>,
+    caller: &Caller,
+) -> Result<Reply, Failure> {
+    let guard = TaskGuard::new(link, &task, caller);
+    let caller = Caller { wants_progress: false, ..caller.clone() };
+    let ask = async |outgoing: Outgoing| -> Result<Answer, Failure> {
+        link.start(outgoing.by(&caller)).await.map_err(lost)?.answer().await.map_err(lost)
+    };
+    if let Some(error) = questions::refusal(answers) {
+        return Ok(Reply::Error(error));
+    }
+    if let Some(answers) = answers {
+        answered.extend(Object::open_or_empty(Some(answers)).iter().map(|(key, _)| key.to_owned()));
+        let mut update = about(&task, "tasks/update");
+        update.params.set_raw("inputResponses", answers);
+        if let Err(error) = ask(update).await? {
+            return Ok(Reply::Error(error));
+        }
+    }
+    let reply = loop {
+        let state = ask(about(&task, "tasks/get")).await?.map_err(|error| lost(Failure::Lost(error.to_string())))?;
+        let state = Object::open_or_empty(Some(&state));
+        let ended = |how: &str| RpcError::new(code::INTERNAL_ERROR, format!("The server's task {how}"));
+        // An answer takes a while to show, and its question must not be asked twice.
+        let mut open = state.child("inputRequests");
+        open.retain(|key| !answered.iter().any(|done| done == key));
+        match state.string("status").as_deref() {
+            Some("completed") => {
+                break questions::reply(state.read::<Raw>("result").ok_or_else(|| ended("has no result")));
+            }
+            Some("failed") => break Reply::Error(state.read("error").unwrap_or_else(|| ended("failed"))),
+            Some("cancelled") => break Reply::Error(ended("was cancelled")),
+            Some("input_required") if !open.is_empty() => {
+                break Resume::Task { id: task.clone(), answered }.ask(open.to_raw());
+            }
+            _ => {}
+        }
+        let interval = Duration::from_millis(state.read("pollIntervalMs").unwrap_or(500));
+        tokio::time::sleep(interval.clamp(POLL_INTERVALS.0, POLL_INTERVALS.1)).await;
+    };
+    guard.disarm();
+    Ok(reply)
+}

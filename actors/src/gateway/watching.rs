@@ -1,0 +1,133 @@
+//! Hearing of a server's changes: `resources/subscribe` in a legacy session, `subscriptions/listen` in the modern era.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::exchange::{Heard, Outgoing};
+use super::link::Link;
+use super::pending::Caller;
+use crate::backoff::Backoff;
+use crate::json::Object;
+use crate::lock::Lock;
+use crate::mcp::{Era, RpcError, code};
+use crate::tool::{Failure, ServerNews};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const ACKNOWLEDGEMENT_PATIENCE: Duration = Duration::from_secs(1);
+
+struct Watch {
+    watchers: usize,
+    /// The first of them, in whose session the subscription is made.
+    caller: Caller,
+    link: Weak<Link>,
+}
+
+#[derive(Default)]
+pub(super) struct Watching {
+    watches: Lock<BTreeMap<String, Watch>>,
+    listener: Lock<Option<(Weak<Link>, AbortOnDropHandle<()>)>>,
+}
+
+impl Watching {
+    pub async fn add(&self, uri: &str, caller: Caller, link: &Arc<Link>) -> Result<(), RpcError> {
+        {
+            let mut watches = self.watches.lock();
+            let watch = watches.entry(uri.to_owned()).or_insert(Watch { watchers: 0, caller, link: Weak::new() });
+            watch.watchers += 1;
+            if watch.watchers > 1 {
+                return Ok(());
+            }
+        }
+        self.subscribe(uri, link).await
+    }
+
+    pub fn remove(&self, uri: &str) {
+        let mut watches = self.watches.lock();
+        let Some(watch) = watches.get_mut(uri) else { return };
+        watch.watchers -= 1;
+        let link = (watch.watchers == 0).then(|| watches.remove(uri)?.link.upgrade()).flatten();
+        // A modern filter shrinks when it is next renewed; until then updates that nobody wants are dropped.
+        if let Some((link, runtime)) =
+            link.filter(|link| link.era() == Era::Legacy).zip(tokio::runtime::Handle::try_current().ok())
+        {
+            let params = Object::new().with("uri", uri);
+            runtime
+                .spawn(async move { drop(link.ask(Outgoing::new("resources/unsubscribe", params), PATIENCE).await) });
+        }
+    }
+
+    /// Each watched URI, with who watches it and on which link.
+    pub fn all(&self) -> Vec<(String, Caller, Weak<Link>)> {
+        self.watches.lock().iter().map(|(uri, watch)| (uri.clone(), watch.caller.clone(), watch.link.clone())).collect()
+    }
+
+    pub async fn subscribe(&self, uri: &str, link: &Arc<Link>) -> Result<(), RpcError> {
+        if let Some(watch) = self.watches.lock().get_mut(uri) {
+            watch.link = Arc::downgrade(link);
+        }
+        if link.era() == Era::Modern {
+            self.listen(link).await;
+            return Ok(());
+        }
+        let answer = link.ask(Outgoing::new("resources/subscribe", Object::new().with("uri", uri)), PATIENCE).await;
+        answer.map_err(|trouble| RpcError::new(code::NOT_CARRIED_OUT, Failure::from(trouble).to_string()))?.map(drop)
+    }
+
+    /// Listens on a modern link, unless that is being done already.
+    pub async fn ensure_listening(&self, link: &Arc<Link>) {
+        let is_listening =
+            self.listener.lock().as_ref().is_some_and(|(current, _)| current.as_ptr() == Arc::as_ptr(link));
+        if link.era() == Era::Modern && !is_listening {
+            self.listen(link).await;
+        }
+    }
+
+    async fn listen(&self, link: &Arc<Link>) {
+        let (capabilities, mut filter) = (link.capabilities(), Object::new());
+        for list in
+            ["tools", "prompts", "resources"].into_iter().filter(|list| capabilities.child(list).is_true("listChanged"))
+        {
+            filter.set(format!("{list}ListChanged"), &true);
+        }
+        let uris: Vec<_> =
+            self.all().into_iter().filter(|(_, _, on)| on.as_ptr() == Arc::as_ptr(link)).map(|(uri, ..)| uri).collect();
+        if !uris.is_empty() {
+            filter.set("resourceSubscriptions", &uris);
+        }
+        if filter.is_empty() {
+            return;
+        }
+        let (acknowledged, acknowledgement) = oneshot::channel();
+        let listener =
+            tokio::spawn(keep_listening(link.clone(), Object::new().with("notifications", &filter), acknowledged));
+        // The old stream stays open until the new one is, so that nothing falls between them.
+        let _old = self.listener.lock().replace((Arc::downgrade(link), AbortOnDropHandle::new(listener)));
+        let _ = tokio::time::timeout(ACKNOWLEDGEMENT_PATIENCE, acknowledgement).await;
+    }
+}
+
+async fn keep_listening(link: Arc<Link>, params: Object<'static>, acknowledged: oneshot::Sender<()>) {
+    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
+    let mut acknowledged = Some(acknowledged);
+    while !link.closed.is_cancelled() {
+        if let Ok(mut exchange) = link.start(Outgoing::new("subscriptions/listen", params.clone())).await {
+            loop {
+                match exchange.next().await {
+                    // Nothing is replayed, so after a gap the lists are read again.
+                    Ok(Heard::Listening) if acknowledged.take().is_none() => {
+                        link.upstream.announce(ServerNews::Connected)
+                    }
+                    Ok(Heard::Listening | Heard::Asked { .. }) => {}
+                    Ok(Heard::Answer(Err(error))) if error.code == code::METHOD_NOT_FOUND => return,
+                    Ok(Heard::Answer(_)) | Err(_) => break,
+                }
+            }
+        }
+        acknowledged = None;
+        tokio::time::sleep(backoff.next()).await;
+    }
+}

@@ -1,0 +1,46 @@
+//! JSON kept as the text it arrived in, so that unknown fields, key order and big numbers survive.
+
+mod canonical;
+mod object;
+mod strict;
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+pub use serde_json::value::RawValue;
+
+pub use canonical::canonical;
+pub use object::Object;
+pub use strict::{JsonError, MAX_DEPTH, check};
+
+/// One JSON value, as text.
+pub type Raw = Box<RawValue>;
+
+/// Serializes a value whose shape is ours, and so is always valid JSON.
+pub fn raw<T: Serialize + ?Sized>(value: &T) -> Raw {
+    serde_json::value::to_raw_value(value).expect("our own types have string keys and infallible serializers")
+}
+
+/// Like [`raw`], as a string.
+pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
+    Box::<str>::from(raw(value)).into_string()
+}
+
+/// Reads a value as `T`, or gives `None` if it has another shape.
+pub fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
+    serde_json::from_str(value.get()).ok()
+}
+
+/// The content of a JSON string, borrowed unless it has escapes.
+pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
+    read::<Text>(value).map(|text| text.0)
+}
+
+/// `Cow<str>` only borrows when it is a field marked `borrow`.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[cfg(test)]
+pub(crate) fn literal(text: &str) -> Raw {
+    RawValue::from_string(text.to_owned()).unwrap()
+}

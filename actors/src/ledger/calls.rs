@@ -1,0 +1,221 @@
+//! Recording a call and moving it on. Each move is one conditional UPDATE and one event.
+
+use std::borrow::Cow;
+
+use diesel::prelude::*;
+use diesel::sql_types::Bool;
+
+use super::connection::{Connection, on};
+use super::event::{CallMoved, CallProposed, Fact};
+use super::prepared::{self, Bind};
+use super::schema::{calls, nodes};
+use super::sealed::{self, Keep, Slot};
+use super::{Durability, Ledger, Tx, corrupt};
+use crate::error::Result;
+use crate::ids::{CallId, NodeId};
+use crate::status::CallStatus;
+use crate::time::Timestamp;
+
+/// A new call.
+pub(crate) struct Entry {
+    pub fact: CallProposed,
+    pub fingerprint: Option<String>,
+    pub join_key: Option<String>,
+    /// With whether this call takes the key, if no earlier one has.
+    pub repeat_key: Option<(String, bool)>,
+    pub keep: Option<Keep>,
+}
+
+pub(crate) enum Admission {
+    Recorded,
+    /// One of the entry's keys belongs to this earlier call, so nothing was recorded.
+    Repeats(CallId),
+}
+
+/// A move from one status to the next.
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub from: CallStatus,
+    pub round: i32,
+    pub fact: CallMoved,
+    /// Starts a wait that ends at this time.
+    pub expires_at: Option<Timestamp>,
+    pub keep: Vec<Keep>,
+    /// The call has been held or has asked a question: its steps are flushed, and it has a sealed request.
+    pub has_waited: bool,
+}
+
+impl Step {
+    /// A step of a call that is waiting for somebody.
+    pub fn after_waiting(from: CallStatus, round: i32, fact: CallMoved) -> Self {
+        Self { from, round, fact, expires_at: None, keep: Vec::new(), has_waited: true }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Moved {
+    Yes,
+    /// It was not where the step starts; `None` if there is no such call.
+    No(Option<CallStatus>),
+}
+
+/// A call that has not ended.
+pub(crate) struct OpenCall {
+    pub id: CallId,
+    pub status: CallStatus,
+    pub round: i32,
+    pub node: NodeId,
+    /// Its node is gone.
+    pub orphaned: bool,
+    pub expires_at: Timestamp,
+    pub fingerprint: Option<String>,
+}
+
+/// Spelled as in the partial index, since SQLite matches those by their text.
+pub(super) fn is_unusual() -> diesel::expression::SqlLiteral<Bool> {
+    diesel::dsl::sql("status <> 'EXECUTED'")
+}
+
+impl Ledger {
+    pub async fn admit(&self, entry: Entry) -> Result<Admission> {
+        let held = entry.fact.status == CallStatus::Pending;
+        self.write(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry)).await
+    }
+
+    pub async fn step(&self, step: Step) -> Result<Moved> {
+        self.write(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
+            advance(tx, &step)
+        })
+        .await
+    }
+
+    /// The caller has its outcome, so the same request from now on is a new call.
+    pub async fn stop_joining(&self, call: CallId) -> Result<()> {
+        self.write(Durability::Committed, move |tx| {
+            let row = calls::table.find(call.to_string());
+            on!(tx.connection, |db| diesel::update(row).set(calls::join_key.eq(None::<String>)).execute(db)).map(drop)
+        })
+        .await
+    }
+
+    pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
+        use CallStatus::{Approved, InputRequired, Pending, Running};
+        self.read(|connection| {
+            let open = [Pending, Approved, Running, InputRequired].map(CallStatus::as_str);
+            let live: Vec<i64> =
+                on!(connection, |db| nodes::table.filter(super::nodes::is_live()).select(nodes::id).load(db))?;
+            let columns = (calls::id, calls::status, calls::round, calls::node, calls::expires_at, calls::fingerprint);
+            let query = calls::table.filter(is_unusual()).filter(calls::status.eq_any(open)).select(columns);
+            let rows: Vec<(String, String, i32, i64, i64, Option<String>)> = on!(connection, |db| query.load(db))?;
+            let call = |(id, status, round, node, expires_at, fingerprint): (String, String, _, _, _, _)| {
+                Ok(OpenCall {
+                    id: id.parse().map_err(corrupt)?,
+                    status: status.parse().map_err(corrupt)?,
+                    round,
+                    node: NodeId(node),
+                    orphaned: !live.contains(&node),
+                    expires_at: Timestamp(expires_at),
+                    fingerprint,
+                })
+            };
+            rows.into_iter().map(call).collect()
+        })
+        .await
+    }
+}
+
+fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
+    let Entry { fact, fingerprint, join_key, repeat_key, keep } = entry;
+    let (takes_key, repeat_key) =
+        (repeat_key.as_ref().is_some_and(|(_, takes)| *takes), repeat_key.as_ref().map(|(key, _)| key));
+    if join_key.is_some() || repeat_key.is_some() {
+        // Where two nodes race past this, the unique index fails one, and its second try ends here.
+        let same =
+            calls::table.filter(calls::join_key.eq(join_key).or(calls::repeat_key.eq(repeat_key))).select(calls::id);
+        if let Some(first) = on!(tx.connection, |db| same.first::<String>(db)).optional()? {
+            return Ok(Admission::Repeats(first.parse().map_err(corrupt)?));
+        }
+    }
+    let event = tx.append(&Fact::CallProposed(Cow::Borrowed(fact)))?;
+    let row = (
+        calls::id.eq(fact.call.to_string()),
+        calls::status.eq(fact.status.as_str()),
+        calls::round.eq(0),
+        calls::node.eq(tx.node().0),
+        calls::principal.eq(&*fact.principal),
+        calls::name.eq(&*fact.name),
+        calls::decision.eq(<&str>::from(fact.verdict.decision)),
+        calls::expires_at.eq(fact.expires_at.unwrap_or_default().0),
+        calls::fingerprint.eq(fingerprint),
+        calls::join_key.eq(join_key),
+        calls::repeat_key.eq(repeat_key.filter(|_| takes_key)),
+        calls::events.eq(event.0.to_string()),
+    );
+    on!(tx.connection, |db| diesel::insert_into(calls::table).values(row).execute(db))?;
+    keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
+    Ok(Admission::Recorded)
+}
+
+fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
+    let (id, to) = (step.fact.call.to_string(), step.fact.status);
+    let takes_over = to == CallStatus::Running;
+    let must_be_in_time = takes_over || to == CallStatus::Approved;
+    let sql = "UPDATE sentinel_calls SET status = ?, round = ?, events = events || ?, \
+               node = coalesce(nullif(?, 0), node), expires_at = coalesce(nullif(?, 0), expires_at) \
+               WHERE id = ? AND status = ? AND round = ? AND expires_at >= ?";
+    let event = format!(" {}", tx.next_event().0);
+    let binds = [
+        Bind::Text(to.as_str()),
+        Bind::Integer(i64::from(step.round) + i64::from(to == CallStatus::InputRequired)),
+        Bind::Text(&event),
+        Bind::Integer(if takes_over { tx.node().0 } else { 0 }),
+        Bind::Integer(step.expires_at.unwrap_or_default().0),
+        Bind::Text(&id),
+        Bind::Text(step.from.as_str()),
+        Bind::Integer(step.round.into()),
+        Bind::Integer(if must_be_in_time { Timestamp::now().0 } else { 0 }),
+    ];
+    if prepared::execute(tx.connection, sql, &binds)? == 0 {
+        return refused(tx, &id, step);
+    }
+    tx.append(&Fact::CallMoved(Cow::Borrowed(&step.fact)))?;
+    step.keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
+    if step.has_waited && to.is_final() {
+        sealed::discard(tx.connection, &Slot::Request.label(&id))?;
+    }
+    Ok(Moved::Yes)
+}
+
+fn refused(tx: &mut Tx, id: &str, step: &Step) -> QueryResult<Moved> {
+    let row = calls::table.find(id);
+    let status = on!(tx.connection, |db| row.select(calls::status).first::<String>(db)).optional()?;
+    let status = status.map(|status| status.parse()).transpose().map_err(corrupt)?;
+    let to = step.fact.status;
+    if step.from == CallStatus::Running && status == Some(CallStatus::Unknown) && to != CallStatus::Unknown {
+        let event = format!(" {}", tx.append(&Fact::LateOutcome(Cow::Borrowed(&step.fact)))?.0);
+        on!(tx.connection, |db| diesel::update(row).set(calls::events.eq(calls::events.concat(&event))).execute(db))?;
+    }
+    Ok(Moved::No(status))
+}
+
+/// Ends the running calls of a node that is gone, and gives their number.
+pub(super) fn give_up_running(tx: &mut Tx, node: NodeId, why: &str) -> QueryResult<usize> {
+    let running = calls::table.filter(is_unusual()).filter(calls::status.eq(CallStatus::Running.as_str()));
+    let query = running.filter(calls::node.eq(node.0)).select((calls::id, calls::round));
+    let rows: Vec<(String, i32)> = on!(tx.connection, |db| query.load(db))?;
+    for (id, round) in &rows {
+        let fact = CallMoved::new(id.parse().map_err(corrupt)?, CallStatus::Unknown).because(why);
+        advance(tx, &Step::after_waiting(CallStatus::Running, *round, fact))?;
+    }
+    Ok(rows.len())
+}
+
+/// A retry long after a call ended, uncollected, is a new request.
+pub(super) fn stop_joining_expired(connection: &mut Connection) -> QueryResult<()> {
+    let open = [CallStatus::Pending, CallStatus::Approved, CallStatus::Running, CallStatus::InputRequired]
+        .map(CallStatus::as_str);
+    let stale =
+        calls::join_key.is_not_null().and(calls::expires_at.lt(Timestamp::now().0)).and(calls::status.ne_all(open));
+    on!(connection, |db| diesel::update(calls::table.filter(stale)).set(calls::join_key.eq(None::<String>)).execute(db))
+        .map(drop)
+}

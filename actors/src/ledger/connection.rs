@@ -1,0 +1,260 @@
+//! Reaching either database, and the few things that the two spell differently.
+
+use std::fmt;
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use diesel::connection::SimpleConnection;
+use diesel::prelude::*;
+use diesel::sql_types::BigInt;
+use diesel::{Connection as _, PgConnection, SqliteConnection};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::error::{Error, Result};
+use crate::redact::Secrets;
+use crate::time::Timestamp;
+
+/// How long a write waits for a lock or a connection before its call is refused.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Where the ledger lives. It parses from a `DATABASE_URL`, and prints without its password.
+#[derive(Clone, Debug)]
+pub struct Database(Location);
+
+#[derive(Clone, Debug)]
+enum Location {
+    Sqlite(PathBuf),
+    Postgres(SecretString),
+}
+
+impl Database {
+    /// A SQLite file, which is created if it is missing.
+    pub fn sqlite(path: impl Into<PathBuf>) -> Self {
+        Self(Location::Sqlite(path.into()))
+    }
+
+    /// The file of a SQLite database.
+    pub fn file(&self) -> Option<&Path> {
+        match &self.0 {
+            Location::Sqlite(path) => Some(path),
+            Location::Postgres(_) => None,
+        }
+    }
+}
+
+impl FromStr for Database {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        let invalid = |problem: &str| {
+            Error::Invalid(format!(
+                "{problem}; use sqlite:///relative.db, sqlite:////absolute.db, a path, or postgres://…"
+            ))
+        };
+        let path = match url.split_once("://") {
+            None if url.starts_with("postgres") && url.contains(':')
+                || url.starts_with("sqlite:")
+                || url.contains("password=") =>
+            {
+                return Err(invalid("the database URL is malformed"));
+            }
+            None => url,
+            // SQLAlchemy names its driver after a plus sign.
+            Some((scheme, rest)) => match scheme.split('+').next() {
+                Some("postgres" | "postgresql") => {
+                    return Ok(Self(Location::Postgres(format!("postgres://{rest}").into())));
+                }
+                Some("sqlite") => rest.strip_prefix('/').ok_or_else(|| invalid("a SQLite URL needs three slashes"))?,
+                _ => return Err(invalid(&format!("the database scheme {scheme:?} is not supported"))),
+            },
+        };
+        if path.is_empty() || path == ":memory:" {
+            return Err(invalid("the ledger needs a file"));
+        }
+        Ok(Self::sqlite(path))
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.0 {
+            Location::Sqlite(path) => path.display().fmt(formatter),
+            Location::Postgres(url) => {
+                let place =
+                    url.expose_secret().trim_start_matches("postgres://").rsplit('@').next().unwrap_or_default();
+                write!(formatter, "postgres://{}", place.split('?').next().unwrap_or_default())
+            }
+        }
+    }
+}
+
+pub(super) enum Connection {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+}
+
+/// Runs one diesel expression on whichever database this is.
+macro_rules! on {
+    ($connection:expr, |$either:ident| $query:expr) => {
+        match &mut *$connection {
+            $crate::ledger::connection::Connection::Sqlite($either) => $query,
+            $crate::ledger::connection::Connection::Postgres($either) => $query,
+        }
+    };
+}
+pub(super) use on;
+
+impl Connection {
+    pub fn run(&mut self, statements: &str) -> QueryResult<()> {
+        on!(self, |db| db.batch_execute(statements))
+    }
+
+    /// Runs `work` in a write transaction, which on SQLite takes the lock at once so that it cannot fail midway.
+    pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> QueryResult<T>) -> QueryResult<T> {
+        let begin = if matches!(self, Self::Sqlite(_)) { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        super::prepared::execute(self, begin, &[])?;
+        let done = work(self).and_then(|value| super::prepared::execute(self, "COMMIT", &[]).map(|_| value));
+        if done.is_err() {
+            // This fails where the database has rolled back by itself, which is just as good.
+            let _ = self.run("ROLLBACK");
+        }
+        done
+    }
+
+    /// Whether commits wait for the disk. PostgreSQL's own setting is left alone.
+    pub fn set_flushing(&mut self, flush: bool) -> QueryResult<()> {
+        match self {
+            Self::Sqlite(_) if flush => self.run("PRAGMA synchronous = FULL"),
+            Self::Sqlite(_) => self.run("PRAGMA synchronous = NORMAL"),
+            Self::Postgres(_) => Ok(()),
+        }
+    }
+
+    /// Until the transaction ends, keeps out other nodes that migrate or join. SQLite's write lock already does.
+    pub fn exclude_newcomers(&mut self) -> QueryResult<()> {
+        match self {
+            Self::Sqlite(_) => Ok(()),
+            Self::Postgres(_) => self.run("SELECT pg_advisory_xact_lock(hashtext('sentinel'))"),
+        }
+    }
+
+    /// The clock that leases are measured by, which all nodes share.
+    pub fn now(&mut self) -> QueryResult<Timestamp> {
+        match self {
+            Self::Sqlite(_) => Ok(Timestamp::now()),
+            Self::Postgres(db) => {
+                let millis = diesel::dsl::sql::<BigInt>("(extract(epoch FROM clock_timestamp()) * 1000)::bigint");
+                diesel::select(millis).get_result(db).map(Timestamp)
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Connector(pub Database);
+
+impl Connector {
+    pub fn open(&self) -> Result<Connection> {
+        let opened = match &self.0.0 {
+            Location::Sqlite(path) => open_sqlite(path).map_err(|error| error.to_string()),
+            Location::Postgres(url) => open_postgres(url.expose_secret()).map_err(|error| {
+                // libpq quotes the parts of a URL that it cannot parse.
+                let mut secrets = Secrets::default();
+                url.expose_secret()
+                    .rsplit_once('@')
+                    .into_iter()
+                    .flat_map(|(user, _)| user.splitn(3, ':').nth(2))
+                    .for_each(|password| secrets.add(password));
+                secrets.scrub(error.to_string().trim()).into_owned()
+            }),
+        };
+        opened.map_err(|problem| Error::Ledger(format!("cannot open {}: {problem}", self.0)))
+    }
+}
+
+type Cause = Box<dyn std::error::Error>;
+
+fn open_sqlite(path: &Path) -> Result<Connection, Cause> {
+    // Closing any handle on the file drops this process's SQLite locks, so an existing one is never opened here.
+    match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error.into()),
+        _ => {}
+    }
+    let mut db = SqliteConnection::establish(std::path::absolute(path)?.to_str().ok_or("its path is not UTF-8")?)?;
+    db.batch_execute(&format!("PRAGMA busy_timeout = {}", PATIENCE.as_millis()))?;
+    // Changing the journal mode ignores the busy timeout, and processes may start together.
+    let began = Instant::now();
+    while let Err(error) = db.batch_execute("PRAGMA journal_mode = WAL") {
+        if !error.to_string().contains("locked") || began.elapsed() > PATIENCE {
+            return Err(error.into());
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    db.batch_execute(
+        "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864",
+    )?;
+    Ok(Connection::Sqlite(db))
+}
+
+fn open_postgres(url: &str) -> Result<Connection, Cause> {
+    let separator = if url.contains('?') { '&' } else { '?' };
+    let limit = if url.contains("connect_timeout=") {
+        String::new()
+    } else {
+        format!("{separator}connect_timeout={}", PATIENCE.as_secs())
+    };
+    let mut db = PgConnection::establish(&format!("{url}{limit}"))?;
+    // A node that is paused inside a transaction must not hold its locks past its lease.
+    db.batch_execute(&format!(
+        "SET lock_timeout = {0}; SET idle_in_transaction_session_timeout = {0}; SET client_min_messages = error",
+        PATIENCE.as_millis()
+    ))?;
+    Ok(Connection::Postgres(db))
+}
+
+impl r2d2::ManageConnection for Connector {
+    type Connection = Connection;
+    type Error = Error;
+
+    fn connect(&self) -> Result<Connection> {
+        self.open()
+    }
+
+    fn is_valid(&self, connection: &mut Connection) -> Result<()> {
+        Ok(connection.run("SELECT 1")?)
+    }
+
+    fn has_broken(&self, _: &mut Connection) -> bool {
+        std::thread::panicking()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_every_spelling_of_a_database_url() {
+        for (url, shown) in [
+            ("sqlite:///relative.db", "relative.db"),
+            ("sqlite:////var/absolute.db", "/var/absolute.db"),
+            ("data/plain.db", "data/plain.db"),
+            ("postgresql+psycopg2://me:hunter2@db:5432/app?password=hunter2", "postgres://db:5432/app"),
+            ("postgresql://db/app", "postgres://db/app"),
+        ] {
+            assert_eq!(url.parse::<Database>().unwrap().to_string(), shown);
+        }
+    }
+
+    #[test]
+    fn a_mistyped_url_does_not_become_a_file() {
+        for url in
+            ["postgress://me:hunter2@db/app", "postgres:/me:hunter2@db", "sqlite://x.db", "sqlite:///:memory:", ""]
+        {
+            assert!(!url.parse::<Database>().unwrap_err().to_string().contains("hunter2"), "{url}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The stored form of history. Released fields keep their names and meanings; new ones are optional.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decision::Verdict;
+use crate::ids::CallId;
+use crate::json::Raw;
+use crate::status::CallStatus;
+use crate::time::Timestamp;
+use crate::tool::Kind;
+
+pub(super) const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Event<F = Fact<'static>> {
+    pub v: u32,
+    pub at: Timestamp,
+    pub event: F,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fact<'a> {
+    CallProposed(Cow<'a, CallProposed>),
+    CallMoved(Cow<'a, CallMoved>),
+    /// The outcome of a call that had already been given up as unknown.
+    LateOutcome(Cow<'a, CallMoved>),
+    ServerRegistered {
+        name: String,
+        url: String,
+        prefix: String,
+        by: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CallProposed {
+    pub call: CallId,
+    pub status: CallStatus,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Kind,
+    pub name: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<Arc<str>>,
+    pub principal: Arc<str>,
+    pub origin: Origin,
+    /// Redacted.
+    pub args: Raw,
+    pub verdict: Arc<Verdict>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    /// A keyed digest of the exact request, for a call that can be repeated by idempotency key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CallMoved {
+    pub call: CallId,
+    pub status: CallStatus,
+    /// The authenticated principal who approved, denied or cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// Whom that principal said it acted for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claimed_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// Redacted, and cut if long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+}
+
+impl CallMoved {
+    pub fn new(call: CallId, status: CallStatus) -> Self {
+        Self { call, status, by: None, claimed_by: None, note: None, detail: None, result: None }
+    }
+
+    #[must_use]
+    pub fn because(self, detail: impl Into<String>) -> Self {
+        Self { detail: Some(detail.into()), ..self }
+    }
+}
+
+/// The way by which a call arrived.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Door {
+    #[default]
+    Library,
+    Graphql,
+    Mcp,
+    Poll,
+    Run,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    pub door: Door,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub orchestrator: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_role: Option<String>,
+}
+
+impl Origin {
+    /// The role that policy may rely on. A role that a caller merely claims is only a label.
+    pub(crate) fn trusted_role(&self) -> &str {
+        self.agent_role.as_deref().filter(|_| self.door == Door::Run).unwrap_or_default()
+    }
+}
+
+impl From<Door> for Origin {
+    fn from(door: Door) -> Self {
+        Self { door, ..Self::default() }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

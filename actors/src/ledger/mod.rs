@@ -1,0 +1,126 @@
+//! The record of everything, on SQLite or PostgreSQL. This is the only module that knows SQL.
+//!
+//! One writer commits in groups and extends this node's hash chain; readers share a pool.
+
+mod calls;
+mod chain;
+mod connection;
+mod event;
+mod migrate;
+mod nodes;
+mod prepared;
+mod records;
+mod schema;
+mod sealed;
+mod servers;
+mod writer;
+
+use std::sync::Arc;
+
+use actix::ArbiterHandle;
+use diesel::QueryResult;
+use tokio::sync::Semaphore;
+
+pub(crate) use calls::{Admission, Entry, Moved, OpenCall, Step};
+pub use connection::Database;
+use connection::{Connection, Connector};
+pub(crate) use event::{CallMoved, CallProposed};
+pub use event::{Door, Origin};
+pub(crate) use nodes::{LEASE, Standing};
+pub use records::{CallFilter, CallRecord, Review};
+pub(crate) use sealed::Slot;
+pub(crate) use servers::{StoredServer, StoredTool};
+use writer::{Durability, Tx, Writer};
+
+use crate::error::{Error, Result};
+use crate::ids::NodeId;
+use crate::keyring::Keyring;
+
+const READERS: u32 = 4;
+
+pub(crate) struct LedgerSettings {
+    pub database: Database,
+    /// Flush every commit, not only the steps of approved calls.
+    pub flush_always: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Ledger(Arc<Inner>);
+
+struct Inner {
+    writer: Writer,
+    readers: r2d2::Pool<Connector>,
+    /// Taken before a blocking thread is, so that waiting readers cost no threads.
+    reading: Semaphore,
+    keys: Arc<Keyring>,
+    node: NodeId,
+    database_id: String,
+}
+
+impl Ledger {
+    /// Opens and migrates the database, and joins it as a new node. This blocks.
+    pub fn open(settings: LedgerSettings, keys: Arc<Keyring>, arbiter: &ArbiterHandle) -> Result<Self> {
+        let connector = Connector(settings.database);
+        let mut connection = connector.open()?;
+        let database_id = migrate::run(&mut connection, &keys)?;
+        let node = nodes::join(&mut connection, &keys)?;
+        let readers = r2d2::Pool::builder()
+            .max_size(READERS)
+            .min_idle(Some(0))
+            .connection_timeout(connection::PATIENCE)
+            .error_handler(Box::new(r2d2::NopErrorHandler))
+            .build_unchecked(connector.clone());
+        let least = if settings.flush_always { Durability::Flushed } else { Durability::Committed };
+        let writer = Writer::start(arbiter, connector, connection, keys.clone(), node, least);
+        Ok(Self(Arc::new(Inner {
+            writer,
+            readers,
+            reading: Semaphore::new(READERS as usize),
+            keys,
+            node,
+            database_id,
+        })))
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.0.node
+    }
+
+    pub fn database_id(&self) -> &str {
+        &self.0.database_id
+    }
+
+    pub fn keys(&self) -> &Keyring {
+        &self.0.keys
+    }
+
+    /// Applies `change` in the next group commit. It may be applied again if that commit is rolled back.
+    async fn write<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.writer.write(durability, change).await
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Connection) -> QueryResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.0.reading.acquire().await;
+        let readers = self.0.readers.clone();
+        let read = move || Ok(query(&mut *readers.get().map_err(|error| Error::Ledger(error.to_string()))?)?);
+        tokio::task::spawn_blocking(read).await.map_err(|error| Error::Ledger(error.to_string()))?
+    }
+}
+
+impl From<diesel::result::Error> for Error {
+    fn from(error: diesel::result::Error) -> Self {
+        Self::Ledger(error.to_string())
+    }
+}
+
+/// The error for a stored value that does not parse.
+fn corrupt(error: impl std::error::Error + Send + Sync + 'static) -> diesel::result::Error {
+    diesel::result::Error::DeserializationError(Box::new(error))
+}

@@ -1,0 +1,169 @@
+//! Nodes and their leases. The database is the only coordinator.
+
+use std::time::Duration;
+
+use diesel::prelude::*;
+use diesel::sql_types::Bool;
+
+use super::chain::{EventId, Head};
+use super::connection::{Connection, on};
+use super::prepared::{self, Bind};
+use super::schema::{events, meta, nodes};
+use super::{Durability, Ledger, Tx, calls, migrate};
+use crate::error::Result;
+use crate::ids::NodeId;
+use crate::keyring::Keyring;
+use crate::time::Timestamp;
+
+pub(crate) const LEASE: Duration = Duration::from_secs(15);
+/// The value of `lease_until` for a node that has left or was declared gone.
+const GONE: i64 = 0;
+
+/// Spelled as in the partial index, since SQLite matches those by their text.
+pub(super) fn is_live() -> diesel::expression::SqlLiteral<Bool> {
+    diesel::dsl::sql("lease_until > 0")
+}
+
+/// This node's right to write, and the end of its chain.
+pub(super) struct Membership {
+    pub node: NodeId,
+    pub head: Head,
+    epoch: i64,
+    /// It had been declared gone, and has not renewed its lease since it came back.
+    rejoined: bool,
+}
+
+pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<NodeId> {
+    connection.transact(|connection| {
+        connection.exclude_newcomers()?;
+        let last =
+            on!(connection, |db| meta::table.find("last_node").select(meta::value).first::<String>(db)).optional()?;
+        let node = NodeId(last.map_or(Ok(0), |last| last.parse::<i64>()).map_err(super::corrupt)? + 1);
+        migrate::set(connection, "last_node", &node.to_string())?;
+        let head = Head::origin(node);
+        let row = (
+            nodes::id.eq(node.0),
+            nodes::epoch.eq(1),
+            nodes::lease_until.eq((connection.now()? + LEASE).0),
+            nodes::head.eq(head.id.0),
+            nodes::head_seal.eq(head.seal(keys).to_vec()),
+        );
+        on!(connection, |db| diesel::insert_into(nodes::table).values(row).execute(db))?;
+        Ok(node)
+    })
+}
+
+impl Membership {
+    /// Reads where this node stands, and rejoins if others have declared it gone.
+    pub fn resume(connection: &mut Connection, node: NodeId) -> QueryResult<Self> {
+        let own_row = nodes::table.find(node.0);
+        let columns = (nodes::epoch, nodes::lease_until, nodes::head);
+        let (epoch, lease_until, head): (i64, i64, i64) = on!(connection, |db| own_row.select(columns).first(db))?;
+        let rejoined = lease_until == GONE;
+        if rejoined {
+            log::warn!("node {node} had been given up for dead, and rejoins");
+            let renewed = nodes::lease_until.eq((connection.now()? + LEASE).0);
+            on!(connection, |db| diesel::update(own_row).set(renewed).execute(db))?;
+        }
+        let hash = on!(connection, |db| events::table.find(head).select(events::hash).first(db)).optional()?;
+        Ok(Self { node, head: Head { id: EventId(head), hash: hash.unwrap_or_default() }, epoch, rejoined })
+    }
+
+    /// Stores the head, and fails the transaction if the node was declared gone since it last looked.
+    pub fn fence(&self, connection: &mut Connection, keys: &Keyring) -> QueryResult<()> {
+        let seal = self.head.seal(keys);
+        let binds =
+            [Bind::Integer(self.head.id.0), Bind::Bytes(&seal), Bind::Integer(self.node.0), Bind::Integer(self.epoch)];
+        let sql = "UPDATE sentinel_nodes SET head = ?, head_seal = ? WHERE id = ? AND epoch = ?";
+        match prepared::execute(connection, sql, &binds)? {
+            0 => Err(diesel::result::Error::QueryBuilderError("this node's lease was taken away".into())),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether a lease ran without a break since it was last renewed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Unbroken,
+    Lapsed,
+}
+
+/// Another node that has not been declared gone.
+pub(crate) struct Peer {
+    pub id: NodeId,
+    pub url: Option<String>,
+    pub lapsed: bool,
+    lease_until: i64,
+}
+
+impl Ledger {
+    pub async fn renew_lease(&self) -> Result<Standing> {
+        self.write(Durability::Committed, |tx| {
+            let (own_row, now) = (nodes::table.find(tx.node().0), tx.connection.now()?);
+            let until: i64 = on!(tx.connection, |db| own_row.select(nodes::lease_until).first(db))?;
+            on!(tx.connection, |db| diesel::update(own_row).set(nodes::lease_until.eq((now + LEASE).0)).execute(db))?;
+            let lapsed = std::mem::take(&mut tx.membership.rejoined) || Timestamp(until) < now;
+            Ok(if lapsed { Standing::Lapsed } else { Standing::Unbroken })
+        })
+        .await
+    }
+
+    pub async fn release_lease(&self) -> Result<()> {
+        self.write(Durability::Committed, |tx| {
+            let own_row = nodes::table.find(tx.node().0);
+            on!(tx.connection, |db| diesel::update(own_row).set(nodes::lease_until.eq(GONE)).execute(db))?;
+            abandon_work(tx, tx.node(), "Sentinel was stopped").map(drop)
+        })
+        .await
+    }
+
+    /// Tells the command line where this node serves.
+    pub async fn advertise(&self, url: String) -> Result<()> {
+        self.write(Durability::Committed, move |tx| {
+            let own_row = nodes::table.find(tx.node().0);
+            on!(tx.connection, |db| diesel::update(own_row).set(nodes::url.eq(&url)).execute(db)).map(drop)
+        })
+        .await
+    }
+
+    pub async fn peers(&self) -> Result<Vec<Peer>> {
+        let own = self.node();
+        self.read(move |connection| {
+            let now = connection.now()?;
+            let others = nodes::table.filter(is_live()).filter(nodes::id.ne(own.0)).order(nodes::id.desc());
+            let rows: Vec<(i64, _, i64)> =
+                on!(connection, |db| others.select((nodes::id, nodes::url, nodes::lease_until)).load(db))?;
+            let peer = |(id, url, lease_until)| Peer {
+                id: NodeId(id),
+                url,
+                lapsed: Timestamp(lease_until) < now,
+                lease_until,
+            };
+            Ok(rows.into_iter().map(peer).collect())
+        })
+        .await
+    }
+
+    /// Declares a node gone, unless it has renewed its lease meanwhile. Gives the number of calls it left running.
+    pub async fn bury(&self, peer: &Peer) -> Result<Option<usize>> {
+        let (node, seen) = (peer.id, peer.lease_until);
+        self.write(Durability::Committed, move |tx| {
+            let unchanged = nodes::table.find(node.0).filter(nodes::lease_until.eq(seen));
+            let gone = (nodes::lease_until.eq(GONE), nodes::epoch.eq(nodes::epoch + 1));
+            match on!(tx.connection, |db| diesel::update(unchanged).set(gone).execute(db))? {
+                0 => Ok(None),
+                _ => abandon_work(tx, node, "The Sentinel node that sent it stopped responding").map(Some),
+            }
+        })
+        .await
+    }
+}
+
+fn abandon_work(tx: &mut Tx, node: NodeId, cause: &str) -> QueryResult<usize> {
+    calls::give_up_running(
+        tx,
+        node,
+        &format!("{cause} while the call was running. It may have run, so it was not sent again"),
+    )
+}

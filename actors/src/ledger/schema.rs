@@ -1,0 +1,80 @@
+//! The tables, as both databases have them. The migrations explain each column.
+
+diesel::table! {
+    #[sql_name = "sentinel_meta"]
+    meta (key) {
+        key -> Text,
+        value -> Text,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_nodes"]
+    nodes (id) {
+        id -> BigInt,
+        url -> Nullable<Text>,
+        epoch -> BigInt,
+        lease_until -> BigInt,
+        head -> BigInt,
+        head_seal -> Binary,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_events"]
+    events (id) {
+        id -> BigInt,
+        body -> Text,
+        hash -> Binary,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_calls"]
+    calls (id) {
+        id -> Text,
+        status -> Text,
+        round -> Integer,
+        node -> BigInt,
+        principal -> Text,
+        name -> Text,
+        decision -> Text,
+        expires_at -> BigInt,
+        fingerprint -> Nullable<Text>,
+        join_key -> Nullable<Text>,
+        repeat_key -> Nullable<Text>,
+        events -> Text,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_sealed"]
+    sealed (label) {
+        label -> Text,
+        data -> Binary,
+        expires_at -> Nullable<BigInt>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_servers"]
+    servers (name) {
+        name -> Text,
+        id -> Text,
+        created_at -> BigInt,
+        registration -> Nullable<Binary>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_tools"]
+    tools (server, name) {
+        server -> Text,
+        name -> Text,
+        id -> Text,
+        created_at -> BigInt,
+        definition -> Text,
+    }
+}
+
+diesel::allow_tables_to_appear_in_same_query!(calls, nodes);

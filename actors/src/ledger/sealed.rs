@@ -1,0 +1,70 @@
+//! What must be used later, kept exact and encrypted.
+
+use std::fmt::Display;
+
+use diesel::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::connection::{Connection, on};
+use super::schema::sealed;
+use super::{Durability, Ledger};
+use crate::error::Result;
+use crate::time::Timestamp;
+
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Slot {
+    Request,
+    Reply,
+}
+
+impl Slot {
+    pub(super) fn label(self, owner: impl Display) -> String {
+        format!("{owner}/{self}")
+    }
+}
+
+/// A sealed value on its way into the database.
+#[derive(Clone)]
+pub(crate) struct Keep {
+    label: String,
+    data: Vec<u8>,
+    until: Option<Timestamp>,
+}
+
+impl Keep {
+    pub(super) fn store(&self, connection: &mut Connection) -> QueryResult<()> {
+        let content = (sealed::data.eq(&self.data), sealed::expires_at.eq(self.until.map(Timestamp::millis)));
+        let insert = diesel::insert_into(sealed::table).values((sealed::label.eq(&self.label), content));
+        on!(connection, |db| insert.on_conflict(sealed::label).do_update().set(content).execute(db)).map(drop)
+    }
+}
+
+pub(super) fn discard(connection: &mut Connection, label: &str) -> QueryResult<()> {
+    on!(connection, |db| diesel::delete(sealed::table.find(label)).execute(db)).map(drop)
+}
+
+impl Ledger {
+    pub fn seal(&self, owner: impl Display, slot: Slot, value: &impl Serialize, until: Option<Timestamp>) -> Keep {
+        let label = slot.label(owner);
+        Keep { data: self.keys().seal(&label, value), label, until }
+    }
+
+    pub async fn unseal<T: DeserializeOwned>(&self, owner: impl Display, slot: Slot) -> Result<Option<T>> {
+        let label = slot.label(owner);
+        let wanted = sealed::table.find(label.clone()).select(sealed::data);
+        let data = self.read(move |connection| on!(connection, |db| wanted.first::<Vec<u8>>(db)).optional()).await?;
+        data.map(|data| self.keys().open(&label, &data)).transpose()
+    }
+
+    /// Deletes the values that have outlived their use.
+    pub async fn discard_expired(&self) -> Result<()> {
+        self.write(Durability::Committed, |tx| {
+            let expired = sealed::table.filter(sealed::expires_at.lt(Timestamp::now().0));
+            super::calls::stop_joining_expired(tx.connection)?;
+            on!(tx.connection, |db| diesel::delete(expired).execute(db)).map(drop)
+        })
+        .await
+    }
+}

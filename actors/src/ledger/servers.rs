@@ -1,0 +1,122 @@
+//! The servers and tools that have been seen, so that their ids are the same on every node and after a restart.
+
+use std::collections::HashMap;
+
+use diesel::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::connection::{Connection, on};
+use super::event::Fact;
+use super::schema::{servers, tools};
+use super::{Durability, Ledger};
+use crate::error::Result;
+use crate::time::Timestamp;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StoredServer {
+    pub id: String,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StoredTool {
+    pub id: String,
+    pub created_at: Timestamp,
+}
+
+fn label(server: &str) -> String {
+    format!("server/{server}")
+}
+
+fn enrol(connection: &mut Connection, name: &str) -> QueryResult<StoredServer> {
+    let row = (
+        servers::name.eq(name),
+        servers::id.eq(Uuid::new_v4().to_string()),
+        servers::created_at.eq(Timestamp::now().0),
+    );
+    on!(connection, |db| diesel::insert_into(servers::table).values(row).on_conflict_do_nothing().execute(db))?;
+    let (id, created_at) =
+        on!(connection, |db| servers::table.find(name).select((servers::id, servers::created_at)).first(db))?;
+    Ok(StoredServer { id, created_at: Timestamp(created_at) })
+}
+
+impl Ledger {
+    /// The stored identity of each server, which is made if it is new.
+    pub async fn enrol_servers(&self, names: Vec<String>) -> Result<Vec<StoredServer>> {
+        self.write(Durability::Committed, move |tx| names.iter().map(|name| enrol(tx.connection, name)).collect()).await
+    }
+
+    /// The stored identity of each `(name, definition)`, which is made if it is new.
+    pub async fn enrol_tools(
+        &self,
+        server: String,
+        offered: Vec<(String, String)>,
+    ) -> Result<HashMap<String, StoredTool>> {
+        self.write(Durability::Committed, move |tx| {
+            let stored = |connection: &mut Connection| {
+                let query =
+                    tools::table.filter(tools::server.eq(&server)).select((tools::name, tools::id, tools::created_at));
+                let rows: Vec<(String, String, i64)> = on!(connection, |db| query.load(db))?;
+                let tool = |(name, id, created_at)| (name, StoredTool { id, created_at: Timestamp(created_at) });
+                QueryResult::Ok(rows.into_iter().map(tool).collect::<HashMap<_, _>>())
+            };
+            let known = stored(tx.connection)?;
+            for (name, definition) in offered.iter().filter(|(name, _)| !known.contains_key(name)) {
+                let row = (
+                    tools::server.eq(&server),
+                    tools::name.eq(name),
+                    tools::id.eq(Uuid::new_v4().to_string()),
+                    tools::created_at.eq(Timestamp::now().0),
+                    tools::definition.eq(definition),
+                );
+                on!(tx.connection, |db| diesel::insert_into(tools::table)
+                    .values(row)
+                    .on_conflict_do_nothing()
+                    .execute(db))?;
+            }
+            stored(tx.connection)
+        })
+        .await
+    }
+
+    /// Stores a server that was added through the API, in place of the one named `replaces`, whose id it takes over.
+    pub async fn register_server(
+        &self,
+        name: String,
+        replaces: Option<String>,
+        registration: &impl Serialize,
+        [url, prefix, by]: [String; 3],
+    ) -> Result<()> {
+        let sealed = self.keys().seal(&label(&name), registration);
+        self.write(Durability::Flushed, move |tx| {
+            if let Some(old) = replaces.as_ref().filter(|old| **old != name) {
+                on!(tx.connection, |db| diesel::delete(servers::table.find(&name)).execute(db))?;
+                on!(tx.connection, |db| diesel::update(servers::table.find(old))
+                    .set(servers::name.eq(&name))
+                    .execute(db))?;
+            }
+            enrol(tx.connection, &name)?;
+            on!(tx.connection, |db| diesel::update(servers::table.find(&name))
+                .set(servers::registration.eq(&sealed))
+                .execute(db))?;
+            tx.append(&Fact::ServerRegistered {
+                name: name.clone(),
+                url: url.clone(),
+                prefix: prefix.clone(),
+                by: by.clone(),
+            })
+            .map(drop)
+        })
+        .await
+    }
+
+    pub async fn registered_servers<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let query =
+            servers::table.filter(servers::registration.is_not_null()).order((servers::created_at, servers::name));
+        let query = query.select((servers::name, servers::registration.assume_not_null()));
+        let rows: Vec<(String, Vec<u8>)> = self.read(move |connection| on!(connection, |db| query.load(db))).await?;
+        rows.iter().map(|(name, sealed)| self.keys().open(&label(name), sealed)).collect()
+    }
+}

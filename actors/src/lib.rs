@@ -1,0 +1,89 @@
+//! Sentinel's runtime as a library. Every call is decided by policy, held for a person where policy says
+//! so, recorded before it runs, and run at most once. It opens no port.
+//!
+//! ```
+//! use sentinel_actors::{Arguments, CallStatus, Principal, Proposal, Role, Ruling, Runtime, Server};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let (data, workspace) = (folder.path().join("data"), folder.path().join("workspace"));
+//! let sentinel = Runtime::builder(data).server(Server::files(workspace)).start().await?;
+//!
+//! let arguments: Arguments = r#"{"path": "notes.txt", "content": "hello"}"#.parse()?;
+//! let held = sentinel.propose(Proposal::new(Principal::agent("writer"), "fs.write_file", arguments)).await?;
+//! assert_eq!(held.status(), CallStatus::Pending);
+//!
+//! let done = sentinel.approve(held.id(), Ruling::by(Principal::new("ops", Role::Approver))).await?;
+//! assert_eq!(done.status(), CallStatus::Executed);
+//! sentinel.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod arguments;
+mod backoff;
+mod builtin;
+mod call;
+mod catalog;
+mod decision;
+mod error;
+mod gateway;
+mod ids;
+#[doc(hidden)]
+pub mod json;
+mod keyring;
+mod lease;
+mod ledger;
+mod lock;
+#[doc(hidden)]
+pub mod mcp;
+mod metrics;
+#[doc(hidden)]
+pub mod net;
+mod paths;
+mod policy;
+mod principal;
+mod recovery;
+mod redact;
+mod runtime;
+mod status;
+mod supervise;
+mod time;
+mod tool;
+
+pub use arguments::Arguments;
+pub use call::{Outcome, Proposal, Ruling};
+pub use decision::{Decision, Verdict};
+pub use error::Error;
+pub use ids::{CallId, InvalidId};
+pub use json::JsonError;
+pub use keyring::SecretKey;
+pub use ledger::{CallRecord, Database};
+pub use policy::{Policy, Rule};
+pub use principal::{Principal, Role};
+pub use runtime::{Builder, Runtime, Server};
+pub use status::CallStatus;
+pub use time::Timestamp;
+pub use tool::Kind;
+
+/// For Sentinel's own doors. Like everything hidden from the documentation, this may change in any release.
+#[doc(hidden)]
+pub mod doors {
+    pub use crate::call::{Answers, Attendance, Detach, Via};
+    pub use crate::catalog::{Item, Notice};
+    pub use crate::keyring::random_token;
+    pub use crate::ledger::{CallFilter, Door, Origin, Review};
+    pub use crate::lock::Lock;
+    pub use crate::runtime::{HttpRegistration, Lifespan, ServerInfo, Setup, StdioGateway, Subscription, secret_file};
+    pub use crate::tool::{
+        Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report, ServerState,
+    };
+}
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(2026), failure_persistence: None, ..Config::default() }
+}

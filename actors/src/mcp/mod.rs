@@ -1,0 +1,23 @@
+//! The Model Context Protocol on the wire: framing, revisions, and translation between them.
+//! Nothing here does I/O or holds an actor.
+
+mod client;
+pub mod content;
+pub mod framing;
+pub mod headers;
+mod message;
+pub mod meta;
+mod revision;
+pub mod translate;
+
+pub use client::{Abilities, Client, LogLevel};
+pub use message::{Answer, Message, RpcError, code, encode};
+pub use revision::{Era, Revision};
+
+/// The default bound on one message, in either direction.
+pub const MAX_MESSAGE_SIZE: usize = 16 * 1024 * 1024;
+
+/// How Sentinel names itself, to clients and to servers.
+pub fn implementation() -> serde_json::Value {
+    serde_json::json!({"name": "sentinel", "version": env!("CARGO_PKG_VERSION")})
+}

@@ -1,0 +1,37 @@
+//! Rules and decisions.
+
+mod actor;
+mod condition;
+mod rule;
+mod set;
+
+pub(crate) use actor::Judge;
+pub use rule::Rule;
+pub use set::Policy;
+pub(crate) use set::RuleSet;
+
+use crate::arguments::Arguments;
+use crate::json::RawValue;
+use crate::tool::Kind;
+
+/// What a rule is asked about.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Subject<'a> {
+    pub kind: Kind,
+    /// The one identity of the tool, prompt or resource.
+    pub name: &'a str,
+    pub server: &'a str,
+    pub principal: &'a str,
+    /// The role that acts in an agent run; empty outside one.
+    pub agent_role: &'a str,
+    /// `None` asks whether any arguments could get through.
+    pub arguments: Option<&'a Arguments>,
+    pub annotations: Option<&'a RawValue>,
+    /// The folder that the server takes relative paths from, where that is known.
+    pub base_folder: Option<&'a str>,
+    /// The server's own rules, tried after the operator's.
+    pub defaults: Option<&'a RuleSet>,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,130 @@
+//! Redaction of JSON by rewriting its text, which leaves numbers and key order as they were.
+
+use std::borrow::Cow;
+
+use super::{CUT, REDACTED, Secrets, is_secret_name};
+use crate::json::{self, Object, Raw, RawValue};
+
+const LONGEST_STRING: usize = 4 * 1024;
+const LARGEST_DOCUMENT: usize = 64 * 1024;
+/// How many times JSON may be wrapped in a JSON string and still be looked into.
+const MOST_WRAPPINGS: usize = 2;
+
+impl Secrets {
+    /// The copy of `document` that may be shown. Values under secret names are learned, so that a
+    /// tool that repeats them does not put them in the record.
+    pub fn redact(&mut self, document: &RawValue) -> Raw {
+        match self.redact_text(document.get(), 0) {
+            Cow::Borrowed(same) if same.len() <= LARGEST_DOCUMENT => document.to_owned(),
+            shown => Some(shown)
+                .filter(|shown| shown.len() <= LARGEST_DOCUMENT)
+                .and_then(|shown| RawValue::from_string(shown.into_owned()).ok())
+                .unwrap_or_else(|| {
+                    Object::new().with("…", &format!("{CUT}{} bytes in all]", document.get().len())).to_raw()
+                }),
+        }
+    }
+
+    /// The start of a tool's answer as it may be shown, whether the answer is JSON or prose.
+    pub fn redact_answer(&mut self, answer: &str) -> String {
+        self.redact_string(answer, 0).into_owned()
+    }
+
+    fn redact_text<'a>(&mut self, document: &'a str, wrappings: usize) -> Cow<'a, str> {
+        // A secret may be repeated before the member that gives it away, so all are learned first.
+        for part in parts(document) {
+            if let Part::Secret(value) = part {
+                self.learn(value);
+            }
+        }
+        let mut shown = String::new();
+        let mut copied = 0;
+        for part in parts(document) {
+            let (original, replacement) = match part {
+                Part::Secret(value) => (value, json::text(REDACTED)),
+                Part::String(literal) => match self.redact_string(&content(literal), wrappings) {
+                    Cow::Borrowed(_) => continue,
+                    Cow::Owned(clean) => (literal, json::text(&clean)),
+                },
+            };
+            let start = original.as_ptr().addr() - document.as_ptr().addr();
+            shown.push_str(&document[copied..start]);
+            shown.push_str(&replacement);
+            copied = start + original.len();
+            if shown.len() > LARGEST_DOCUMENT {
+                return Cow::Owned(shown);
+            }
+        }
+        if copied == 0 { Cow::Borrowed(document) } else { Cow::Owned(shown + &document[copied..]) }
+    }
+
+    fn redact_string<'a>(&mut self, text: &'a str, wrappings: usize) -> Cow<'a, str> {
+        let wraps_json = wrappings < MOST_WRAPPINGS
+            && text.trim_start().starts_with(['{', '['])
+            && serde_json::from_str::<&RawValue>(text).is_ok();
+        match wraps_json.then(|| self.redact_text(text, wrappings + 1)) {
+            Some(Cow::Owned(clean)) => Cow::Owned(self.excerpt(&clean, LONGEST_STRING).into_owned()),
+            _ => self.excerpt(text, LONGEST_STRING),
+        }
+    }
+
+    fn learn(&mut self, value: &str) {
+        if value.starts_with(|first: char| first.is_ascii_digit()) {
+            self.add(value);
+        }
+        for literal in
+            literals(value).filter(|(_, rest)| !rest.trim_start().starts_with(':')).map(|(literal, _)| literal)
+        {
+            self.add(&content(literal));
+            // A tool that echoes its arguments as JSON text repeats the escaped form.
+            self.add(literal.trim_matches('"'));
+        }
+    }
+}
+
+enum Part<'a> {
+    /// A whole value, of any type, whose key names a secret.
+    Secret(&'a str),
+    /// Any other string or key, with its quotes.
+    String(&'a str),
+}
+
+/// Walks valid JSON without recursion, so that no depth of nesting can overflow the stack.
+fn parts(document: &str) -> impl Iterator<Item = Part<'_>> {
+    let mut unread = document;
+    std::iter::from_fn(move || {
+        let (literal, rest) = literals(unread).next()?;
+        unread = rest;
+        let value = rest.trim_start().strip_prefix(':').filter(|_| is_secret_name(&content(literal)));
+        let Some(value) = value.map(str::trim_start) else { return Some(Part::String(literal)) };
+        let length = serde_json::Deserializer::from_str(value).into_iter::<&RawValue>().next()?.ok()?.get().len();
+        unread = &value[length..];
+        Some(Part::Secret(&value[..length]))
+    })
+}
+
+/// Each string literal of valid JSON, with the text that follows it.
+fn literals(mut unread: &str) -> impl Iterator<Item = (&str, &str)> {
+    std::iter::from_fn(move || {
+        let start = memchr::memchr(b'"', unread.as_bytes())?;
+        let mut end = start + 1;
+        loop {
+            end += memchr::memchr2(b'"', b'\\', unread.as_bytes().get(end..)?)?;
+            if unread.as_bytes()[end] == b'"' {
+                break;
+            }
+            end += 2;
+        }
+        let literal = &unread[start..=end];
+        unread = &unread[end + 1..];
+        Some((literal, unread))
+    })
+}
+
+fn content(literal: &str) -> Cow<'_, str> {
+    let between_quotes = &literal[1..literal.len() - 1];
+    if !between_quotes.contains('\\') {
+        return Cow::Borrowed(between_quotes);
+    }
+    serde_json::from_str(literal).map_or(Cow::Borrowed(between_quotes), Cow::Owned)
+}

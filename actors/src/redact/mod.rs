@@ -1,0 +1,62 @@
+//! The copies that are shown, logged and audited. What runs is never redacted.
+
+mod document;
+mod patterns;
+
+use std::borrow::Cow;
+
+pub(crate) use patterns::is_secret_name;
+
+pub(crate) const REDACTED: &str = "***REDACTED***";
+
+/// Shorter values occur in ordinary text too often to be hunted for.
+const SHORTEST_SECRET: usize = 4;
+/// Keeps scrubbing linear in the size of a message.
+const MOST_SECRETS: usize = 256;
+
+/// Values known to be secret, which are removed wherever they turn up.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn add(&mut self, secret: &str) {
+        if secret.len() < SHORTEST_SECRET || self.0.len() >= MOST_SECRETS || self.0.iter().any(|known| known == secret)
+        {
+            return;
+        }
+        // Longest first, so that a secret that contains another goes whole.
+        let place = self.0.partition_point(|known| known.len() > secret.len());
+        self.0.insert(place, secret.to_owned());
+    }
+
+    /// `text` without the known secrets, and without anything shaped like a token.
+    pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut text = Cow::Borrowed(text);
+        for secret in &self.0 {
+            if text.contains(secret) {
+                text = Cow::Owned(text.replace(secret, REDACTED));
+            }
+        }
+        match patterns::without_tokens(&text) {
+            Cow::Owned(clean) => Cow::Owned(clean),
+            Cow::Borrowed(_) => text,
+        }
+    }
+
+    /// The first `limit` bytes or so of `text`, scrubbed, with a note of how much was left out.
+    pub fn excerpt<'a>(&self, text: &'a str, limit: usize) -> Cow<'a, str> {
+        if text.len() <= limit {
+            return self.scrub(text);
+        }
+        // Scrubbing reads past the cut, so that a secret that straddles it is still recognized.
+        let margin = self.0.first().map_or(0, String::len).max(patterns::LONGEST_TOKEN);
+        let clean = self.scrub(&text[..text.floor_char_boundary(limit + margin)]);
+        Cow::Owned(format!("{}{CUT}{} bytes in all]", &clean[..clean.floor_char_boundary(limit)], text.len()))
+    }
+}
+
+/// Begins the note that ends a shortened text.
+pub(crate) const CUT: &str = "… [cut, ";
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,60 @@
+use super::*;
+use crate::json::{self, literal};
+
+fn shown(document: &str) -> String {
+    Secrets::default().redact(&literal(document)).get().replace(REDACTED, "*")
+}
+
+#[test]
+fn judges_names_by_whole_words() {
+    for secret in ["apiKey", "APIKey", "api_key", "x-api-key", "DB_PASSWORD", "Authorization", "token2", "apikey"] {
+        assert!(is_secret_name(secret), "{secret}");
+    }
+    for plain in ["keyword", "monkey", "author", "max_tokens", "tokenizer", "passage", ""] {
+        assert!(!is_secret_name(plain), "{plain}");
+    }
+}
+
+#[test]
+fn redacts_at_any_depth_and_leaves_the_rest_as_written() {
+    assert_eq!(
+        shown(r#"{"z": 123456789012345678901234567890, "a":[{"apiKey" : {"k":[1]}, "keyword":"q\"\\"}],"token":7}"#),
+        r#"{"z": 123456789012345678901234567890, "a":[{"apiKey" : "*", "keyword":"q\"\\"}],"token":"*"}"#
+    );
+}
+
+#[test]
+fn looks_into_json_inside_a_string() {
+    assert_eq!(shown(r#"{"body":"{\"password\":\"hunter2\"}"}"#), r#"{"body":"{\"password\":\"*\"}"}"#);
+}
+
+#[test]
+fn removes_tokens_by_their_shape() {
+    let text = format!("ghp_{0} Bearer {0} postgres://me:pw@db/x ?api_key=abcd1234&q=1 task-{0}", "a".repeat(36));
+    assert_eq!(
+        Secrets::default().scrub(&text).replace(REDACTED, "*"),
+        format!("* Bearer * postgres://me:*@db/x ?api_key=*&q=1 task-{}", "a".repeat(36))
+    );
+}
+
+#[test]
+fn a_secret_from_the_arguments_is_removed_wherever_it_is_repeated() {
+    let mut secrets = Secrets::default();
+    let arguments = secrets.redact(&literal(r#"{"note":"use hun\"ter2","password":"hun\"ter2"}"#));
+    assert!(!arguments.get().contains("ter2"));
+    assert_eq!(secrets.redact_answer(r#"got hun"ter2 and hun\"ter2"#), format!("got {REDACTED} and {REDACTED}"));
+}
+
+#[test]
+fn a_cut_never_shows_the_start_of_a_secret() {
+    let mut secrets = Secrets::default();
+    secrets.add("hunter2-hunter2");
+    assert_eq!(secrets.excerpt("xx hunter2-hunter2 and more", 8), "xx ***RE… [cut, 27 bytes in all]");
+}
+
+#[test]
+fn the_shown_copy_is_bounded() {
+    assert!(shown(&json::text(&["x".repeat(1 << 20)])).len() < 5_000);
+    assert!(shown(&json::text(&vec![1; 1 << 20])).len() < 100);
+    assert!(shown(&json::text(&vec!["é".repeat(5_000); 100])).len() < 100);
+}

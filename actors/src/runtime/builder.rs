@@ -1,0 +1,183 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Arbiter, System};
+use secrecy::ExposeSecret;
+use tokio::sync::oneshot;
+
+use super::{Fleet, Parts, Runtime, Server, StdioGateway, data};
+use crate::call::{CallSettings, Calls};
+use crate::catalog::Catalog;
+use crate::error::{Error, Result};
+use crate::gateway::Gateways;
+use crate::keyring::{Keyring, SecretKey};
+use crate::lease::Heartbeat;
+use crate::ledger::{Database, Ledger, LedgerSettings};
+use crate::mcp::MAX_MESSAGE_SIZE;
+use crate::policy::{Judge, Policy};
+use crate::recovery::NodeLease;
+
+/// What can be changed while Sentinel runs.
+pub struct Setup {
+    pub servers: Vec<Server>,
+    pub stdio_gateway: Option<StdioGateway>,
+    pub policy: Policy,
+    pub approvals_expire: Duration,
+    pub max_message_size: usize,
+    /// Hosts that `registerMcpServer` accepts, besides loopback and dotless names.
+    pub registrable_hosts: Vec<String>,
+    /// Files that the built-in tools must not reach, besides the data folder and the database.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            servers: Vec::new(),
+            stdio_gateway: None,
+            policy: Policy::default(),
+            approvals_expire: Duration::from_secs(24 * 3600),
+            max_message_size: MAX_MESSAGE_SIZE,
+            registrable_hosts: Vec::new(),
+            hidden: Vec::new(),
+        }
+    }
+}
+
+impl Setup {
+    pub(super) fn call_settings(&self) -> CallSettings {
+        CallSettings { expire: self.approvals_expire }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifespan {
+    Long,
+    /// One command: servers start only when needed, and nobody else's work is adopted.
+    Short,
+}
+
+/// Describes a [`Runtime`] before it starts.
+#[must_use]
+pub struct Builder {
+    data_folder: PathBuf,
+    database: Option<Database>,
+    secret_key: Option<SecretKey>,
+    flush_always: bool,
+    lifespan: Lifespan,
+    setup: Setup,
+}
+
+impl Builder {
+    pub(super) fn new(data_folder: PathBuf) -> Self {
+        Self {
+            data_folder,
+            database: None,
+            secret_key: None,
+            flush_always: false,
+            lifespan: Lifespan::Long,
+            setup: Setup::default(),
+        }
+    }
+
+    /// Keeps the ledger here rather than in the data folder.
+    pub fn database(self, database: Database) -> Self {
+        Self { database: Some(database), ..self }
+    }
+
+    /// Uses this key rather than the file `secret.key` in the data folder.
+    pub fn secret_key(self, key: SecretKey) -> Self {
+        Self { secret_key: Some(key), ..self }
+    }
+
+    /// Flushes every commit to disk. Otherwise a commit survives the process, and only the steps of held calls
+    /// are sure to survive a power cut.
+    pub fn flush_every_commit(self, flush_always: bool) -> Self {
+        Self { flush_always, ..self }
+    }
+
+    /// Adds a server of tools.
+    pub fn server(mut self, server: Server) -> Self {
+        self.setup.servers.push(server);
+        self
+    }
+
+    /// Sets the rules. Without any, every call is blocked.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.setup.policy = policy;
+        self
+    }
+
+    /// Sets how long a held call waits for a person; by default, 24 hours.
+    pub fn approvals_expire(mut self, after: Duration) -> Self {
+        self.setup.approvals_expire = after;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn setup(self, setup: Setup, lifespan: Lifespan) -> Self {
+        Self { setup, lifespan, ..self }
+    }
+
+    /// Opens the ledger and starts the actors. Servers start in the background.
+    pub async fn start(self) -> Result<Runtime> {
+        let (started, runtime) = oneshot::channel();
+        let thread = std::thread::Builder::new().name("sentinel-actors".into()).spawn(move || {
+            let system = System::new();
+            let assembled = system.block_on(self.assemble());
+            if assembled.is_err() {
+                System::current().stop();
+            }
+            drop(started.send(assembled));
+            let _ = system.run();
+        });
+        thread.map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
+        runtime.await.map_err(|_| Error::Unavailable("Sentinel failed while it started".into()))?
+    }
+
+    async fn assemble(self) -> Result<Runtime> {
+        let Self { data_folder, database, secret_key, flush_always, lifespan, mut setup } = self;
+        let key = match secret_key {
+            Some(key) => key,
+            None => {
+                let file = data_folder.join("secret.key");
+                data::secret_file(&file, "")?
+                    .expose_secret()
+                    .parse()
+                    .map_err(|error| Error::Invalid(format!("{}: {error}", file.display())))?
+            }
+        };
+        let database = match database {
+            Some(database) => database,
+            None => data::create_folder(&data_folder).map(|()| Database::sqlite(data_folder.join("sentinel.db")))?,
+        };
+        let own_files = [Some(&*data_folder), database.file()].into_iter().flatten().map(PathBuf::from).collect();
+        let presence = data::create_folder(&data_folder).is_ok().then(|| data_folder.join("nodes"));
+
+        let (here, writer) = (Arbiter::current(), Arbiter::new());
+        let ledger =
+            Ledger::open(LedgerSettings { database, flush_always }, Arc::new(Keyring::new(&key)), &writer.handle())?;
+        let lease = Arc::new(NodeLease::new(ledger.clone(), presence));
+        let heartbeat = Heartbeat::start(&here, lease.clone());
+        let (catalog, gateways) = (Catalog::start(&here, ledger.clone()), Gateways::start(&here));
+        let judge = Judge::start(&here, std::mem::take(&mut setup.policy));
+        let calls = Calls::start(
+            &here,
+            catalog.clone(),
+            judge,
+            ledger.clone(),
+            setup.call_settings(),
+            lifespan == Lifespan::Long,
+        );
+        let fleet = Fleet::start(catalog, gateways.clone(), ledger, own_files, lifespan);
+        let arranged = fleet.configure(setup).await;
+        // By the first answer, what a dead node of this machine left running is known to be unknown.
+        heartbeat.tenure().await;
+        if arranged.is_err() {
+            heartbeat.release().await;
+        }
+        arranged
+            .map(|()| Runtime(Arc::new(Parts { calls, fleet, gateways, lease, heartbeat, system: System::current() })))
+    }
+}

@@ -1,0 +1,263 @@
+//! What Sentinel's own doors need from the runtime beyond its public face. None of this is a stable interface.
+
+use std::sync::Arc;
+
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
+
+use super::{HttpRegistration, Runtime, Setup};
+use crate::arguments::Arguments;
+use crate::call::{Answers, Outcome};
+use crate::catalog::{Catalog, Item, Mount, Notice, Resolution, Shelf, Stock, Target};
+use crate::decision::Decision;
+use crate::error::{Error, Result};
+use crate::ids::CallId;
+use crate::json::{Object, RawValue};
+use crate::lease::Tenure;
+use crate::ledger::{CallFilter, CallRecord};
+use crate::mcp::{Answer, RpcError, code};
+use crate::principal::{Principal, Role};
+use crate::status::CallStatus;
+use crate::time::Timestamp;
+use crate::tool::{Asker, Health, Kind, Observer, ServerState};
+
+pub struct ServerInfo {
+    pub id: String,
+    pub name: String,
+    pub location: String,
+    pub prefix: String,
+    pub created_at: Timestamp,
+    pub health: Health,
+    pub tool_count: usize,
+    pub instructions: Option<String>,
+}
+
+impl ServerInfo {
+    fn of(shelf: &Shelf) -> Self {
+        let Mount { name, location, prefix, stored, server, .. } = &*shelf.mount;
+        let listed = match shelf.stock {
+            Stock::Unlisted => ServerState::Idle,
+            Stock::Listing(_) => ServerState::Starting,
+            Stock::Listed(_, None) => ServerState::Ready,
+            Stock::Listed(_, Some(_)) | Stock::Failed(_) => ServerState::Down,
+        };
+        let mut health = server.health().unwrap_or_default();
+        if matches!(health.state, ServerState::Idle | ServerState::Ready) {
+            health.state = listed;
+        }
+        health.error = health.error.or_else(|| shelf.error().map(str::to_owned));
+        Self {
+            id: stored.id.clone(),
+            name: name.to_string(),
+            location: location.clone(),
+            prefix: prefix.clone(),
+            created_at: stored.created_at,
+            health,
+            tool_count: shelf.offers().map_or(0, |offers| offers.of(Kind::Tool).len()),
+            instructions: shelf.offers().and_then(|offers| offers.instructions.clone()),
+        }
+    }
+}
+
+/// A resource that is being watched, until this is dropped.
+pub struct Subscription {
+    mount: std::sync::Weak<Mount>,
+    server: Arc<str>,
+    own_uri: Arc<str>,
+}
+
+impl Subscription {
+    pub fn covers(&self, server: &str, uri: &str) -> bool {
+        *self.server == *server && *self.own_uri == *uri
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.mount.upgrade().inspect(|mount| mount.server.unwatch(&self.own_uri));
+    }
+}
+
+#[doc(hidden)]
+impl Runtime {
+    fn catalog(&self) -> &Catalog {
+        &self.0.calls.core.catalog
+    }
+
+    /// Swaps in new servers, rules and limits. Servers that have not changed are not restarted.
+    pub async fn reconfigure(&self, mut setup: Setup) -> Result<()> {
+        let (policy, settings) = (std::mem::take(&mut setup.policy), setup.call_settings());
+        self.0.fleet.configure(setup).await?;
+        self.0.calls.core.judge.replace(policy).await?;
+        self.0.calls.core.settings.store(Arc::new(settings));
+        self.catalog().announce_all_changed();
+        Ok(())
+    }
+
+    pub fn stopping(&self) -> &CancellationToken {
+        self.0.calls.stopping()
+    }
+
+    /// Whether calls can be taken now.
+    pub async fn readiness(&self) -> Result<()> {
+        match self.0.heartbeat.tenure().await {
+            Tenure::Held(()) if !self.stopping().is_cancelled() => self.0.calls.core.ledger.peers().await.map(drop),
+            Tenure::Stale((), why) | Tenure::Vacant(Some(why)) => Err(Error::Unavailable(why)),
+            _ => Err(Error::Unavailable("Sentinel is shutting down".into())),
+        }
+    }
+
+    pub async fn advertise(&self, url: String) -> Result<()> {
+        self.0.calls.core.ledger.advertise(url).await
+    }
+
+    pub async fn serving_peers(&self) -> Result<Vec<String>> {
+        self.0.lease.serving_peers().await
+    }
+
+    /// A keyed digest that every node of this database computes alike.
+    pub fn digest(&self, purpose: &str, parts: &[&str]) -> String {
+        self.0.calls.core.ledger.keys().digest(purpose, parts)
+    }
+
+    pub fn metrics(&self) -> String {
+        self.0.calls.core.metrics.render()
+    }
+
+    pub async fn calls(&self, viewer: &Principal, mut filter: CallFilter) -> Result<Vec<CallRecord>> {
+        if let Some(own) = viewer.sees_only() {
+            if filter.principal.as_ref().is_some_and(|asked| *asked != own) {
+                return Ok(Vec::new());
+            }
+            filter.principal = Some(own);
+        }
+        self.0.calls.core.ledger.calls(filter).await
+    }
+
+    pub async fn outcome(&self, record: &CallRecord) -> Result<Outcome> {
+        self.0.calls.outcome_of(record).await
+    }
+
+    pub async fn wait_observing(
+        &self,
+        viewer: &Principal,
+        call: CallId,
+        observer: Option<Observer>,
+    ) -> Result<Outcome> {
+        self.0.calls.wait(viewer, call, observer).await
+    }
+
+    /// Waits until a call no longer has this status.
+    pub async fn wait_for_move(&self, viewer: &Principal, call: CallId, from: CallStatus) -> Result<CallRecord> {
+        self.0.calls.watch(viewer, call, None, |status| status != from).await
+    }
+
+    /// The caller has the outcome of its held call, so a repeat of the request is a new call.
+    pub async fn collected(&self, call: CallId) -> Result<()> {
+        self.0.calls.core.ledger.stop_joining(call).await
+    }
+
+    pub async fn answer(&self, answers: Answers) -> Result<Outcome> {
+        self.0.calls.answer(answers).await
+    }
+
+    pub async fn exact_arguments(&self, viewer: &Principal, call: CallId) -> Result<Option<Arguments>> {
+        self.0.calls.exact_arguments(viewer, call).await
+    }
+
+    pub async fn register(&self, by: &Principal, registration: HttpRegistration) -> Result<()> {
+        by.require(Role::Admin, "register a server")?;
+        self.0.fleet.register(by, registration).await
+    }
+
+    pub async fn sync_as(&self, by: &Principal, server: &str) -> Result<usize> {
+        self.0.fleet.sync(server, by.name()).await
+    }
+
+    pub fn servers(&self) -> Vec<ServerInfo> {
+        self.catalog().index().shelves.iter().map(ServerInfo::of).collect()
+    }
+
+    /// Gives the servers that are starting, or have not been needed yet, a short while to be listed.
+    pub async fn settle(&self) {
+        self.catalog().settled_index().await;
+    }
+
+    pub fn notices(&self) -> broadcast::Receiver<Notice> {
+        self.catalog().notices()
+    }
+
+    pub fn listed(&self, kind: Kind, name: &str) -> Option<Arc<Item>> {
+        self.catalog().index().listed(kind, name).cloned()
+    }
+
+    /// Every tool of one server, whatever policy says.
+    pub async fn tools_of(&self, server: &str) -> Vec<Arc<Item>> {
+        if let Some(shelf) = self.catalog().index().shelf(server) {
+            self.catalog().wait_briefly(shelf).await;
+        }
+        self.catalog().index().items(Kind::Tool).iter().filter(|item| item.server() == server).cloned().collect()
+    }
+
+    /// What `viewer` could get past policy with some arguments.
+    pub async fn offered(&self, viewer: &Principal, kind: Kind) -> Vec<Arc<Item>> {
+        let index = self.catalog().settled_index().await;
+        index.items(kind).iter().filter(|item| self.could_permit(viewer, &item.target())).cloned().collect()
+    }
+
+    /// A template is judged as if it were a URI, so a glob that ends in `*` covers its expressions.
+    pub async fn offered_templates(&self, viewer: &Principal) -> Vec<Arc<Item>> {
+        let index = self.catalog().settled_index().await;
+        index.templates().iter().filter(|item| self.could_permit(viewer, &item.target())).cloned().collect()
+    }
+
+    fn could_permit(&self, viewer: &Principal, target: &Target) -> bool {
+        self.0.calls.core.judge.policy().could_permit(&target.subject(viewer.name(), None))
+    }
+
+    async fn reachable(&self, viewer: &Principal, kind: Kind, name: &str) -> Result<Target, RpcError> {
+        match self.catalog().resolve(kind, name).await {
+            Resolution::Found(target) if viewer.has(Role::Agent) && self.could_permit(viewer, &target) => Ok(target),
+            Resolution::Unavailable(_, why) => Err(RpcError::new(code::NOT_CARRIED_OUT, why)),
+            _ => Err(RpcError::invalid_params(format!("Unknown {kind}, or one that policy blocks: {name:.200}"))),
+        }
+    }
+
+    /// Answers `completion/complete` for a prompt or template that the asker could use.
+    pub async fn complete(&self, asker: Asker, params: &RawValue) -> Option<Answer> {
+        let params = Object::open_or_empty(Some(params));
+        let reference = params.child("ref");
+        let kind =
+            if reference.string("type").as_deref() == Some("ref/resource") { Kind::Resource } else { Kind::Prompt };
+        let target = match self
+            .reachable(&asker.principal, kind, &reference.string(kind.name_member()).unwrap_or_default())
+            .await
+        {
+            Ok(target) => target,
+            Err(error) => return Some(Err(error)),
+        };
+        let params = params.clone().with("ref", &reference.with(kind.name_member(), &target.own_name)).to_raw();
+        target.mount.server.complete(params, asker).await
+    }
+
+    /// Watches a resource that the asker is not blocked from reading.
+    pub async fn subscribe(&self, asker: Asker, uri: &str) -> Result<Subscription, RpcError> {
+        let target = self.reachable(&asker.principal, Kind::Resource, uri).await?;
+        let verdict = self
+            .0
+            .calls
+            .core
+            .judge
+            .policy()
+            .decide(&target.subject(asker.principal.name(), Some(&Arguments::default())));
+        if verdict.decision == Decision::Block {
+            return Err(RpcError::new(code::NOT_CARRIED_OUT, format!("Blocked by Sentinel: {}", verdict.reason)));
+        }
+        target.mount.server.watch(target.own_name.to_string(), asker).await?;
+        Ok(Subscription {
+            mount: Arc::downgrade(&target.mount),
+            server: target.mount.name.clone(),
+            own_uri: target.own_name,
+        })
+    }
+}

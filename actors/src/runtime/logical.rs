@@ -1,0 +1,146 @@
+//! Logical servers behind one stdio gateway, such as Docker's.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Server;
+use super::server::{Provenance, Source};
+use crate::catalog::{Selection, Start};
+use crate::error::{Error, Result};
+use crate::gateway::Program;
+
+/// A gateway may pull images for minutes before its first answer.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(900);
+
+/// `TOOL_BACKEND=mcp_stdio` and its variables.
+#[derive(Clone, PartialEq)]
+pub struct StdioGateway {
+    /// Not empty.
+    pub command: Vec<String>,
+    pub default_server: String,
+    pub placeholder_url: String,
+    pub auto_sync: bool,
+    pub markers: BTreeMap<String, Vec<String>>,
+    pub prefix_overrides: BTreeMap<String, String>,
+    pub strip_prefixes: Vec<String>,
+    pub timeout: Option<Duration>,
+    pub most_pages: usize,
+}
+
+/// A name that cannot be taken for a flag, a list or nothing at all by the gateway that it is passed to.
+pub(super) fn check_plain(name: &str) -> Result<()> {
+    let is_plain = name.len() <= 64
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+    let advice = "use up to 64 letters, digits, hyphens, underscores and dots, starting with a letter or digit";
+    is_plain
+        .then_some(())
+        .ok_or_else(|| Error::Invalid(format!("{:?} is not a plain server name; {advice}", format!("{name:.80}"))))
+}
+
+impl StdioGateway {
+    /// With its dot.
+    pub fn prefix_of(&self, server: &str) -> String {
+        let derived = || server.to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        format!(
+            "{}.",
+            self.prefix_overrides.get(server).map_or_else(derived, |prefix| prefix.trim_end_matches('.').to_owned())
+        )
+    }
+
+    fn command_of(&self, server: &str) -> Vec<String> {
+        // Docker's gateway refuses `--servers` beside any of these.
+        let chooses_servers = |word: &String| {
+            ["--servers", "--enable-all-servers", "--profile"].contains(&word.split('=').next().unwrap_or_default())
+        };
+        let is_chosen = server == self.default_server || self.command.iter().any(chooses_servers);
+        self.command
+            .iter()
+            .cloned()
+            .chain(["--servers".into(), server.into()].into_iter().filter(|_| !is_chosen))
+            .collect()
+    }
+
+    fn selection_of(&self, server: &str) -> Selection {
+        let stated =
+            [server, "*"].into_iter().find_map(|key| self.markers.get(key).filter(|markers| !markers.is_empty()));
+        let words = server.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| word.len() >= 3);
+        match stated {
+            Some(markers) => Selection::Marked { markers: markers.clone(), all_if_none: false },
+            None if server == self.default_server => Selection::default(),
+            None => Selection::Marked { markers: words.map(str::to_owned).collect(), all_if_none: true },
+        }
+    }
+
+    pub(super) fn server(&self, name: &str, is_synced: bool) -> Server {
+        let mut words = self.command_of(name).into_iter();
+        let program = Program {
+            command: words.next().unwrap_or_default(),
+            args: words.collect(),
+            inherits_environment: true,
+            ..Program::default()
+        };
+        let server = Server::new(name, Source::Child(program));
+        let stripped = self.strip_prefixes.iter().filter(|_| name == self.default_server);
+        Server {
+            prefix: self.prefix_of(name),
+            aliases: stripped.map(|prefix| format!("{prefix}.")).collect(),
+            selection: self.selection_of(name),
+            timeout: self.timeout.unwrap_or(server.timeout),
+            startup_timeout: STARTUP_TIMEOUT,
+            most_pages: self.most_pages,
+            start: if is_synced {
+                Start::AtOnce
+            } else if self.auto_sync {
+                Start::OnDemand
+            } else {
+                Start::OnSync
+            },
+            provenance: Provenance::Logical(self.placeholder_url.clone()),
+            ..server
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gateway(command: &str) -> StdioGateway {
+        StdioGateway {
+            command: command.split(' ').map(str::to_owned).collect(),
+            default_server: "gateway".into(),
+            placeholder_url: String::new(),
+            auto_sync: true,
+            markers: BTreeMap::new(),
+            prefix_overrides: [("github-official".into(), "gh".into())].into(),
+            strip_prefixes: Vec::new(),
+            timeout: None,
+            most_pages: 100,
+        }
+    }
+
+    #[test]
+    fn a_server_is_chosen_only_where_the_command_has_not() {
+        assert_eq!(gateway("gw run").command_of("a"), ["gw", "run", "--servers", "a"]);
+        assert_eq!(gateway("gw run").command_of("gateway"), ["gw", "run"]);
+        for command in ["gw --servers=x", "gw --servers x", "gw --enable-all-servers", "gw --profile p"] {
+            assert_eq!(gateway(command).command_of("a").join(" "), command);
+        }
+    }
+
+    #[test]
+    fn a_prefix_is_its_override_or_the_name_made_plain() {
+        assert_eq!(
+            ["github-official", "OpenBnB-airbnb"].map(|name| gateway("gw").prefix_of(name)),
+            ["gh.", "openbnb_airbnb."]
+        );
+    }
+
+    #[test]
+    fn a_name_cannot_smuggle_in_a_flag_or_a_list() {
+        for name in ["", "--enable-all-servers", "a,b", "a b", "a=b"] {
+            assert!(check_plain(name).is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Assembling the actors, and the handle through which they are used.
+
+mod builder;
+mod data;
+mod doors;
+mod fleet;
+mod logical;
+mod mounting;
+mod registration;
+mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use builder::{Builder, Lifespan, Setup};
+pub use data::secret_file;
+pub use doors::{ServerInfo, Subscription};
+use fleet::Fleet;
+pub use logical::StdioGateway;
+pub use registration::HttpRegistration;
+pub use server::Server;
+
+use crate::call::{Calls, Outcome, Proposal, Ruling};
+use crate::error::Result;
+use crate::gateway::Gateways;
+use crate::ids::CallId;
+use crate::lease::Heartbeat;
+use crate::ledger::{CallFilter, CallRecord};
+use crate::principal::Principal;
+use crate::recovery::NodeLease;
+use crate::status::CallStatus;
+
+/// Under the 30 seconds that process managers commonly allow before they send SIGKILL.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A running Sentinel. Clones share it, and it works from any tokio runtime: its actors have threads of their own.
+#[derive(Clone)]
+pub struct Runtime(Arc<Parts>);
+
+struct Parts {
+    calls: Calls,
+    fleet: Arc<Fleet>,
+    gateways: Gateways,
+    lease: Arc<NodeLease>,
+    heartbeat: Heartbeat<NodeLease>,
+    system: actix::System,
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.system.stop();
+    }
+}
+
+impl Runtime {
+    /// Starts describing a runtime that keeps its key, and by default its ledger, in `data_folder`.
+    pub fn builder(data_folder: impl Into<std::path::PathBuf>) -> Builder {
+        Builder::new(data_folder.into())
+    }
+
+    /// Puts a call to policy, and runs it if it is allowed. A held call comes back as [`CallStatus::Pending`].
+    ///
+    /// Dropping the future does not stop the call.
+    pub async fn propose(&self, proposal: Proposal) -> Result<Outcome> {
+        self.0.calls.submit(proposal).await
+    }
+
+    /// Waits until a held call has been decided and, if it was approved, has run.
+    pub async fn wait(&self, viewer: &Principal, call: CallId) -> Result<Outcome> {
+        self.0.calls.wait(viewer, call, None).await
+    }
+
+    /// Approves a held call, and waits for it to run. Of several approvals, one succeeds.
+    pub async fn approve(&self, call: CallId, ruling: Ruling) -> Result<Outcome> {
+        self.0.calls.approve(call, ruling).await
+    }
+
+    /// Denies a held call.
+    pub async fn deny(&self, call: CallId, ruling: Ruling) -> Result<Outcome> {
+        self.0.calls.deny(call, ruling).await
+    }
+
+    /// Withdraws a held call, as its caller or as an admin.
+    pub async fn cancel(&self, by: &Principal, call: CallId) -> Result<Outcome> {
+        self.0.calls.cancel(by, call).await
+    }
+
+    /// The record of a call.
+    pub async fn call(&self, viewer: &Principal, call: CallId) -> Result<CallRecord> {
+        self.0.calls.record(viewer, call).await
+    }
+
+    /// The held calls that `viewer` may see, newest first.
+    pub async fn pending(&self, viewer: &Principal, limit: usize) -> Result<Vec<CallRecord>> {
+        self.calls(viewer, CallFilter { status: Some(CallStatus::Pending), limit, ..CallFilter::default() }).await
+    }
+
+    /// Lists a server's tools afresh, and gives their number.
+    pub async fn sync(&self, server: &str) -> Result<usize> {
+        self.0.fleet.sync(server, "library").await
+    }
+
+    /// Lets the calls in flight finish, stops the servers, and releases this node's lease.
+    pub async fn shutdown(&self) {
+        let unfinished = self.0.calls.drain(DRAIN_PATIENCE).await;
+        if unfinished > 0 {
+            log::warn!("{unfinished} calls did not finish within {DRAIN_PATIENCE:?}, and will be recorded as UNKNOWN");
+        }
+        self.0.fleet.dismantle().await;
+        self.0.gateways.stop_all().await;
+        self.0.calls.drain(Duration::from_secs(1)).await;
+        self.0.heartbeat.release().await;
+    }
+}

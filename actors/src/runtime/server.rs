@@ -1,0 +1,200 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::catalog::{Selection, Start};
+use crate::gateway::Program;
+use crate::mcp::Revision;
+
+/// A server of tools, and how Sentinel reaches it. Its tools are named `NAME.tool`.
+///
+/// ```
+/// use sentinel_actors::Server;
+///
+/// let files = Server::stdio("files", "npx", ["-y", "@modelcontextprotocol/server-filesystem", "/srv/docs"]);
+/// let issues = Server::http("issues", "http://127.0.0.1:9000/mcp").header("Authorization", "Bearer …");
+/// ```
+#[derive(Clone, PartialEq)]
+#[must_use]
+pub struct Server {
+    pub(super) name: String,
+    pub(super) source: Source,
+    pub(super) prefix: String,
+    pub(super) aliases: Vec<String>,
+    pub(super) selection: Selection,
+    pub(super) timeout: Duration,
+    pub(super) startup_timeout: Duration,
+    pub(super) health_interval: Duration,
+    pub(super) most_in_flight: usize,
+    pub(super) most_pages: usize,
+    pub(super) revision: Option<Revision>,
+    pub(super) start: Start,
+    pub(super) provenance: Provenance,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Source {
+    Child(Program),
+    Http {
+        url: String,
+        headers: BTreeMap<String, String>,
+        sse: bool,
+    },
+    Files(PathBuf),
+    Mock,
+    /// Its description could not be completed, for this reason.
+    Broken(String),
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Provenance {
+    /// Named by the operator, so the API cannot replace it.
+    Configured,
+    /// Comes with Sentinel or with `TOOL_BACKEND`.
+    Implied,
+    /// Added by `registerMcpServer`.
+    Registered,
+    /// One of the servers behind `MCP_STDIO_CMD`, shown with this URL.
+    Logical(String),
+}
+
+impl Server {
+    pub(super) fn new(name: impl Into<String>, source: Source) -> Self {
+        let name = name.into();
+        Self {
+            prefix: format!("{name}."),
+            name,
+            source,
+            aliases: Vec::new(),
+            selection: Selection::default(),
+            timeout: Duration::from_secs(600),
+            startup_timeout: Duration::from_secs(120),
+            health_interval: Duration::from_secs(15),
+            most_in_flight: 512,
+            most_pages: 100,
+            revision: None,
+            start: Start::AtOnce,
+            provenance: Provenance::Configured,
+        }
+    }
+
+    pub(super) fn is_builtin(&self) -> bool {
+        matches!(self.source, Source::Files(_))
+    }
+
+    /// An MCP server that Sentinel runs as a child process and supervises.
+    pub fn stdio(
+        name: impl Into<String>,
+        command: impl Into<String>,
+        args: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        Self::new(
+            name,
+            Source::Child(Program {
+                command: command.into(),
+                args: args.into_iter().map(Into::into).collect(),
+                ..Program::default()
+            }),
+        )
+    }
+
+    /// An MCP server at a URL, over streamable HTTP or the older HTTP+SSE.
+    pub fn http(name: impl Into<String>, url: impl Into<String>) -> Self {
+        Self::new(name, Source::Http { url: url.into(), headers: BTreeMap::new(), sse: false })
+    }
+
+    /// The built-in `fs.*` tools, confined to `folder`, which agents see as `/sandbox`.
+    pub fn files(folder: impl Into<PathBuf>) -> Self {
+        Self::new("sandbox", Source::Files(folder.into())).prefix("fs").implied()
+    }
+
+    /// Sets a variable for a stdio server, which otherwise gets a minimal environment.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        if let Source::Child(program) = &mut self.source {
+            program.env.insert(name.into(), value.into());
+        }
+        self
+    }
+
+    /// Sets the working folder of a stdio server.
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        if let Source::Child(program) = &mut self.source {
+            program.cwd = Some(folder.into());
+        }
+        self
+    }
+
+    /// Sets a header on every request to an HTTP server.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        if let Source::Http { headers, .. } = &mut self.source {
+            headers.insert(name.into(), value.into());
+        }
+        self
+    }
+
+    /// Names its tools `PREFIX.tool`. With `""` they keep their own names, and the server also receives
+    /// the names that no server lists.
+    pub fn prefix(self, prefix: &str) -> Self {
+        let dot = if prefix.is_empty() || prefix.ends_with('.') { "" } else { "." };
+        Self { prefix: format!("{prefix}{dot}"), ..self }
+    }
+
+    /// Bounds each call; by default, to ten minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+}
+
+/// What the config file and Senteniel's variables can say besides.
+#[doc(hidden)]
+impl Server {
+    pub fn broken(name: impl Into<String>, why: String) -> Self {
+        Self::new(name, Source::Broken(why))
+    }
+
+    pub fn mocks() -> [Self; 2] {
+        [
+            Self::new("sandbox", Source::Mock).prefix("fs").implied(),
+            Self::new("mock", Source::Mock).prefix("").implied(),
+        ]
+    }
+
+    pub fn implied(self) -> Self {
+        Self { provenance: Provenance::Implied, ..self }
+    }
+
+    pub fn renamed(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn over_sse(mut self) -> Self {
+        if let Source::Http { sse, .. } = &mut self.source {
+            *sse = true;
+        }
+        self
+    }
+
+    pub fn tools(self, only: Option<Vec<String>>, except: Vec<String>) -> Self {
+        Self { selection: Selection::Named { only, except }, ..self }
+    }
+
+    pub fn startup_timeout(self, startup_timeout: Duration) -> Self {
+        Self { startup_timeout, ..self }
+    }
+
+    pub fn health_interval(self, health_interval: Duration) -> Self {
+        Self { health_interval, ..self }
+    }
+
+    pub fn max_in_flight(self, most_in_flight: usize) -> Self {
+        Self { most_in_flight, ..self }
+    }
+
+    pub fn revision(self, revision: Revision) -> Self {
+        Self { revision: Some(revision), ..self }
+    }
+}

@@ -1,0 +1,62 @@
+use serde::{Deserialize, Serialize};
+
+/// Where a call stands.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", ascii_case_insensitive)]
+#[non_exhaustive]
+pub enum CallStatus {
+    /// Policy refused it. It did not run.
+    Blocked,
+    /// A limit refused it. It did not run.
+    Throttled,
+    /// It waits for a person. Next: approved, denied, expired or cancelled.
+    Pending,
+    /// A person approved it. Next: running, or blocked if the policy or the tool changed meanwhile.
+    Approved,
+    /// A person denied it. It did not run.
+    Denied,
+    /// Nobody decided it, or answered its question, in time.
+    Expired,
+    /// Its caller withdrew it.
+    Cancelled,
+    /// The tool has it. Next: executed, failed, cancelled, unknown or input required.
+    Running,
+    /// The tool asked its caller a question. Next: running, expired or cancelled.
+    InputRequired,
+    /// The tool ran and answered.
+    Executed,
+    /// The tool could not be reached, or answered with an error.
+    Failed,
+    /// The tool may have run, but its answer was lost. The call is never sent again.
+    Unknown,
+}
+
+impl CallStatus {
+    /// Whether the call has ended, and so will never change again.
+    pub fn is_final(self) -> bool {
+        !self.is_under_way() && self != Self::InputRequired
+    }
+
+    /// Whether the next move is somebody else's than the caller's.
+    #[doc(hidden)]
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Pending | Self::Approved | Self::Running)
+    }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        self.into()
+    }
+}

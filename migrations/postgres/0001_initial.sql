@@ -1,0 +1,58 @@
+-- The same tables as in ../sqlite, which explains each column.
+
+CREATE TABLE sentinel_nodes (
+    id          BIGINT PRIMARY KEY,
+    url         TEXT,
+    epoch       BIGINT NOT NULL,
+    lease_until BIGINT NOT NULL,
+    head        BIGINT NOT NULL,
+    head_seal   BYTEA NOT NULL
+);
+CREATE INDEX sentinel_nodes_live ON sentinel_nodes (id) WHERE lease_until > 0;
+
+CREATE TABLE sentinel_events (
+    id   BIGINT PRIMARY KEY,
+    body TEXT NOT NULL,
+    hash BYTEA NOT NULL
+);
+
+CREATE TABLE sentinel_calls (
+    id          TEXT COLLATE "C" PRIMARY KEY,
+    status      TEXT NOT NULL,
+    round       INTEGER NOT NULL,
+    node        BIGINT NOT NULL,
+    principal   TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    decision    TEXT NOT NULL,
+    expires_at  BIGINT NOT NULL,
+    fingerprint TEXT,
+    join_key    TEXT,
+    repeat_key  TEXT,
+    events      TEXT NOT NULL
+);
+CREATE INDEX sentinel_calls_status ON sentinel_calls (status, id) WHERE status <> 'EXECUTED';
+CREATE UNIQUE INDEX sentinel_calls_join ON sentinel_calls (join_key) WHERE join_key IS NOT NULL;
+CREATE UNIQUE INDEX sentinel_calls_repeat ON sentinel_calls (repeat_key) WHERE repeat_key IS NOT NULL;
+
+CREATE TABLE sentinel_sealed (
+    label      TEXT PRIMARY KEY,
+    data       BYTEA NOT NULL,
+    expires_at BIGINT
+);
+CREATE INDEX sentinel_sealed_expiry ON sentinel_sealed (expires_at) WHERE expires_at IS NOT NULL;
+
+CREATE TABLE sentinel_servers (
+    name         TEXT PRIMARY KEY,
+    id           TEXT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    registration BYTEA
+);
+
+CREATE TABLE sentinel_tools (
+    server     TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    id         TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    definition TEXT NOT NULL,
+    PRIMARY KEY (server, name)
+);

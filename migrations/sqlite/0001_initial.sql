@@ -1,0 +1,62 @@
+-- Times are milliseconds since the Unix epoch.
+
+-- One row for each process that has written history, or may be about to.
+CREATE TABLE sentinel_nodes (
+    id          INTEGER PRIMARY KEY,
+    url         TEXT,             -- where a `serve` listens
+    epoch       BIGINT NOT NULL,  -- fences writes; it rises whenever the node is declared gone
+    lease_until BIGINT NOT NULL,  -- 0 once the node is gone
+    head        BIGINT NOT NULL,  -- the id of its last event
+    head_seal   BLOB NOT NULL     -- signs the head, so that a chain cannot be shortened unnoticed
+);
+CREATE INDEX sentinel_nodes_live ON sentinel_nodes (id) WHERE lease_until > 0;
+
+-- History. Rows are only ever appended, and pruned from the old end.
+CREATE TABLE sentinel_events (
+    id   INTEGER PRIMARY KEY,  -- the node's id times 2^40, plus the event's place in that node's chain
+    body TEXT NOT NULL,        -- versioned JSON
+    hash BLOB NOT NULL         -- keyed, over the previous hash, the id and the body
+);
+
+-- Where each call stands: an index into history, not a second copy of it.
+CREATE TABLE sentinel_calls (
+    id          TEXT PRIMARY KEY,
+    status      TEXT NOT NULL,
+    round       INTEGER NOT NULL,  -- how many questions the tool has asked
+    node        BIGINT NOT NULL,
+    principal   TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    decision    TEXT NOT NULL,
+    expires_at  BIGINT NOT NULL,   -- 0 unless it has waited for somebody
+    fingerprint TEXT,              -- of a held call's server
+    join_key    TEXT,              -- lets a retry join a held call, until its outcome is collected
+    repeat_key  TEXT,              -- from the caller's idempotency key
+    events      TEXT NOT NULL      -- the ids of its events, separated by spaces
+) WITHOUT ROWID;
+CREATE INDEX sentinel_calls_status ON sentinel_calls (status, id) WHERE status <> 'EXECUTED';
+CREATE UNIQUE INDEX sentinel_calls_join ON sentinel_calls (join_key) WHERE join_key IS NOT NULL;
+CREATE UNIQUE INDEX sentinel_calls_repeat ON sentinel_calls (repeat_key) WHERE repeat_key IS NOT NULL;
+
+-- What must be used later, exact and encrypted.
+CREATE TABLE sentinel_sealed (
+    label      TEXT PRIMARY KEY,
+    data       BLOB NOT NULL,
+    expires_at BIGINT
+);
+CREATE INDEX sentinel_sealed_expiry ON sentinel_sealed (expires_at) WHERE expires_at IS NOT NULL;
+
+CREATE TABLE sentinel_servers (
+    name         TEXT PRIMARY KEY,
+    id           TEXT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    registration BLOB             -- encrypted; only for a server added through the API
+);
+
+CREATE TABLE sentinel_tools (
+    server     TEXT NOT NULL,
+    name       TEXT NOT NULL,  -- the server's own name for it
+    id         TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    definition TEXT NOT NULL,  -- as first seen
+    PRIMARY KEY (server, name)
+);
