@@ -1,0 +1,245 @@
+//! Calls and decisions, in the shapes that Senteniel's clients know.
+
+use juniper::{GraphQLObject, graphql_object};
+use sentinel_actors::doors::Reply;
+use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
+
+use crate::context::{Context, Result};
+use crate::scalar::{DateTime, Json, Scalar};
+
+/// What came of proposing, approving or denying a call.
+pub(crate) enum ToolDecision {
+    Of(Outcome),
+    /// There was nothing to decide.
+    Refused {
+        id: String,
+        reason: String,
+    },
+}
+
+impl ToolDecision {
+    pub fn of_ruling(id: &str, ruled: Result<Outcome, Error>) -> Result<Self> {
+        match ruled {
+            Err(Error::NotFound(reason)) => Ok(Self::Refused { id: "n/a".into(), reason }),
+            Err(Error::Conflict(reason)) => Ok(Self::Refused { id: id.into(), reason }),
+            other => Ok(Self::Of(other?)),
+        }
+    }
+
+    fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            Self::Of(outcome) => Some(outcome),
+            Self::Refused { .. } => None,
+        }
+    }
+}
+
+/// Senteniel's one word for both what policy said and how the call fared.
+pub fn decision_of(outcome: &Outcome) -> Decision {
+    match outcome.status() {
+        CallStatus::Approved | CallStatus::Running | CallStatus::InputRequired | CallStatus::Executed => {
+            Decision::Allow
+        }
+        CallStatus::Pending | CallStatus::Denied | CallStatus::Expired => Decision::ApprovalRequired,
+        _ => Decision::Block,
+    }
+}
+
+/// What came of proposing, approving or denying a call.
+#[graphql_object(context = Context, scalar = Scalar)]
+impl ToolDecision {
+    fn tool_call_id(&self) -> String {
+        match self {
+            Self::Of(outcome) => outcome.id().to_string(),
+            Self::Refused { id, .. } => id.clone(),
+        }
+    }
+
+    /// ALLOW, APPROVAL_REQUIRED or BLOCK. A call that failed is BLOCK here; its record keeps what policy said.
+    fn decision(&self) -> &'static str {
+        self.outcome().map_or(Decision::Block, decision_of).into()
+    }
+
+    fn reason(&self) -> String {
+        match self {
+            Self::Of(outcome) => outcome.reason(),
+            Self::Refused { reason, .. } => reason.clone(),
+        }
+    }
+
+    /// The tool's text, or JSON text where it returned a structure.
+    fn result(&self) -> Option<String> {
+        self.outcome()?.text()
+    }
+
+    /// The tool's whole MCP result.
+    fn mcp_result(&self) -> Option<Json> {
+        match &self.outcome()?.reply {
+            Some(Reply::Result(result)) => Some(Json::new(result)),
+            _ => None,
+        }
+    }
+
+    /// Where the call stands, such as EXECUTED, PENDING or BLOCKED.
+    fn final_status(&self) -> Option<&'static str> {
+        Some(self.outcome()?.status().into())
+    }
+
+    fn policy_citations(&self) -> &[String] {
+        self.outcome().map_or(&[], |outcome| outcome.verdict().rule.as_slice())
+    }
+
+    fn incident_refs(&self) -> &[String] {
+        self.outcome().map_or(&[], |outcome| &outcome.verdict().incidents)
+    }
+
+    fn control_refs(&self) -> &[String] {
+        self.outcome().map_or(&[], |outcome| &outcome.verdict().controls)
+    }
+}
+
+/// What policy said about a call.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct DecisionType {
+    tool_call_id: String,
+    decision: String,
+    reason: String,
+    /// From 0 to 1.
+    risk: f64,
+    created_at: DateTime,
+    policy_citations: Vec<String>,
+    incident_refs: Vec<String>,
+    control_refs: Vec<String>,
+}
+
+impl DecisionType {
+    pub fn of(record: &CallRecord) -> Self {
+        let verdict = record.verdict();
+        Self {
+            tool_call_id: record.id().to_string(),
+            decision: verdict.decision.to_string(),
+            reason: verdict.reason.clone(),
+            risk: verdict.risk,
+            created_at: record.created_at().into(),
+            policy_citations: verdict.rule.iter().cloned().collect(),
+            incident_refs: verdict.incidents.clone(),
+            control_refs: verdict.controls.clone(),
+        }
+    }
+}
+
+pub(crate) struct ToolCallType(pub CallRecord);
+
+/// The record of a call.
+#[graphql_object(context = Context, scalar = Scalar)]
+impl ToolCallType {
+    fn id(&self) -> String {
+        self.0.id().to_string()
+    }
+
+    /// The name that policy judged; for a resource, its URI.
+    fn tool_name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// tool, prompt or resource.
+    fn kind(&self) -> &'static str {
+        self.0.kind().into()
+    }
+
+    fn server_name(&self) -> Option<&str> {
+        self.0.server()
+    }
+
+    /// Who made the call.
+    fn principal(&self) -> &str {
+        self.0.principal()
+    }
+
+    /// The way it arrived: mcp, graphql, poll, run or library.
+    fn door(&self) -> String {
+        self.0.origin().door.to_string()
+    }
+
+    fn agent_role(&self) -> Option<&str> {
+        self.0.origin().agent_role.as_deref()
+    }
+
+    fn args_redacted(&self) -> Json {
+        Json::new(self.0.raw_arguments())
+    }
+
+    /// The exact arguments, for an approver, while the call waits.
+    async fn args(&self, context: &Context) -> Result<Option<Json>> {
+        let exact = context.runtime.exact_arguments(context.principal(), self.0.id()).await?;
+        Ok(exact.map(|arguments| Json::new(arguments.raw())))
+    }
+
+    fn decision(&self) -> Option<DecisionType> {
+        Some(DecisionType::of(&self.0))
+    }
+
+    fn status(&self) -> Option<&'static str> {
+        Some(self.0.status().into())
+    }
+
+    /// Why it has that status, where the decision does not say.
+    fn detail(&self) -> Option<&str> {
+        self.0.detail()
+    }
+
+    /// The name given with the approval or denial, or else that of the key which gave it.
+    fn approved_by(&self) -> Option<&str> {
+        self.0.review().map(|review| review.claimed_by.unwrap_or(review.by))
+    }
+
+    /// The name of the key that approved or denied it.
+    fn reviewer(&self) -> Option<&str> {
+        Some(self.0.review()?.by)
+    }
+
+    fn approved_at(&self) -> Option<DateTime> {
+        Some(self.0.review()?.at.into())
+    }
+
+    fn approval_note(&self) -> Option<&str> {
+        self.0.review()?.note
+    }
+
+    /// The start of the tool's answer, redacted.
+    fn result(&self) -> Option<&str> {
+        self.0.result()
+    }
+
+    fn created_at(&self) -> DateTime {
+        self.0.created_at().into()
+    }
+
+    /// When a held call expires if nobody decides it.
+    fn expires_at(&self) -> Option<DateTime> {
+        self.0.expires_at().map(DateTime)
+    }
+}
+
+pub(crate) struct RunType(pub CallRecord);
+
+/// A piece of an agent's work. A call that is proposed on its own is a run with the call's id.
+#[graphql_object(context = Context, scalar = Scalar)]
+impl RunType {
+    fn id(&self) -> String {
+        self.0.id().to_string()
+    }
+
+    fn orchestrator(&self) -> &str {
+        self.0.origin().orchestrator.as_deref().unwrap_or("manual")
+    }
+
+    fn created_at(&self) -> DateTime {
+        self.0.created_at().into()
+    }
+
+    fn tool_calls(&self) -> Vec<ToolCallType> {
+        vec![ToolCallType(self.0.clone())]
+    }
+}

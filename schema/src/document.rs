@@ -1,0 +1,85 @@
+//! The schema, and documents validated against it. Clients send the same few again and again, so they are cached.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use juniper::{EmptySubscription, GraphQLError, RootNode, ValidatedOperation};
+use sentinel_actors::doors::Lock;
+use sentinel_actors::json::Object;
+
+use crate::context::Context;
+use crate::lift::lift;
+use crate::mutation::Mutation;
+use crate::query::Query;
+use crate::scalar::Scalar;
+
+const MOST_DEPTH: usize = 32;
+const MOST_TOKENS: usize = 5_000;
+const MOST_FIELDS: usize = 1_000;
+const MOST_CACHED: usize = 256;
+const LARGEST_CACHED: usize = 4096;
+
+type Subscription = EmptySubscription<Context>;
+type Operation<'a> = ValidatedOperation<'a, Query, Mutation, Subscription, Scalar>;
+
+static SCHEMA: LazyLock<RootNode<Query, Mutation, Subscription, Scalar>> = LazyLock::new(|| {
+    let schema = RootNode::new_with_scalar_value(Query, Mutation, Subscription::new());
+    schema.limit_depth(MOST_DEPTH).limit_tokens(MOST_TOKENS).limit_fields(MOST_FIELDS)
+});
+
+pub fn sdl() -> String {
+    SCHEMA.as_sdl()
+}
+
+self_cell::self_cell! {
+    pub(crate) struct Document {
+        owner: String,
+        #[covariant]
+        dependent: Operation,
+    }
+}
+
+#[derive(Debug, derive_more::From)]
+pub(crate) enum Invalid {
+    Literal(String),
+    Graphql(GraphQLError),
+}
+
+impl Document {
+    pub fn prepare(text: &str, operation: Option<&str>, variables: &Object) -> Result<Arc<Self>, Invalid> {
+        type Cache = HashMap<String, (Option<String>, Arc<Document>)>;
+        static CACHE: LazyLock<Lock<Cache>> = LazyLock::new(Lock::default);
+        if let Some((_, document)) = CACHE.lock().get(text).filter(|(cached, _)| cached.as_deref() == operation) {
+            return Ok(document.clone());
+        }
+        let lifted = lift(text, variables)?;
+        // A lifted document has this request's arguments in it.
+        let is_reusable = matches!(lifted, Cow::Borrowed(_)) && text.len() <= LARGEST_CACHED;
+        let document = Arc::new(Self::try_new(lifted.into_owned(), |text| Operation::new(text, operation, &SCHEMA))?);
+        if is_reusable {
+            let mut cache = CACHE.lock();
+            if cache.len() >= MOST_CACHED {
+                cache.clear();
+            }
+            cache.insert(text.to_owned(), (operation.map(str::to_owned), document.clone()));
+        }
+        Ok(document)
+    }
+
+    pub fn operation(&self) -> &Operation<'_> {
+        self.borrow_dependent()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_schema_file_is_current() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/schema.graphql");
+        if std::env::var_os("UPDATE_SCHEMA").is_some() {
+            std::fs::write(path, super::sdl()).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == super::sdl(), "run `UPDATE_SCHEMA=1 cargo test --workspace`");
+    }
+}

@@ -1,0 +1,18 @@
+//! Sentinel's GraphQL schema. The stable interface is the schema itself, in `schema.graphql`; this crate
+//! exists for the `sentinel` binary, and its Rust items may change in any release.
+
+#![doc(hidden)]
+
+mod calls;
+mod context;
+mod document;
+mod execute;
+mod lift;
+mod mutation;
+mod query;
+mod scalar;
+mod servers;
+
+pub use context::{Caller, Context};
+pub use document::sdl;
+pub use execute::{Refusal, Request, Response, execute, execute_anonymously};

@@ -1,0 +1,268 @@
+//! Inline objects, such as `args: {path: "/sandbox"}`, rewritten as the strings of JSON that the `JSON` scalar takes.
+//!
+//! juniper refuses an object where a scalar is due. The schema has no input objects, so every object is such a one.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use juniper::parser::{Lexer, ScalarToken, Token};
+use sentinel_actors::json::{self, MAX_DEPTH, Object};
+
+/// The arguments of type `JSON`, which take inline lists as well.
+const JSON_ARGUMENTS: [&str; 2] = ["args", "until"];
+const MOST_TOKENS: usize = 200_000;
+/// A variable may be repeated inside an object, and must not make a small request huge.
+const MOST_GROWTH: usize = 32 * 1024 * 1024;
+
+struct Lifter<'a> {
+    tokens: Vec<(Token<'a>, Range<usize>)>,
+    next: usize,
+    given: &'a Object<'a>,
+    /// The declared variables, with their defaults as JSON.
+    declared: HashMap<&'a str, Option<String>>,
+    inlined: HashSet<&'a str>,
+    growth: usize,
+}
+
+/// A document that does not scan comes back as it is, for the parser to explain.
+pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<Cow<'a, str>, String> {
+    let mut tokens = Vec::new();
+    // The lexer counts characters, and its positions only rise.
+    let mut starts = document.char_indices().map(|(byte, _)| byte).enumerate().peekable();
+    let mut byte_of = |character: usize| {
+        while starts.next_if(|(passed, _)| *passed < character).is_some() {}
+        starts.peek().map_or(document.len(), |(_, byte)| *byte)
+    };
+    for token in Lexer::new(document) {
+        let Ok(token) = token else { return Ok(Cow::Borrowed(document)) };
+        if tokens.len() >= MOST_TOKENS {
+            return Err(format!("The document has more than {MOST_TOKENS} tokens; send large arguments as variables"));
+        }
+        tokens.push((token.item, byte_of(token.span.start.index())..byte_of(token.span.end.index())));
+    }
+    let lifter =
+        Lifter { tokens, next: 0, given: variables, declared: HashMap::new(), inlined: HashSet::new(), growth: 0 };
+    let mut edits = lifter.edits()?;
+    if edits.is_empty() {
+        return Ok(Cow::Borrowed(document));
+    }
+    edits.sort_by_key(|(range, _)| range.start);
+    let (mut lifted, mut copied) = (String::new(), 0);
+    // An edit inside a definition that is removed is moot.
+    for (range, replacement) in edits {
+        if range.start >= copied {
+            lifted.push_str(&document[copied..range.start]);
+            lifted.push_str(&replacement);
+            copied = range.end;
+        }
+    }
+    Ok(Cow::Owned(lifted + &document[copied..]))
+}
+
+impl<'a> Lifter<'a> {
+    fn at(&self, place: usize) -> Token<'a> {
+        self.tokens.get(place).map_or(Token::EndOfFile, |(token, _)| *token)
+    }
+
+    fn take(&mut self) -> Token<'a> {
+        self.next += 1;
+        self.at(self.next - 1)
+    }
+
+    /// The text of the tokens from `first` up to the next.
+    fn since(&self, first: usize) -> Range<usize> {
+        self.tokens[first].1.start..self.tokens[self.next.min(self.tokens.len()) - 1].1.end
+    }
+
+    fn edits(mut self) -> Result<Vec<(Range<usize>, String)>, String> {
+        let (mut edits, mut lists, mut used) = (Vec::new(), Vec::new(), HashSet::new());
+        // Default values come first, since a fragment may stand before the operation that declares its variables.
+        while self.next < self.tokens.len() {
+            if self.take() == Token::ParenOpen && self.at(self.next) == Token::Dollar {
+                lists.push(self.definitions(&mut edits)?);
+            }
+        }
+        self.next = 0;
+        let mut in_arguments = false;
+        while self.next < self.tokens.len() {
+            let here = self.next;
+            let is_json_argument =
+                || here >= 2 && matches!(self.at(here - 2), Token::Name(name) if JSON_ARGUMENTS.contains(&name));
+            match (self.at(here), self.at(here + 1)) {
+                (Token::ParenOpen, Token::Dollar) => {
+                    while !matches!(self.take(), Token::ParenClose | Token::EndOfFile) {}
+                }
+                (Token::CurlyOpen, _) if in_arguments => edits.push(self.literal()?),
+                (Token::BracketOpen, _) if in_arguments && is_json_argument() => edits.push(self.literal()?),
+                (token, following) => {
+                    self.next += 1;
+                    match (token, following) {
+                        (Token::ParenOpen | Token::ParenClose, _) => in_arguments = token == Token::ParenOpen,
+                        (Token::Dollar, Token::Name(name)) => drop(used.insert(name)),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        // A variable that was only used inside objects is now unused, which would not validate.
+        let is_spent = |name: &str| self.inlined.contains(name) && !used.contains(name);
+        for (whole, definitions) in lists {
+            if !definitions.is_empty() && definitions.iter().all(|(name, _)| is_spent(name)) {
+                edits.push((whole, " ".into()));
+            } else {
+                edits.extend(
+                    definitions.into_iter().filter(|(name, _)| is_spent(name)).map(|(_, range)| (range, " ".into())),
+                );
+            }
+        }
+        Ok(edits)
+    }
+
+    /// Reads `$a: Int = 1, $b: JSON)`, and gives the text of the list and of each definition.
+    fn definitions(&mut self, edits: &mut Vec<(Range<usize>, String)>) -> Result<Definitions<'a>, String> {
+        let (open, mut definitions) = (self.next - 1, Vec::new());
+        while let (Token::Dollar, Token::Name(name)) = (self.at(self.next), self.at(self.next + 1)) {
+            let (first, mut default) = (self.next, None);
+            self.next += 2;
+            while !matches!(self.at(self.next), Token::Dollar | Token::ParenClose | Token::EndOfFile) {
+                if self.take() == Token::Equals {
+                    let (start, mut value) = (self.next, String::new());
+                    self.value(0, &mut value)?;
+                    edits.extend((self.at(start) == Token::CurlyOpen).then(|| (self.since(start), json::text(&value))));
+                    default = Some(value);
+                }
+            }
+            self.declared.insert(name, default);
+            definitions.push((name, self.since(first)));
+        }
+        if self.at(self.next) == Token::ParenClose {
+            self.next += 1;
+        }
+        Ok((self.since(open), definitions))
+    }
+
+    fn literal(&mut self) -> Result<(Range<usize>, String), String> {
+        let (first, mut value) = (self.next, String::new());
+        self.value(0, &mut value)?;
+        Ok((self.since(first), json::text(&value)))
+    }
+
+    /// Appends one value as JSON. `false` if it is a variable that has none, for which `null` is written.
+    fn value(&mut self, depth: usize, out: &mut String) -> Result<bool, String> {
+        if depth >= MAX_DEPTH {
+            return Err(format!("An inline value reaches the depth limit of {MAX_DEPTH}"));
+        }
+        match self.take() {
+            Token::Scalar(ScalarToken::String(text)) => {
+                out.push_str(&json::text(&text.parse().map_err(|error| error.to_string())?))
+            }
+            Token::Scalar(ScalarToken::Int(digits) | ScalarToken::Float(digits)) => out.push_str(digits),
+            Token::Name(word @ ("true" | "false" | "null")) => out.push_str(word),
+            Token::Name(word) => out.push_str(&json::text(word)),
+            Token::Dollar => return self.variable(out),
+            Token::BracketOpen => self
+                .members(['[', ']'], Token::BracketClose, out, |this, out| this.value(depth + 1, out).map(|_| true))?,
+            Token::CurlyOpen => self.members(['{', '}'], Token::CurlyClose, out, |this, out| {
+                let (Token::Name(key), Token::Colon) = (this.take(), this.take()) else {
+                    return Err("An inline object takes `name: value`, with no quotes around the name".into());
+                };
+                out.push_str(&json::text(key));
+                out.push(':');
+                this.value(depth + 1, out)
+            })?,
+            _ => return Err("An inline object or list is malformed, or is not closed".into()),
+        }
+        Ok(true)
+    }
+
+    fn members(
+        &mut self,
+        [open, close]: [char; 2],
+        end: Token,
+        out: &mut String,
+        member: impl Fn(&mut Self, &mut String) -> Result<bool, String>,
+    ) -> Result<(), String> {
+        out.push(open);
+        let start = out.len();
+        while self.at(self.next) != end {
+            let before = out.len();
+            out.extend((before > start).then_some(','));
+            if !member(self, out)? {
+                out.truncate(before);
+            }
+        }
+        self.next += 1;
+        out.push(close);
+        Ok(())
+    }
+
+    fn variable(&mut self, out: &mut String) -> Result<bool, String> {
+        let Token::Name(name) = self.take() else { return Err("A variable's name must follow `$`".into()) };
+        let default = self.declared.get(name).ok_or_else(|| format!("Variable \"${name}\" is not defined"))?;
+        let value = self.given.get(name).map(|value| value.get()).or(default.as_deref());
+        self.growth += value.map_or(0, str::len);
+        if self.growth > MOST_GROWTH {
+            return Err(format!("The variables inside inline objects come to more than {MOST_GROWTH} bytes"));
+        }
+        out.push_str(value.unwrap_or("null"));
+        self.inlined.insert(name);
+        Ok(value.is_some())
+    }
+}
+
+type Definitions<'a> = (Range<usize>, Vec<(&'a str, Range<usize>)>);
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn lifted(document: &str, variables: &str) -> Result<String, String> {
+        lift(document, &serde_json::from_str(variables).unwrap()).map(Cow::into_owned)
+    }
+
+    #[test]
+    fn an_inline_object_becomes_a_string_of_json() {
+        assert_eq!(
+            lifted(
+                r#"{ f(tool: "é{", args: {n: 123456789012345678901, l: [1.5 RED null], s: """a"b"""}) { id } }"#,
+                "{}"
+            )
+            .unwrap(),
+            r#"{ f(tool: "é{", args: "{\"n\":123456789012345678901,\"l\":[1.5,\"RED\",null],\"s\":\"a\\\"b\"}") { id } }"#
+        );
+    }
+
+    #[test]
+    fn variables_inside_are_filled_in_and_their_definitions_dropped() {
+        assert_eq!(
+            lifted("mutation($p: String, $t: String!, $d: Int = 2, $no: Int) { f(tool: $t, args: {p: $p, no: $no, t: $t, d: $d}) }", r#"{"p":"a","t":"b"}"#).unwrap(),
+            r#"mutation( , $t: String!,  ,  ) { f(tool: $t, args: "{\"p\":\"a\",\"t\":\"b\",\"d\":2}") }"#
+        );
+        assert_eq!(
+            lifted("mutation M($p: JSON = {a: 1}) { f(args: {p: $p}) }", "{}").unwrap(),
+            r#"mutation M  { f(args: "{\"p\":{\"a\":1}}") }"#
+        );
+    }
+
+    #[test]
+    fn bad_literals_are_named() {
+        assert!(lifted("{ f(args: {p: $p}) }", "{}").unwrap_err().contains("\"$p\" is not defined"));
+        assert!(lifted(r#"{ f(args: {"p": 1}) }"#, "{}").unwrap_err().contains("no quotes"));
+        assert!(lifted(&format!("{{ f(args: {}", "[".repeat(10_000)), "{}").unwrap_err().contains("depth limit"));
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(2026), failure_persistence: None, cases: 4000, ..Config::default() })]
+
+        #[test]
+        fn no_document_is_left_with_an_object_among_its_arguments(document in r#"(\(|\)|\{|\}|\[|\]|\$a|\$|:|=|args:|a:|1|"é"| ){0,16}"#) {
+            if let Ok(once) = lifted(&document, r#"{"a":[1]}"#) {
+                prop_assert!(!once.contains("(args:{") || once.contains("($"), "{}", once);
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+use juniper::graphql_object;
+use sentinel_actors::doors::{Door, HttpRegistration, Origin, Payload, Via};
+use sentinel_actors::{Arguments, Error, Proposal, Role, Ruling};
+
+use crate::calls::ToolDecision;
+use crate::context::{Context, Result, call_id, int};
+use crate::scalar::{Json, Scalar};
+use crate::servers::{ServerType, SyncResult};
+
+const LONGEST_LABEL: usize = 64;
+
+pub(crate) struct Mutation;
+
+#[graphql_object(context = Context, scalar = Scalar)]
+impl Mutation {
+    /// Puts a call to policy, and runs it if it is allowed. Keys of `args` that start with `__` are not sent to
+    /// the tool. A repeat with the same `idempotencyKey` gives the first call.
+    async fn propose_tool_call(
+        context: &Context,
+        tool: String,
+        #[graphql(default = Json::empty_object())] args: Json,
+        idempotency_key: Option<String>,
+    ) -> Result<ToolDecision> {
+        let (arguments, via) = read_arguments(&args.into_text());
+        let mut proposal =
+            Proposal::through(via, context.principal().clone(), tool, Payload { arguments, ..Payload::default() });
+        if let Some(key) = idempotency_key {
+            proposal = proposal.idempotency_key(key);
+        }
+        Ok(ToolDecision::Of(context.runtime.propose(proposal).await?))
+    }
+
+    /// Approves a held call, and waits for it to run.
+    async fn approve_tool_call(
+        context: &Context,
+        tool_call_id: String,
+        note: Option<String>,
+        approved_by: Option<String>,
+    ) -> Result<ToolDecision> {
+        let ruling = ruling(context, "approve a call", note, approved_by)?;
+        ToolDecision::of_ruling(
+            &tool_call_id,
+            async { context.runtime.approve(call_id(&tool_call_id)?, ruling).await }.await,
+        )
+    }
+
+    async fn deny_tool_call(
+        context: &Context,
+        tool_call_id: String,
+        note: Option<String>,
+        approved_by: Option<String>,
+    ) -> Result<ToolDecision> {
+        let ruling = ruling(context, "deny a call", note, approved_by)?;
+        ToolDecision::of_ruling(
+            &tool_call_id,
+            async { context.runtime.deny(call_id(&tool_call_id)?, ruling).await }.await,
+        )
+    }
+
+    /// Withdraws one's own held call.
+    async fn cancel_tool_call(context: &Context, tool_call_id: String) -> Result<ToolDecision> {
+        ToolDecision::of_ruling(
+            &tool_call_id,
+            async { context.runtime.cancel(context.principal(), call_id(&tool_call_id)?).await }.await,
+        )
+    }
+
+    /// Adds an HTTP server, or updates the one with that name or prefix.
+    async fn register_mcp_server(
+        context: &Context,
+        name: String,
+        base_url: String,
+        tool_prefix: String,
+        auth_header: Option<String>,
+        auth_token: Option<String>,
+    ) -> Result<ServerType> {
+        let registration =
+            HttpRegistration { name: name.clone(), url: base_url, prefix: tool_prefix, auth_header, auth_token };
+        context.runtime.register(context.principal(), registration).await?;
+        let server = context.runtime.servers().into_iter().find(|server| server.name == name);
+        Ok(server.ok_or_else(|| Error::Conflict(format!("the server {name} was replaced meanwhile")))?.into())
+    }
+
+    /// Lists a server's tools afresh. Behind a stdio gateway, a new name makes a new logical server.
+    async fn sync_mcp_tools(context: &Context, server_name: String) -> Result<SyncResult> {
+        context.caller.require_unless_local(Role::Admin, "sync a server")?;
+        let tool_count = int(context.runtime.sync_as(context.principal(), &server_name).await?);
+        Ok(SyncResult { server_name, tool_count })
+    }
+}
+
+fn ruling(context: &Context, action: &str, note: Option<String>, claimed_by: Option<String>) -> Result<Ruling> {
+    context.principal().require(Role::Approver, action)?;
+    Ok(Ruling::by(context.principal().clone())
+        .note(note.unwrap_or_default())
+        .on_behalf_of(claimed_by.unwrap_or_default()))
+}
+
+/// Separates the tool's arguments from the keys that label the run.
+fn read_arguments(text: &str) -> (Arguments, Via) {
+    let mut via = Via { origin: Door::Graphql.into(), ..Via::default() };
+    let read = text.parse().and_then(|arguments: Arguments| {
+        let mut members = arguments.members();
+        if !members.iter().any(|(key, _)| key.starts_with("__")) {
+            return Ok(arguments);
+        }
+        let label = |key| members.string(key).map(|label| label.chars().take(LONGEST_LABEL).collect());
+        via.origin =
+            Origin { orchestrator: label("__orchestrator"), agent_role: label("__agent_role"), ..Door::Graphql.into() };
+        members.retain(|key| !key.starts_with("__"));
+        members.to_raw().try_into()
+    });
+    via.flaw = read.is_err().then(|| "Invalid JSON in args".into());
+    (read.unwrap_or_default(), via)
+}

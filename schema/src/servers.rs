@@ -1,0 +1,110 @@
+//! Servers and their tools.
+
+use std::sync::Arc;
+
+use juniper::{GraphQLObject, graphql_object};
+use sentinel_actors::doors::{Item, ServerInfo};
+use sentinel_actors::json::Object;
+
+use crate::context::{Context, int};
+use crate::scalar::{DateTime, Json, Scalar};
+
+/// A server of tools.
+#[derive(GraphQLObject)]
+#[graphql(name = "MCPServerType", scalar = Scalar)]
+pub(crate) struct ServerType {
+    id: String,
+    name: String,
+    /// Its URL without the query, or what stands in for one.
+    base_url: String,
+    tool_prefix: String,
+    created_at: DateTime,
+    /// IDLE, STARTING, READY, DOWN or STOPPED.
+    state: String,
+    /// Why it is not ready.
+    error: Option<String>,
+    tool_count: i32,
+    /// The process id of a stdio server.
+    pid: Option<i32>,
+    restarts: i32,
+    /// How a stdio server last exited; 128 plus the signal, if it was killed.
+    exit_code: Option<i32>,
+    /// The end of a stdio server's error output, redacted.
+    stderr_tail: String,
+}
+
+impl From<ServerInfo> for ServerType {
+    fn from(ServerInfo { id, name, location, prefix, created_at, health, tool_count, .. }: ServerInfo) -> Self {
+        Self {
+            id,
+            name,
+            base_url: location,
+            tool_prefix: prefix,
+            created_at: created_at.into(),
+            state: health.state.to_string(),
+            error: health.error,
+            tool_count: int(tool_count),
+            pid: health.pid.map(int),
+            restarts: int(health.restarts),
+            exit_code: health.exit_code,
+            stderr_tail: health.stderr_tail,
+        }
+    }
+}
+
+pub(crate) struct ToolType(pub Arc<Item>);
+
+impl ToolType {
+    fn definition(&self) -> Object<'_> {
+        Object::open_or_empty(Some(self.0.definition()))
+    }
+}
+
+/// A tool that a server offers.
+#[graphql_object(name = "MCPToolType", context = Context, scalar = Scalar)]
+impl ToolType {
+    fn id(&self) -> &str {
+        self.0.id()
+    }
+
+    fn server_id(&self) -> &str {
+        self.0.server_id()
+    }
+
+    fn server_name(&self) -> &str {
+        self.0.server()
+    }
+
+    /// What policy and the ledger call it.
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// What MCP clients call it.
+    fn mcp_name(&self) -> &str {
+        &self.0.exposed
+    }
+
+    fn description(&self) -> Option<String> {
+        self.definition().read("description")
+    }
+
+    fn input_schema(&self) -> Option<Json> {
+        self.definition().get("inputSchema").map(Json::new)
+    }
+
+    fn annotations(&self) -> Option<Json> {
+        self.definition().get("annotations").map(Json::new)
+    }
+
+    fn created_at(&self) -> DateTime {
+        self.0.first_seen().into()
+    }
+}
+
+#[derive(GraphQLObject)]
+#[graphql(name = "MCPSyncResult", scalar = Scalar)]
+pub(crate) struct SyncResult {
+    pub server_name: String,
+    pub tool_count: i32,
+}
