@@ -1,0 +1,8 @@
+//! Drives the real `sentinel` binary, as its users do.
+//!
+//! With `SENTINEL_TEST_POSTGRES` set to a server's URL, every test gets a database of its own there.
+
+// In a test's helpers, as in a test, a failed unwrap is a failed test.
+#![allow(clippy::unwrap_used)]
+
+mod support;
