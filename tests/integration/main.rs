@@ -5,4 +5,5 @@
 // In a test's helpers, as in a test, a failed unwrap is a failed test.
 #![allow(clippy::unwrap_used)]
 
+mod fixture;
 mod support;
