@@ -29,7 +29,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 3] = [Self::Tool, Self::Prompt, Self::Resource];
+    #[doc(hidden)]
+    pub const ALL: [Self; 3] = [Self::Tool, Self::Prompt, Self::Resource];
 
     #[doc(hidden)]
     pub fn method(self) -> &'static str {

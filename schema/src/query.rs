@@ -84,8 +84,12 @@ impl Query {
         Ok(context.runtime.tools_of(&server_name).await.into_iter().map(ToolType).collect())
     }
 
-    /// The tools that policy could let the caller use.
-    async fn tools(context: &Context) -> Vec<ToolType> {
-        context.runtime.offered(context.principal(), Kind::Tool).await.into_iter().map(ToolType).collect()
+    /// The tools that policy could let the caller use. With `all`, whoever may list the servers gets the rest too.
+    async fn tools(context: &Context, #[graphql(default = false)] all: bool) -> Vec<ToolType> {
+        let tools = match all && context.caller.require_unless_local(Role::Approver, "list every tool").is_ok() {
+            true => context.runtime.all_tools().await,
+            false => context.runtime.offered(context.principal(), Kind::Tool).await,
+        };
+        tools.into_iter().map(ToolType).collect()
     }
 }

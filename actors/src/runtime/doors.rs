@@ -199,6 +199,10 @@ impl Runtime {
         self.catalog().index().items(Kind::Tool).iter().filter(|item| item.server() == server).cloned().collect()
     }
 
+    pub async fn all_tools(&self) -> Vec<Arc<Item>> {
+        self.catalog().settled_index().await.items(Kind::Tool).to_vec()
+    }
+
     /// What `viewer` could get past policy with some arguments.
     pub async fn offered(&self, viewer: &Principal, kind: Kind) -> Vec<Arc<Item>> {
         let index = self.catalog().settled_index().await;

@@ -1,0 +1,110 @@
+//! The GraphQL that the commands use: a running server's, or else the same schema in this process.
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use secrecy::{ExposeSecret, SecretString};
+use sentinel_actors::doors::Lifespan;
+use sentinel_actors::json::{self, Object, Raw, RawValue};
+use sentinel_actors::net::{self, Endpoint};
+use sentinel_schema::{Context, Request, execute};
+
+use super::Global;
+use crate::config::{self, Config, Search, locate, variable};
+use crate::node::Node;
+
+const LARGEST_ANSWER: usize = 1 << 30;
+
+pub struct Api {
+    way: Way,
+    pub wants_json: bool,
+}
+
+enum Way {
+    Http(Endpoint),
+    InProcess(Context),
+}
+
+/// The endpoint at `route` of the Sentinel at `url`, which may name one of its routes already.
+pub fn endpoint(url: &str, route: &str, key: Option<&SecretString>) -> Result<Endpoint> {
+    let url = url.trim().trim_end_matches('/');
+    let base = url.strip_suffix("/graphql").or_else(|| url.strip_suffix("/mcp")).unwrap_or(url);
+    let credentials = key.map(|key| format!("Bearer {}", key.expose_secret().trim()));
+    let endpoint = Endpoint::new(base, credentials.iter().map(|credentials| ("authorization", &**credentials)));
+    endpoint.and_then(|base| base.join(route)).map_err(|problem| anyhow!("Sentinel's URL: {problem}"))
+}
+
+fn is_on_this_machine(url: &str) -> bool {
+    url::Url::parse(url).is_ok_and(|url| match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        other => other == Some(url::Host::Domain("localhost")),
+    })
+}
+
+impl Api {
+    pub async fn connect(global: &Global) -> Result<Self> {
+        let key = variable("SENTINEL_KEY").map(SecretString::from);
+        let url = global
+            .url
+            .clone()
+            .or_else(|| ["GATEWAY_GRAPHQL_URL", "SENTINEL_GRAPHQL_URL"].into_iter().find_map(variable));
+        let way = match url {
+            Some(url) => {
+                // This machine's admin key is never sent to another.
+                let key = key
+                    .or_else(|| variable("SENTINEL_ADMIN_KEY").map(Into::into))
+                    .or_else(|| config::stored_admin_key().filter(|_| is_on_this_machine(&url)));
+                Way::Http(endpoint(&url, "graphql", key.as_ref())?)
+            }
+            None => Self::find_local(global, key).await?,
+        };
+        Ok(Self { way, wants_json: global.json })
+    }
+
+    async fn find_local(global: &Global, key: Option<SecretString>) -> Result<Way> {
+        let config = Config::load(locate(global.config.clone(), Search::Everywhere).as_deref())?;
+        let key = key.unwrap_or_else(|| config.admin_key.clone());
+        let Node { runtime, settings } = Node::start(config, Lifespan::Short).await?;
+        let way = match runtime.serving_peers().await?.first() {
+            Some(url) => endpoint(url, "graphql", Some(&key)).map(Way::Http),
+            None => match settings.load().access.holder_of(key.expose_secret()) {
+                Some(caller) => return Ok(Way::InProcess(Context { runtime, caller })),
+                None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),
+            },
+        };
+        runtime.shutdown().await;
+        way
+    }
+
+    pub async fn close(self) {
+        if let Way::InProcess(context) = self.way {
+            context.runtime.shutdown().await;
+        }
+    }
+
+    /// Runs an operation with one field, and gives that field's value.
+    pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
+        let request = Request { query: query.into(), operation_name: None, variables: Some(variables.to_raw()) };
+        let answer = match &self.way {
+            Way::InProcess(context) => execute(&request, context, false).await.body,
+            Way::Http(endpoint) => {
+                let reached =
+                    async { net::read_body(endpoint.post(json::text(&request)).await?, LARGEST_ANSWER).await };
+                let body = reached.await.with_context(|| {
+                    format!("no answer from {}; is `sentinel serve` running there?", endpoint.shown())
+                })?;
+                serde_json::from_slice(&body)
+                    .map_err(|_| anyhow!("{} did not answer with GraphQL; check the URL", endpoint.shown()))?
+            }
+        };
+        let answer = Object::open_or_empty(Some(&answer));
+        if let Some(error) = answer.read::<Vec<Object>>("errors").unwrap_or_default().first() {
+            bail!("{}", error.string("message").unwrap_or_default());
+        }
+        answer
+            .child("data")
+            .iter()
+            .next()
+            .map(|(_, value)| RawValue::to_owned(value))
+            .context("the answer holds no data")
+    }
+}

@@ -1,0 +1,101 @@
+//! `sentinel approvals`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use sentinel_actors::CallStatus;
+use sentinel_actors::json::Object;
+
+use super::Api;
+use super::call::{DECISION, report};
+use super::output::{print_fields, print_json};
+
+const CALL: &str = "id toolName principal status detail argsRedacted result createdAt expiresAt approvedBy reviewer approvalNote \
+                    decision { decision reason risk policyCitations controlRefs incidentRefs }";
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// List the calls that wait for a person
+    List,
+    /// Show a call, with its exact arguments while it waits
+    Show { id: String },
+    /// Approve a call, and print what came of it
+    Approve(Ruling),
+    /// Deny a call
+    Deny(Ruling),
+}
+
+#[derive(clap::Args)]
+pub struct Ruling {
+    id: String,
+    /// Goes into the record; the note of a denial also goes to the agent
+    #[arg(long)]
+    note: Option<String>,
+}
+
+pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
+    match action {
+        Action::List => {
+            let pending = api.ask(&format!("{{ pendingApprovals(limit: 1000) {{ {CALL} }} }}"), Object::new()).await?;
+            let columns = [
+                ("ID", "id"),
+                ("WHO", "principal"),
+                ("TOOL", "toolName"),
+                ("RISK", "decision.risk"),
+                ("ARGUMENTS", "argsRedacted"),
+            ];
+            api.print_table(&pending, &columns, "Nothing is waiting for approval.");
+            Ok(ExitCode::SUCCESS)
+        }
+        Action::Show { id } => show(api, &id).await,
+        Action::Approve(ruling) => {
+            rule(
+                api,
+                "approveToolCall",
+                ruling,
+                &[CallStatus::Executed, CallStatus::Approved, CallStatus::InputRequired],
+            )
+            .await
+        }
+        Action::Deny(ruling) => rule(api, "denyToolCall", ruling, &[CallStatus::Denied]).await,
+    }
+}
+
+async fn show(api: &Api, id: &str) -> Result<ExitCode> {
+    let call = api
+        .ask(&format!("query($id: String!) {{ toolCall(id: $id) {{ args {CALL} }} }}"), Object::new().with("id", id))
+        .await?;
+    let fields = Object::open(&call)
+        .with_context(|| format!("there is no call {id}; `sentinel approvals list` shows those that wait"))?;
+    if api.wants_json {
+        print_json(&call);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_waiting = fields.get("args").is_some_and(|exact| exact.get() != "null");
+    print_fields(
+        &fields,
+        &[
+            ("Call", "id"),
+            ("Status", "status"),
+            ("Detail", "detail"),
+            ("Tool", "toolName"),
+            ("Arguments", if is_waiting { "args" } else { "argsRedacted" }),
+            ("Asked by", "principal"),
+            ("Asked at", "createdAt"),
+            ("Expires", if is_waiting { "expiresAt" } else { "" }),
+            ("Reason", "decision.reason"),
+            ("Rule", "decision.policyCitations"),
+            ("Risk", "decision.risk"),
+            ("Decided by", "reviewer"),
+            ("Note", "approvalNote"),
+            ("Result", "result"),
+        ],
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn rule(api: &Api, mutation: &str, Ruling { id, note }: Ruling, wanted: &[CallStatus]) -> Result<ExitCode> {
+    let query =
+        format!("mutation($id: String!, $note: String) {{ {mutation}(toolCallId: $id, note: $note) {DECISION} }}");
+    Ok(report(api, &api.ask(&query, Object::new().with("id", &id).with("note", &note)).await?, wanted))
+}

@@ -1,0 +1,50 @@
+//! `sentinel tools` and `sentinel servers`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use sentinel_actors::json::{self, Object};
+
+use super::Api;
+use super::output::text_at;
+use crate::terminal;
+
+pub const SERVERS: &str =
+    "{ mcpServers(settle: true) { name state baseUrl toolPrefix toolCount pid restarts exitCode error stderrTail } }";
+
+pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {
+    let fields = "{ name mcpName serverName description inputSchema annotations }";
+    let tools = match server {
+        Some(server) => {
+            api.ask(
+                &format!("query($server: String!) {{ mcpTools(serverName: $server) {fields} }}"),
+                Object::new().with("server", &server),
+            )
+            .await?
+        }
+        None => api.ask(&format!("{{ tools(all: true) {fields} }}"), Object::new()).await?,
+    };
+    api.print_table(
+        &tools,
+        &[("TOOL", "name"), ("OVER MCP", "mcpName"), ("DESCRIPTION", "description")],
+        "No tools. `sentinel servers` shows why.",
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn servers(api: &Api) -> Result<ExitCode> {
+    let servers = api.ask(SERVERS, Object::new()).await?;
+    let columns = [
+        ("SERVER", "name"),
+        ("STATE", "state"),
+        ("TOOLS", "toolCount"),
+        ("RESTARTS", "restarts"),
+        ("PID", "pid"),
+        ("WHERE", "baseUrl"),
+    ];
+    api.print_table(&servers, &columns, "No servers. Add one under [servers] in sentinel.toml.");
+    for server in json::read::<Vec<Object>>(&servers).unwrap_or_default().iter().filter(|_| !api.wants_json) {
+        server.string("error").inspect(|error| terminal::print(&format!("\n{}: {error}", text_at(server, "name"))));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,103 @@
+//! The command line.
+
+mod api;
+mod approvals;
+mod call;
+mod inspect;
+mod output;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use log::LevelFilter;
+
+use crate::config::variable;
+use crate::logging;
+use api::Api;
+
+/// Sentinel stands between AI agents and their tools: it decides each call by policy, holds risky ones for a
+/// person, records every call before it runs, and runs it at most once.
+#[derive(Parser)]
+#[command(name = "sentinel", version)]
+pub struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct Global {
+    /// The config file [default: $SENTINEL_CONFIG, ./sentinel.toml, ~/.config/sentinel/sentinel.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A running Sentinel to use [default: $GATEWAY_GRAPHQL_URL, else the one on this machine's database]
+    #[arg(long, global = true)]
+    url: Option<String>,
+    /// Print JSON instead of tables
+    #[arg(long, global = true)]
+    json: bool,
+    /// error, warn, info, debug or trace [default: $LOG_LEVEL]
+    #[arg(long, global = true, value_name = "LEVEL", value_parser = logging::parse_level)]
+    log_level: Option<LevelFilter>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP, GraphQL and metrics
+    Serve(serve::Options),
+    #[command(flatten)]
+    Client(ClientCommand),
+}
+
+/// The commands that are GraphQL clients.
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Propose a tool call
+    Call(call::Options),
+    /// List the tools
+    Tools {
+        /// Only this server's
+        server: Option<String>,
+    },
+    /// List the servers and how they are doing
+    Servers,
+    /// List, show, approve and deny held calls
+    Approvals {
+        #[command(subcommand)]
+        action: Option<approvals::Action>,
+    },
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<ExitCode> {
+        let Self { global, command } = self;
+        let usual = if matches!(command, Command::Client(_)) { LevelFilter::Error } else { LevelFilter::Info };
+        let from_variable =
+            || variable("LOG_LEVEL").map_or(Ok(usual), |level| logging::parse_level(&level)).context("LOG_LEVEL");
+        logging::start(global.log_level.map_or_else(from_variable, Ok)?);
+        match command {
+            Command::Serve(options) => serve::run(global.config, options).await,
+            Command::Client(command) => {
+                let api = Api::connect(&global).await?;
+                let outcome = command.run(&api).await;
+                api.close().await;
+                outcome
+            }
+        }
+    }
+}
+
+impl ClientCommand {
+    async fn run(self, api: &Api) -> Result<ExitCode> {
+        match self {
+            Self::Call(options) => call::run(api, options).await,
+            Self::Tools { server } => inspect::tools(api, server).await,
+            Self::Servers => inspect::servers(api).await,
+            Self::Approvals { action } => approvals::run(api, action.unwrap_or(approvals::Action::List)).await,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Tables for people, JSON for programs.
+
+use sentinel_actors::json::{self, Object, RawValue};
+
+use super::Api;
+use crate::terminal;
+
+const WIDEST_CELL: usize = 80;
+
+/// The value at a dotted path as text; empty if there is none.
+pub fn text_at(object: &Object, path: &str) -> String {
+    if let Some((first, rest)) = path.split_once('.') {
+        return text_at(&object.child(first), rest);
+    }
+    match object.get(path).filter(|value| value.get() != "null") {
+        Some(value) => json::string(value).map_or_else(|| value.get().to_owned(), Into::into),
+        None => String::new(),
+    }
+}
+
+pub fn print_json(value: &RawValue) {
+    terminal::print(&value.get().replace(['\n', '\r'], " "));
+}
+
+impl Api {
+    /// Prints a list with one column for each `(heading, path)`, or `when_empty`.
+    pub fn print_table(&self, list: &RawValue, columns: &[(&str, &str)], when_empty: &str) {
+        let objects: Vec<Object> = json::read(list).unwrap_or_default();
+        if self.wants_json {
+            return print_json(list);
+        }
+        if objects.is_empty() {
+            return terminal::print(when_empty);
+        }
+        let cells = |object| columns.iter().map(|(_, path)| cell(&text_at(object, path))).collect();
+        let headings = columns.iter().map(|(heading, _)| heading.to_string()).collect();
+        print_rows(std::iter::once(headings).chain(objects.iter().map(cells)).collect());
+    }
+}
+
+/// Prints one line for each `(label, path)` that has a value, in full.
+pub fn print_fields(object: &Object, fields: &[(&str, &str)]) {
+    let line = |(label, path): &(&str, &str)| vec![format!("{label}:"), terminal::visible(&text_at(object, path))];
+    print_rows(fields.iter().map(line).filter(|line| !["", "[]"].contains(&&*line[1])).collect());
+}
+
+fn cell(text: &str) -> String {
+    let shown = terminal::visible(text);
+    if shown.chars().count() <= WIDEST_CELL {
+        shown
+    } else {
+        shown.chars().take(WIDEST_CELL - 1).chain(['…']).collect()
+    }
+}
+
+fn print_rows(rows: Vec<Vec<String>>) {
+    let columns = rows.first().map_or(0, Vec::len);
+    let widths: Vec<_> = (0..columns - columns.min(1))
+        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
+        .collect();
+    for row in rows {
+        let padded = row.iter().zip(widths.iter().chain([&0])).map(|(cell, width)| format!("{cell:width$}"));
+        terminal::print(padded.collect::<Vec<_>>().join("  ").trim_end());
+    }
+}

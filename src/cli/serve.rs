@@ -1,0 +1,78 @@
+//! `sentinel serve`.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use sentinel_actors::doors::Lifespan;
+
+use crate::config::{Config, Search, locate};
+use crate::http;
+use crate::node::{Node, stop_signal};
+
+const BACKLOG: i32 = 4096;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The address to listen on
+    #[arg(long, env = "HOST", default_value = "127.0.0.1")]
+    host: String,
+    /// The port to listen on; 0 picks a free one
+    #[arg(long, env = "PORT", default_value_t = 8000)]
+    port: u16,
+    /// The number of threads that serve requests [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    /// Accepted for compatibility: the config always reloads
+    #[arg(long)]
+    reload: bool,
+}
+
+pub fn bind(host: &str, port: u16) -> Result<TcpListener> {
+    let listener = TcpListener::bind((host, port))
+        .with_context(|| format!("cannot listen on {host}:{port}; choose another with --host or --port"))?;
+    rustix::net::listen(&listener, BACKLOG)?;
+    Ok(listener)
+}
+
+/// How this machine reaches a listener.
+fn local_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    format!("http://{address}")
+}
+
+pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> {
+    let stop = stop_signal()?;
+    let path = locate(config, Search::Everywhere);
+    log::info!(
+        "config: {}",
+        path.as_ref().map_or_else(|| "none found, so the defaults apply".into(), |path| path.display().to_string())
+    );
+    let config = Config::load(path.as_deref())?.complete()?;
+    log::info!("data: {}", config.storage.folder.display());
+    config.storage.database.iter().for_each(|database| log::info!("ledger: {database}"));
+    if config.settings.access.is_open {
+        log::warn!(
+            "SENTINEL_AUTH=none: everyone who can reach this server is an admin, and an agent can approve its own calls"
+        );
+    }
+    let listener = bind(&options.host, options.port)?;
+    let address = listener.local_addr()?;
+    let node = Node::start(config, Lifespan::Long).await?;
+    node.runtime.advertise(local_url(address)).await?;
+    let server = http::serve(node.clone(), listener, options.workers.map(Into::into))?;
+    let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));
+    log::info!("listening on http://{address} (MCP at /mcp, GraphQL at /graphql)");
+
+    stop.await;
+    log::info!("stopping: letting the calls in flight finish");
+    // Calls run on the workers' threads, so those outlast the drain.
+    node.runtime.shutdown().await;
+    handle.stop(true).await;
+    serving.await??;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,68 @@
+//! `${VARIABLE}` in the strings of `sentinel.toml`. Expansion happens once, after parsing.
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unexpandable {
+    #[error("the variable {0} is not set; set it, or write ${{{0}:-default}}")]
+    Unset(String),
+    #[error("a `${{` is not followed by a variable's name and `}}`; write `$${{` for the characters themselves")]
+    Malformed,
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+/// Expands `${NAME}` and `${NAME:-default}`; `$${` stands for `${`.
+pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String, Unexpandable> {
+    let (mut expanded, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            rest = after;
+            continue;
+        }
+        let (reference, after) = after.split_once('}').ok_or(Unexpandable::Malformed)?;
+        let (name, default) =
+            reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
+        if !is_variable_name(name) {
+            return Err(Unexpandable::Malformed);
+        }
+        let value = lookup(name).filter(|value| !value.is_empty() || default.is_none()).or(default.map(str::to_owned));
+        expanded.extend([before, &value.ok_or_else(|| Unexpandable::Unset(name.into()))?]);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+pub fn from_environment(text: &str) -> Result<String, Unexpandable> {
+    expand(text, |name| std::env::var(name).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expanded(text: &str) -> Result<String, Unexpandable> {
+        expand(text, |name| {
+            [("A", "\"${B}\\"), ("EMPTY", "")]
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn a_value_is_not_expanded_again() {
+        assert_eq!(expanded("<${A}> $A $${A} ${EMPTY}|${EMPTY:-x}|${B:-}").unwrap(), "<\"${B}\\> $A ${A} |x|");
+    }
+
+    #[test]
+    fn what_cannot_be_expanded_is_an_error() {
+        assert_eq!(expanded("${B}"), Err(Unexpandable::Unset("B".into())));
+        assert_eq!(
+            [expanded("${A"), expanded("${input:x}"), expanded("${}")],
+            [const { Err(Unexpandable::Malformed) }; 3]
+        );
+    }
+}

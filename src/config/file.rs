@@ -1,0 +1,222 @@
+//! The shape of `sentinel.toml`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use sentinel_actors::mcp::Revision;
+use sentinel_actors::{Decision, Role};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub servers: BTreeMap<Spanned<String>, ServerTable>,
+    pub policy: PolicyTable,
+    pub approvals: Approvals,
+    pub keys: Option<BTreeMap<Spanned<String>, KeyTable>>,
+    pub builtins: Builtins,
+    pub ledger: Ledger,
+    pub mcp: Mcp,
+    pub registration: Registration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerTable {
+    pub command: Option<Spanned<String>>,
+    pub args: Vec<Spanned<Word>>,
+    pub env: BTreeMap<String, Spanned<Word>>,
+    pub cwd: Option<Spanned<String>>,
+    pub url: Option<Spanned<String>>,
+    pub headers: BTreeMap<String, Spanned<Word>>,
+    pub transport: Option<Transport>,
+    pub protocol: Option<Revision>,
+    pub prefix: Option<String>,
+    pub enabled: Option<bool>,
+    pub only_tools: Option<Vec<String>>,
+    pub except_tools: Vec<String>,
+    pub timeout: Option<Span>,
+    pub startup_timeout: Option<Span>,
+    pub health_interval: Option<Span>,
+    pub max_in_flight: Option<std::num::NonZeroU32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    Http,
+    Sse,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PolicyTable {
+    pub default: AnyCase,
+    pub rules: Vec<Spanned<RuleTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RuleTable {
+    pub id: Option<String>,
+    #[serde(default)]
+    pub tool: OneOrMany,
+    #[serde(default)]
+    pub resource: OneOrMany,
+    #[serde(default)]
+    pub prompt: OneOrMany,
+    pub when: Option<Spanned<String>>,
+    pub decision: AnyCase,
+    pub risk: Option<Spanned<f64>>,
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub controls: OneOrMany,
+    #[serde(default)]
+    pub incidents: OneOrMany,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    pub hold: Option<Span>,
+    pub expire: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyTable {
+    pub role: Role,
+    pub secret: Option<Spanned<String>>,
+    pub sha256: Option<Spanned<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Builtins {
+    pub files: Option<Spanned<FolderOrSwitch>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a folder in quotes, true or false")]
+pub enum FolderOrSwitch {
+    Folder(String),
+    Switch(bool),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ledger {
+    pub durability: Durability,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    #[default]
+    Normal,
+    Full,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mcp {
+    pub max_message_size: Option<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Registration {
+    pub allow_hosts: Vec<String>,
+}
+
+/// A string, or a number or boolean that was written without its quotes.
+pub struct Word(pub String);
+
+impl<'de> Deserialize<'de> for Word {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Integer(number) => Ok(Self(number.to_string())),
+            toml::Value::Boolean(truth) => Ok(Self(truth.to_string())),
+            other => Err(D::Error::custom(format!("found {}, expected a string in quotes", other.type_str()))),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(from = "Either")]
+pub struct OneOrMany(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+enum Either {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl From<Either> for OneOrMany {
+    fn from(either: Either) -> Self {
+        Self(match either {
+            Either::One(one) => vec![one],
+            Either::Many(many) => many,
+        })
+    }
+}
+
+/// A decision in any letter case.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AnyCase(pub Decision);
+
+impl TryFrom<String> for AnyCase {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let unknown = || {
+            format!(
+                "unknown decision `{text}`{}",
+                super::source::suggest(&text, &["ALLOW", "APPROVAL_REQUIRED", "BLOCK"])
+            )
+        };
+        text.trim().parse().map(Self).map_err(|_| unknown())
+    }
+}
+
+/// A length of time with its unit, such as `"25s"` or `"1h 30m"`.
+#[derive(Clone, Copy)]
+pub struct Span(pub Duration);
+
+/// Timers overflow on far longer ones.
+const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let span = Word::deserialize(deserializer).ok().and_then(|text| humantime::parse_duration(&text.0).ok());
+        let span = span.ok_or_else(|| {
+            D::Error::custom("expected a length of time with its unit, such as \"25s\", \"10m\" or \"24h\"")
+        })?;
+        Ok(Self(span.min(LONGEST_SPAN)))
+    }
+}
+
+/// A number of bytes, such as `1048576` or `"16MiB"`.
+#[derive(Clone, Copy)]
+pub struct Size(pub usize);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Word::deserialize(deserializer)?.0.to_lowercase();
+        let (digits, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
+        let units =
+            [("", 1), ("b", 1), ("kb", 1000), ("kib", 1 << 10), ("mb", 1_000_000), ("mib", 1 << 20), ("gib", 1 << 30)];
+        let size = units
+            .iter()
+            .find(|(name, _)| *name == unit.trim())
+            .and_then(|(_, scale)| digits.parse::<usize>().ok()?.checked_mul(*scale));
+        size.filter(|size| *size >= 1024)
+            .map(Self)
+            .ok_or_else(|| D::Error::custom("expected a size of at least 1 KiB, such as \"16MiB\""))
+    }
+}

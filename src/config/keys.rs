@@ -1,0 +1,57 @@
+//! `[keys]`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use sentinel_actors::Principal;
+use toml::Spanned;
+
+use super::expand::{self, Unexpandable};
+use super::file::KeyTable;
+use super::source::Source;
+use crate::access::KeyHash;
+
+/// The principals that need no entry.
+const RESERVED: [&str; 2] = ["admin", "local"];
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    if RESERVED.contains(&name) {
+        return Err(format!("the name {name} is Sentinel's own; choose another"));
+    }
+    let is_usable = !name.trim().is_empty() && name.len() <= 128 && !name.contains(char::is_control);
+    is_usable.then_some(()).ok_or_else(|| "a key's name must be 1 to 128 printable characters".into())
+}
+
+pub fn named(
+    source: &Source,
+    tables: &BTreeMap<Spanned<String>, KeyTable>,
+    unresolved: &mut Vec<String>,
+) -> Result<Vec<(KeyHash, Principal)>> {
+    let mut keys: Vec<(KeyHash, Principal)> = Vec::new();
+    for (name, table) in tables {
+        let error =
+            |span, problem: &dyn std::fmt::Display| source.error_at(span, format!("key {}: {problem}", name.get_ref()));
+        check_name(name.get_ref()).map_err(|problem| error(name.span(), &problem))?;
+        let hash = match (&table.secret, &table.sha256) {
+            (Some(written), None) => match expand::from_environment(written.get_ref()) {
+                Ok(secret) if secret.trim().is_empty() => return Err(error(written.span(), &"its secret is empty")),
+                Ok(secret) => KeyHash::of(secret.trim()),
+                Err(problem @ Unexpandable::Unset(_)) => {
+                    unresolved.push(error(written.span(), &problem).to_string());
+                    continue;
+                }
+                Err(problem) => return Err(error(written.span(), &problem)),
+            },
+            (None, Some(digits)) => KeyHash(
+                hex::FromHex::from_hex(digits.get_ref().trim())
+                    .map_err(|_| error(digits.span(), &"sha256 must be 64 hex digits"))?,
+            ),
+            _ => return Err(error(name.span(), &"give it either `secret` or `sha256`")),
+        };
+        if let Some((_, other)) = keys.iter().find(|(known, _)| known.matches(&hash)) {
+            return Err(error(name.span(), &format!("it has the same secret as the key {}", other.name())));
+        }
+        keys.push((hash, Principal::new(name.get_ref(), table.role)));
+    }
+    Ok(keys)
+}

@@ -1,0 +1,42 @@
+//! Where the config file and the data are.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::variable;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    Everywhere,
+    /// A client launches the stdio commands inside whatever repository is open, which must not choose the policy.
+    NotHere,
+}
+
+/// `None` means the defaults.
+pub fn locate(flag: Option<PathBuf>, search: Search) -> Option<PathBuf> {
+    let here = (search == Search::Everywhere).then(|| PathBuf::from("sentinel.toml"));
+    let found = || here.into_iter().chain(user_config_file().ok()).find(|candidate| candidate.exists());
+    let path = flag.or_else(|| variable("SENTINEL_CONFIG").map(PathBuf::from)).or_else(found)?;
+    Some(std::path::absolute(&path).unwrap_or(path))
+}
+
+pub fn home() -> Result<PathBuf> {
+    std::env::home_dir().context("there is no home folder; set HOME")
+}
+
+/// An XDG base folder. A relative one is ignored, as that standard asks.
+pub fn base_folder(name: &str, default: &str) -> Result<PathBuf> {
+    variable(name)
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute())
+        .map_or_else(|| Ok(home()?.join(default)), Ok)
+}
+
+pub fn user_config_file() -> Result<PathBuf> {
+    Ok(base_folder("XDG_CONFIG_HOME", ".config")?.join("sentinel/sentinel.toml"))
+}
+
+pub fn data_folder() -> Result<PathBuf> {
+    Ok(base_folder("XDG_DATA_HOME", ".local/share")?.join("sentinel"))
+}

@@ -1,0 +1,103 @@
+//! Configuration: flags beat variables, and variables beat the file.
+
+mod expand;
+mod file;
+mod keys;
+mod locate;
+mod rules;
+mod servers;
+mod source;
+mod variables;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use secrecy::SecretString;
+use sentinel_actors::doors::{Setup, secret_file};
+use sentinel_actors::{Database, SecretKey};
+
+use file::File;
+pub use locate::{Search, locate};
+use source::Source;
+pub use variables::variable;
+
+use crate::access::{Access, KEY_PREFIX};
+
+const ADMIN_KEY_FILE: &str = "admin.key";
+
+pub struct Config {
+    pub storage: Storage,
+    pub setup: Setup,
+    pub settings: Settings,
+    pub admin_key: SecretString,
+    /// What names a variable that is not set. Each such server is down, and each such key left out.
+    pub unresolved: Vec<String>,
+}
+
+/// What is read only at start-up.
+pub struct Storage {
+    pub folder: PathBuf,
+    pub database: Option<Database>,
+    pub secret_key: Option<SecretKey>,
+    pub flush_every_commit: bool,
+}
+
+/// What the doors read.
+pub struct Settings {
+    pub access: Access,
+    /// How long an MCP call waits for a person before it answers that it is pending.
+    pub hold: Duration,
+    pub max_message_size: usize,
+    pub cors_origins: Vec<String>,
+}
+
+impl Config {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let source = path.map_or_else(|| Ok(Source::empty()), Source::read)?;
+        let file: File = source.parse_toml()?;
+        let mut unresolved = Vec::new();
+        let mut setup = Setup { hidden: path.into_iter().map(Path::to_owned).collect(), ..Setup::default() };
+        setup.servers = servers::configured(&source, &file, &mut unresolved)?;
+        variables::add_backend(&mut setup, servers::builtin_files(&source, &file)?, file.servers.is_empty())?;
+        setup.policy = rules::policy(&source, &file.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
+        setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
+        setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
+        setup.registrable_hosts = file.registration.allow_hosts;
+
+        let named_keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut unresolved)).transpose()?;
+        let storage = Storage {
+            folder: locate::data_folder()?,
+            database: variables::parsed("DATABASE_URL")?,
+            secret_key: variables::parsed("SENTINEL_SECRET_KEY")?,
+            flush_every_commit: file.ledger.durability == file::Durability::Full,
+        };
+        let admin_key = match variable("SENTINEL_ADMIN_KEY") {
+            Some(key) => key.trim().into(),
+            None => secret_file(&storage.folder.join(ADMIN_KEY_FILE), KEY_PREFIX).context("there is no admin key")?,
+        };
+        let settings = Settings {
+            access: Access::new(&admin_key, named_keys, variables::auth_is_off()?),
+            hold: file.approvals.hold.map_or(Duration::from_secs(25), |hold| hold.0),
+            max_message_size: setup.max_message_size,
+            cors_origins: variables::list("CORS_ORIGINS")
+                .iter()
+                .map(|origin| origin.trim_end_matches('/').to_owned())
+                .collect(),
+        };
+        Ok(Self { storage, setup, settings, admin_key, unresolved })
+    }
+
+    /// A server refuses to start half configured. A command run from another shell, or by a desktop client, does not.
+    pub fn complete(self) -> Result<Self> {
+        if !self.unresolved.is_empty() {
+            bail!("{}", self.unresolved.join("\n"));
+        }
+        Ok(self)
+    }
+}
+
+/// The admin key of this machine's data folder, if it has one.
+pub fn stored_admin_key() -> Option<SecretString> {
+    std::fs::read_to_string(locate::data_folder().ok()?.join(ADMIN_KEY_FILE)).ok().map(Into::into)
+}

@@ -1,0 +1,110 @@
+//! The text of a config file, however it was saved, and errors that say where in it they are.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result, anyhow};
+use serde::de::DeserializeOwned;
+
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn empty() -> Self {
+        Self { path: PathBuf::new(), text: String::new() }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = decode(&bytes)
+            .map_err(|line| anyhow!("{}:{line}: the text is not UTF-8; save the file as UTF-8", path.display()))?;
+        Ok(Self {
+            path: path.to_owned(),
+            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
+        })
+    }
+
+    /// It never quotes the line, which may hold a secret.
+    pub fn error_at(&self, span: Range<usize>, problem: impl Display) -> Error {
+        let before = &self.text[..self.text.floor_char_boundary(span.start)];
+        let (line, column) =
+            (before.matches('\n').count() + 1, before.chars().rev().take_while(|letter| *letter != '\n').count() + 1);
+        anyhow!("{}:{line}:{column}: {problem}", self.path.display())
+    }
+
+    pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            let hint = self.typography_hint(span.start).unwrap_or_default();
+            self.error_at(span, format!("{}{hint}", explain(error.message())))
+        })
+    }
+
+    /// Characters that word processors and web pages slip in, and that look right on the screen.
+    pub fn typography_hint(&self, at: usize) -> Option<&'static str> {
+        let at = self.text.floor_char_boundary(at);
+        let line = self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next()?;
+        let quotes = line
+            .contains(['“', '”', '‘', '’'])
+            .then_some("; the line has curly quotes, so retype them as straight ones");
+        quotes.or_else(|| {
+            line.contains(['\u{a0}', '\u{200b}'])
+                .then_some("; the line has a no-break or zero-width space, so retype it")
+        })
+    }
+
+    /// A path as written in this file: relative to the file, with `~` for the home folder.
+    pub fn resolve(&self, path: &str) -> Result<PathBuf> {
+        match path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+            Some(rest) => Ok(super::locate::home()?.join(rest.trim_start_matches('/'))),
+            None => Ok(std::path::absolute(self.path.parent().unwrap_or(Path::new("")).join(if path.is_empty() {
+                "."
+            } else {
+                path
+            }))?),
+        }
+    }
+}
+
+/// UTF-8, or the UTF-16 that PowerShell and Notepad write. The error is the first line that is neither.
+fn decode(bytes: &[u8]) -> Result<String, usize> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| 1)
+    };
+    match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            bytes[..error.utf8_error().valid_up_to()].iter().filter(|byte| **byte == b'\n').count() + 1
+        }),
+    }
+}
+
+/// serde's message in plainer words, with the nearest valid name, and without any value from the file.
+pub fn explain(message: &str) -> String {
+    let message = message.trim();
+    if let Some((kind, rest)) =
+        ["field", "variant"].iter().find_map(|kind| Some((*kind, message.strip_prefix(&format!("unknown {kind} "))?)))
+    {
+        let mut names = rest.split('`').skip(1).step_by(2);
+        let (wrong, valid): (_, Vec<_>) = (names.next().unwrap_or_default(), names.collect());
+        let what = if kind == "field" { "key" } else { "value" };
+        return format!("unknown {what} `{wrong}`{}", suggest(wrong, &valid));
+    }
+    match message.strip_prefix("invalid type: string \"").and_then(|rest| rest.rsplit_once("\", expected")) {
+        Some((_, expected)) => format!("found a string, expected{expected}"),
+        None => message.replace("invalid type:", "found").replace("missing field", "missing key"),
+    }
+}
+
+pub fn suggest(wrong: &str, valid: &[&str]) -> String {
+    let likeness = |name: &&&str| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()) * 1000.0) as u32;
+    match valid.iter().max_by_key(likeness) {
+        Some(nearest) => format!("; did you mean `{nearest}`? (valid here: {})", valid.join(", ")),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,111 @@
+//! Who a request comes from, and whether a browser or a proxy stands in between.
+
+use std::net::IpAddr;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, AsHeaderName, HeaderName};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
+use sentinel_schema::Caller;
+
+use super::State;
+
+const HOW_TO_GET_ACCESS: &str = "Send `Authorization: Bearer KEY`, with a key from [keys] in sentinel.toml or the admin key \
+                                 (SENTINEL_ADMIN_KEY, or admin.key in Sentinel's data folder)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    WrongKey,
+    NoKey,
+    NotDirect,
+    ForeignHost,
+    ForeignOrigin,
+}
+
+impl Refusal {
+    pub fn message(self) -> String {
+        match self {
+            Self::WrongKey => format!("That key is not known. {HOW_TO_GET_ACCESS}"),
+            Self::NoKey => format!("This Sentinel needs a key. {HOW_TO_GET_ACCESS}"),
+            Self::NotDirect => {
+                format!("Only a direct caller on Sentinel's own machine needs no key. {HOW_TO_GET_ACCESS}")
+            }
+            Self::ForeignHost => {
+                format!("Without a key the Host must be localhost, 127.0.0.1 or [::1]. {HOW_TO_GET_ACCESS}")
+            }
+            Self::ForeignOrigin => {
+                format!("Pages of that origin may not call Sentinel; list it in CORS_ORIGINS. {HOW_TO_GET_ACCESS}")
+            }
+        }
+    }
+
+    pub fn response(self) -> HttpResponseBuilder {
+        if matches!(self, Self::ForeignHost | Self::ForeignOrigin) {
+            return HttpResponse::Forbidden();
+        }
+        let mut response = HttpResponse::build(StatusCode::UNAUTHORIZED);
+        response.insert_header((header::WWW_AUTHENTICATE, "Bearer realm=\"sentinel\""));
+        response
+    }
+}
+
+/// A header that is not text reads as one that matches nothing.
+pub fn text(request: &HttpRequest, name: impl AsHeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
+}
+
+pub fn is_listed(origins: &[String], origin: &str) -> bool {
+    origins.iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(origin))
+}
+
+pub fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Refusal> {
+    let key = text(request, header::AUTHORIZATION).map(|credentials| match credentials.split_once(' ') {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => key,
+        _ => "",
+    });
+    identify_with(state, request, key)
+}
+
+pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
+    let settings = state.node.settings.load();
+    let host = text(request, header::HOST).unwrap_or_default();
+    let origin = text(request, header::ORIGIN);
+    let is_same_origin = origin.is_none_or(|origin| {
+        origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
+    });
+    let is_listed = origin.is_some_and(|origin| is_listed(&settings.cors_origins, origin));
+    if !is_same_origin && !is_listed {
+        return Err(Refusal::ForeignOrigin);
+    }
+    if let Some(key) = key.filter(|_| !settings.access.is_open) {
+        return settings.access.holder_of(key).ok_or(Refusal::WrongKey);
+    }
+    let caller = settings.access.keyless_local().ok_or(Refusal::NoKey)?;
+    let site = text(request, const { HeaderName::from_static("sec-fetch-site") });
+    let is_cross_site = site.is_some_and(|site| site != "same-origin" && site != "none");
+    if settings.access.is_open {
+        // Even so, a page that has rebound its own name to this machine is no friend.
+        let is_rebound = state.is_loopback && (origin.is_some() || site.is_some()) && !is_loopback_name(host);
+        return if (is_rebound || is_cross_site) && !is_listed { Err(Refusal::ForeignOrigin) } else { Ok(caller) };
+    }
+    let is_from_here = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
+    let is_forwarded = request.headers().keys().map(HeaderName::as_str).any(|name| {
+        name.starts_with("x-forwarded-")
+            || ["forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip"].contains(&name)
+    });
+    match () {
+        () if !is_from_here || is_forwarded => Err(Refusal::NotDirect),
+        () if !is_loopback_name(host) => Err(Refusal::ForeignHost),
+        () if !is_same_origin => Err(Refusal::NotDirect),
+        () if is_cross_site => Err(Refusal::ForeignOrigin),
+        () => Ok(caller),
+    }
+}
+
+fn is_loopback_name(host: &str) -> bool {
+    let name = host
+        .rsplit_once(':')
+        .filter(|(_, port)| port.bytes().all(|digit| digit.is_ascii_digit()))
+        .map_or(host, |(name, _)| name);
+    name.eq_ignore_ascii_case("localhost")
+        || name.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}

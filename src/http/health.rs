@@ -1,0 +1,34 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use actix_web::{HttpRequest, HttpResponse, web};
+use sentinel_actors::Role;
+use serde_json::json;
+
+use super::{State, guard};
+
+pub async fn alive() -> HttpResponse {
+    HttpResponse::Ok().json(json!({"status": "ok"}))
+}
+
+/// Anyone may ask, so the cause goes to the log and not into the answer.
+pub async fn ready(state: web::Data<State>) -> HttpResponse {
+    match state.node.runtime.readiness().await {
+        Ok(()) => HttpResponse::Ok().json(json!({"status": "ready"})),
+        Err(error) => {
+            log::debug!("not ready: {error}");
+            HttpResponse::ServiceUnavailable().json(json!({"status": "unavailable", "detail": "Sentinel is stopping, or cannot use its ledger; see its log"}))
+        }
+    }
+}
+
+pub async fn metrics(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
+    match guard::identify(&state, &request)
+        .map(|caller| caller.require_unless_local(Role::Approver, "read the metrics"))
+    {
+        Ok(Ok(())) => HttpResponse::Ok()
+            .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
+            .body(state.node.runtime.metrics()),
+        Ok(Err(forbidden)) => HttpResponse::Forbidden().json(json!({"detail": forbidden.to_string()})),
+        Err(refusal) => refusal.response().json(json!({"detail": refusal.message()})),
+    }
+}

@@ -1,0 +1,232 @@
+//! `/mcp`: streamable HTTP, in both eras.
+
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderName};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
+use futures_util::{StreamExt, stream};
+use sentinel_actors::json::{Object, RawValue};
+use sentinel_actors::mcp::headers::{self, Mirrored};
+use sentinel_actors::mcp::{Era, Message, Revision, RpcError, code, encode};
+use sentinel_actors::{Kind, Principal};
+use tokio::sync::mpsc;
+use tokio_util::sync::DropGuard;
+
+use super::guard::{self, text};
+use super::stream::{KEEP_ALIVE, events};
+use super::{State, body};
+use crate::mcp::{self, Inbound, Outbound, Request, Session};
+
+const SESSION_ID: HeaderName = HeaderName::from_static(headers::SESSION_ID);
+const PROTOCOL_VERSION: HeaderName = HeaderName::from_static(headers::PROTOCOL_VERSION);
+
+fn refusal(mut response: HttpResponseBuilder, id: &RawValue, error: &RpcError) -> HttpResponse {
+    response.content_type(header::ContentType::json()).body(encode::response(id, Err(error)))
+}
+
+fn bad_request(id: &RawValue, error: &RpcError) -> HttpResponse {
+    refusal(HttpResponse::BadRequest(), id, error)
+}
+
+fn principal(state: &State, request: &HttpRequest) -> Result<Principal, HttpResponse> {
+    let refuse = |why: guard::Refusal| {
+        refusal(why.response(), RawValue::NULL, &RpcError::new(code::NOT_CARRIED_OUT, why.message()))
+    };
+    guard::identify(state, request).map(|caller| caller.principal).map_err(refuse)
+}
+
+fn session(
+    state: &State,
+    request: &HttpRequest,
+    principal: &Principal,
+    id: &RawValue,
+) -> Result<Arc<Session>, HttpResponse> {
+    let missing =
+        || bad_request(id, &RpcError::invalid_request("The Mcp-Session-Id header is missing; send initialize first"));
+    let unknown = || {
+        refusal(
+            HttpResponse::NotFound(),
+            id,
+            &RpcError::invalid_request("The session is unknown or has ended; send initialize again"),
+        )
+    };
+    state
+        .sessions
+        .find(&state.node.runtime, principal, text(request, SESSION_ID).ok_or_else(missing)?)
+        .ok_or_else(unknown)
+}
+
+fn has_modern_header(request: &HttpRequest) -> bool {
+    text(request, PROTOCOL_VERSION)
+        .is_some_and(|version| Revision::parse(version).is_none_or(|revision| revision.era() == Era::Modern))
+}
+
+pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
+    let answered = async {
+        let principal = principal(&state, &request)?;
+        let body = body::read(&request, payload, state.node.settings.load().max_message_size).await;
+        let body = body.map_err(|(status, why)| {
+            refusal(HttpResponse::build(status), RawValue::NULL, &RpcError::invalid_request(why))
+        })?;
+        match Inbound::parse(&body).map_err(|(id, error)| bad_request(id, &error))? {
+            Inbound::One(Message::Request { id, method, params })
+                if mcp::is_modern(params) || has_modern_header(&request) =>
+            {
+                modern(&state, &request, principal, id, &method, params).await
+            }
+            Inbound::One(_) if has_modern_header(&request) && !request.headers().contains_key(SESSION_ID) => {
+                Ok(HttpResponse::Accepted().finish())
+            }
+            inbound => legacy(&state, &request, principal, inbound).await,
+        }
+    };
+    answered.await.unwrap_or_else(|refusal| refusal)
+}
+
+async fn legacy(
+    state: &State,
+    request: &HttpRequest,
+    principal: Principal,
+    inbound: Inbound<'_>,
+) -> Result<HttpResponse, HttpResponse> {
+    let mut response = HttpResponse::Ok();
+    let session = match &inbound {
+        Inbound::One(Message::Request { method, params, .. }) if method == "initialize" => {
+            let session = Session::new(principal, mcp::greeting(*params));
+            response.insert_header((SESSION_ID, state.sessions.add(&state.node.runtime, session.clone())));
+            session
+        }
+        Inbound::One(Message::Request { id, .. }) => session(state, request, &principal, id)?,
+        _ => session(state, request, &principal, RawValue::NULL)?,
+    };
+    let (outbox, outbound) = mcp::outbox();
+    match session.receive(&state.node, inbound, outbox) {
+        Ok(true) => Ok(reply(request, response, outbound, None).await),
+        Ok(false) => Ok(HttpResponse::Accepted().finish()),
+        Err(error) => Err(bad_request(RawValue::NULL, &error)),
+    }
+}
+
+async fn modern(
+    state: &State,
+    request: &HttpRequest,
+    principal: Principal,
+    id: &RawValue,
+    method: &str,
+    params: Option<&RawValue>,
+) -> Result<HttpResponse, HttpResponse> {
+    let members = Object::open_or_empty(params);
+    let stated = mcp::stated_version(&members).map_err(|error| bad_request(id, &error))?;
+    let mismatch = |why: String| bad_request(id, &RpcError::new(code::HEADER_MISMATCH, why));
+    agree(request, headers::PROTOCOL_VERSION, Some(&stated)).map_err(mismatch)?;
+    let client = mcp::modern_client(&members).map_err(|error| bad_request(id, &error))?;
+    agree(request, headers::METHOD, Some(method)).map_err(mismatch)?;
+    if let Some(name) = headers::name_member(method).and_then(|member| members.string(member)) {
+        agree(request, headers::NAME, Some(&name)).map_err(mismatch)?;
+        let tool = state.node.runtime.listed(Kind::Tool, &name).filter(|_| method == Kind::Tool.method());
+        for mark in tool.and_then(|tool| Mirrored::all_in(tool.definition()).ok()).unwrap_or_default() {
+            agree(
+                request,
+                &mark.header,
+                members.get("arguments").and_then(|arguments| mark.value(arguments)).as_deref(),
+            )
+            .map_err(mismatch)?;
+        }
+    }
+    let (outbox, outbound) = mcp::outbox();
+    let work = Request::new(&state.node, principal, Arc::new(client), id, outbox);
+    let cancel_on_hang_up = work.cancel.clone().drop_guard();
+    work.start(method, params);
+    Ok(reply(request, HttpResponse::Ok(), outbound, Some(cancel_on_hang_up)).await)
+}
+
+/// A modern request's headers repeat its body for the sake of routers, and must not say anything else.
+fn agree(request: &HttpRequest, name: &str, expected: Option<&str>) -> Result<(), String> {
+    let stated = text(request, name).map(headers::decode);
+    match (stated.as_ref().map(Option::as_deref), expected) {
+        (None, None) => Ok(()),
+        (Some(stated), Some(_)) if stated == expected => Ok(()),
+        (None, Some(_)) => Err(format!("The {name} header is missing")),
+        _ => Err(format!("The {name} header does not agree with the body")),
+    }
+}
+
+/// Plain JSON if the answer comes first and soon, and otherwise a stream. Only a modern request has a `guard`.
+async fn reply(
+    request: &HttpRequest,
+    mut response: HttpResponseBuilder,
+    mut outbound: mpsc::Receiver<Outbound>,
+    guard: Option<DropGuard>,
+) -> HttpResponse {
+    let takes_events = text(request, header::ACCEPT)
+        .is_none_or(|accepted| accepted.contains("text/event-stream") || accepted.contains("*/*"));
+    let first = loop {
+        match tokio::time::timeout(KEEP_ALIVE, outbound.recv()).await {
+            Ok(Some(Outbound::Answer { message, error })) => {
+                if guard.map(DropGuard::disarm).is_some() {
+                    response.status(modern_status(error));
+                }
+                return response.content_type(header::ContentType::json()).body(message);
+            }
+            Ok(Some(Outbound::Interim(_))) | Err(_) if !takes_events => {}
+            Ok(first) => break first,
+            Err(_) => break None,
+        }
+    };
+    let rest = stream::unfold((outbound, guard), async |(mut outbound, mut guard)| {
+        let next = outbound.recv().await?;
+        if matches!(next, Outbound::Answer { .. }) {
+            guard.take().map(DropGuard::disarm);
+        }
+        Some((next, (outbound, guard)))
+    });
+    events(response, stream::iter(first).chain(rest).map(Outbound::into_message))
+}
+
+fn modern_status(error: Option<i64>) -> StatusCode {
+    match error {
+        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(code::UNSUPPORTED_VERSION..=code::HEADER_MISMATCH) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    }
+}
+
+fn legacy_session(state: &State, request: &HttpRequest) -> Result<Arc<Session>, HttpResponse> {
+    let principal = principal(state, request)?;
+    if !request.headers().contains_key(SESSION_ID) {
+        let mut response = HttpResponse::MethodNotAllowed();
+        response.insert_header((header::ALLOW, "POST"));
+        return Err(refusal(
+            response,
+            RawValue::NULL,
+            &RpcError::invalid_request("Without a session, /mcp takes only POST (streamable HTTP)"),
+        ));
+    }
+    session(state, request, &principal, RawValue::NULL)
+}
+
+/// A session's stream of the messages that belong to no request.
+pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
+    legacy_session(&state, &request).map_or_else(
+        |refusal| refusal,
+        |session| {
+            let (outbox, mut outbound) = mcp::outbox();
+            session.follow_notices(&state.node, outbox);
+            events(
+                HttpResponse::Ok(),
+                stream::poll_fn(move |context| outbound.poll_recv(context)).map(Outbound::into_message),
+            )
+        },
+    )
+}
+
+pub async fn delete(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
+    legacy_session(&state, &request).map_or_else(
+        |refusal| refusal,
+        |_| {
+            state.sessions.end(text(&request, SESSION_ID).unwrap_or_default());
+            HttpResponse::Ok().finish()
+        },
+    )
+}

@@ -1,0 +1,58 @@
+//! The HTTP doors of `sentinel serve`.
+
+mod body;
+mod cors;
+mod graphql;
+mod guard;
+mod health;
+mod mcp;
+mod pages;
+mod sessions;
+mod stream;
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use actix_web::dev::Server;
+use actix_web::middleware::{Condition, from_fn};
+use actix_web::{App, HttpServer, web};
+
+use crate::node::Node;
+use sessions::Sessions;
+
+pub struct State {
+    node: Node,
+    sessions: Sessions,
+    /// Only this machine can reach the listener.
+    is_loopback: bool,
+}
+
+pub fn serve(node: Node, listener: TcpListener, workers: Option<usize>) -> std::io::Result<Server> {
+    let has_cors = !node.settings.load().cors_origins.is_empty();
+    let state = web::Data::new(State {
+        node,
+        sessions: Sessions::default(),
+        is_loopback: listener.local_addr()?.ip().is_loopback(),
+    });
+    let server = HttpServer::new(move || {
+        App::new()
+            .app_data(state.clone())
+            .wrap(Condition::new(has_cors, from_fn(cors::share)))
+            .service(web::resource(["/mcp", "/mcp/"]).post(mcp::post).get(mcp::get).delete(mcp::delete))
+            .service(web::resource(["/graphql", "/graphql/"]).post(graphql::post).get(graphql::get))
+            .service(web::resource("/healthz").to(health::alive))
+            .service(web::resource("/readyz").to(health::ready))
+            .service(web::resource(["/metrics", "/metrics/"]).get(health::metrics))
+            .service(web::resource("/assets/{name}").get(pages::asset))
+    });
+    let server = workers.into_iter().fold(server, HttpServer::workers);
+    Ok(server
+        .disable_signals()
+        .shutdown_timeout(2)
+        .keep_alive(Duration::from_secs(75))
+        .tcp_nodelay(true)
+        // This is how a modern client's hang-up, which cancels its call, is noticed.
+        .h1_allow_half_closed(false)
+        .listen(listener)?
+        .run())
+}

@@ -1,0 +1,81 @@
+//! Approval from any client: a held call waits a while, and can then be taken up again by `sentinel_await`.
+
+use std::time::Duration;
+
+use sentinel_actors::doors::Report;
+use sentinel_actors::json::{self, Raw};
+use sentinel_actors::{Arguments, CallStatus, Error, Outcome};
+use serde_json::json;
+
+use super::Request;
+use super::call::Following;
+
+pub(super) const AWAIT: &str = "sentinel_await";
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) fn await_definition() -> Raw {
+    json::raw(&json!({
+        "name": AWAIT,
+        "description": "Wait for the outcome of a call that is held for a person's approval. \
+                        If it is still pending, call this again. It never runs a call twice.",
+        "inputSchema": {
+            "type": "object",
+            "properties": {"call_id": {"type": "string", "description": "The id given when the call was held"}},
+            "required": ["call_id"],
+        },
+        "annotations": {"readOnlyHint": true, "idempotentHint": true, "openWorldHint": false},
+    }))
+}
+
+/// The outcome so far of one of the caller's own calls. This door shows nobody else's, even to an approver.
+pub(super) async fn own_outcome(request: &Request, id: &str) -> Result<Outcome, Error> {
+    request.runtime().outcome(&own_record(request, id).await?).await
+}
+
+pub(super) async fn own_record(request: &Request, id: &str) -> Result<sentinel_actors::CallRecord, Error> {
+    let unknown = || Error::NotFound("You have no call with that id".into());
+    match request.runtime().call(&request.principal, id.parse().map_err(|_| unknown())?).await {
+        Ok(record) if record.principal() == request.principal.name() => Ok(record),
+        Ok(_) | Err(Error::NotFound(_)) => Err(unknown()),
+        Err(error) => Err(error),
+    }
+}
+
+pub(super) async fn look_up(request: &Request, arguments: &Arguments) -> Result<Outcome, Error> {
+    let id: String = arguments
+        .members()
+        .read("call_id")
+        .ok_or_else(|| Error::Invalid("The argument call_id must be a string".into()))?;
+    own_outcome(request, &id).await
+}
+
+/// Waits up to `approvals.hold` for a call that is under way, and gives its outcome so far.
+pub(super) async fn hold(following: &Following<'_>, outcome: Outcome) -> Result<Outcome, Error> {
+    let Following { request, observer, .. } = following;
+    let (runtime, id) = (request.runtime(), outcome.id());
+    let patience = request.node.settings.load().hold;
+    let reassure = async {
+        // In thousandths, so that the tool's own progress, once it runs, is a rise.
+        for tick in (0..).take_while(|_| outcome.status() == CallStatus::Pending) {
+            let progress = json!({"progress": f64::from(tick + 1) / 1000.0, "message": format!("Waiting for a person to approve call {id}")});
+            observer(Report::Progress(json::raw(&progress)));
+            tokio::time::sleep(PROGRESS_EVERY).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        () = request.cancel.cancelled() => runtime.cancel(&request.principal, id).await,
+        waited = runtime.wait_observing(&request.principal, id, Some(observer.clone())) => waited,
+        () = tokio::time::sleep(patience) => own_outcome(request, &id.to_string()).await,
+        never = reassure => never,
+    }
+}
+
+/// Once a client that is still there gets a held call's outcome, the same request is a new call.
+pub(super) async fn hand_over(request: &Request, outcome: &Outcome) {
+    let is_collected = outcome.was_held() && !outcome.status().is_under_way() && !request.outbox.is_closed();
+    if is_collected && let Err(error) = request.runtime().collected(outcome.id()).await {
+        log::warn!("a repeat of call {} may get its outcome again: {error}", outcome.id());
+    }
+}

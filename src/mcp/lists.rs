@@ -1,0 +1,91 @@
+//! What a client is told there is.
+
+use std::sync::Arc;
+
+use sentinel_actors::Kind;
+use sentinel_actors::doors::Item;
+use sentinel_actors::json::{Object, Raw};
+use sentinel_actors::mcp::{self, Answer, Era, Revision, RpcError, meta, translate};
+use serde_json::json;
+
+use super::{Request, held};
+
+/// The answer to `initialize` or `server/discover`.
+pub(super) async fn introduce(request: &Request) -> Raw {
+    let mut capabilities = json!({
+        "tools": {"listChanged": true},
+        "prompts": {"listChanged": true},
+        "resources": {"listChanged": true, "subscribe": true},
+        "completions": {},
+        "logging": {},
+    });
+    let revision = request.client.revision;
+    match revision {
+        Revision::V2025_11_25 => {
+            capabilities["tasks"] = json!({"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}})
+        }
+        Revision::V2026_07_28 => capabilities["extensions"] = json!({meta::TASKS_EXTENSION: {}}),
+        _ => {}
+    }
+    let mut result = match revision.era() {
+        Era::Legacy => Object::new().with("protocolVersion", &revision).with("serverInfo", &mcp::implementation()),
+        Era::Modern => Object::new().with("supportedVersions", &Revision::NEWEST_FIRST),
+    };
+    result.set("capabilities", &capabilities);
+    if let Some(instructions) = instructions(request).await {
+        result.set("instructions", &instructions);
+    }
+    result.to_raw()
+}
+
+/// Those of the servers whose tools this caller can use.
+async fn instructions(request: &Request) -> Option<String> {
+    let tools = request.runtime().offered(&request.principal, Kind::Tool).await;
+    let sections = request.runtime().servers().into_iter().filter_map(|server| {
+        let text = server.instructions.filter(|_| tools.iter().any(|tool| tool.server() == server.name))?;
+        Some(if server.prefix.is_empty() { text } else { format!("About the tools of {}:\n{text}", server.name) })
+    });
+    sections.reduce(|all, next| format!("{all}\n\n{next}"))
+}
+
+/// Always one page, since some clients never ask for a second.
+pub(super) async fn list(request: &Request, method: &str, params: &Object<'_>) -> Answer {
+    if params.get("cursor").is_some_and(|cursor| cursor.get() != "null") {
+        return Err(RpcError::invalid_params("Invalid cursor: Sentinel's lists have one page"));
+    }
+    let (runtime, principal) = (request.runtime(), &request.principal);
+    let renamed =
+        |items: Vec<Arc<Item>>, member| items.iter().map(|item| exposed(item, member).to_raw()).collect::<Vec<_>>();
+    let (member, definitions) = match method {
+        "tools/list" => ("tools", tools(request).await),
+        "prompts/list" => ("prompts", renamed(runtime.offered(principal, Kind::Prompt).await, "name")),
+        "resources/list" => ("resources", renamed(runtime.offered(principal, Kind::Resource).await, "uri")),
+        _ => ("resourceTemplates", renamed(runtime.offered_templates(principal).await, "uriTemplate")),
+    };
+    Ok(Object::new().with(member, &definitions).to_raw())
+}
+
+fn exposed<'a>(item: &'a Item, name_member: &'static str) -> Object<'a> {
+    Object::open_or_empty(Some(item.definition())).with(name_member, &item.exposed)
+}
+
+async fn tools(request: &Request) -> Vec<Raw> {
+    let offered = request.runtime().offered(&request.principal, Kind::Tool).await;
+    let own = offered.iter().filter(|tool| &*tool.exposed != held::AWAIT);
+    own.map(|tool| tool_definition(request, tool)).chain([held::await_definition()]).collect()
+}
+
+pub(super) fn tool_definition(request: &Request, tool: &Item) -> Raw {
+    let mut definition = exposed(tool, "name");
+    translate::tool(&mut definition, request.client.revision);
+    // Such a client asks for a task only where a tool says that it may, and any call here may be held.
+    let execution = definition.child("execution");
+    if request.era() == Era::Legacy
+        && request.client.has_tasks()
+        && execution.string("taskSupport").as_deref() != Some("required")
+    {
+        let execution = execution.with("taskSupport", "optional").to_raw();
+        definition.set("execution", &execution);
+    }
+    definition.to_raw()
+}

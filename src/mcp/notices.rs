@@ -1,0 +1,144 @@
+//! What a client hears without asking each time: list changes, resource updates and stray logs.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use sentinel_actors::doors::{Lock, Notice, Subscription};
+use sentinel_actors::json::Object;
+use sentinel_actors::mcp::{Answer, RpcError, code, encode, meta};
+use sentinel_actors::{Kind, Runtime};
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+
+use super::{Outbound, Outbox, Request, Session, held, tasks};
+
+const MOST_SUBSCRIPTIONS: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Interest {
+    lists: Vec<Kind>,
+    /// By the URI that the client knows.
+    resources: BTreeMap<String, Subscription>,
+}
+
+type Notification = (String, Object<'static>);
+
+impl Interest {
+    pub fn in_all_lists() -> Self {
+        Self { lists: Kind::ALL.into(), ..Self::default() }
+    }
+
+    pub fn forget(&mut self, uri: &str) {
+        self.resources.remove(uri);
+    }
+
+    fn notifications(&self, notice: &Notice) -> Vec<Notification> {
+        match notice {
+            Notice::ListChanged(kind) if self.lists.contains(kind) => {
+                vec![(format!("notifications/{kind}s/list_changed"), Object::new())]
+            }
+            Notice::ResourceUpdated { server, uri } => {
+                let watched = self.resources.iter().filter(|(_, subscription)| subscription.covers(server, uri));
+                watched
+                    .map(|(known_as, _)| {
+                        ("notifications/resources/updated".into(), Object::new().with("uri", known_as))
+                    })
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri: &str) -> Result<(), RpcError> {
+    if interest.lock().resources.len() >= MOST_SUBSCRIPTIONS {
+        return Err(RpcError::new(
+            code::NOT_CARRIED_OUT,
+            format!("A client may watch at most {MOST_SUBSCRIPTIONS} resources"),
+        ));
+    }
+    let subscription = request.runtime().subscribe(request.asker(), uri).await?;
+    interest.lock().resources.insert(uri.to_owned(), subscription);
+    Ok(())
+}
+
+/// Sends what `translate` makes of each notice, until the client goes or Sentinel stops.
+async fn relay(
+    runtime: &Runtime,
+    mut notices: Receiver<Notice>,
+    outbox: &Outbox,
+    translate: impl Fn(&Notice) -> Vec<Vec<u8>>,
+) {
+    loop {
+        let heard = tokio::select! {
+            () = runtime.stopping().cancelled() => return,
+            () = outbox.closed() => return,
+            received = notices.recv() => match received {
+                Ok(notice) => vec![notice],
+                // What was missed may have been a change.
+                Err(RecvError::Lagged(_)) => Kind::ALL.map(Notice::ListChanged).into(),
+                Err(RecvError::Closed) => return,
+            },
+        };
+        for message in heard.iter().flat_map(&translate).collect::<Vec<_>>() {
+            let _ = outbox.send(Outbound::Interim(message)).await;
+        }
+    }
+}
+
+pub(super) async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session: &Session, outbox: &Outbox) {
+    relay(runtime, notices, outbox, |notice| match notice {
+        Notice::Log { principal, params } => {
+            let log = Object::open(params)
+                .filter(|log| **principal == *session.principal.name() && session.client().wants_log(log));
+            log.iter().map(|log| encode::notification("notifications/message", log)).collect()
+        }
+        _ => session
+            .interest
+            .lock()
+            .notifications(notice)
+            .iter()
+            .map(|(method, params)| encode::notification(method, params))
+            .collect(),
+    })
+    .await;
+}
+
+/// `subscriptions/listen`. The acknowledgement comes first, and lists what was granted.
+pub(super) async fn listen(request: &Request, filter: &Object<'_>) -> Answer {
+    let notices = request.runtime().notices();
+    let lists: Vec<_> = Kind::ALL.into_iter().filter(|kind| filter.is_true(&format!("{kind}sListChanged"))).collect();
+    let mut granted =
+        lists.iter().fold(Object::new(), |granted, kind| granted.with(format!("{kind}sListChanged"), &true));
+    let interest = Lock::new(Interest { lists, ..Interest::default() });
+    let asked = |member| filter.read::<Vec<String>>(member).into_iter().flatten().take(MOST_SUBSCRIPTIONS);
+    for uri in asked("resourceSubscriptions") {
+        let _ = subscribe(request, &interest, &uri).await;
+    }
+    let mut followed = Vec::new();
+    for id in asked("taskIds") {
+        followed.extend(held::own_record(request, &id).await);
+    }
+    let uris: Vec<_> = interest.lock().resources.keys().cloned().collect();
+    for (member, values) in
+        [("resourceSubscriptions", uris), ("taskIds", followed.iter().map(|task| task.id().to_string()).collect())]
+    {
+        if !values.is_empty() {
+            granted.set(member, &values);
+        }
+    }
+    let tag = Object::new().with(meta::SUBSCRIPTION_ID, &request.id);
+    let tagged = |(method, params): Notification| encode::notification(&method, &params.with("_meta", &tag));
+    let acknowledgement =
+        tagged(("notifications/subscriptions/acknowledged".into(), Object::new().with("notifications", &granted)));
+    let _ = request.outbox.send(Outbound::Interim(acknowledgement)).await;
+    let Request { principal, id, outbox, .. } = request;
+    let pushing = join_all(
+        followed.into_iter().map(|task| tasks::push_changes(request.runtime(), principal, task, Some(id), outbox)),
+    );
+    let relaying = relay(request.runtime(), notices, outbox, |notice| {
+        interest.lock().notifications(notice).into_iter().map(tagged).collect()
+    });
+    request.cancel.run_until_cancelled(async { tokio::join!(pushing, relaying) }).await;
+    Ok(Object::new().with("_meta", &tag).to_raw())
+}

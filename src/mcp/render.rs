@@ -1,0 +1,65 @@
+//! An outcome as the answer to an MCP request, in words that tell a model what to do next.
+
+use sentinel_actors::doors::{Question, Reply};
+use sentinel_actors::json::{Object, Raw};
+use sentinel_actors::mcp::{Answer, RpcError, code, content};
+use sentinel_actors::{CallStatus, Kind, Outcome};
+use serde_json::json;
+
+use super::held::AWAIT;
+
+/// In the `_meta` of a result that Sentinel made in place of the tool's.
+const CALL_META: &str = "sentinel/call";
+
+pub(super) fn tool_error(text: &str) -> Raw {
+    content::error_result(text).to_raw()
+}
+
+pub(super) fn unknown(kind: Kind, name: &str, outcome: &Outcome) -> RpcError {
+    match kind {
+        Kind::Resource => RpcError::new(code::RESOURCE_NOT_FOUND, outcome.reason()).with_data(&json!({"uri": name})),
+        _ => RpcError::invalid_params(outcome.reason()),
+    }
+}
+
+pub(super) fn outcome(kind: Kind, mut outcome: Outcome) -> Answer {
+    match outcome.reply.take() {
+        Some(Reply::Result(result)) => Ok(result),
+        Some(Reply::Error(error)) => Err(error),
+        Some(Reply::Question(Question { requests, state })) => Ok(Object::new()
+            .with("resultType", "input_required")
+            .with("inputRequests", &requests)
+            .with("requestState", &state)
+            .to_raw()),
+        None => {
+            let (text, facts) = (explain(kind, &outcome), json!({"id": outcome.id(), "status": outcome.status()}));
+            match kind {
+                Kind::Tool => Ok(content::error_result(&text).with("_meta", &json!({CALL_META: facts})).to_raw()),
+                _ => Err(RpcError::new(code::NOT_CARRIED_OUT, text).with_data(&json!({CALL_META: facts}))),
+            }
+        }
+    }
+}
+
+pub(super) fn explain(kind: Kind, outcome: &Outcome) -> String {
+    let (id, reason) = (outcome.id(), outcome.reason());
+    let reason = reason.trim_end_matches('.');
+    let next = match kind {
+        Kind::Tool => {
+            format!("To get its outcome, call {AWAIT} with {{\"call_id\": \"{id}\"}}, or repeat this call unchanged")
+        }
+        _ => "To get its outcome, repeat this request unchanged".into(),
+    };
+    match outcome.status() {
+        CallStatus::Pending => {
+            format!("This call has not run: it is pending a person's approval ({reason}). Its id is {id}. {next}.")
+        }
+        CallStatus::Approved | CallStatus::Running => format!("Call {id} has not finished yet. {next}."),
+        CallStatus::Blocked => format!("Blocked by Sentinel, and not run: {reason}. Its id is {id}."),
+        CallStatus::Throttled => format!("Throttled by Sentinel, and not run: {reason}. Its id is {id}."),
+        CallStatus::Denied => format!("A person denied this call, so it was not run: {reason}. Its id is {id}."),
+        CallStatus::Expired => format!("This call has expired: {reason}. Its id is {id}."),
+        CallStatus::Executed => format!("Call {id} ran, but its result is no longer kept."),
+        _ => format!("{reason}. Its id is {id}."),
+    }
+}

@@ -1,0 +1,186 @@
+//! Tasks in both forms. A task is a call that outlasts its request, and has that call's id.
+
+use sentinel_actors::doors::{Answers, Attendance, Detach, Question, Reply};
+use sentinel_actors::json::{Object, Raw, RawValue};
+use sentinel_actors::mcp::{Answer, Era, RpcError, code, encode, meta, translate};
+use sentinel_actors::{CallId, CallRecord, CallStatus, Error, Kind, Outcome, Principal, Runtime};
+use serde_json::json;
+
+use super::call::Following;
+use super::request::{required, rpc_error};
+use super::{Outbound, Outbox, Request, held, render};
+
+const POLL_INTERVAL_MS: u64 = 1000;
+
+/// Marks a legacy message as being about a task.
+pub(super) fn relate(message: &mut Object, task: CallId) {
+    translate::set_meta(message, |entries| entries.set(meta::RELATED_TASK, &json!({"taskId": task})));
+}
+
+fn status(outcome: &Outcome, era: Era) -> &'static str {
+    match (outcome.status(), era) {
+        (status, _) if status.is_under_way() => "working",
+        (CallStatus::InputRequired, _) => "input_required",
+        (CallStatus::Cancelled, _) => "cancelled",
+        (CallStatus::Executed, _) => "completed",
+        // There, only a protocol error fails a task.
+        (_, Era::Modern) if !matches!(outcome.reply, Some(Reply::Error(_))) => "completed",
+        _ => "failed",
+    }
+}
+
+fn summary(record: &CallRecord, outcome: &Outcome, era: Era) -> Object<'static> {
+    let (ttl, interval) = if era == Era::Legacy { ("ttl", "pollInterval") } else { ("ttlMs", "pollIntervalMs") };
+    let mut task = Object::new()
+        .with("taskId", &record.id())
+        .with("status", status(outcome, era))
+        .with("createdAt", &record.created_at().to_string())
+        .with("lastUpdatedAt", &record.updated_at().to_string())
+        .with(ttl, RawValue::NULL)
+        .with(interval, &POLL_INTERVAL_MS);
+    match outcome.status() {
+        CallStatus::Pending => task.set("statusMessage", &format!("Pending a person's approval: {}", outcome.reason())),
+        CallStatus::Approved | CallStatus::Running | CallStatus::InputRequired | CallStatus::Executed => {}
+        _ => task.set("statusMessage", &outcome.reason()),
+    }
+    task
+}
+
+/// A modern task carries its result, error or questions with it.
+fn detailed(record: &CallRecord, outcome: Outcome, era: Era) -> Object<'static> {
+    let task = summary(record, &outcome, era);
+    match (status(&outcome, era), &outcome.reply) {
+        _ if era == Era::Legacy => task,
+        (_, Some(Reply::Question(Question { requests, .. }))) => task.with("inputRequests", requests),
+        ("completed" | "failed", _) => match render::outcome(Kind::Tool, outcome) {
+            Ok(result) => task.with("result", &Object::open_or_empty(Some(&result)).with("resultType", "complete")),
+            Err(error) => task.with("error", &translate::error(error, era)),
+        },
+        _ => task,
+    }
+}
+
+async fn look_up(request: &Request, id: &str) -> Result<(CallRecord, Outcome), RpcError> {
+    let record = held::own_record(request, id).await.map_err(rpc_error)?;
+    let outcome = request.runtime().outcome(&record).await.map_err(rpc_error)?;
+    Ok((record, outcome))
+}
+
+/// The answer to a call that has become a task.
+pub(super) async fn handle(request: &Request, call: CallId) -> Answer {
+    let (record, outcome) = look_up(request, &call.to_string()).await?;
+    let task = summary(&record, &outcome, request.era());
+    let Some(session) = request.session().filter(|_| request.era() == Era::Legacy) else {
+        return Ok(task.with("resultType", "task").to_raw());
+    };
+    session.remember_task(call);
+    if let Some(outbox) = session.unsolicited_outbox() {
+        let (runtime, principal) = (request.runtime().clone(), request.principal.clone());
+        let pushing = async move { push_changes(&runtime, &principal, record, None, &outbox).await };
+        tokio::spawn(session.closed.clone().run_until_cancelled_owned(pushing));
+    }
+    Ok(Object::new().with("task", &task).to_raw())
+}
+
+/// Notifies of each change until the task ends: on a modern `subscription`, or else in the legacy way.
+pub(super) async fn push_changes(
+    runtime: &Runtime,
+    principal: &Principal,
+    mut record: CallRecord,
+    subscription: Option<&RawValue>,
+    outbox: &Outbox,
+) -> Option<()> {
+    while !record.status().is_final() && !runtime.stopping().is_cancelled() {
+        tokio::select! {
+            moved = runtime.wait_for_move(principal, record.id(), record.status()) => record = moved.ok()?,
+            () = outbox.closed() => return None,
+        }
+        let outcome = runtime.outcome(&record).await.ok()?;
+        let message = match subscription {
+            Some(id) => {
+                let task = detailed(&record, outcome, Era::Modern)
+                    .with("_meta", &Object::new().with(meta::SUBSCRIPTION_ID, id));
+                encode::notification("notifications/tasks", &task)
+            }
+            None => encode::notification("notifications/tasks/status", &summary(&record, &outcome, Era::Legacy)),
+        };
+        outbox.send(Outbound::Interim(message)).await.ok()?;
+    }
+    Some(())
+}
+
+pub(super) async fn answer(request: &Request, method: &str, params: &Object<'_>) -> Answer {
+    let era = request.era();
+    match (method, era) {
+        ("tasks/list", Era::Legacy) => return list(request).await,
+        ("tasks/get" | "tasks/cancel" | "tasks/result", Era::Legacy) => {}
+        ("tasks/get" | "tasks/cancel" | "tasks/update", Era::Modern) if request.client.has_tasks() => {}
+        ("tasks/get" | "tasks/cancel" | "tasks/update", Era::Modern) => {
+            let needed = json!({"requiredCapabilities": {"extensions": {meta::TASKS_EXTENSION: {}}}});
+            return Err(RpcError::new(code::MISSING_CAPABILITY, "The request does not declare the tasks extension")
+                .with_data(&needed));
+        }
+        _ => return Err(RpcError::method_not_found(method)),
+    }
+    let id = required(params, "taskId")?;
+    let (record, outcome) = look_up(request, &id).await?;
+    match method {
+        "tasks/get" => {
+            if era == Era::Modern {
+                held::hand_over(request, &outcome).await;
+            }
+            Ok(detailed(&record, outcome, era).to_raw())
+        }
+        "tasks/result" => result(request, record.id()).await,
+        "tasks/update" => update(request, outcome, params.get("inputResponses")).await,
+        _ => match request.runtime().cancel(&request.principal, record.id()).await {
+            Ok(_) | Err(Error::Conflict(_)) if era == Era::Modern => Ok(Object::new().to_raw()),
+            Ok(_) => look_up(request, &id).await.map(|(record, outcome)| summary(&record, &outcome, era).to_raw()),
+            Err(error) => Err(rpc_error(error)),
+        },
+    }
+}
+
+async fn list(request: &Request) -> Answer {
+    let ids = request.session().map(|session| session.tasks.lock().clone()).unwrap_or_default();
+    let mut tasks = Vec::new();
+    for id in ids {
+        tasks.push(
+            look_up(request, &id.to_string()).await.map(|(record, outcome)| summary(&record, &outcome, Era::Legacy))?,
+        );
+    }
+    Ok(Object::new().with("tasks", &tasks).to_raw())
+}
+
+/// Waits for the end however long that takes, and puts the tool's questions meanwhile.
+async fn result(request: &Request, call: CallId) -> Answer {
+    let following = Following::new(request, Kind::Tool, None, false);
+    let outcome = tokio::select! {
+        waited = request.runtime().wait(&request.principal, call) => waited.map_err(rpc_error)?,
+        () = request.cancel.cancelled() => return Err(RpcError::invalid_request("Cancelled")),
+        () = request.outbox.closed() => return Err(RpcError::invalid_request("The client is gone")),
+    };
+    let outcome = following.put_questions(outcome, true).await?;
+    held::hand_over(request, &outcome).await;
+    let result = render::outcome(Kind::Tool, outcome)?;
+    let mut result = Object::open_or_empty(Some(&result));
+    relate(&mut result, call);
+    Ok(result.to_raw())
+}
+
+/// Answers that the task is not waiting for are ignored.
+async fn update(request: &Request, outcome: Outcome, answers: Option<&RawValue>) -> Answer {
+    let mut answers =
+        answers.and_then(Object::open).ok_or_else(|| RpcError::invalid_params("inputResponses must be an object"))?;
+    if let Some(Reply::Question(Question { requests, state: Some(ticket) })) = outcome.reply {
+        let asked = Object::open_or_empty(Some(&requests));
+        answers.retain(|key| asked.has(key));
+        let answers: Option<Raw> = answers.to_raw_if_any();
+        if answers.is_some() {
+            let attendance = Attendance { detach: Detach::AtOnce, ..Attendance::default() };
+            let answers = Answers { principal: request.principal.clone(), ticket, answers, repeated: None, attendance };
+            request.runtime().answer(answers).await.map_err(rpc_error)?;
+        }
+    }
+    Ok(Object::new().to_raw())
+}

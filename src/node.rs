@@ -1,0 +1,43 @@
+//! A runtime together with the settings that the doors read, both of which follow the config as it changes.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use sentinel_actors::Runtime;
+use sentinel_actors::doors::Lifespan;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{Config, Settings};
+
+#[derive(Clone)]
+pub struct Node {
+    pub runtime: Runtime,
+    pub settings: Arc<ArcSwap<Settings>>,
+}
+
+impl Node {
+    pub async fn start(config: Config, lifespan: Lifespan) -> Result<Self> {
+        let Config { storage, setup, settings, .. } = config;
+        let mut builder =
+            Runtime::builder(storage.folder).flush_every_commit(storage.flush_every_commit).setup(setup, lifespan);
+        if let Some(database) = storage.database {
+            builder = builder.database(database);
+        }
+        if let Some(key) = storage.secret_key {
+            builder = builder.secret_key(key);
+        }
+        Ok(Self { runtime: builder.start().await?, settings: Arc::new(ArcSwap::from_pointee(settings)) })
+    }
+}
+
+/// Takes over SIGINT and SIGTERM now, and is ready when one arrives.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
