@@ -5,5 +5,9 @@
 // In a test's helpers, as in a test, a failed unwrap is a failed test.
 #![allow(clippy::unwrap_used)]
 
+mod children;
 mod fixture;
+mod mcp_approval;
+mod mcp_door;
 mod support;
+mod upstreams;

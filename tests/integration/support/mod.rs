@@ -2,8 +2,10 @@
 
 mod home;
 pub mod http;
+pub mod mcp;
 mod postgres;
 mod sentinel;
+pub mod servers;
 mod wait;
 
 pub use home::{Home, stderr, stdout};
