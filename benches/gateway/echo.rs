@@ -1,0 +1,132 @@
+//! The upstream: an MCP server with one tool, `echo`, that costs as little as it can.
+
+use std::fmt::Write as _;
+use std::io::{self, BufRead, BufReader, BufWriter, Write as _};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Command;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::process::Process;
+use crate::wire::Connection;
+use crate::workload::REVISION;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Transport {
+    Http,
+    Stdio,
+}
+
+#[derive(Deserialize)]
+struct Request<'a> {
+    id: Option<&'a RawValue>,
+    method: &'a str,
+    #[serde(default)]
+    params: Params<'a>,
+}
+
+#[derive(Default, Deserialize)]
+struct Params<'a> {
+    #[serde(borrow)]
+    arguments: Option<Arguments<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Arguments<'a> {
+    #[serde(borrow)]
+    message: &'a RawValue,
+}
+
+/// Runs this program again, as an HTTP upstream.
+pub fn start_http() -> Result<(Process, SocketAddr)> {
+    Process::listening(Command::new(std::env::current_exe()?).args(["--echo", "http"]))
+}
+
+/// The keys of a server in `sentinel.toml` that run this program as a stdio upstream.
+pub fn stdio_config() -> Result<String> {
+    Ok(format!("command = {}\nargs = ['--echo', 'stdio']", serde_json::to_string(&std::env::current_exe()?)?))
+}
+
+pub fn http_config(address: SocketAddr) -> String {
+    format!("url = 'http://{address}/mcp'")
+}
+
+pub async fn serve(transport: Transport) -> Result<()> {
+    match transport {
+        Transport::Http => serve_http().await,
+        Transport::Stdio => serve_stdio(),
+    }
+}
+
+async fn serve_http() -> Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    eprintln!("listening on http://{}", listener.local_addr()?);
+    loop {
+        tokio::spawn(serve_connection(listener.accept().await?.0));
+    }
+}
+
+async fn serve_connection(stream: TcpStream) -> Result<()> {
+    let mut connection = Connection::new(stream)?;
+    let mut reply = String::new();
+    loop {
+        let request = connection.receive().await?;
+        reply.clear();
+        let head = if request.head.starts_with("POST ") {
+            answer(request.body, &mut reply)?;
+            if reply.is_empty() {
+                "HTTP/1.1 202 Accepted\r\n"
+            } else {
+                "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
+            }
+        } else {
+            "HTTP/1.1 405 Method Not Allowed\r\n"
+        };
+        connection.send(head, &reply).await?;
+    }
+}
+
+fn serve_stdio() -> Result<()> {
+    let mut input = BufReader::with_capacity(64 * 1024, io::stdin().lock());
+    let mut output = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
+    let (mut line, mut reply) = (String::new(), String::new());
+    while input.read_line(&mut line)? > 0 {
+        answer(&line, &mut reply)?;
+        if !reply.is_empty() {
+            writeln!(output, "{reply}")?;
+        }
+        if !input.buffer().contains(&b'\n') {
+            output.flush()?;
+        }
+        line.clear();
+        reply.clear();
+    }
+    Ok(())
+}
+
+/// Writes nothing for a notification.
+fn answer(request: &str, reply: &mut String) -> Result<()> {
+    let Request { id: Some(id), method, params } = serde_json::from_str(request)? else { return Ok(()) };
+    write!(reply, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
+    let result = match (method, params.arguments) {
+        ("tools/call", Some(Arguments { message })) => {
+            return Ok(write!(reply, r#""result":{{"content":[{{"type":"text","text":{message}}}]}}}}"#)?);
+        }
+        ("initialize", _) => json!({
+            "protocolVersion": REVISION,
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "echo", "version": "1"},
+        }),
+        ("tools/list", _) => json!({"tools": [{
+            "name": "echo",
+            "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}},
+        }]}),
+        ("ping", _) => json!({}),
+        _ => return Ok(write!(reply, r#""error":{{"code":-32601,"message":"Method not found"}}}}"#)?),
+    };
+    Ok(write!(reply, r#""result":{result}}}"#)?)
+}

@@ -1,0 +1,95 @@
+//! Measures the release binary between a load generator and an echo server, beside a direct connection.
+
+mod echo;
+mod load;
+mod process;
+mod report;
+mod scenarios;
+mod sentinel;
+mod wire;
+mod workload;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+
+use report::{Round, Row};
+use scenarios::{Scenario, Target};
+
+const WARM_UP: Duration = Duration::from_millis(500);
+
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench gateway --")]
+struct Options {
+    /// Runs only the scenarios whose names contain one of these
+    names: Vec<String>,
+    /// Each figure is the median of this many rounds
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// How long each scenario is under load in each round
+    #[arg(long, default_value = "3", value_parser = seconds)]
+    seconds: Duration,
+    /// How many callers there are, each on its own connection
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..))]
+    connections: u16,
+    /// Makes this process the upstream
+    #[arg(long, hide = true)]
+    echo: Option<echo::Transport>,
+    /// Cargo passes this to every benchmark
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    if let Some(transport) = options.echo {
+        return echo::serve(transport).await;
+    }
+
+    let mut running = Vec::new();
+    for Scenario { name, start } in chosen(&options.names)? {
+        let target = start().with_context(|| format!("starting {name}"))?;
+        load::run(&target, options.connections, WARM_UP).await.with_context(|| format!("warming up {name}"))?;
+        running.push((target, Row { name, rounds: Vec::new() }));
+    }
+    // The scenarios take turns, so that a change in the machine's speed falls on them all.
+    for round in 1..=options.rounds {
+        eprintln!("round {round} of {}", options.rounds);
+        for (target, row) in &mut running {
+            row.rounds.push(measure(target, &options).await.with_context(|| format!("measuring {}", row.name))?);
+        }
+    }
+    report::print(running.iter().map(|(_, row)| row));
+    Ok(())
+}
+
+fn chosen(names: &[String]) -> Result<Vec<&'static Scenario>> {
+    let all = scenarios::ALL.iter();
+    if let Some(unknown) = names.iter().find(|name| !all.clone().any(|scenario| scenario.name.contains(*name))) {
+        let known: Vec<_> = all.map(|scenario| scenario.name).collect();
+        bail!("no scenario matches {unknown:?}; there are {}", known.join(", "));
+    }
+    Ok(all.filter(|scenario| names.is_empty() || names.iter().any(|name| scenario.name.contains(name))).collect())
+}
+
+async fn measure(target: &Target, options: &Options) -> Result<Round> {
+    let usage = || target.gateway.as_ref().and_then(process::Process::usage);
+    let before = usage();
+    let crowd = load::run(target, options.connections, options.seconds).await?;
+    let after = usage();
+    let alone = load::run(target, 1, options.seconds / 4).await?;
+    Ok(Round {
+        calls_per_second: crowd.calls_per_second(),
+        p50: crowd.percentile(50),
+        p99: crowd.percentile(99),
+        cpu_per_call: before.zip(after).map(|(before, after)| (after.cpu - before.cpu).div_f64(crowd.calls() as f64)),
+        memory: after.map(|usage| usage.memory),
+        p50_alone: alone.percentile(50),
+    })
+}

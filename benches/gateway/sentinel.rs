@@ -1,0 +1,38 @@
+//! `sentinel serve` with default settings, one upstream named `bench`, and a policy of a realistic size.
+
+use std::fmt::Write;
+use std::fs;
+use std::net::SocketAddr;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::process::Process;
+
+pub const TOOL: &str = "bench.echo";
+pub const MCP_TOOL: &str = "bench__echo";
+
+const RULES: usize = 50;
+
+/// `server` is the body of the upstream's table in `sentinel.toml`.
+pub fn start(server: &str) -> Result<(Process, SocketAddr)> {
+    // The system's temporary folder may be in memory, which would flatter the ledger.
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    fs::write(folder.path().join("sentinel.toml"), format!("[servers.bench]\n{server}\n{}", rules()?))?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sentinel"));
+    command.args(["serve", "--port", "0"]).current_dir(folder.path());
+    command.env_clear().env("HOME", folder.path()).env("XDG_DATA_HOME", folder.path());
+    let (process, address) = Process::listening(&mut command)?;
+    Ok((process.owning(folder), address))
+}
+
+/// Only the last rule matches.
+fn rules() -> Result<String> {
+    let mut rules = String::new();
+    for number in 1..RULES {
+        writeln!(rules, "[[policy.rules]]\ntool = 'bench.other{number}_*'\ndecision = 'BLOCK'")?;
+    }
+    let condition = r#"size(args.message) < 1000 && !args.message.contains("DROP TABLE")"#;
+    writeln!(rules, "[[policy.rules]]\ntool = 'bench.e*'\nwhen = '{condition}'\ndecision = 'ALLOW'")?;
+    Ok(rules)
+}

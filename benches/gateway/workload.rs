@@ -1,0 +1,125 @@
+//! What a caller sends, and what it must get back.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::wire::{self, Connection, Message};
+
+pub const REVISION: &str = "2025-06-18";
+
+const PROPOSAL: &str = "mutation Propose($tool: String!, $args: JSON!) \
+    { proposeToolCall(tool: $tool, args: $args) { toolCallId decision reason result finalStatus } }";
+
+#[derive(Clone, Copy)]
+pub enum Workload {
+    Mcp { tool: &'static str },
+    GraphQl { tool: &'static str },
+}
+
+impl Workload {
+    /// Greets the server if the protocol has a greeting, and gives the head of every later request.
+    pub async fn open(self, connection: &mut Connection, address: SocketAddr) -> Result<String> {
+        let common = format!("HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\n");
+        match self {
+            Self::Mcp { .. } => {
+                initialize(connection, format!("POST /mcp {common}accept: application/json, text/event-stream\r\n"))
+                    .await
+            }
+            Self::GraphQl { .. } => Ok(format!("POST /graphql {common}")),
+        }
+    }
+
+    /// `message` must need no escaping in JSON.
+    pub fn write_call(self, body: &mut String, id: u64, message: &str) -> std::fmt::Result {
+        match self {
+            Self::Mcp { tool } => {
+                write!(body, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","#)?;
+                write!(body, r#""params":{{"name":"{tool}","arguments":{{"message":"{message}"}}}}}}"#)
+            }
+            Self::GraphQl { tool } => {
+                write!(body, r#"{{"query":"{PROPOSAL}","#)?;
+                write!(body, r#""variables":{{"tool":"{tool}","args":{{"message":"{message}"}}}}}}"#)
+            }
+        }
+    }
+
+    pub fn check(self, reply: &Message, id: u64, message: &str) -> Result<()> {
+        let is_echo = match self {
+            Self::Mcp { .. } => serde_json::from_str::<McpReply>(last_event(reply.body))
+                .is_ok_and(|reply| reply.id == id && !reply.result.is_error && reply.result.content[0].text == message),
+            Self::GraphQl { .. } => serde_json::from_str::<GraphQlReply>(reply.body)
+                .is_ok_and(|reply| reply.data.call.final_status == "EXECUTED" && reply.data.call.result == message),
+        };
+        ensure!(is_success(reply) && is_echo, "call {id} got the wrong reply:\n{}{}", reply.head, reply.body);
+        Ok(())
+    }
+}
+
+async fn initialize(connection: &mut Connection, mut head: String) -> Result<String> {
+    let client = json!({"name": "load", "version": "1"});
+    let params = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
+    let greeting = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
+    connection.send(&head, &greeting.to_string()).await?;
+    let reply = connection.receive().await?;
+    ensure!(is_success(&reply) && reply.body.contains(REVISION), "initialize got:\n{}{}", reply.head, reply.body);
+    write!(head, "mcp-protocol-version: {REVISION}\r\n")?;
+    if let Some(session) = wire::header(reply.head, "mcp-session-id") {
+        write!(head, "mcp-session-id: {session}\r\n")?;
+    }
+    connection.send(&head, r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#).await?;
+    let reply = connection.receive().await?;
+    ensure!(is_success(&reply), "notifications/initialized got:\n{}{}", reply.head, reply.body);
+    Ok(head)
+}
+
+fn is_success(reply: &Message) -> bool {
+    reply.head.starts_with("HTTP/1.1 2")
+}
+
+/// A server may answer with JSON, or with an event stream that ends in the answer.
+fn last_event(body: &str) -> &str {
+    body.lines().rev().find_map(|line| line.strip_prefix("data:")).unwrap_or(body)
+}
+
+#[derive(Deserialize)]
+struct McpReply<'a> {
+    id: u64,
+    #[serde(borrow)]
+    result: ToolResult<'a>,
+}
+
+#[derive(Deserialize)]
+struct ToolResult<'a> {
+    #[serde(borrow)]
+    content: [Text<'a>; 1],
+    #[serde(default, rename = "isError")]
+    is_error: bool,
+}
+
+#[derive(Deserialize)]
+struct Text<'a> {
+    text: &'a str,
+}
+
+#[derive(Deserialize)]
+struct GraphQlReply<'a> {
+    #[serde(borrow)]
+    data: Proposed<'a>,
+}
+
+#[derive(Deserialize)]
+struct Proposed<'a> {
+    #[serde(borrow, rename = "proposeToolCall")]
+    call: ToolDecision<'a>,
+}
+
+#[derive(Deserialize)]
+struct ToolDecision<'a> {
+    result: &'a str,
+    #[serde(rename = "finalStatus")]
+    final_status: &'a str,
+}
