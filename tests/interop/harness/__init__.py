@@ -1,0 +1,1 @@
+"""Starts the programs that the tests use."""
