@@ -8,6 +8,8 @@ mod logging;
 mod mcp;
 mod node;
 mod reaper;
+mod reload;
+mod stdio;
 mod terminal;
 
 use std::process::ExitCode;

@@ -3,7 +3,10 @@
 mod api;
 mod approvals;
 mod call;
+mod check;
+mod init;
 mod inspect;
+mod mcp;
 mod output;
 mod serve;
 
@@ -49,6 +52,12 @@ struct Global {
 enum Command {
     /// Serve MCP, GraphQL and metrics
     Serve(serve::Options),
+    /// Serve MCP over standard input and output; with --url, as a bridge to a running Sentinel
+    Mcp,
+    /// Write a first sentinel.toml from the servers in your MCP clients' config files
+    Init(init::Options),
+    /// Validate the config, and try every server
+    Check(check::Patience),
     #[command(flatten)]
     Client(ClientCommand),
 }
@@ -75,12 +84,19 @@ enum ClientCommand {
 impl Cli {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { global, command } = self;
-        let usual = if matches!(command, Command::Client(_)) { LevelFilter::Error } else { LevelFilter::Info };
+        let usual = if matches!(command, Command::Client(_) | Command::Init(_) | Command::Check(_)) {
+            LevelFilter::Error
+        } else {
+            LevelFilter::Info
+        };
         let from_variable =
             || variable("LOG_LEVEL").map_or(Ok(usual), |level| logging::parse_level(&level)).context("LOG_LEVEL");
         logging::start(global.log_level.map_or_else(from_variable, Ok)?);
         match command {
             Command::Serve(options) => serve::run(global.config, options).await,
+            Command::Mcp => mcp::run(global).await,
+            Command::Init(options) => init::run(global.config, options).await,
+            Command::Check(patience) => check::run(global, patience).await,
             Command::Client(command) => {
                 let api = Api::connect(&global).await?;
                 let outcome = command.run(&api).await;

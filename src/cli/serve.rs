@@ -2,15 +2,15 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use sentinel_actors::doors::Lifespan;
 
 use crate::config::{Config, Search, locate};
-use crate::http;
 use crate::node::{Node, stop_signal};
+use crate::{http, reload};
 
 const BACKLOG: i32 = 4096;
 
@@ -45,14 +45,19 @@ fn local_url(mut address: SocketAddr) -> String {
     format!("http://{address}")
 }
 
+pub fn log_choice(config: Option<&Path>) {
+    log::info!(
+        "config: {}",
+        config.map_or_else(|| "none found, so the defaults apply".into(), |path| path.display().to_string())
+    );
+}
+
 pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> {
     let stop = stop_signal()?;
     let path = locate(config, Search::Everywhere);
-    log::info!(
-        "config: {}",
-        path.as_ref().map_or_else(|| "none found, so the defaults apply".into(), |path| path.display().to_string())
-    );
-    let config = Config::load(path.as_deref())?.complete()?;
+    log_choice(path.as_deref());
+    let load = move || Config::load(path.as_deref())?.complete();
+    let config = load()?;
     log::info!("data: {}", config.storage.folder.display());
     config.storage.database.iter().for_each(|database| log::info!("ledger: {database}"));
     if config.settings.access.is_open {
@@ -62,7 +67,9 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     }
     let listener = bind(&options.host, options.port)?;
     let address = listener.local_addr()?;
+    let files = config.files.clone();
     let node = Node::start(config, Lifespan::Long).await?;
+    reload::follow(node.clone(), files, load)?;
     node.runtime.advertise(local_url(address)).await?;
     let server = http::serve(node.clone(), listener, options.workers.map(Into::into))?;
     let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));

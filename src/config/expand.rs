@@ -4,6 +4,8 @@
 pub enum Unexpandable {
     #[error("the variable {0} is not set; set it, or write ${{{0}:-default}}")]
     Unset(String),
+    #[error("the file {0} cannot be read; its path must start with / or ~/")]
+    Unreadable(String),
     #[error("a `${{` is not followed by a variable's name and `}}`; write `$${{` for the characters themselves")]
     Malformed,
 }
@@ -23,6 +25,11 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
             continue;
         }
         let (reference, after) = after.split_once('}').ok_or(Unexpandable::Malformed)?;
+        rest = after;
+        if let Some(text) = special(reference) {
+            expanded.extend([before, &text?]);
+            continue;
+        }
         let (name, default) =
             reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
         if !is_variable_name(name) {
@@ -30,9 +37,20 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
         }
         let value = lookup(name).filter(|value| !value.is_empty() || default.is_none()).or(default.map(str::to_owned));
         expanded.extend([before, &value.ok_or_else(|| Unexpandable::Unset(name.into()))?]);
-        rest = after;
     }
     Ok(expanded + rest)
+}
+
+/// `${file:PATH}` is a file's text, trimmed, and `${$}` a dollar sign that may stand before a reference.
+fn special(reference: &str) -> Option<Result<String, Unexpandable>> {
+    if reference == "$" {
+        return Some(Ok("$".into()));
+    }
+    let path = reference.strip_prefix("file:")?;
+    let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let file = in_home.or_else(|| path.starts_with('/').then(|| path.into()));
+    let text = file.and_then(|file| std::fs::read_to_string(file).ok());
+    Some(text.map(|text| text.trim().to_owned()).ok_or_else(|| Unexpandable::Unreadable(path.into())))
 }
 
 pub fn from_environment(text: &str) -> Result<String, Unexpandable> {

@@ -12,6 +12,7 @@ use toml::Spanned;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
+    pub import: Vec<Spanned<String>>,
     pub servers: BTreeMap<Spanned<String>, ServerTable>,
     pub policy: PolicyTable,
     pub approvals: Approvals,
@@ -28,6 +29,7 @@ pub struct ServerTable {
     pub command: Option<Spanned<String>>,
     pub args: Vec<Spanned<Word>>,
     pub env: BTreeMap<String, Spanned<Word>>,
+    pub env_file: Option<Spanned<String>>,
     pub cwd: Option<Spanned<String>>,
     pub url: Option<Spanned<String>>,
     pub headers: BTreeMap<String, Spanned<Word>>,
@@ -123,6 +125,15 @@ pub enum Durability {
 #[serde(default, deny_unknown_fields)]
 pub struct Mcp {
     pub max_message_size: Option<Size>,
+    pub tools: ToolListing,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolListing {
+    #[default]
+    All,
+    Search,
 }
 
 #[derive(Default, Deserialize)]

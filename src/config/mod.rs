@@ -2,6 +2,7 @@
 
 mod expand;
 mod file;
+pub mod import;
 mod keys;
 mod locate;
 mod rules;
@@ -19,6 +20,7 @@ use sentinel_actors::{Database, SecretKey};
 
 use file::File;
 pub use locate::{Search, locate};
+pub use servers::{import_problem, imported_server};
 use source::Source;
 pub use variables::variable;
 
@@ -31,6 +33,8 @@ pub struct Config {
     pub setup: Setup,
     pub settings: Settings,
     pub admin_key: SecretString,
+    /// The files that it was read from.
+    pub files: Vec<PathBuf>,
     /// What names a variable that is not set. Each such server is down, and each such key left out.
     pub unresolved: Vec<String>,
 }
@@ -49,6 +53,7 @@ pub struct Settings {
     /// How long an MCP call waits for a person before it answers that it is pending.
     pub hold: Duration,
     pub max_message_size: usize,
+    pub tools_by_search: bool,
     pub cors_origins: Vec<String>,
 }
 
@@ -59,7 +64,20 @@ impl Config {
         let mut unresolved = Vec::new();
         let mut setup = Setup { hidden: path.into_iter().map(Path::to_owned).collect(), ..Setup::default() };
         setup.servers = servers::configured(&source, &file, &mut unresolved)?;
-        variables::add_backend(&mut setup, servers::builtin_files(&source, &file)?, file.servers.is_empty())?;
+        for written in &file.import {
+            let path = expand::from_environment(written.get_ref())
+                .map_err(anyhow::Error::from)
+                .and_then(|path| source.resolve(&path));
+            let path = path.map_err(|problem| source.error_at(written.span(), problem))?;
+            let entries =
+                import::read(&path).map_err(|problem| source.error_at(written.span(), format!("{problem:#}")))?;
+            // A table of the same name, even one that only says `enabled = false`, takes an entry's place.
+            let is_overridden = |name: &str| file.servers.keys().any(|own| own.get_ref() == name);
+            servers::add_imported(&mut setup.servers, entries.into_iter().filter(|entry| !is_overridden(&entry.name)));
+            setup.hidden.push(path);
+        }
+        let has_no_servers = file.servers.is_empty() && file.import.is_empty();
+        variables::add_backend(&mut setup, servers::builtin_files(&source, &file)?, has_no_servers)?;
         setup.policy = rules::policy(&source, &file.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
@@ -80,12 +98,13 @@ impl Config {
             access: Access::new(&admin_key, named_keys, variables::auth_is_off()?),
             hold: file.approvals.hold.map_or(Duration::from_secs(25), |hold| hold.0),
             max_message_size: setup.max_message_size,
+            tools_by_search: file.mcp.tools == file::ToolListing::Search,
             cors_origins: variables::list("CORS_ORIGINS")
                 .iter()
                 .map(|origin| origin.trim_end_matches('/').to_owned())
                 .collect(),
         };
-        Ok(Self { storage, setup, settings, admin_key, unresolved })
+        Ok(Self { files: setup.hidden.clone(), storage, setup, settings, admin_key, unresolved })
     }
 
     /// A server refuses to start half configured. A command run from another shell, or by a desktop client, does not.

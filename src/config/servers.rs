@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use sentinel_actors::Server;
 use sentinel_actors::net::Endpoint;
 use toml::Spanned;
 
 use super::expand::{self, Unexpandable};
 use super::file::{File, FolderOrSwitch, ServerTable, Transport};
+use super::import::Entry;
 use super::source::Source;
 
 /// In the file's order, which decides between two servers that offer one name.
@@ -26,6 +27,34 @@ pub fn configured(source: &Source, file: &File, unresolved: &mut Vec<String>) ->
     tables.into_iter().map(server).collect()
 }
 
+/// Of two imported servers with one name, the first is kept.
+pub fn add_imported(servers: &mut Vec<Server>, entries: impl Iterator<Item = Entry>) {
+    for entry in entries.filter(|entry| entry.is_enabled) {
+        if servers.iter().all(|known| known.name() != entry.name) {
+            servers.push(imported_server(&entry));
+        }
+    }
+}
+
+/// Whatever is wrong with an imported entry takes down that server alone.
+pub fn imported_server(entry: &Entry) -> Server {
+    read_imported(entry).unwrap_or_else(|why| Server::broken(&entry.name, why))
+}
+
+pub fn import_problem(entry: &Entry) -> Option<String> {
+    read_imported(entry).err()
+}
+
+fn read_imported(entry: &Entry) -> Result<Server, String> {
+    let text = entry.to_toml().map_err(|why| format!("{}: server {}: {why}", entry.file.display(), entry.name))?;
+    let (source, mut unresolved) = (Source { path: entry.file.clone(), text, is_derived: true }, Vec::new());
+    let servers = source
+        .parse_toml()
+        .and_then(|file| configured(&source, &file, &mut unresolved))
+        .map_err(|error| format!("{error:#}"))?;
+    servers.into_iter().next().filter(|_| unresolved.is_empty()).ok_or_else(|| unresolved.join("; "))
+}
+
 struct Reader<'a> {
     source: &'a Source,
     name: &'a Spanned<String>,
@@ -40,14 +69,17 @@ impl Reader<'_> {
     fn expand(&mut self, span: Range<usize>, text: &str) -> Result<String> {
         match expand::from_environment(text) {
             Ok(expanded) => return Ok(expanded),
-            Err(problem @ Unexpandable::Unset(_)) => self.unset.push(self.error(span, problem).to_string()),
+            Err(problem @ (Unexpandable::Unset(_) | Unexpandable::Unreadable(_))) => {
+                self.unset.push(self.error(span, problem).to_string())
+            }
             Err(problem) => return Err(self.error(span, problem)),
         }
         Ok(String::new())
     }
 
     fn reach(&mut self, table: &ServerTable) -> Result<Server> {
-        let has_process_keys = !table.args.is_empty() || !table.env.is_empty() || table.cwd.is_some();
+        let has_process_keys =
+            !table.args.is_empty() || !table.env.is_empty() || table.cwd.is_some() || table.env_file.is_some();
         let has_http_keys = !table.headers.is_empty() || table.transport.is_some();
         let is_zero =
             [table.timeout, table.startup_timeout, table.health_interval].iter().flatten().any(|span| span.0.is_zero());
@@ -75,9 +107,25 @@ impl Reader<'_> {
         let folder =
             table.cwd.as_ref().map_or(Ok(".".into()), |folder| self.expand(folder.span(), folder.get_ref()))?;
         let server = Server::stdio(self.name.get_ref(), program, args).cwd(self.source.resolve(&folder)?);
+        let from_file = table.env_file.as_ref().map(|file| self.env_file(file)).transpose()?.unwrap_or_default();
+        let server = from_file.into_iter().fold(server, |server, (name, value)| server.env(name, value));
         table.env.iter().try_fold(server, |server, (name, value)| {
             Ok(server.env(name, self.expand(value.span(), &value.get_ref().0)?))
         })
+    }
+
+    fn env_file(&mut self, written: &Spanned<String>) -> Result<Vec<(String, String)>> {
+        let path = self.source.resolve(&self.expand(written.span(), written.get_ref())?)?;
+        // The parser's own error quotes the line, which may hold a secret.
+        let parse = |file: Source| {
+            dotenvy::from_read_iter(file.text.as_bytes())
+                .collect::<Result<_, _>>()
+                .map_err(|_| anyhow!("{} has a line that is not NAME=value", path.display()))
+        };
+        Ok(Source::read(&path).and_then(parse).unwrap_or_else(|problem| {
+            self.unset.push(self.error(written.span(), format!("{problem:#}")).to_string());
+            Vec::new()
+        }))
     }
 
     fn remote(&mut self, written: &Spanned<String>, table: &ServerTable) -> Result<Server> {

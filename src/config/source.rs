@@ -10,11 +10,13 @@ use serde::de::DeserializeOwned;
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
+    /// The text was made from the file, so its lines are not the file's.
+    pub is_derived: bool,
 }
 
 impl Source {
     pub fn empty() -> Self {
-        Self { path: PathBuf::new(), text: String::new() }
+        Self { path: PathBuf::new(), text: String::new(), is_derived: false }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -22,6 +24,7 @@ impl Source {
         let text = decode(&bytes)
             .map_err(|line| anyhow!("{}:{line}: the text is not UTF-8; save the file as UTF-8", path.display()))?;
         Ok(Self {
+            is_derived: false,
             path: path.to_owned(),
             text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
         })
@@ -29,6 +32,9 @@ impl Source {
 
     /// It never quotes the line, which may hold a secret.
     pub fn error_at(&self, span: Range<usize>, problem: impl Display) -> Error {
+        if self.is_derived {
+            return anyhow!("{}: {problem}", self.path.display());
+        }
         let before = &self.text[..self.text.floor_char_boundary(span.start)];
         let (line, column) =
             (before.matches('\n').count() + 1, before.chars().rev().take_while(|letter| *letter != '\n').count() + 1);

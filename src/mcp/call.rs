@@ -11,7 +11,7 @@ use sentinel_actors::mcp::{Answer, Era, Revision, RpcError, encode, meta, transl
 use sentinel_actors::{Arguments, CallId, Error, Kind, Outcome, Proposal};
 
 use super::request::{required, rpc_error};
-use super::{Outbound, Request, held, render, tasks};
+use super::{Outbound, Request, held, render, search, tasks};
 
 /// A call as the door follows it.
 pub(super) struct Following<'a> {
@@ -38,6 +38,15 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
             Arguments::try_from(arguments.into_owned()).map_err(|error| RpcError::invalid_params(error.to_string()))?
         }
         None => Arguments::default(),
+    };
+    let (name, arguments) = match &*name {
+        _ if kind != Kind::Tool || !request.node.settings.load().tools_by_search => (name, arguments),
+        search::SEARCH => return Ok(Box::pin(search::search(request, &arguments)).await),
+        search::CALL => match search::inner_call(&arguments) {
+            Ok(inner) => inner,
+            Err(why) => return Ok(render::tool_error(&why)),
+        },
+        _ => (name, arguments),
     };
     let token = params.child("_meta").get(meta::PROGRESS_TOKEN).map(RawValue::to_owned);
     let wants_progress = token.is_some();

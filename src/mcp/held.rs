@@ -68,6 +68,7 @@ pub(super) async fn hold(following: &Following<'_>, outcome: Outcome) -> Result<
         () = request.cancel.cancelled() => runtime.cancel(&request.principal, id).await,
         waited = runtime.wait_observing(&request.principal, id, Some(observer.clone())) => waited,
         () = tokio::time::sleep(patience) => own_outcome(request, &id.to_string()).await,
+        () = request.session_ended() => own_outcome(request, &id.to_string()).await,
         never = reassure => never,
     }
 }

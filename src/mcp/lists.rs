@@ -8,7 +8,7 @@ use sentinel_actors::json::{Object, Raw};
 use sentinel_actors::mcp::{self, Answer, Era, Revision, RpcError, meta, translate};
 use serde_json::json;
 
-use super::{Request, held};
+use super::{Request, held, search};
 
 /// The answer to `initialize` or `server/discover`.
 pub(super) async fn introduce(request: &Request) -> Raw {
@@ -71,6 +71,11 @@ fn exposed<'a>(item: &'a Item, name_member: &'static str) -> Object<'a> {
 
 async fn tools(request: &Request) -> Vec<Raw> {
     let offered = request.runtime().offered(&request.principal, Kind::Tool).await;
+    if request.node.settings.load().tools_by_search {
+        let mut servers: Vec<_> = offered.iter().map(|tool| tool.server().to_owned()).collect();
+        servers.dedup();
+        return search::definitions(&servers);
+    }
     let own = offered.iter().filter(|tool| &*tool.exposed != held::AWAIT);
     own.map(|tool| tool_definition(request, tool)).chain([held::await_definition()]).collect()
 }

@@ -8,6 +8,7 @@ mod lists;
 mod notices;
 mod render;
 mod request;
+mod search;
 mod session;
 mod tasks;
 

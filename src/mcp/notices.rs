@@ -139,6 +139,10 @@ pub(super) async fn listen(request: &Request, filter: &Object<'_>) -> Answer {
     let relaying = relay(request.runtime(), notices, outbox, |notice| {
         interest.lock().notifications(notice).into_iter().map(tagged).collect()
     });
-    request.cancel.run_until_cancelled(async { tokio::join!(pushing, relaying) }).await;
+    tokio::select! {
+        _ = async { tokio::join!(pushing, relaying) } => {}
+        () = request.cancel.cancelled() => {}
+        () = request.session_ended() => {}
+    }
     Ok(Object::new().with("_meta", &tag).to_raw())
 }

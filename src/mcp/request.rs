@@ -51,6 +51,14 @@ impl Request {
         self.in_session.as_ref().map(|entry| &entry.session)
     }
 
+    /// Ready when the request's session has ended, after which there is no point in waiting on its behalf.
+    pub(super) async fn session_ended(&self) {
+        match self.session() {
+            Some(session) => session.closed.cancelled().await,
+            None => std::future::pending().await,
+        }
+    }
+
     pub(super) fn asker(&self) -> Asker {
         Asker { principal: self.principal.clone(), client: self.client.clone() }
     }

@@ -9,7 +9,7 @@ use sentinel_actors::doors::Lock;
 use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::{Answer, Client, LogLevel, Message, RpcError, encode};
 use sentinel_actors::{CallId, Principal};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::notices::{self, Interest};
@@ -31,6 +31,7 @@ pub struct Session {
     unsolicited: Lock<Option<(tokio::sync::mpsc::WeakSender<Outbound>, CancellationToken)>>,
     pub(super) tasks: Lock<VecDeque<CallId>>,
     pub(super) closed: CancellationToken,
+    finished: Notify,
 }
 
 /// Until a legacy client sets a level, it hears whatever its servers log.
@@ -50,6 +51,7 @@ impl Session {
             unsolicited: Lock::default(),
             tasks: Lock::default(),
             closed: CancellationToken::new(),
+            finished: Notify::new(),
         })
     }
 
@@ -66,6 +68,13 @@ impl Session {
         self.closed.cancel();
         self.asked.lock().clear();
         *self.interest.lock() = Interest::default();
+    }
+
+    /// Waits until none of the client's requests is in flight.
+    pub async fn quiet(&self) {
+        while !self.in_flight.lock().is_empty() {
+            self.finished.notified().await;
+        }
     }
 
     /// Takes what the client sent, and says whether an answer will come to `outbox`.
@@ -183,6 +192,7 @@ impl Drop for InSession {
     fn drop(&mut self) {
         self.session.in_flight.lock().remove(&self.key);
         self.session.asked.lock().remove(&self.key);
+        self.session.finished.notify_one();
     }
 }
 

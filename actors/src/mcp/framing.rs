@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
+use crate::json::RawValue;
+
 /// A message passed the size limit. Its start is kept, since that may say which request it answers.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a message is larger than the limit of {limit} bytes (max_message_size)")]
@@ -13,6 +15,13 @@ pub struct TooLarge {
 }
 
 const KEPT_OF_OVERSIZED: usize = 256;
+
+/// The id of a message of which only the start is at hand, if it comes before the payload.
+pub fn id_at_start(start: &[u8]) -> Option<&RawValue> {
+    let envelope = &start[..start.iter().skip(1).position(|byte| *byte == b'{').unwrap_or(start.len())];
+    let value = envelope[memchr::memmem::find(envelope, b"\"id\"")? + 4..].trim_ascii_start().strip_prefix(b":")?;
+    serde_json::Deserializer::from_slice(value).into_iter().next()?.ok()
+}
 
 /// Puts JSON on one line. In valid JSON a raw line break can only stand between tokens.
 pub fn flatten(json: &mut [u8]) {

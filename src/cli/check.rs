@@ -1,0 +1,81 @@
+//! `sentinel check`, and trying servers without touching the real ledger.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use sentinel_actors::Runtime;
+use sentinel_actors::doors::{Item, Lifespan, Setup};
+use serde_json::json;
+
+use super::Global;
+use super::output::print_json;
+use crate::config::{Config, Search, locate};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// How long each server may take to start
+    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+pub struct Trial {
+    pub server: String,
+    pub tools: Result<Vec<std::sync::Arc<Item>>, String>,
+}
+
+impl Trial {
+    pub fn line(&self) -> String {
+        terminal::visible(&match &self.tools {
+            Ok(tools) => format!("ok      {}: {} tools", self.server, tools.len()),
+            Err(why) => format!("FAILED  {}: {why}", self.server),
+        })
+    }
+}
+
+/// Starts every server, lists it, and stops it.
+pub async fn try_servers(setup: Setup, Patience { timeout }: &Patience) -> Result<Vec<Trial>> {
+    let scratch = tempfile::tempdir()?;
+    let runtime = Runtime::builder(scratch.path()).setup(setup, Lifespan::Short).start().await?;
+    let trials = runtime.servers().into_iter().map(async |server| {
+        let tools = match tokio::time::timeout(*timeout, runtime.sync(&server.name)).await {
+            Ok(Ok(_)) => Ok(runtime.tools_of(&server.name).await),
+            Ok(Err(error)) => Err(error
+                .to_string()
+                .split_once("could not be listed: ")
+                .map_or_else(|| error.to_string(), |(_, why)| why.into())),
+            Err(_) => Err(format!("it did not answer within {} (--timeout)", humantime::format_duration(*timeout))),
+        };
+        Trial { server: server.name, tools }
+    });
+    let trials = join_all(trials).await;
+    runtime.shutdown().await;
+    Ok(trials)
+}
+
+pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
+    let path = locate(global.config, Search::Everywhere);
+    let Config { setup, unresolved, .. } = Config::load(path.as_deref())?;
+    let trials = try_servers(setup, &patience).await?;
+    let is_reported =
+        |problem: &&String| trials.iter().any(|trial| trial.tools.as_ref().is_err_and(|why| why.contains(*problem)));
+    let problems: Vec<_> = unresolved.iter().filter(|problem| !is_reported(problem)).collect();
+    let is_sound = problems.is_empty() && trials.iter().all(|trial| trial.tools.is_ok());
+    if global.json {
+        let server = |trial: &Trial| json!({"name": trial.server, "tools": trial.tools.as_ref().ok().map(Vec::len), "error": trial.tools.as_ref().err()});
+        let servers: Vec<_> = trials.iter().map(server).collect();
+        print_json(&sentinel_actors::json::raw(
+            &json!({"ok": is_sound, "config": path, "problems": problems, "servers": servers}),
+        ));
+    } else {
+        terminal::print(&format!(
+            "ok      config: {}",
+            path.map_or_else(|| "none found, so the defaults apply".into(), |path| path.display().to_string())
+        ));
+        problems.iter().for_each(|problem| terminal::print(&format!("FAILED  {problem}")));
+        trials.iter().for_each(|trial| terminal::print(&trial.line()));
+    }
+    Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

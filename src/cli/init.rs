@@ -1,0 +1,174 @@
+//! `sentinel init`: a first config, from the servers that the user's clients have.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use sentinel_actors::doors::{Item, Setup};
+use sentinel_actors::json::{self, Object};
+use serde_json::json;
+
+use super::check::{Patience, Trial, try_servers};
+use crate::config::import::{self, Entry};
+use crate::config::{self, variable};
+use crate::terminal;
+
+const HEADING: &str = "\
+# Sentinel's config. `sentinel check` validates it, and changes take effect without a restart.
+# ${NAME} is taken from the environment that Sentinel runs in.
+";
+
+const RULES_HEADING: &str = "
+# The first rule that matches decides, and a call that matches none is blocked.
+[policy]
+default = \"BLOCK\"
+";
+
+const READING: &str = "
+# Prompts and resources only read.
+[[policy.rules]]
+id = \"prompts-and-resources\"
+prompt = \"*\"
+resource = \"*\"
+decision = \"ALLOW\"
+";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The clients' config files [default: those found in this folder and your home folder]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+pub async fn run(target: Option<PathBuf>, Options { files, patience }: Options) -> Result<ExitCode> {
+    let target = std::path::absolute(
+        target.or_else(|| variable("SENTINEL_CONFIG").map(Into::into)).unwrap_or_else(|| "sentinel.toml".into()),
+    )?;
+    if target.symlink_metadata().is_ok() {
+        bail!(
+            "{} exists already, and init overwrites nothing; move it away, or name another file with --config",
+            target.display()
+        );
+    }
+    let entries = gather(files)?;
+    let servers = entries.iter().filter(|entry| entry.is_enabled).map(config::imported_server).collect();
+    let trials = try_servers(Setup { servers, ..Setup::default() }, &patience).await?;
+    trials.iter().for_each(|trial| terminal::print(&trial.line()));
+
+    let mut text = HEADING.to_owned();
+    text.extend(entries.iter().map(server_section));
+    text.push_str(RULES_HEADING);
+    text.extend(
+        entries.iter().map(|entry| rules_section(entry, trials.iter().find(|trial| trial.server == entry.name))),
+    );
+    text.push_str(READING);
+    target.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
+    // What was written in clear in a client's file is in clear here too.
+    let written = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&target)
+        .and_then(|mut file| file.write_all(text.as_bytes()));
+    written.with_context(|| format!("cannot write {}", target.display()))?;
+    terminal::print(&next_steps(&target, entries.is_empty())?);
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A server that several clients have is taken once; another with the same name gets a number.
+fn gather(named: Vec<PathBuf>) -> Result<Vec<Entry>> {
+    let are_named = !named.is_empty();
+    let mut entries: Vec<Entry> = Vec::new();
+    for file in if are_named { named } else { import::discover()? } {
+        let found = match import::read(&file) {
+            Ok(found) => found,
+            Err(error) if are_named => return Err(error),
+            Err(error) => {
+                terminal::print(&format!("skipped {error:#}"));
+                continue;
+            }
+        };
+        terminal::print(&format!("found   {}: {} servers", file.display(), found.len()));
+        for mut entry in found {
+            let reach = |entry: &Entry| entry.table.clone().map(|mut table| (table.remove("cwd"), table).1);
+            if let Some(same) =
+                entries.iter_mut().find(|known| known.name == entry.name && reach(known) == reach(&entry))
+            {
+                same.is_enabled |= entry.is_enabled;
+                continue;
+            }
+            let mut names =
+                std::iter::once(entry.name.clone()).chain((2..).map(|number| format!("{}-{number}", entry.name)));
+            entry.name = names.find(|name| entries.iter().all(|known| known.name != *name)).unwrap_or_default();
+            entries.push(entry);
+        }
+    }
+    Ok(entries)
+}
+
+fn server_section(entry: &Entry) -> String {
+    let origin = terminal::visible(&entry.file.display().to_string());
+    match (entry.to_toml(), config::import_problem(entry)) {
+        (Err(why), _) => format!(
+            "\n# The server {} of {origin} was left out: {}\n",
+            terminal::visible(&entry.name),
+            terminal::visible(&why)
+        ),
+        (Ok(table), _) if !entry.is_enabled => {
+            format!("\n# From {origin}, where it is switched off.\n{table}enabled = false\n")
+        }
+        (Ok(table), Some(why)) => format!(
+            "\n# From {origin}.\n# Switched off until this is mended: {}\n{table}enabled = false\n",
+            terminal::visible(&why)
+        ),
+        (Ok(table), None) => format!("\n# From {origin}.\n{table}"),
+    }
+}
+
+fn rules_section(entry: &Entry, trial: Option<&Trial>) -> String {
+    if entry.table.is_err() {
+        return String::new();
+    }
+    let literal = |name: &str| {
+        name.chars()
+            .map(|letter| if "*?[]{}\\".contains(letter) { format!("\\{letter}") } else { letter.into() })
+            .collect::<String>()
+    };
+    let is_read_only = |tool: &&std::sync::Arc<Item>| {
+        Object::open_or_empty(Some(tool.definition())).child("annotations").is_true("readOnlyHint")
+    };
+    let tools = trial.and_then(|trial| trial.tools.as_ref().ok()).into_iter().flatten();
+    let read_only: String =
+        tools.filter(is_read_only).map(|tool| format!("    {},\n", json::text(&literal(&tool.name)))).collect();
+    let id = |suffix| json::text(&format!("{}-{suffix}", entry.name));
+    let allowed = format!(
+        "\n# The server says that these only read.\n[[policy.rules]]\nid = {}\ntool = [\n{read_only}]\ndecision = \"ALLOW\"\n",
+        id("reads")
+    );
+    let held = format!(
+        "\n# Its other tools, and any that it adds later, wait for a person.\n[[policy.rules]]\nid = {}\ntool = {}\n\
+         decision = \"APPROVAL_REQUIRED\"\nreason = \"This tool may change something\"\n",
+        id("changes"),
+        json::text(&format!("{}.*", literal(&entry.name)))
+    );
+    if read_only.is_empty() { held } else { allowed + &held }
+}
+
+fn next_steps(target: &Path, has_no_servers: bool) -> Result<String> {
+    let (program, args) = (std::env::current_exe()?, json!(["mcp", "--config", target]));
+    let snippet =
+        serde_json::to_string_pretty(&json!({"mcpServers": {"sentinel": {"command": program, "args": args}}}))?;
+    let note = if has_no_servers { " No servers were found, so add yours under [servers]." } else { "" };
+    Ok(format!(
+        "\nWrote {}.{note}\n\nIn your client's config, replace those servers with this entry:\n\n{snippet}\n\n\
+         VS Code calls the outer key \"servers\". For Codex:\n\n[mcp_servers.sentinel]\ncommand = {}\nargs = {args}\n\n\
+         `sentinel approvals --config {}` shows the calls that wait for you.",
+        target.display(),
+        json!(program),
+        target.display(),
+    ))
+}

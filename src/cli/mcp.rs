@@ -1,0 +1,40 @@
+//! `sentinel mcp`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use secrecy::SecretString;
+use sentinel_actors::doors::Lifespan;
+
+use super::{Global, api};
+use crate::config::{Config, Search, locate, variable};
+use crate::node::{Node, stop_signal};
+use crate::{reload, stdio};
+
+pub async fn run(global: Global) -> Result<ExitCode> {
+    if let Some(url) = global.url {
+        let key = variable("SENTINEL_KEY").map(SecretString::from);
+        stdio::bridge::run(api::endpoint(&url, "mcp", key.as_ref())?, stop_signal()?).await;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let path = locate(global.config, Search::NotHere);
+    super::serve::log_choice(path.as_deref());
+    serve(move || Config::load(path.as_deref())).await
+}
+
+/// Runs a node whose only door is standard input and output.
+pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<ExitCode> {
+    let (stop, config) = (stop_signal()?, load()?);
+    let access = &config.settings.access;
+    let caller = match variable("SENTINEL_KEY") {
+        Some(key) => access.holder_of(&key).context("SENTINEL_KEY is none of the keys in the config")?,
+        None => access
+            .keyless_local()
+            .context("the config has [keys], so set SENTINEL_KEY to one of them in the client's entry for Sentinel")?,
+    };
+    let files = config.files.clone();
+    let node = Node::start(config, Lifespan::Long).await?;
+    reload::follow(node.clone(), files, load)?;
+    stdio::door::serve(&node, caller.principal, stop).await;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,189 @@
+//! One server of a client's config file, as a `[servers.NAME]` table.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use toml::Table;
+
+use super::dialect::{self, Dialect};
+
+#[derive(Clone)]
+pub struct Entry {
+    pub name: String,
+    pub file: PathBuf,
+    /// Or why the entry cannot be used.
+    pub table: Result<Table, String>,
+    pub is_enabled: bool,
+}
+
+impl Entry {
+    pub(super) fn read(name: &str, written: &Value, document: &Value, dialect: Dialect, file: &Path) -> Self {
+        let reader = Reader { written, dialect, workspace: dialect::workspace(file) };
+        let (is_off, hidden) = switched_off(name, document);
+        let is_enabled = !is_off && written["enabled"] != false && written["disabled"] != true;
+        Self { name: name.into(), file: file.into(), table: reader.table(hidden), is_enabled }
+    }
+
+    /// A client that has been pointed at Sentinel lists it, and Sentinel must not start itself.
+    pub(super) fn is_sentinel(&self) -> bool {
+        let Ok(table) = &self.table else { return false };
+        let program = table.get("command").and_then(|command| Path::new(command.as_str()?).file_name());
+        let is_own_program = program.is_some_and(|program| {
+            program == "sentinel" || std::env::current_exe().is_ok_and(|own| own.ends_with(program))
+        });
+        let is_gateway = table
+            .get("args")
+            .and_then(toml::Value::as_array)
+            .is_some_and(|args| args.iter().any(|word| word.as_str() == Some("mcp")));
+        (is_own_program && is_gateway) || (table.contains_key("url") && self.name.eq_ignore_ascii_case("sentinel"))
+    }
+
+    /// The table as text, with one line for each key.
+    pub fn to_toml(&self) -> Result<String, String> {
+        const FIRST: [&str; 3] = ["command", "url", "args"];
+        let mut keys: Vec<_> = self.table.as_ref()?.iter().collect();
+        keys.sort_by_key(|(key, _)| FIRST.iter().position(|first| first == key).unwrap_or(FIRST.len()));
+        let is_bare = !self.name.is_empty()
+            && self.name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
+        let name = if is_bare { self.name.clone() } else { sentinel_actors::json::text(&self.name) };
+        Ok(keys.iter().fold(format!("[servers.{name}]\n"), |text, (key, value)| format!("{text}{key} = {value}\n")))
+    }
+}
+
+/// What Gemini and OpenCode say of a server outside its own entry: whether it is off, and which of its tools are.
+fn switched_off(name: &str, document: &Value) -> (bool, Vec<String>) {
+    let lists = |list: &Value| list.as_array().map(|names| names.iter().any(|listed| listed == name));
+    let mut is_off =
+        lists(&document["mcp"]["excluded"]) == Some(true) || lists(&document["mcp"]["allowed"]) == Some(false);
+    let mut hidden = Vec::new();
+    for (pattern, _) in document["tools"].as_object().into_iter().flatten().filter(|(_, on)| **on == false) {
+        let stem = format!("{name}_");
+        match pattern.split_once('*') {
+            // A pattern cannot be kept as a list of names, and dropping it would widen access.
+            Some((start, _)) => is_off |= stem.starts_with(start) || start.starts_with(&stem),
+            None => hidden.extend(pattern.strip_prefix(&stem).map(str::to_owned)),
+        }
+    }
+    (is_off, hidden)
+}
+
+struct Reader<'a> {
+    written: &'a Value,
+    dialect: Dialect,
+    workspace: PathBuf,
+}
+
+impl Reader<'_> {
+    fn first(&self, keys: &[&'static str]) -> Option<(&'static str, &Value)> {
+        keys.iter().find_map(|key| Some((*key, self.written.get(key).filter(|value| !value.is_null())?)))
+    }
+
+    fn text(&self, key: &str, value: &Value) -> Result<String, String> {
+        match value {
+            Value::String(text) => self.dialect.translate(text, &self.workspace),
+            Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+            _ => Err(format!("its \"{key}\" must hold strings")),
+        }
+    }
+
+    fn list(&self, keys: &[&'static str]) -> Result<Option<Vec<String>>, String> {
+        let Some((key, value)) = self.first(keys) else { return Ok(None) };
+        let items = value.as_array().ok_or_else(|| format!("its \"{key}\" must be a list"))?;
+        items.iter().map(|item| self.text(key, item)).collect::<Result<_, _>>().map(Some)
+    }
+
+    fn map(&self, keys: &[&'static str]) -> Result<Table, String> {
+        let Some((key, value)) = self.first(keys) else { return Ok(Table::new()) };
+        let members = value.as_object().ok_or_else(|| format!("its \"{key}\" must be an object"))?;
+        members
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| Ok((name.clone(), self.text(key, value)?.into())))
+            .collect()
+    }
+
+    /// Made absolute, since the table may be written to another folder.
+    fn path(&self, path: &str) -> String {
+        if path.starts_with(['/', '~', '$']) {
+            path.into()
+        } else {
+            format!("{}/{path}", dialect::escape(&self.workspace.to_string_lossy()))
+        }
+    }
+
+    fn table(&self, mut hidden: Vec<String>) -> Result<Table, String> {
+        let mut table = match (self.first(&["command"]), self.first(&["httpUrl", "url", "serverUrl"])) {
+            (Some((_, command)), _) => self.child(command)?,
+            (None, Some((key, url))) => self.remote(self.text(key, url)?)?,
+            (None, None) => return Err("it has neither \"command\" nor \"url\"".into()),
+        };
+        table.retain(|_, value| {
+            !value.as_table().is_some_and(Table::is_empty) && !value.as_array().is_some_and(Vec::is_empty)
+        });
+        hidden.extend(self.list(&["excludeTools", "disabled_tools", "disabledTools"])?.unwrap_or_default());
+        table.extend(self.list(&["includeTools", "enabled_tools"])?.map(|only| ("only_tools".into(), only.into())));
+        table.extend((!hidden.is_empty()).then(|| ("except_tools".into(), hidden.into())));
+        let own_timeout = if self.dialect == Dialect::OpenCode { "startup_timeout" } else { "timeout" };
+        let limits = [
+            ("timeout", own_timeout, 1.0),
+            ("tool_timeout_sec", "timeout", 1000.0),
+            ("startup_timeout_sec", "startup_timeout", 1000.0),
+        ];
+        for (key, ours, scale) in limits {
+            let millis = self.written[key].as_f64().map(|amount| (amount * scale) as u64).filter(|millis| *millis > 0);
+            table.extend(millis.map(|millis| {
+                (ours.into(), humantime::format_duration(std::time::Duration::from_millis(millis)).to_string().into())
+            }));
+        }
+        Ok(table)
+    }
+
+    fn child(&self, command: &Value) -> Result<Table, String> {
+        let mut words = if command.is_array() {
+            self.list(&["command"])?.unwrap_or_default()
+        } else {
+            vec![self.text("command", command)?]
+        };
+        words.extend(self.list(&["args"])?.unwrap_or_default());
+        let (program, args) = words.split_first().ok_or("its \"command\" is empty")?;
+        let mut env = self.map(&["env", "environment"])?;
+        for passed in
+            self.written["env_vars"].as_array().into_iter().flatten().filter(|passed| passed["source"] != "remote")
+        {
+            // Codex passes such a variable on only if it is set, and then in place of the entry's own.
+            let name = passed.as_str().or(passed["name"].as_str()).ok_or("its \"env_vars\" must hold names")?;
+            let own = env.get(name).and_then(toml::Value::as_str).map(|own| format!(":-{own}")).unwrap_or_default();
+            if !own.contains('}') {
+                env.insert(name.into(), format!("${{{name}{own}}}").into());
+            }
+        }
+        let folder = self.first(&["cwd"]).map_or(Ok(String::new()), |(key, folder)| self.text(key, folder))?;
+        let mut table = Table::from_iter([
+            ("command".into(), if program.contains('/') { self.path(program) } else { program.clone() }.into()),
+            ("args".into(), args.to_vec().into()),
+            ("env".into(), env.into()),
+            ("cwd".into(), self.path(&folder).into()),
+        ]);
+        if let Some((key, file)) = self.first(&["envFile"]) {
+            table.insert("env_file".into(), self.path(&self.text(key, file)?).into());
+        }
+        Ok(table)
+    }
+
+    fn remote(&self, url: String) -> Result<Table, String> {
+        let mut headers = self.map(&["headers", "http_headers"])?;
+        headers.extend(
+            self.map(&["env_http_headers"])?
+                .into_iter()
+                .filter_map(|(header, name)| Some((header, format!("${{{}}}", name.as_str()?).into()))),
+        );
+        headers.extend(
+            self.written["bearer_token_env_var"]
+                .as_str()
+                .map(|name| ("Authorization".into(), format!("Bearer ${{{name}}}").into())),
+        );
+        let mut table = Table::from_iter([("url".into(), url.into()), ("headers".into(), headers.into())]);
+        table.extend((self.written["type"] == "sse").then(|| ("transport".into(), "sse".into())));
+        Ok(table)
+    }
+}

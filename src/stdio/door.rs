@@ -1,0 +1,42 @@
+//! The stdio door of a node of its own.
+
+use std::time::Duration;
+
+use sentinel_actors::Principal;
+use sentinel_actors::json::RawValue;
+use sentinel_actors::mcp::{Client, Message, Revision};
+
+use super::{Streams, refuse};
+use crate::mcp::{Inbound, Session};
+use crate::node::Node;
+
+/// A script may send its requests and close its output at once, and still wants the answers.
+const LAST_REQUESTS: Duration = Duration::from_secs(10);
+
+/// Serves until the end of input or `stop`, and then shuts the node down.
+pub async fn serve(node: &Node, principal: Principal, stop: impl Future<Output = ()>) {
+    let mut streams = Streams::open(node.settings.load().max_message_size);
+    let session = Session::new(principal, Client::new(Revision::NEWEST_LEGACY, None, None));
+    let reading = async {
+        while let Some(line) = streams.next_line().await {
+            let received = Inbound::parse(&line).and_then(|inbound| {
+                // A modern client hears only what it has subscribed to.
+                if matches!(&inbound, Inbound::One(Message::Notification { method, .. }) if method == "notifications/initialized") {
+                    session.follow_notices(node, streams.outbox.clone());
+                }
+                session.receive(node, inbound, streams.outbox.clone()).map_err(|error| (RawValue::NULL, error))
+            });
+            if let Err((id, error)) = received {
+                refuse(&streams.outbox, id, &error).await;
+            }
+        }
+        session.close();
+        let _ = tokio::time::timeout(LAST_REQUESTS, session.quiet()).await;
+    };
+    tokio::select! {
+        () = reading => {}
+        () = stop => session.close(),
+    }
+    node.runtime.shutdown().await;
+    streams.flush().await;
+}

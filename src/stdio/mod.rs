@@ -1,0 +1,94 @@
+//! MCP over standard input and output. Only protocol goes to stdout.
+
+pub mod bridge;
+pub mod door;
+
+use std::io::{BufWriter, Read, Write};
+
+use bytes::Bytes;
+use sentinel_actors::json::RawValue;
+use sentinel_actors::mcp::framing::{Lines, TooLarge};
+use sentinel_actors::mcp::{RpcError, encode};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::mcp::{self, Outbound, Outbox};
+
+/// Both ends have threads of their own, since a read of standard input cannot be interrupted.
+struct Streams {
+    lines: mpsc::Receiver<Result<Bytes, TooLarge>>,
+    outbox: Outbox,
+    /// Ready when every outbox has been dropped and all is written, or the client has stopped reading.
+    written: oneshot::Receiver<()>,
+}
+
+impl Streams {
+    fn open(limit: usize) -> Self {
+        let ((sender, lines), (outbox, outbound), (done, written)) =
+            (mpsc::channel(16), mcp::outbox(), oneshot::channel());
+        std::thread::spawn(move || read(&sender, limit));
+        std::thread::spawn(move || {
+            let _ = write(outbound);
+            drop(done);
+        });
+        Self { lines, outbox, written }
+    }
+
+    /// `None` at the end of input. A line that is too large is refused here.
+    async fn next_line(&mut self) -> Option<Bytes> {
+        loop {
+            match self.lines.recv().await? {
+                Ok(line) if line.trim_ascii().is_empty() => {}
+                Ok(line) => return Some(line),
+                Err(oversized) => {
+                    let id = sentinel_actors::mcp::framing::id_at_start(&oversized.start);
+                    refuse(
+                        &self.outbox,
+                        id.unwrap_or(RawValue::NULL),
+                        &RpcError::invalid_request(oversized.to_string()),
+                    )
+                    .await;
+                }
+            }
+        }
+    }
+
+    async fn flush(self) {
+        drop(self.outbox);
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(2), self.written).await;
+    }
+}
+
+async fn refuse(outbox: &Outbox, id: &RawValue, error: &RpcError) {
+    let _ = outbox.send(Outbound::Interim(encode::response(id, Err(error)))).await;
+}
+
+fn read(sender: &mpsc::Sender<Result<Bytes, TooLarge>>, limit: usize) -> Option<()> {
+    let (mut chunk, mut lines) = (vec![0; 64 * 1024], Lines::new(limit));
+    loop {
+        let length = match std::io::stdin().read(&mut chunk) {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
+            read => read.unwrap_or(0),
+        };
+        if length == 0 {
+            lines.finish()
+        } else {
+            lines.push(&chunk[..length])
+        }
+        std::iter::from_fn(|| lines.pop()).try_for_each(|line| sender.blocking_send(line)).ok()?;
+        if length == 0 {
+            return None;
+        }
+    }
+}
+
+fn write(mut outbound: mpsc::Receiver<Outbound>) -> std::io::Result<()> {
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    while let Some(message) = outbound.blocking_recv() {
+        out.write_all(&message.into_message())?;
+        out.write_all(b"\n")?;
+        if outbound.is_empty() {
+            out.flush()?;
+        }
+    }
+    Ok(())
+}
