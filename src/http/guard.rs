@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use actix_web::http::StatusCode;
 use actix_web::http::header::{self, AsHeaderName, HeaderName};
+use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
 use sentinel_schema::Caller;
 
@@ -84,7 +84,10 @@ pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) ->
     let is_cross_site = site.is_some_and(|site| site != "same-origin" && site != "none");
     if settings.access.is_open {
         // Even so, a page that has rebound its own name to this machine is no friend.
-        let is_rebound = state.is_loopback && (origin.is_some() || site.is_some()) && !is_loopback_name(host);
+        // Over plain HTTP, a page's GET of its own origin carries neither header.
+        let is_query_by_get = request.method() == Method::GET && request.match_info().as_str() == "/graphql";
+        let may_be_a_page = origin.is_some() || site.is_some() || is_query_by_get;
+        let is_rebound = state.is_loopback && may_be_a_page && !is_loopback_name(host);
         return if (is_rebound || is_cross_site) && !is_listed { Err(Refusal::ForeignOrigin) } else { Ok(caller) };
     }
     let is_from_here = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
