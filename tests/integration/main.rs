@@ -5,9 +5,19 @@
 // In a test's helpers, as in a test, a failed unwrap is a failed test.
 #![allow(clippy::unwrap_used)]
 
+mod access;
+mod bad_requests;
 mod children;
+mod commands;
+mod config;
+mod files;
 mod fixture;
 mod mcp_approval;
 mod mcp_door;
+mod policy;
+mod promises;
+mod readme;
+mod senteniel;
+mod shutdown;
 mod support;
 mod upstreams;

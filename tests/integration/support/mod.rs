@@ -1,13 +1,16 @@
 //! What the tests share.
 
+mod check;
 mod home;
 pub mod http;
 pub mod mcp;
 mod postgres;
+pub mod rig;
 mod sentinel;
 pub mod servers;
 mod wait;
 
+pub use check::{assert_error_code, assert_fields, assert_mentions, column};
 pub use home::{Home, stderr, stdout};
 pub use sentinel::{Sentinel, data, id_of};
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -1,0 +1,7 @@
+//! Attempts to break what Sentinel promises about a call.
+
+mod at_most_once;
+mod crashes;
+mod exactness;
+mod secrets;
+mod sqlite;

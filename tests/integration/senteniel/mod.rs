@@ -1,0 +1,6 @@
+//! What the users of Senteniel, which Sentinel replaces, rely on.
+
+mod backends;
+mod calls;
+mod logical_servers;
+mod registration;
