@@ -180,7 +180,9 @@ fn auth_none_makes_everyone_admin_and_warns() {
 fn auth_none_does_not_let_a_page_under_another_name_read_the_ledger() {
     let sentinel = Home::new().env("SENTINEL_AUTH", "none").serve();
     let (runs, host) = ("/graphql?query=%7Bruns%7Bid%7D%7D", ("Host", "elsewhere.test"));
-    assert_eq!(sentinel.get(runs, &[host]).status, 403);
+    for path in [runs, &runs.replace("?", "/?"), &runs.replace("/g", "/%67")] {
+        assert_eq!(sentinel.get(path, &[host]).status, 403, "{path}");
+    }
     assert_eq!(ask(&sentinel, &[host, ("Origin", "http://elsewhere.test")], RUNS).status, 403);
     assert_eq!([sentinel.get(runs, &[]).status, ask(&sentinel, &[host], RUNS).status], [200, 200]);
 }
