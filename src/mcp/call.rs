@@ -30,6 +30,14 @@ pub(super) fn passed_on(mut params: Object) -> Object {
     params
 }
 
+/// An answer that is no object counts as missing, so its question is asked again.
+pub(super) fn well_formed_answers(given: &RawValue) -> Result<Object<'_>, RpcError> {
+    let all = Object::open(given).ok_or_else(|| RpcError::invalid_params("inputResponses must be an object"))?;
+    let mut answers = all.clone();
+    answers.retain(|key| all.get(key).is_some_and(|answer| answer.get().starts_with('{')));
+    Ok(answers)
+}
+
 pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>) -> Answer {
     let name = required(&params, kind.name_member())?;
     params.take(kind.name_member());
@@ -52,8 +60,9 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
     let wants_progress = token.is_some();
     let following =
         Following::new(request, kind, token, params.get("task").is_some_and(|task| task.get().starts_with('{')));
-    if params.get("inputResponses").is_some_and(|answers| !answers.get().starts_with('{')) {
-        return Err(RpcError::invalid_params("inputResponses must be an object"));
+    if let Some(given) = params.get("inputResponses") {
+        let answers = well_formed_answers(given)?.to_raw();
+        params.set("inputResponses", &answers);
     }
     let ticket = params.has("requestState").then(|| required(&params, "requestState")).transpose()?;
     let answers =

@@ -1,16 +1,19 @@
 //! Tasks in both forms. A task is a call that outlasts its request, and has that call's id.
 
+use std::time::Duration;
+
 use sentinel_actors::doors::{Answers, Attendance, Detach, Question, Reply};
-use sentinel_actors::json::{Object, Raw, RawValue};
+use sentinel_actors::json::{Object, RawValue};
 use sentinel_actors::mcp::{Answer, Era, RpcError, code, encode, meta, translate};
 use sentinel_actors::{CallId, CallRecord, CallStatus, Error, Kind, Outcome, Principal, Runtime};
 use serde_json::json;
 
-use super::call::Following;
+use super::call::{Following, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Outbound, Outbox, Request, held, render};
 
 const POLL_INTERVAL_MS: u64 = 1000;
+const SETTLING_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Marks a legacy message as being about a task.
 pub(super) fn relate(message: &mut Object, task: CallId) {
@@ -132,7 +135,7 @@ pub(super) async fn answer(request: &Request, method: &str, params: &Object<'_>)
             Ok(detailed(&record, outcome, era).to_raw())
         }
         "tasks/result" => result(request, record.id()).await,
-        "tasks/update" => update(request, outcome, params.get("inputResponses")).await,
+        "tasks/update" => update(request, &id, params.get("inputResponses")).await,
         _ => match request.runtime().cancel(&request.principal, record.id()).await {
             Ok(_) | Err(Error::Conflict(_)) if era == Era::Modern => Ok(Object::new().to_raw()),
             Ok(_) => look_up(request, &id).await.map(|(record, outcome)| summary(&record, &outcome, era).to_raw()),
@@ -169,18 +172,47 @@ async fn result(request: &Request, call: CallId) -> Answer {
 }
 
 /// Answers that the task is not waiting for are ignored.
-async fn update(request: &Request, outcome: Outcome, answers: Option<&RawValue>) -> Answer {
-    let mut answers =
-        answers.and_then(Object::open).ok_or_else(|| RpcError::invalid_params("inputResponses must be an object"))?;
-    if let Some(Reply::Question(Question { requests, state: Some(ticket) })) = outcome.reply {
-        let asked = Object::open_or_empty(Some(&requests));
+///
+/// A call runs for a moment after each answer, even if other questions are still open. An answer that comes in that
+/// moment must not be lost, and whoever answered only some must find the rest still there.
+async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer {
+    let given = well_formed_answers(given.unwrap_or(RawValue::NULL))?;
+    let mut spent = None;
+    while let Some(Reply::Question(Question { requests, state: Some(ticket) })) = settled(request, id).await?.reply {
+        let (asked, mut answers) = (Object::open_or_empty(Some(&requests)), given.clone());
         answers.retain(|key| asked.has(key));
-        let answers: Option<Raw> = answers.to_raw_if_any();
-        if answers.is_some() {
-            let attendance = Attendance { detach: Detach::AtOnce, ..Attendance::default() };
-            let answers = Answers { principal: request.principal.clone(), ticket, answers, repeated: None, attendance };
-            request.runtime().answer(answers).await.map_err(rpc_error)?;
+        if answers.is_empty() {
+            break;
+        }
+        let is_partial = asked.iter().any(|(key, _)| !answers.has(key));
+        let answers = Answers {
+            principal: request.principal.clone(),
+            ticket: ticket.clone(),
+            answers: Some(answers.to_raw()),
+            repeated: None,
+            attendance: Attendance { detach: Detach::AtOnce, ..Attendance::default() },
+        };
+        match request.runtime().answer(answers).await {
+            // Another update took this round first.
+            Err(Error::Invalid(_)) if spent.as_ref() != Some(&ticket) => spent = Some(ticket),
+            Err(error) => return Err(rpc_error(error)),
+            Ok(_) => {
+                if is_partial {
+                    settled(request, id).await?;
+                }
+                break;
+            }
         }
     }
     Ok(Object::new().to_raw())
+}
+
+/// The task once it has stopped running, or as it is after a short wait.
+async fn settled(request: &Request, id: &str) -> Result<Outcome, RpcError> {
+    let record = held::own_record(request, id).await.map_err(rpc_error)?;
+    if record.status() == CallStatus::Running {
+        let moved = request.runtime().wait_for_move(&request.principal, record.id(), CallStatus::Running);
+        let _ = tokio::time::timeout(SETTLING_PATIENCE, moved).await;
+    }
+    Ok(look_up(request, id).await?.1)
 }
