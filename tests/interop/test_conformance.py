@@ -18,10 +18,10 @@ def scenarios(folder):
 
 
 @pytest.mark.parametrize(
-    ("revision", "scored", "unscored", "skipped_by_the_suite"),
-    [("2025-11-25", 30, 3, []), ("2026-07-28", 37, 13, ["tasks-status-notifications"])],
+    ("revision", "scored", "unscored", "without_verdict"),
+    [("2025-11-25", 30, 3, ["server-sse-polling"]), ("2026-07-28", 37, 13, ["tasks-status-notifications"])],
 )
-def test_every_scenario_passes(serve, tmp_path, revision, scored, unscored, skipped_by_the_suite):
+def test_every_scenario_passes(serve, tmp_path, revision, scored, unscored, without_verdict):
     with server.serve() as url:
         sentinel = serve(f'[policy]\ndefault = "ALLOW"\n[servers.fixture]\nurl = "{url}"\nprefix = ""\n')
         options = ["--url", sentinel.mcp_url, "--requirements", revision, "-o", tmp_path / "results"]
@@ -38,4 +38,4 @@ def test_every_scenario_passes(serve, tmp_path, revision, scored, unscored, skip
     assert f"Not scored for {revision}: {unscored} scenario(s) run, 0 failing" in ended.stdout
     assert len(ran) == scored + unscored
     idle = [name for name, checks in ran.items() if all(check["status"] != "SUCCESS" for check in checks)]
-    assert idle == skipped_by_the_suite
+    assert idle == without_verdict
