@@ -1,5 +1,7 @@
 //! `/mcp`: streamable HTTP, in both eras.
 
+#![expect(clippy::result_large_err, reason = "a refusal is the response itself, and is sent at once")]
+
 use std::sync::Arc;
 
 use actix_web::http::StatusCode;

@@ -24,6 +24,9 @@ type SessionKey = Option<(Arc<str>, Abilities)>;
 /// Made once by whichever of many simultaneous callers comes first.
 type Shared<T> = Arc<OnceCell<T>>;
 
+/// With when it was last used.
+type Session = (Shared<Arc<Link>>, Instant);
+
 pub(super) struct Remote {
     upstream: Arc<Upstream>,
     endpoint: Endpoint,
@@ -31,7 +34,7 @@ pub(super) struct Remote {
     sse: bool,
     /// `None` inside for a server that has no modern side.
     modern: Lock<Shared<Option<Arc<Link>>>>,
-    sessions: Lock<HashMap<SessionKey, (Shared<Arc<Link>>, Instant)>>,
+    sessions: Lock<HashMap<SessionKey, Session>>,
 }
 
 impl Remote {
