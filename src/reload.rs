@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
@@ -22,18 +22,29 @@ pub fn follow(node: Node, mut files: Vec<PathBuf>, load: impl Fn() -> Result<Con
     let mut hangup = signal(SignalKind::hangup())?;
     let mut loaded = contents(&files);
     actix_web::rt::spawn(async move {
-        let mut last_seen = loaded.clone();
+        let (mut last_seen, mut failure) = (loaded.clone(), None);
         while !node.runtime.stopping().is_cancelled() {
             let is_asked = tokio::time::timeout(LOOK_EVERY, hangup.recv()).await.is_ok();
             let now = contents(&files);
             // A file that is being written may be empty or cut short for a moment, and still parse.
             let is_steady = std::mem::replace(&mut last_seen, now.clone()) == now;
-            if !is_asked && (!is_steady || now == loaded) {
+            let is_news = is_asked || now != loaded;
+            // A failed load is tried again, since its cause may lie in a file that is not followed yet.
+            let is_due = is_asked || (is_steady && (is_news || failure.is_some()));
+            if !is_due {
                 continue;
             }
             loaded = now;
-            match apply(&node, &load).await {
-                Ok(read) if read != files => (loaded, files) = (contents(&read), read),
+            let config = refuse_emptied(&files, &loaded).and_then(|()| load());
+            let earlier = std::mem::replace(&mut failure, config.as_ref().err().map(|error| format!("{error:#}")));
+            let applied = match config {
+                Err(_) if !is_news && earlier == failure => continue,
+                Err(error) => Err(error),
+                Ok(config) => apply(&node, config).await,
+            };
+            match applied {
+                // A newly followed file may have changed since it was read, so it is read once more.
+                Ok(read) if read != files => (loaded, files) = (Vec::new(), read),
                 Ok(_) => {}
                 Err(error) => log::error!("the config was not reloaded, and the old one stays in force: {error:#}"),
             }
@@ -42,8 +53,15 @@ pub fn follow(node: Node, mut files: Vec<PathBuf>, load: impl Fn() -> Result<Con
     Ok(())
 }
 
-async fn apply(node: &Node, load: &impl Fn() -> Result<Config>) -> Result<Vec<PathBuf>> {
-    let Config { setup, settings, files, .. } = load()?;
+/// A failed save or script leaves an empty config, which would stop every server and drop every key.
+fn refuse_emptied(files: &[PathBuf], contents: &[Option<Vec<u8>>]) -> Result<()> {
+    match (files.first(), contents.first()) {
+        (Some(file), Some(Some(bytes))) if bytes.is_empty() => bail!("{} is empty", file.display()),
+        _ => Ok(()),
+    }
+}
+
+async fn apply(node: &Node, Config { setup, settings, files, .. }: Config) -> Result<Vec<PathBuf>> {
     node.runtime.reconfigure(setup).await?;
     node.settings.store(Arc::new(settings));
     log::info!("reloaded the config");

@@ -29,10 +29,14 @@ pub struct Trial {
 impl Trial {
     pub fn line(&self) -> String {
         terminal::visible(&match &self.tools {
-            Ok(tools) => format!("ok      {}: {} tools", self.server, tools.len()),
+            Ok(tools) => format!("ok      {}: {}", self.server, counted(tools.len(), "tool")),
             Err(why) => format!("FAILED  {}: {why}", self.server),
         })
     }
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Starts every server, lists it, and stops it.

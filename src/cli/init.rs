@@ -1,5 +1,6 @@
 //! `sentinel init`: a first config, from the servers that the user's clients have.
 
+use std::collections::BTreeSet;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -11,7 +12,7 @@ use sentinel_actors::doors::{Item, Setup};
 use sentinel_actors::json::{self, Object};
 use serde_json::json;
 
-use super::check::{Patience, Trial, try_servers};
+use super::check::{Patience, Trial, counted, try_servers};
 use crate::config::import::{self, Entry};
 use crate::config::{self, variable};
 use crate::terminal;
@@ -58,6 +59,9 @@ pub async fn run(target: Option<PathBuf>, Options { files, patience }: Options) 
     let servers = entries.iter().filter(|entry| entry.is_enabled).map(config::imported_server).collect();
     let trials = try_servers(Setup { servers, ..Setup::default() }, &patience).await?;
     trials.iter().for_each(|trial| terminal::print(&trial.line()));
+    for entry in entries.iter().filter(|entry| !entry.is_enabled) {
+        terminal::print(&format!("off     {}: switched off in its client", terminal::visible(&entry.name)));
+    }
 
     let mut text = HEADING.to_owned();
     text.extend(entries.iter().map(server_section));
@@ -75,7 +79,7 @@ pub async fn run(target: Option<PathBuf>, Options { files, patience }: Options) 
         .open(&target)
         .and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", target.display()))?;
-    terminal::print(&next_steps(&target, entries.is_empty())?);
+    terminal::print(&next_steps(&target, &entries)?);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -92,7 +96,7 @@ fn gather(named: Vec<PathBuf>) -> Result<Vec<Entry>> {
                 continue;
             }
         };
-        terminal::print(&format!("found   {}: {} servers", file.display(), found.len()));
+        terminal::print(&format!("found   {}: {}", file.display(), counted(found.len(), "server")));
         for mut entry in found {
             let reach = |entry: &Entry| entry.table.clone().map(|mut table| (table.remove("cwd"), table).1);
             if let Some(same) =
@@ -150,7 +154,7 @@ fn rules_section(entry: &Entry, trial: Option<&Trial>) -> String {
         id("reads")
     );
     let held = format!(
-        "\n# Its other tools, and any that it adds later, wait for a person.\n[[policy.rules]]\nid = {}\ntool = {}\n\
+        "\n# Any tool of this server that no rule above allows waits for a person.\n[[policy.rules]]\nid = {}\ntool = {}\n\
          decision = \"APPROVAL_REQUIRED\"\nreason = \"This tool may change something\"\n",
         id("changes"),
         json::text(&format!("{}.*", literal(&entry.name)))
@@ -158,17 +162,41 @@ fn rules_section(entry: &Entry, trial: Option<&Trial>) -> String {
     if read_only.is_empty() { held } else { allowed + &held }
 }
 
-fn next_steps(target: &Path, has_no_servers: bool) -> Result<String> {
-    let (program, args) = (std::env::current_exe()?, json!(["mcp", "--config", target]));
+/// The variables that the servers refer to.
+fn variables(entries: &[Entry]) -> BTreeSet<String> {
+    let tables: String = entries.iter().filter(|entry| entry.is_enabled).flat_map(Entry::to_toml).collect();
+    let references = tables.match_indices("${").filter(|(at, _)| !tables[..*at].ends_with('$'));
+    let insides = references.filter_map(|(at, _)| Some(tables[at + 2..].split_once('}')?.0));
+    let names = insides.map(|inside| inside.split_once(":-").map_or(inside, |(name, _)| name));
+    names.filter(|name| !name.contains([':', '$'])).map(str::to_owned).collect()
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+fn next_steps(target: &Path, entries: &[Entry]) -> Result<String> {
+    let target = target.display().to_string();
+    let (program, args) = (json!(std::env::current_exe()?.to_string_lossy()), json!(["mcp", "--config", target]));
     let snippet =
         serde_json::to_string_pretty(&json!({"mcpServers": {"sentinel": {"command": program, "args": args}}}))?;
-    let note = if has_no_servers { " No servers were found, so add yours under [servers]." } else { "" };
-    Ok(format!(
-        "\nWrote {}.{note}\n\nIn your client's config, replace those servers with this entry:\n\n{snippet}\n\n\
-         VS Code calls the outer key \"servers\". For Codex:\n\n[mcp_servers.sentinel]\ncommand = {}\nargs = {args}\n\n\
-         `sentinel approvals --config {}` shows the calls that wait for you.",
-        target.display(),
-        json!(program),
-        target.display(),
-    ))
+    let (note, step) = if entries.is_empty() {
+        ("No servers were found, so add yours under [servers].", "add this entry")
+    } else {
+        ("Secrets that your clients' files hold in clear are in it too.", "replace those servers with this entry")
+    };
+    let mut text = format!(
+        "\nWrote {target}. {note}\n\nIn your client's config, {step}:\n\n{snippet}\n\n\
+         VS Code calls the outer key \"servers\". For Codex:\n\n[mcp_servers.sentinel]\ncommand = {program}\nargs = {args}\n"
+    );
+    let needed = Vec::from_iter(variables(entries));
+    if !needed.is_empty() {
+        text += &format!(
+            "env_vars = {}\n\nThe servers use {}. If your client does not pass its environment on, set that in the entry's \"env\".\n",
+            json!(needed),
+            needed.join(", ")
+        );
+    }
+    Ok(format!("{text}\n`sentinel approvals --config {}` shows the calls that wait for you.", shell_word(&target)))
 }

@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use sentinel_actors::doors::Lifespan;
 
 use super::{Global, api};
-use crate::config::{Config, Search, locate, variable};
+use crate::config::{Config, Search, Settings, locate, variable};
 use crate::node::{Node, stop_signal};
 use crate::{reload, stdio};
 
@@ -19,22 +19,29 @@ pub async fn run(global: Global) -> Result<ExitCode> {
     }
     let path = locate(global.config, Search::NotHere);
     super::serve::log_choice(path.as_deref());
+    if path.is_none() && std::path::Path::new("sentinel.toml").exists() {
+        log::warn!("`sentinel mcp` does not read ./sentinel.toml unless --config names it");
+    }
     serve(move || Config::load(path.as_deref())).await
 }
 
 /// Runs a node whose only door is standard input and output.
 pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<ExitCode> {
     let (stop, config) = (stop_signal()?, load()?);
-    let access = &config.settings.access;
-    let caller = match variable("SENTINEL_KEY") {
-        Some(key) => access.holder_of(&key).context("SENTINEL_KEY is none of the keys in the config")?,
-        None => access
-            .keyless_local()
-            .context("the config has [keys], so set SENTINEL_KEY to one of them in the client's entry for Sentinel")?,
+    let key = variable("SENTINEL_KEY");
+    let identify = move |Settings { access, .. }: &Settings| {
+        let caller = match &key {
+            Some(key) => access.holder_of(key).context("SENTINEL_KEY is none of the keys in the config"),
+            None => access.keyless_local().context(
+                "the config has [keys], so set SENTINEL_KEY to one of them in the client's entry for Sentinel",
+            ),
+        };
+        caller.map(|caller| caller.principal)
     };
+    let principal = identify(&config.settings)?;
     let files = config.files.clone();
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
-    stdio::door::serve(&node, caller.principal, stop).await;
+    stdio::door::serve(&node, principal, identify, stop).await;
     Ok(ExitCode::SUCCESS)
 }

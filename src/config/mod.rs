@@ -1,5 +1,6 @@
 //! Configuration: flags beat variables, and variables beat the file.
 
+mod env_file;
 mod expand;
 mod file;
 pub mod import;

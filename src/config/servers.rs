@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use sentinel_actors::Server;
 use sentinel_actors::net::Endpoint;
 use toml::Spanned;
@@ -116,13 +116,7 @@ impl Reader<'_> {
 
     fn env_file(&mut self, written: &Spanned<String>) -> Result<Vec<(String, String)>> {
         let path = self.source.resolve(&self.expand(written.span(), written.get_ref())?)?;
-        // The parser's own error quotes the line, which may hold a secret.
-        let parse = |file: Source| {
-            dotenvy::from_read_iter(file.text.as_bytes())
-                .collect::<Result<_, _>>()
-                .map_err(|_| anyhow!("{} has a line that is not NAME=value", path.display()))
-        };
-        Ok(Source::read(&path).and_then(parse).unwrap_or_else(|problem| {
+        Ok(Source::read(&path).and_then(|file| super::env_file::parse(&file)).unwrap_or_else(|problem| {
             self.unset.push(self.error(written.span(), format!("{problem:#}")).to_string());
             Vec::new()
         }))

@@ -53,6 +53,9 @@ impl Source {
     pub fn typography_hint(&self, at: usize) -> Option<&'static str> {
         let at = self.text.floor_char_boundary(at);
         let line = self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next()?;
+        if line.trim_start().starts_with("```") {
+            return Some("; the line is a Markdown fence, so delete it");
+        }
         let quotes = line
             .contains(['“', '”', '‘', '’'])
             .then_some("; the line has curly quotes, so retype them as straight ones");

@@ -79,7 +79,7 @@ pub(super) async fn search(request: &Request, arguments: &Arguments) -> Raw {
     content::text_result(found.get()).with("structuredContent", &found).to_raw()
 }
 
-/// In lower case, split at `camelCase` humps, and without a plural's `s`.
+/// In lower case, split at `camelCase` humps, and stemmed.
 fn words(text: &str) -> Vec<String> {
     let previous = std::iter::once(' ').chain(text.chars());
     let spaced: String = previous
@@ -88,16 +88,24 @@ fn words(text: &str) -> Vec<String> {
             (before.is_lowercase() && letter.is_uppercase()).then_some(' ').into_iter().chain([letter])
         })
         .collect();
-    let singular = |word: &str| match word.strip_suffix("ies") {
-        Some(stem) if stem.len() > 2 => format!("{stem}y"),
-        _ => word.strip_suffix('s').filter(|stem| stem.len() > 2 && !stem.ends_with('s')).unwrap_or(word).to_owned(),
-    };
     spaced
         .to_lowercase()
         .split(|letter: char| !letter.is_alphanumeric())
         .filter(|word| !word.is_empty())
-        .map(singular)
+        .map(stem)
         .collect()
+}
+
+/// Without the commonest English endings, so that "branches" finds "branch", and "creating" finds "create".
+fn stem(word: &str) -> String {
+    fn without<'a>(word: &'a str, endings: &[&str]) -> Option<&'a str> {
+        endings.iter().find_map(|ending| word.strip_suffix(ending)).filter(|stem| stem.len() > 2)
+    }
+    if let Some(stem) = without(word, &["ies", "ied"]) {
+        return format!("{stem}y");
+    }
+    let singular = without(word, &["s"]).filter(|stem| !stem.ends_with('s')).unwrap_or(word);
+    without(singular, &["ing", "ed", "e"]).unwrap_or(singular).to_owned()
 }
 
 /// The documents that match at all, best first, by BM25.
@@ -125,6 +133,11 @@ fn rank(query: &[String], documents: &[Vec<String>]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_forms_of_a_word_match() {
+        assert_eq!(words("branches addresses creating deleted copies"), words("branch address create delete copy"));
+    }
 
     #[test]
     fn a_rare_word_outranks_a_common_one() {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use sentinel_actors::Principal;
 use sentinel_actors::json::RawValue;
-use sentinel_actors::mcp::{Client, Message, Revision};
+use sentinel_actors::mcp::{Client, Message, Revision, RpcError, code};
 
 use super::{Streams, refuse};
+use crate::config::Settings;
 use crate::mcp::{Inbound, Session};
 use crate::node::Node;
 
@@ -14,12 +15,32 @@ use crate::node::Node;
 const LAST_REQUESTS: Duration = Duration::from_secs(10);
 
 /// Serves until the end of input or `stop`, and then shuts the node down.
-pub async fn serve(node: &Node, principal: Principal, stop: impl Future<Output = ()>) {
+///
+/// `identify` is asked again for each request, so that a key which a reload takes away stops working.
+pub async fn serve(
+    node: &Node,
+    principal: Principal,
+    identify: impl Fn(&Settings) -> anyhow::Result<Principal>,
+    stop: impl Future<Output = ()>,
+) {
     let mut streams = Streams::open(node.settings.load().max_message_size);
-    let session = Session::new(principal, Client::new(Revision::NEWEST_LEGACY, None, None));
+    let session = Session::new(principal.clone(), Client::new(Revision::NEWEST_LEGACY, None, None));
+    let admit = || {
+        let why = match identify(&node.settings.load()) {
+            Ok(now) if now == principal => return Ok(()),
+            Ok(_) => "the key's name or role has changed, so start `sentinel mcp` again".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        Err(RpcError::new(code::NOT_CARRIED_OUT, why))
+    };
     let reading = async {
         while let Some(line) = streams.next_line().await {
             let received = Inbound::parse(&line).and_then(|inbound| {
+                match &inbound {
+                    Inbound::One(Message::Request { id, .. }) => admit().map_err(|error| (*id, error))?,
+                    Inbound::One(_) => {}
+                    _ => admit().map_err(|error| (RawValue::NULL, error))?,
+                }
                 // A modern client hears only what it has subscribed to.
                 if matches!(&inbound, Inbound::One(Message::Notification { method, .. }) if method == "notifications/initialized") {
                     session.follow_notices(node, streams.outbox.clone());

@@ -20,22 +20,10 @@ impl Entry {
     pub(super) fn read(name: &str, written: &Value, document: &Value, dialect: Dialect, file: &Path) -> Self {
         let reader = Reader { written, dialect, workspace: dialect::workspace(file) };
         let (is_off, hidden) = switched_off(name, document);
-        let is_enabled = !is_off && written["enabled"] != false && written["disabled"] != true;
-        Self { name: name.into(), file: file.into(), table: reader.table(hidden), is_enabled }
-    }
-
-    /// A client that has been pointed at Sentinel lists it, and Sentinel must not start itself.
-    pub(super) fn is_sentinel(&self) -> bool {
-        let Ok(table) = &self.table else { return false };
-        let program = table.get("command").and_then(|command| Path::new(command.as_str()?).file_name());
-        let is_own_program = program.is_some_and(|program| {
-            program == "sentinel" || std::env::current_exe().is_ok_and(|own| own.ends_with(program))
-        });
-        let is_gateway = table
-            .get("args")
-            .and_then(toml::Value::as_array)
-            .is_some_and(|args| args.iter().any(|word| word.as_str() == Some("mcp")));
-        (is_own_program && is_gateway) || (table.contains_key("url") && self.name.eq_ignore_ascii_case("sentinel"))
+        let switches = [("enabled", false), ("disabled", true)].map(|(key, off)| Ok(reader.switch(key)? == Some(off)));
+        let is_enabled = !is_off && !switches.contains(&Ok(true));
+        let table = switches.into_iter().find_map(Result::<_, String>::err).map_or_else(|| reader.table(hidden), Err);
+        Self { name: name.into(), file: file.into(), table, is_enabled }
     }
 
     /// The table as text, with one line for each key.
@@ -48,6 +36,24 @@ impl Entry {
         let name = if is_bare { self.name.clone() } else { sentinel_actors::json::text(&self.name) };
         Ok(keys.iter().fold(format!("[servers.{name}]\n"), |text, (key, value)| format!("{text}{key} = {value}\n")))
     }
+}
+
+/// A client that has been pointed at Sentinel lists it, and Sentinel must not start itself.
+pub(super) fn is_sentinel(name: &str, written: &Value) -> bool {
+    const WRAPPERS: [&str; 6] = ["env", "sh", "bash", "zsh", "fish", "nice"];
+    let listed = |key| written[key].as_array().map_or(std::slice::from_ref(&written[key]), Vec::as_slice);
+    let words: Vec<_> = ["command", "args"].into_iter().flat_map(listed).filter_map(Value::as_str).collect();
+    let Some((program, args)) = words.split_first() else { return name.eq_ignore_ascii_case("sentinel") };
+    let file_name = |word: &str| word.rsplit('/').next().unwrap_or(word).trim_matches(['"', '\'']).to_owned();
+    let is_own = |word: &str| {
+        let file = file_name(word);
+        file == "sentinel" || (!file.is_empty() && std::env::current_exe().is_ok_and(|own| own.ends_with(file)))
+    };
+    if WRAPPERS.contains(&&*file_name(program)) {
+        let mut from_own = args.iter().flat_map(|arg| arg.split_whitespace()).skip_while(|word| !is_own(word));
+        return from_own.any(|word| word == "mcp");
+    }
+    is_own(program) && args.contains(&"mcp")
 }
 
 /// What Gemini and OpenCode say of a server outside its own entry: whether it is off, and which of its tools are.
@@ -86,6 +92,22 @@ impl Reader<'_> {
         }
     }
 
+    /// A flag that cannot be read is an error, since ignoring it could switch a server on.
+    fn switch(&self, key: &'static str) -> Result<Option<bool>, String> {
+        let Some((_, value)) = self.first(&[key]) else { return Ok(None) };
+        match &*self.text(key, value).unwrap_or_default().trim().to_lowercase() {
+            "true" | "yes" | "on" | "1" => Ok(Some(true)),
+            "false" | "no" | "off" | "0" => Ok(Some(false)),
+            _ => Err(format!("its \"{key}\" must be true or false")),
+        }
+    }
+
+    fn number(&self, key: &'static str) -> Result<Option<f64>, String> {
+        let Some((_, value)) = self.first(&[key]) else { return Ok(None) };
+        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        number.map(Some).ok_or_else(|| format!("its \"{key}\" must be a number"))
+    }
+
     fn list(&self, keys: &[&'static str]) -> Result<Option<Vec<String>>, String> {
         let Some((key, value)) = self.first(keys) else { return Ok(None) };
         let items = value.as_array().ok_or_else(|| format!("its \"{key}\" must be a list"))?;
@@ -107,7 +129,8 @@ impl Reader<'_> {
         if path.starts_with(['/', '~', '$']) {
             path.into()
         } else {
-            format!("{}/{path}", dialect::escape(&self.workspace.to_string_lossy()))
+            let (folder, path) = (dialect::escape(&self.workspace.to_string_lossy()), path.trim_start_matches("./"));
+            if path.is_empty() { folder } else { format!("{folder}/{path}") }
         }
     }
 
@@ -127,10 +150,11 @@ impl Reader<'_> {
         let limits = [
             ("timeout", own_timeout, 1.0),
             ("tool_timeout_sec", "timeout", 1000.0),
+            ("startup_timeout_ms", "startup_timeout", 1.0),
             ("startup_timeout_sec", "startup_timeout", 1000.0),
         ];
         for (key, ours, scale) in limits {
-            let millis = self.written[key].as_f64().map(|amount| (amount * scale) as u64).filter(|millis| *millis > 0);
+            let millis = self.number(key)?.map(|amount| (amount * scale) as u64).filter(|millis| *millis > 0);
             table.extend(millis.map(|millis| {
                 (ours.into(), humantime::format_duration(std::time::Duration::from_millis(millis)).to_string().into())
             }));

@@ -81,6 +81,6 @@ pub fn entries(path: &Path, document: &Value) -> Result<Vec<Entry>> {
         None if document.is_object() || document.is_null() => return Ok(Vec::new()),
         None => return Err(anyhow!("{}: expected an object with \"mcpServers\" or \"servers\"", path.display())),
     };
-    let read = map.iter().map(|(name, written)| Entry::read(name, written, document, dialect, path));
-    Ok(read.filter(|entry| !entry.is_sentinel()).collect())
+    let others = map.iter().filter(|(name, written)| !entry::is_sentinel(name, written));
+    Ok(others.map(|(name, written)| Entry::read(name, written, document, dialect, path)).collect())
 }
