@@ -3,7 +3,9 @@
 mod check;
 mod home;
 pub mod http;
+mod listed;
 pub mod mcp;
+pub mod piped;
 mod postgres;
 pub mod rig;
 mod sentinel;
