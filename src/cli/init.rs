@@ -162,13 +162,16 @@ fn rules_section(entry: &Entry, trial: Option<&Trial>) -> String {
     if read_only.is_empty() { held } else { allowed + &held }
 }
 
-/// The variables that the servers refer to.
+/// The variables that the servers refer to, but for those that every client passes on.
 fn variables(entries: &[Entry]) -> BTreeSet<String> {
     let tables: String = entries.iter().filter(|entry| entry.is_enabled).flat_map(Entry::to_toml).collect();
     let references = tables.match_indices("${").filter(|(at, _)| !tables[..*at].ends_with('$'));
     let insides = references.filter_map(|(at, _)| Some(tables[at + 2..].split_once('}')?.0));
     let names = insides.map(|inside| inside.split_once(":-").map_or(inside, |(name, _)| name));
-    names.filter(|name| !name.contains([':', '$'])).map(str::to_owned).collect()
+    names
+        .filter(|name| !name.contains([':', '$']) && !["HOME", "PATH", "USER"].contains(name))
+        .map(str::to_owned)
+        .collect()
 }
 
 fn shell_word(text: &str) -> String {
