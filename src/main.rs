@@ -17,7 +17,18 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
+    let cli = match cli::Cli::try_parse() {
+        Ok(cli) => cli,
+        // The programs that these two commands stand in for exit with 1 on a bad flag.
+        Err(error)
+            if error.use_stderr()
+                && std::env::args().nth(1).is_some_and(|command| command == "mcp" || command == "pets") =>
+        {
+            let _ = error.print();
+            return ExitCode::FAILURE;
+        }
+        Err(error) => error.exit(),
+    };
     let outcome = actix_web::rt::System::new()
         .block_on(async { if std::process::id() == 1 { reaper::run().await } else { cli.run().await } });
     outcome.unwrap_or_else(|error| {

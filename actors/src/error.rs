@@ -12,12 +12,18 @@ pub enum Error {
     /// The principal may not do this.
     #[error("{0}")]
     Forbidden(String),
+    /// A bound has been reached.
+    #[error("{0}")]
+    Throttled(String),
     /// It has moved on, and can no longer be changed in this way.
     #[error("{0}")]
     Conflict(String),
     /// The database could not be read or written.
     #[error("the ledger is unavailable: {0}")]
     Ledger(String),
+    /// The connection to the database broke during a commit, which may therefore have taken effect.
+    #[error("the ledger is unavailable: {0}")]
+    CommitInDoubt(String),
     /// A tool server, or a part of the runtime, is not there right now.
     #[error("{0}")]
     Unavailable(String),

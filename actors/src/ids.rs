@@ -4,6 +4,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::time::Timestamp;
+
 /// The text is not an id that Sentinel could have made.
 #[derive(Debug, thiserror::Error)]
 #[error("not a Sentinel id")]
@@ -42,6 +44,24 @@ macro_rules! id {
 id! {
     /// Names one governed call.
     CallId
+}
+
+/// Names one poll task, in the form that mcp-sentinel's users know: `sentinel_<epoch ms>_<6 base-36 digits>`.
+pub(crate) struct PollId(String);
+
+impl PollId {
+    pub fn mint(at: Timestamp) -> Self {
+        let random = Uuid::new_v4().as_u64_pair().1;
+        let digits: String =
+            (0..6).filter_map(|place| char::from_digit((random / 36u64.pow(place) % 36) as u32, 36)).collect();
+        Self(format!("sentinel_{}_{digits}", at.millis()))
+    }
+}
+
+impl fmt::Display for PollId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
 }
 
 /// Names one process that writes to the ledger, and so one hash chain.

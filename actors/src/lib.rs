@@ -30,6 +30,7 @@ mod decision;
 mod error;
 mod gateway;
 mod ids;
+mod jobs;
 #[doc(hidden)]
 pub mod json;
 mod keyring;
@@ -43,16 +44,19 @@ mod metrics;
 pub mod net;
 mod paths;
 mod policy;
+mod poll;
 mod principal;
 mod recovery;
 mod redact;
 mod runtime;
 mod status;
 mod supervise;
+mod throttle;
 mod time;
 mod tool;
 
 pub use arguments::Arguments;
+pub use builtin::hosted::{Invoker, Tool, ToolError};
 pub use call::{Outcome, Proposal, Ruling};
 pub use decision::{Decision, Verdict};
 pub use error::Error;
@@ -61,9 +65,11 @@ pub use json::JsonError;
 pub use keyring::SecretKey;
 pub use ledger::{CallRecord, Database};
 pub use policy::{Policy, Rule};
+pub use poll::{PollEntry, PollLog, PollRecord, PollRequest, PollStatus};
 pub use principal::{Principal, Role};
 pub use runtime::{Builder, Runtime, Server};
 pub use status::CallStatus;
+pub use throttle::Limit;
 pub use time::Timestamp;
 pub use tool::Kind;
 
@@ -75,6 +81,7 @@ pub mod doors {
     pub use crate::keyring::random_token;
     pub use crate::ledger::{CallFilter, Door, Origin, Review};
     pub use crate::lock::Lock;
+    pub use crate::poll::PollSettings;
     pub use crate::runtime::{HttpRegistration, Lifespan, ServerInfo, Setup, StdioGateway, Subscription, secret_file};
     pub use crate::tool::{
         Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report, ServerState,

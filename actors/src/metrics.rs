@@ -7,6 +7,7 @@ use std::time::Duration;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
@@ -24,6 +25,7 @@ pub(crate) struct Metrics {
     decisions: Family<Labels<2>, Counter>,
     series: Lock<HashMap<(Arc<str>, Decision), Counter>>,
     decision_latency: Histogram,
+    pub live_polls: Gauge,
 }
 
 impl Metrics {
@@ -34,7 +36,9 @@ impl Metrics {
         // Senteniel's dashboards know these two by its spelling.
         registry.register("senteniel_tool_calls", "Calls by tool and policy decision", decisions.clone());
         registry.register("senteniel_decision_latency_ms", "Time taken to decide a call", decision_latency.clone());
-        Self { registry, decisions, series: Lock::default(), decision_latency }
+        let live_polls = Gauge::default();
+        registry.register("sentinel_polls_live", "Poll tasks that this node is running", live_polls.clone());
+        Self { live_polls, registry, decisions, series: Lock::default(), decision_latency }
     }
 
     pub fn decided(&self, listed_tool: Option<&Arc<str>>, decision: Decision, took: Duration) {

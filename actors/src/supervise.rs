@@ -34,9 +34,9 @@ impl<A: Actor<Context = Context<A>>> Supervised<A> {
                     let life = async { Context::with_receiver(mailbox).into_future(create()).await };
                     let Err(panic) = AssertUnwindSafe(life).catch_unwind().await else { return };
                     log::error!("the {name} actor panicked and is being restarted: {}", panic_text(&*panic));
-                    let Some(published) = published.upgrade() else { return };
                     let (sender, fresh) = channel::channel(0);
-                    published.store(Arc::new(Addr::new(sender)));
+                    // An actor that nobody has the address of lives for as long as it has work of its own.
+                    published.upgrade().inspect(|published| published.store(Arc::new(Addr::new(sender))));
                     mailbox = fresh;
                     tokio::time::sleep(RESTART_PACE.saturating_sub(began.elapsed())).await;
                 }

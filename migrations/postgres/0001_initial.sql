@@ -56,3 +56,26 @@ CREATE TABLE sentinel_tools (
     definition TEXT NOT NULL,
     PRIMARY KEY (server, name)
 );
+
+CREATE TABLE sentinel_jobs (
+    id          TEXT COLLATE "C" PRIMARY KEY,
+    kind        TEXT NOT NULL,
+    node        BIGINT NOT NULL,
+    principal   TEXT NOT NULL,
+    session     TEXT,
+    fingerprint TEXT,
+    created_at  BIGINT NOT NULL,
+    ended_at    BIGINT,
+    plan        BYTEA NOT NULL,
+    state       BYTEA NOT NULL
+);
+CREATE INDEX sentinel_jobs_newest ON sentinel_jobs (kind, created_at);
+CREATE INDEX sentinel_jobs_live ON sentinel_jobs (kind, principal, node) WHERE ended_at IS NULL;
+CREATE INDEX sentinel_jobs_ended ON sentinel_jobs (ended_at) WHERE ended_at IS NOT NULL;
+
+CREATE TABLE sentinel_job_log (
+    job    TEXT NOT NULL,
+    number BIGINT NOT NULL,
+    entry  BYTEA NOT NULL,
+    PRIMARY KEY (job, number)
+);

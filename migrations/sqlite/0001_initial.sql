@@ -60,3 +60,28 @@ CREATE TABLE sentinel_tools (
     definition TEXT NOT NULL,  -- as first seen
     PRIMARY KEY (server, name)
 );
+
+-- Poll tasks and agent runs: work that a node does over time, and that another can take over.
+CREATE TABLE sentinel_jobs (
+    id          TEXT PRIMARY KEY,
+    kind        TEXT NOT NULL,
+    node        BIGINT NOT NULL,
+    principal   TEXT NOT NULL,
+    session     TEXT,
+    fingerprint TEXT,             -- of the server that it needs
+    created_at  BIGINT NOT NULL,
+    ended_at    BIGINT,
+    plan        BLOB NOT NULL,    -- encrypted; what was asked for
+    state       BLOB NOT NULL     -- encrypted; how far it has come
+);
+CREATE INDEX sentinel_jobs_newest ON sentinel_jobs (kind, created_at);
+CREATE INDEX sentinel_jobs_live ON sentinel_jobs (kind, principal, node) WHERE ended_at IS NULL;
+CREATE INDEX sentinel_jobs_ended ON sentinel_jobs (ended_at) WHERE ended_at IS NOT NULL;
+
+-- A poll's results, or a run's steps.
+CREATE TABLE sentinel_job_log (
+    job    TEXT NOT NULL,
+    number BIGINT NOT NULL,
+    entry  BLOB NOT NULL,  -- encrypted
+    PRIMARY KEY (job, number)
+);

@@ -4,7 +4,7 @@ use juniper::{GraphQLObject, graphql_object};
 use sentinel_actors::doors::Reply;
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
-use crate::context::{Context, Result};
+use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Json, Scalar};
 
 /// What came of proposing, approving or denying a call.
@@ -83,6 +83,11 @@ impl ToolDecision {
     /// Where the call stands, such as EXECUTED, PENDING or BLOCKED.
     fn final_status(&self) -> Option<&'static str> {
         Some(self.outcome()?.status().into())
+    }
+
+    /// For a call that was throttled, how many milliseconds to wait before trying again.
+    fn retry_after_ms(&self) -> Option<i32> {
+        Some(int(self.outcome()?.retry_after()?.as_millis()))
     }
 
     fn policy_citations(&self) -> &[String] {

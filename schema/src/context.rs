@@ -56,6 +56,7 @@ impl IntoFieldError<Scalar> for Fault {
             Error::NotFound(_) => "NOT_FOUND",
             Error::Forbidden(_) => "FORBIDDEN",
             Error::Conflict(_) => "CONFLICT",
+            Error::Throttled(_) => "THROTTLED",
             _ => "UNAVAILABLE",
         };
         FieldError::new(self.0, graphql_value!({ "code": code }))

@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use juniper::{EmptySubscription, GraphQLError, RootNode, ValidatedOperation};
+use juniper::{GraphQLError, RootNode, ValidatedOperation};
 use sentinel_actors::doors::Lock;
 use sentinel_actors::json::Object;
 
-use crate::context::Context;
 use crate::lift::lift;
 use crate::mutation::Mutation;
 use crate::query::Query;
 use crate::scalar::Scalar;
+use crate::subscription::Subscription;
 
 const MOST_DEPTH: usize = 32;
 const MOST_TOKENS: usize = 5_000;
@@ -20,11 +20,10 @@ const MOST_FIELDS: usize = 1_000;
 const MOST_CACHED: usize = 256;
 const LARGEST_CACHED: usize = 4096;
 
-type Subscription = EmptySubscription<Context>;
 type Operation<'a> = ValidatedOperation<'a, Query, Mutation, Subscription, Scalar>;
 
 static SCHEMA: LazyLock<RootNode<Query, Mutation, Subscription, Scalar>> = LazyLock::new(|| {
-    let schema = RootNode::new_with_scalar_value(Query, Mutation, Subscription::new());
+    let schema = RootNode::new_with_scalar_value(Query, Mutation, Subscription);
     schema.limit_depth(MOST_DEPTH).limit_tokens(MOST_TOKENS).limit_fields(MOST_FIELDS)
 });
 

@@ -2,8 +2,11 @@
 
 use std::sync::LazyLock;
 
+use futures_util::StreamExt;
 use juniper::http::GraphQLResponse;
-use juniper::{EmptyMutation, EmptySubscription, InputValue, OperationType, RootNode, Variables, graphql_object};
+use juniper::{
+    EmptyMutation, EmptySubscription, InputValue, OperationType, RootNode, Value, Variables, graphql_object,
+};
 use sentinel_actors::json::{self, Object, Raw};
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +71,33 @@ pub async fn execute(request: &Request, context: &Context, only_queries: bool) -
         return Response::refusing(Refusal::NotAQuery, "GET takes only queries; send a mutation by POST");
     }
     Response::of(&GraphQLResponse::from_result(document.operation().execute(&variables, context).await))
+}
+
+/// Runs any operation, and hands each result to `emit` as it comes. The error is a list of GraphQL errors.
+pub async fn subscribe(request: &Request, context: &Context, mut emit: impl AsyncFnMut(Raw)) -> Result<(), Raw> {
+    let errors_of = |response: Response| json::raw(&Object::open_or_empty(Some(&response.body)).get("errors"));
+    let (document, variables) = request.prepare().map_err(errors_of)?;
+    if document.operation().operation_type() != OperationType::Subscription {
+        let response = execute(request, context, false).await;
+        if response.refusal.is_some() {
+            return Err(errors_of(response));
+        }
+        emit(response.body).await;
+        return Ok(());
+    }
+    let resolved = document.operation().resolve_into_stream(&variables, context).await;
+    let (streams, errors) =
+        resolved.map_err(|error| errors_of(Response::of(&GraphQLResponse::from_result(Err(error)))))?;
+    let field = streams.into_object().into_iter().flatten().next();
+    let Some((name, Value::Scalar(mut stream))) = field.filter(|_| errors.is_empty()) else {
+        return Err(json::raw(&errors));
+    };
+    while let Some(item) = stream.next().await {
+        let (value, errors) = item.map_or_else(|errors| (Value::Null, errors), |value| (value, Vec::new()));
+        let data = Value::Object([(name.clone(), value)].into_iter().collect());
+        emit(Response::of(&GraphQLResponse::from_result(Ok((data, errors)))).body).await;
+    }
+    Ok(())
 }
 
 struct Public;

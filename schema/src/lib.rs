@@ -9,10 +9,12 @@ mod document;
 mod execute;
 mod lift;
 mod mutation;
+mod polls;
 mod query;
 mod scalar;
 mod servers;
+mod subscription;
 
 pub use context::{Caller, Context};
 pub use document::sdl;
-pub use execute::{Refusal, Request, Response, execute, execute_anonymously};
+pub use execute::{Refusal, Request, Response, execute, execute_anonymously, subscribe};

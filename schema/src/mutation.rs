@@ -1,9 +1,10 @@
 use juniper::graphql_object;
 use sentinel_actors::doors::{Door, HttpRegistration, Origin, Payload, Via};
-use sentinel_actors::{Arguments, Error, Proposal, Role, Ruling};
+use sentinel_actors::{Arguments, Error, PollRequest, Proposal, Role, Ruling};
 
 use crate::calls::ToolDecision;
 use crate::context::{Context, Result, call_id, int};
+use crate::polls::PollType;
 use crate::scalar::{Json, Scalar};
 use crate::servers::{ServerType, SyncResult};
 
@@ -63,6 +64,26 @@ impl Mutation {
             &tool_call_id,
             async { context.runtime.cancel(context.principal(), call_id(&tool_call_id)?).await }.await,
         )
+    }
+
+    /// Calls a tool every `interval` milliseconds (by default 5000) until its result meets a condition.
+    async fn start_poll(
+        context: &Context,
+        server: String,
+        tool: String,
+        #[graphql(default = Json::empty_object())] args: Json,
+        until: Json,
+        interval: Option<f64>,
+        timeout: Option<f64>,
+    ) -> Result<PollType> {
+        let arguments = args.into_text().parse().map_err(|error| Error::Invalid(format!("args: {error}")))?;
+        let request =
+            PollRequest::new(context.principal().clone(), server, tool, &until.into_text()).arguments(arguments);
+        Ok(PollType(context.runtime.start_poll(request.timed(interval, timeout)?).await?))
+    }
+
+    async fn cancel_poll(context: &Context, id: String) -> Result<PollType> {
+        Ok(PollType(context.runtime.cancel_poll(context.principal(), &id).await?))
     }
 
     /// Adds an HTTP server, or updates the one with that name or prefix.

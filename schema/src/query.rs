@@ -4,6 +4,7 @@ use sentinel_actors::{CallRecord, Error, Kind, Role};
 
 use crate::calls::{DecisionType, RunType, ToolCallType, ToolDecision};
 use crate::context::{Context, Result, call_id, optional, page_size};
+use crate::polls::PollType;
 use crate::scalar::Scalar;
 use crate::servers::{ServerType, ToolType};
 
@@ -67,6 +68,25 @@ impl Query {
                 Err(_) => context.runtime.outcome(&record(context, &tool_call_id).await?).await?,
             },
         ))
+    }
+
+    /// With `live`, only the tasks that have or have not ended.
+    async fn polls(
+        context: &Context,
+        live: Option<bool>,
+        #[graphql(default = 20)] limit: i32,
+    ) -> Result<Vec<PollType>> {
+        Ok(context
+            .runtime
+            .polls(context.principal(), live, page_size(limit)?)
+            .await?
+            .into_iter()
+            .map(PollType)
+            .collect())
+    }
+
+    async fn poll(context: &Context, id: String) -> Result<Option<PollType>> {
+        optional(context.runtime.poll(context.principal(), &id).await.map(PollType))
     }
 
     /// With `settle`, the servers that are starting get a few seconds first.

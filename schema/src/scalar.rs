@@ -90,7 +90,7 @@ impl Json {
 }
 
 /// A moment in ISO 8601, in UTC.
-#[derive(Clone, Copy, Debug, From, GraphQLScalar)]
+#[derive(Clone, Debug, From, GraphQLScalar)]
 #[graphql(scalar = Scalar, parse_token(String))]
 pub(crate) struct DateTime(pub Timestamp);
 

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use secrecy::SecretString;
 use sentinel_actors::doors::Lifespan;
 
-use super::{Global, api};
+use super::{Global, api, harness};
 use crate::config::{Config, Search, Settings, locate, variable};
 use crate::node::{Node, stop_signal};
 use crate::{reload, stdio};
 
-pub async fn run(global: Global) -> Result<ExitCode> {
+pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> {
     if let Some(url) = global.url {
         let key = variable("SENTINEL_KEY").map(SecretString::from);
         stdio::bridge::run(api::endpoint(&url, "mcp", key.as_ref())?, stop_signal()?).await;
@@ -22,7 +22,8 @@ pub async fn run(global: Global) -> Result<ExitCode> {
     if path.is_none() && std::path::Path::new("sentinel.toml").exists() {
         log::warn!("`sentinel mcp` does not read ./sentinel.toml unless --config names it");
     }
-    serve(move || Config::load(path.as_deref())).await
+    let found = harness::servers(options).await?;
+    serve(move || Config::load_with(path.as_deref(), &found)).await
 }
 
 /// Runs a node whose only door is standard input and output.

@@ -4,10 +4,12 @@ mod api;
 mod approvals;
 mod call;
 mod check;
+mod harness;
 mod init;
 mod inspect;
 mod mcp;
 mod output;
+mod polls;
 mod serve;
 
 use std::path::PathBuf;
@@ -53,7 +55,7 @@ enum Command {
     /// Serve MCP, GraphQL and metrics
     Serve(serve::Options),
     /// Serve MCP over standard input and output; with --url, as a bridge to a running Sentinel
-    Mcp,
+    Mcp(harness::Options),
     /// Write a first sentinel.toml from the servers in your MCP clients' config files
     Init(init::Options),
     /// Validate the config, and try every server
@@ -74,6 +76,11 @@ enum ClientCommand {
     },
     /// List the servers and how they are doing
     Servers,
+    /// List, show and cancel poll tasks
+    Polls {
+        #[command(subcommand)]
+        action: Option<polls::Action>,
+    },
     /// List, show, approve and deny held calls
     Approvals {
         #[command(subcommand)]
@@ -94,7 +101,7 @@ impl Cli {
         logging::start(global.log_level.map_or_else(from_variable, Ok)?);
         match command {
             Command::Serve(options) => serve::run(global.config, options).await,
-            Command::Mcp => mcp::run(global).await,
+            Command::Mcp(options) => mcp::run(global, options).await,
             Command::Init(options) => init::run(global.config, options).await,
             Command::Check(patience) => check::run(global, patience).await,
             Command::Client(command) => {
@@ -112,6 +119,7 @@ impl ClientCommand {
         match self {
             Self::Call(options) => call::run(api, options).await,
             Self::Tools { server } => inspect::tools(api, server).await,
+            Self::Polls { action } => polls::run(api, action.unwrap_or(polls::Action::List)).await,
             Self::Servers => inspect::servers(api).await,
             Self::Approvals { action } => approvals::run(api, action.unwrap_or(approvals::Action::List)).await,
         }

@@ -15,6 +15,8 @@ pub struct File {
     pub import: Vec<Spanned<String>>,
     pub servers: BTreeMap<Spanned<String>, ServerTable>,
     pub policy: PolicyTable,
+    pub limits: Vec<Spanned<LimitTable>>,
+    pub polls: PollsTable,
     pub approvals: Approvals,
     pub keys: Option<BTreeMap<Spanned<String>, KeyTable>>,
     pub builtins: Builtins,
@@ -84,6 +86,7 @@ pub struct RuleTable {
 pub struct Approvals {
     pub hold: Option<Span>,
     pub expire: Option<Span>,
+    pub max_pending: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -98,6 +101,7 @@ pub struct KeyTable {
 #[serde(default, deny_unknown_fields)]
 pub struct Builtins {
     pub files: Option<Spanned<FolderOrSwitch>>,
+    pub poll: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -140,6 +144,30 @@ pub enum ToolListing {
 #[serde(default, deny_unknown_fields)]
 pub struct Registration {
     pub allow_hosts: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LimitTable {
+    pub tool: Option<OneOrMany>,
+    #[serde(default)]
+    pub per: Per,
+    pub rate: Option<Spanned<String>>,
+    pub concurrent: Option<std::num::NonZeroU32>,
+}
+
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Per {
+    #[default]
+    Principal,
+    All,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PollsTable {
+    pub max_live: Option<usize>,
 }
 
 /// A string, or a number or boolean that was written without its quotes.

@@ -5,6 +5,7 @@ mod expand;
 mod file;
 pub mod import;
 mod keys;
+mod limits;
 mod locate;
 mod rules;
 mod servers;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use secrecy::SecretString;
 use sentinel_actors::doors::{Setup, secret_file};
-use sentinel_actors::{Database, SecretKey};
+use sentinel_actors::{Database, SecretKey, Server};
 
 use file::File;
 pub use locate::{Search, locate};
@@ -60,6 +61,11 @@ pub struct Settings {
 
 impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self> {
+        Self::load_with(path, &[])
+    }
+
+    /// With servers that were found some other way, as if they were imported.
+    pub fn load_with(path: Option<&Path>, found: &[import::Entry]) -> Result<Self> {
         let source = path.map_or_else(|| Ok(Source::empty()), Source::read)?;
         let file: File = source.parse_toml()?;
         let mut unresolved = Vec::new();
@@ -77,9 +83,14 @@ impl Config {
             servers::add_imported(&mut setup.servers, entries.into_iter().filter(|entry| !is_overridden(&entry.name)));
             setup.hidden.push(path);
         }
-        let has_no_servers = file.servers.is_empty() && file.import.is_empty();
+        servers::add_imported(&mut setup.servers, found.iter().cloned());
+        let has_no_servers = found.is_empty() && file.servers.is_empty() && file.import.is_empty();
         variables::add_backend(&mut setup, servers::builtin_files(&source, &file)?, has_no_servers)?;
         setup.policy = rules::policy(&source, &file.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
+        setup.servers.extend((file.builtins.poll != Some(false)).then(Server::poll_tools));
+        setup.limits = limits::limits(&source, &file.limits)?;
+        setup.polls = limits::poll_settings(&file.polls);
+        setup.most_held = file.approvals.max_pending.unwrap_or(setup.most_held);
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
         setup.registrable_hosts = file.registration.allow_hosts;

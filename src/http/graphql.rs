@@ -7,7 +7,7 @@ use sentinel_schema::{Caller, Context, Refusal as Unexecuted, Request, Response,
 use serde::Deserialize;
 
 use super::guard::{self, Refusal};
-use super::{State, body, pages};
+use super::{State, body, pages, websocket};
 
 const LARGEST_BATCH: usize = 32;
 /// A caller without access can ask only for `ping`.
@@ -72,7 +72,15 @@ pub struct Parameters {
     variables: Option<String>,
 }
 
-pub async fn get(state: web::Data<State>, request: HttpRequest, parameters: web::Query<Parameters>) -> HttpResponse {
+pub async fn get(
+    state: web::Data<State>,
+    request: HttpRequest,
+    parameters: web::Query<Parameters>,
+    payload: web::Payload,
+) -> HttpResponse {
+    if request.head().upgrade() {
+        return websocket::upgrade(state, request, payload);
+    }
     let Parameters { query, operation_name, variables } = parameters.into_inner();
     let Some(query) = query else {
         let is_browser = guard::text(&request, header::ACCEPT).is_some_and(|accepted| accepted.contains("text/html"));

@@ -9,6 +9,7 @@ mod mcp;
 mod pages;
 mod sessions;
 mod stream;
+mod websocket;
 
 use std::net::TcpListener;
 use std::time::Duration;

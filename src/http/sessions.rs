@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sentinel_actors::doors::{Lock, random_token};
+use sentinel_actors::doors::Lock;
 use sentinel_actors::json::Object;
 use sentinel_actors::mcp::{Abilities, Client, Revision};
 use sentinel_actors::{Principal, Runtime};
@@ -35,13 +35,13 @@ fn signed(runtime: &Runtime, principal: &Principal, claim: &str) -> String {
 
 fn read_id(runtime: &Runtime, principal: &Principal, id: &str) -> Option<Client> {
     let (claim, _) = id.rsplit_once('.')?;
-    let [revision, abilities, tasks, _] = claim.split('.').collect::<Vec<_>>()[..] else { return None };
+    let [revision, abilities, tasks, name] = claim.split('.').collect::<Vec<_>>()[..] else { return None };
     let mut capabilities = Abilities::from_bits(abilities.parse().ok()?).to_capabilities();
     if tasks == "1" {
         capabilities.set("tasks", &Object::new());
     }
     let client = Client::new(Revision::parse(revision)?, Some(&capabilities.to_raw()), None);
-    (signed(runtime, principal, claim) == id).then_some(client)
+    (signed(runtime, principal, claim) == id).then(|| Client { session: Some(name.into()), ..client })
 }
 
 impl Sessions {
@@ -53,7 +53,7 @@ impl Sessions {
             client.revision.as_str(),
             client.abilities.to_bits(),
             u8::from(client.has_tasks()),
-            &random_token()[..24]
+            client.session.as_deref().unwrap_or_default()
         );
         let id = signed(runtime, &session.principal, &claim);
         self.0.lock().insert(id.clone(), session);

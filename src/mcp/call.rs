@@ -86,7 +86,7 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
             other => other,
         },
         None => {
-            let via = Via { kind, origin: Door::Mcp.into(), joins_retries: true, flaw: None, attendance };
+            let via = Via { kind, origin: Door::Mcp.into(), joins_retries: true, attendance, ..Via::default() };
             runtime.propose(Proposal::through(via, principal, name.clone(), payload)).await
         }
     };

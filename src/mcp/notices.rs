@@ -88,7 +88,8 @@ async fn relay(
 
 pub(super) async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session: &Session, outbox: &Outbox) {
     relay(runtime, notices, outbox, |notice| match notice {
-        Notice::Log { principal, params } => {
+        Notice::Log { session: Some(meant), .. } if session.client().session.as_deref() != Some(meant) => Vec::new(),
+        Notice::Log { principal, params, .. } => {
             let log = Object::open(params)
                 .filter(|log| **principal == *session.principal.name() && session.client().wants_log(log));
             log.iter().map(|log| encode::notification("notifications/message", log)).collect()

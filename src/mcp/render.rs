@@ -32,13 +32,21 @@ pub(super) fn outcome(kind: Kind, mut outcome: Outcome) -> Answer {
             .with("requestState", &state)
             .to_raw()),
         None => {
-            let (text, facts) = (explain(kind, &outcome), json!({"id": outcome.id(), "status": outcome.status()}));
+            let (text, facts) = (explain(kind, &outcome), facts(&outcome));
             match kind {
                 Kind::Tool => Ok(content::error_result(&text).with("_meta", &json!({CALL_META: facts})).to_raw()),
                 _ => Err(RpcError::new(code::NOT_CARRIED_OUT, text).with_data(&json!({CALL_META: facts}))),
             }
         }
     }
+}
+
+fn facts(outcome: &Outcome) -> serde_json::Value {
+    let mut facts = json!({"id": outcome.id(), "status": outcome.status()});
+    if let Some(wait) = outcome.retry_after() {
+        facts["retryAfterMs"] = json!(wait.as_millis());
+    }
+    facts
 }
 
 pub(super) fn explain(kind: Kind, outcome: &Outcome) -> String {

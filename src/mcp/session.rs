@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
-use sentinel_actors::doors::Lock;
+use sentinel_actors::doors::{Lock, random_token};
 use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::{Answer, Client, LogLevel, Message, RpcError, encode};
 use sentinel_actors::{CallId, Principal};
@@ -43,7 +43,10 @@ impl Session {
     pub fn new(principal: Principal, client: Client) -> Arc<Self> {
         Arc::new(Self {
             principal,
-            client: ArcSwap::new(hearing_all(client)),
+            client: ArcSwap::new(hearing_all(Client {
+                session: client.session.or_else(|| Some(random_token()[..24].into())),
+                ..client
+            })),
             counter: AtomicU64::new(1),
             in_flight: Lock::default(),
             asked: Lock::default(),
@@ -107,7 +110,8 @@ impl Session {
             Message::Request { id, method, params } => {
                 let modern = inbound::is_modern(params).then(|| inbound::modern_client(&Object::open_or_empty(params)));
                 if modern.is_none() && method == "initialize" {
-                    self.client.store(hearing_all(greeting(params)));
+                    self.client
+                        .store(hearing_all(Client { session: self.client().session.clone(), ..greeting(params) }));
                 }
                 match modern.map_or_else(|| Ok(self.client()), |client| client.map(Arc::new)) {
                     Ok(client) => Request::new(node, self.principal.clone(), client, id, outbox)

@@ -8,7 +8,6 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, ArbiterHandle, AsyncContext, Context, Handler, WrapFuture};
 
 use super::{Core, claim};
-use crate::error::Error;
 use crate::ids::{CallId, NodeId};
 use crate::ledger::{CallMoved, OpenCall, Step};
 use crate::status::CallStatus;
@@ -93,16 +92,23 @@ impl ApprovalsActor {
         }
         self.sweep = Sweep::Reading;
         let ledger = self.core.ledger.clone();
-        context.spawn(async move { ledger.open_calls().await }.into_actor(self).map(|open, this, context| {
-            let is_stale = std::mem::replace(&mut this.sweep, Sweep::Idle) == Sweep::ReadingStale;
-            match open {
-                Ok(open) => this.attend_to(&open, context),
-                Err(error) => log::debug!("cannot look for approved calls: {error}"),
-            }
-            if is_stale {
-                this.sweep(context);
-            }
-        }));
+        context.spawn(
+            async move { tokio::try_join!(ledger.open_calls(), ledger.joinable_names()) }.into_actor(self).map(
+                |open, this, context| {
+                    let is_stale = std::mem::replace(&mut this.sweep, Sweep::Idle) == Sweep::ReadingStale;
+                    match open {
+                        Ok((open, joinable)) => {
+                            this.core.joinable.store(Some(Arc::new(joinable)));
+                            this.attend_to(&open, context);
+                        }
+                        Err(error) => log::debug!("cannot look for approved calls: {error}"),
+                    }
+                    if is_stale {
+                        this.sweep(context);
+                    }
+                },
+            ),
+        );
     }
 
     fn attend_to(&mut self, open: &[OpenCall], context: &mut Context<Self>) {
@@ -125,18 +131,19 @@ impl ApprovalsActor {
 
     fn carry_out(&self, duty: Duty, call: &OpenCall, context: &mut Context<Self>) {
         let (core, id, from, round) = (self.core.clone(), call.id, call.status, call.round);
+        let is_adopted = call.node != core.ledger.node();
         // A task of the runtime, not of this actor, so that a panic here does not drop a running call.
         let task = self.core.tasks.spawn(async move {
             let done = match duty {
-                Duty::Claim => claim::claim(&core, id).await,
+                Duty::Claim => claim::claim(&core, id, is_adopted).await,
                 Duty::End(status, why) => {
                     let step = Step::after_waiting(from, round, CallMoved::new(id, status).because(why));
                     core.ledger.step(step).await.map(|_| core.waiters.wake(id))
                 }
             };
-            if let Err(error @ Error::Ledger(_)) = done {
-                log::warn!("call {id} will be tried again: {error}");
-                core.stopping.run_until_cancelled(tokio::time::sleep(Duration::from_secs(1))).await;
+            if let Err(error) = done {
+                log::debug!("call {id} will be tried again: {error}");
+                core.stopping.run_until_cancelled(tokio::time::sleep(SWEEP_EVERY)).await;
             }
         });
         context.spawn(task.into_actor(self).map(move |_, this, _| _ = this.in_hand.remove(&id)));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::execute::{Early, Execution};
 use super::kept::KeptRequest;
+use super::room::Room;
 use super::{Attendance, Core, Outcome};
 use crate::catalog::Target;
 use crate::error::{Error, Result};
@@ -11,32 +12,30 @@ use crate::ids::CallId;
 use crate::ledger::{CallMoved, CallRecord, Moved, Step};
 use crate::status::CallStatus;
 
-pub(super) async fn claim(core: &Arc<Core>, id: CallId) -> Result<()> {
+/// An error leaves the call approved, to be tried again. `is_adopted` if another node had taken it first.
+pub(super) async fn claim(core: &Arc<Core>, id: CallId, is_adopted: bool) -> Result<()> {
     // The row is only an index, so the approval must be in history too.
     let record = core.ledger.call(id).await?.filter(|record| record.status() == CallStatus::Approved);
     let record = record.ok_or_else(|| Error::Conflict(format!("the call {id} is not approved")))?;
     let request = KeptRequest { is_detached: true, ..KeptRequest::load(core, id).await? };
     let target = match request.rejudge(core, id).await {
         Ok(target) => target,
-        Err(_) if core.stopping.is_cancelled() => return Ok(()),
+        // Another node's server may be up, and a person's approval is not to be spent lightly.
+        Err(ending) if core.stopping.is_cancelled() || (is_adopted && ending.status == CallStatus::Failed) => {
+            return Err(Error::Unavailable(ending.detail.unwrap_or_default()));
+        }
         Err(ending) => {
-            core.ledger.step(Step::after_waiting(CallStatus::Approved, 0, *ending)).await?;
+            core.move_on(Step::after_waiting(CallStatus::Approved, 0, *ending)).await?;
             core.waiters.wake(id);
             return Ok(());
         }
     };
-    let Some(_slot) = core.stopping.run_until_cancelled(target.mount.slots.clone().acquire_owned()).await else {
-        return Ok(());
-    };
-    let running = Step::after_waiting(CallStatus::Approved, 0, CallMoved::new(id, CallStatus::Running));
-    match core.ledger.step(running).await {
-        Ok(Moved::Yes) => drop(
-            Execution::after_waiting(&record, target, request, 0)
-                .run(core, Attendance::default(), Early::default())
-                .await,
-        ),
-        Ok(Moved::No(_)) => {}
-        Err(error) => return Err(error),
+    // It does not wait for room here, since it must be judged again when its turn comes.
+    let _room = Room::take(core, &target, request.principal.name()).map_err(|full| Error::Unavailable(full.reason))?;
+    if core.move_on(Step::after_waiting(CallStatus::Approved, 0, CallMoved::new(id, CallStatus::Running))).await?
+        == Moved::Yes
+    {
+        Execution::after_waiting(&record, target, request, 0).run(core, Attendance::default(), Early::default()).await;
     }
     Ok(())
 }

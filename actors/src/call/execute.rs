@@ -14,7 +14,8 @@ use super::{Attendance, Core, Detach, Outcome, rounds};
 use crate::backoff::Backoff;
 use crate::catalog::Target;
 use crate::error::{Error, Result};
-use crate::ledger::{CallMoved, Slot, Step};
+use crate::ids::CallId;
+use crate::ledger::{CallMoved, Moved, Slot, Step};
 use crate::lock::Lock;
 use crate::mcp::content::Reading;
 use crate::redact::Secrets;
@@ -25,8 +26,6 @@ use crate::tool::{Failure, Observer, QUESTION_PATIENCE, Reply, Report, Request, 
 
 const MOST_ROUNDS: i32 = 32;
 const LONGEST_DETAIL: usize = 500;
-/// Past this many tasks, a write that failed is not queued for another try.
-const MOST_TASKS: usize = 50_000;
 
 /// Lets a call answer its caller before it has ended.
 #[derive(Default)]
@@ -51,26 +50,37 @@ impl Core {
         })?
     }
 
-    /// Keeps trying a write that must not be lost.
+    /// Keeps trying a write that must not be lost. No call is admitted while writes fail, which bounds these.
     pub(super) fn record_eventually(self: &Arc<Self>, step: Step) {
-        if self.tasks.len() >= MOST_TASKS {
-            return log::error!(
-                "gave up recording call {} as {}: too many writes are waiting",
-                step.fact.call,
-                step.fact.status
-            );
-        }
         let core = self.clone();
-        self.tasks.spawn(async move {
-            let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
-            loop {
-                tokio::time::sleep(backoff.next()).await;
-                if core.ledger.step(step.clone()).await.is_ok() {
-                    return core.waiters.wake(step.fact.call);
-                }
-            }
-        });
+        self.tasks.spawn(async move { core.keep_trying(step).await });
     }
+
+    async fn keep_trying(&self, step: Step) {
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+        loop {
+            tokio::time::sleep(backoff.next()).await;
+            if self.ledger.step(step.clone()).await.is_ok() {
+                return self.waiters.wake(step.fact.call);
+            }
+        }
+    }
+
+    /// Moves a waiting call on. If a move to running may have been committed unseen, nothing is going to run
+    /// the call, so its record is put right before anything else is tried.
+    pub(super) async fn move_on(&self, step: Step) -> Result<Moved> {
+        let undo = (step.fact.status == CallStatus::Running).then(|| never_ran(step.fact.call, step.round, true));
+        let moved = self.ledger.step(step).await;
+        if let (Err(Error::CommitInDoubt(_)), Some(undo)) = (&moved, undo) {
+            self.keep_trying(undo).await;
+        }
+        moved
+    }
+}
+
+pub(super) fn never_ran(call: CallId, round: i32, has_waited: bool) -> Step {
+    let fact = CallMoved::new(call, CallStatus::Failed).because("it was not run, because recording it seemed to fail");
+    Step { has_waited, ..Step::after_waiting(CallStatus::Running, round, fact) }
 }
 
 pub(super) struct Execution {

@@ -3,19 +3,22 @@
 mod approvals;
 mod claim;
 mod execute;
+mod judgement;
 mod kept;
 mod outcome;
 mod proposal;
 mod review;
+mod room;
 mod rounds;
 mod submit;
 mod waiters;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::ArbiterHandle;
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -30,10 +33,13 @@ use crate::catalog::Catalog;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::policy::Judge;
+use crate::throttle::Throttle;
 
 pub(crate) struct CallSettings {
     /// How long a held call waits for a person, and then how long its outcome waits to be collected.
     pub expire: Duration,
+    /// For each principal.
+    pub most_held: usize,
 }
 
 /// What every stage of a call works with.
@@ -43,10 +49,13 @@ pub(crate) struct Core {
     pub ledger: Ledger,
     pub metrics: Metrics,
     pub settings: ArcSwap<CallSettings>,
+    pub throttle: Throttle,
+    /// The names that have held calls which a retry could join; `None` until they have been read.
+    joinable: ArcSwapOption<HashSet<String>>,
     waiters: Waiters,
     /// The calls in flight, which a shutdown waits for.
     tasks: TaskTracker,
-    stopping: CancellationToken,
+    pub stopping: CancellationToken,
 }
 
 #[derive(Clone)]
@@ -71,6 +80,8 @@ impl Calls {
             ledger,
             metrics: Metrics::new(),
             settings: ArcSwap::from_pointee(settings),
+            throttle: Throttle::start(arbiter),
+            joinable: ArcSwapOption::empty(),
             waiters: Waiters::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::decision::{Decision, Verdict};
 use crate::ids::CallId;
@@ -15,6 +16,7 @@ pub struct Outcome {
     pub(super) verdict: Arc<Verdict>,
     pub(super) detail: Option<String>,
     pub(super) was_approved: bool,
+    pub(super) retry_after: Option<Duration>,
     #[doc(hidden)]
     pub reply: Option<Reply>,
     /// No server offers what was asked for.
@@ -24,7 +26,16 @@ pub struct Outcome {
 
 impl Outcome {
     pub(super) fn new(id: CallId, status: CallStatus, verdict: Arc<Verdict>) -> Self {
-        Self { id, status, verdict, detail: None, was_approved: false, reply: None, is_unknown_name: false }
+        Self {
+            id,
+            status,
+            verdict,
+            detail: None,
+            was_approved: false,
+            retry_after: None,
+            reply: None,
+            is_unknown_name: false,
+        }
     }
 
     pub(super) fn from_record(record: &CallRecord, reply: Option<Reply>) -> Self {
@@ -60,6 +71,11 @@ impl Outcome {
             (_, None) if self.was_approved => "Approved".into(),
             (_, None) => self.verdict.reason.clone(),
         }
+    }
+
+    /// For a throttled call, how long to wait before trying again.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
     }
 
     /// Whether it was held for a person, whatever has become of it since.

@@ -151,7 +151,10 @@ impl Calls {
     async fn rule(&self, step: Step) -> Result<()> {
         let id = step.fact.call;
         let status = match self.core.ledger.step(step).await? {
-            Moved::Yes => return Ok(self.core.waiters.wake(id)),
+            Moved::Yes => {
+                self.core.waiters.wake(id);
+                return Ok(());
+            }
             Moved::No(None) => return Err(Error::NotFound("Tool call not found".into())),
             // Only its deadline can have stopped a step from where the call stands.
             Moved::No(Some(CallStatus::Pending)) => CallStatus::Expired,

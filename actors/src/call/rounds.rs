@@ -2,6 +2,7 @@
 
 use super::execute::{Early, Execution};
 use super::kept::{KeptRequest, request_digest};
+use super::room::Room;
 use super::{Attendance, Calls, Core, Outcome};
 use crate::error::{Error, Result};
 use crate::ids::CallId;
@@ -79,13 +80,14 @@ impl Calls {
         let judged = request.rejudge(core, id).await;
         let fact =
             judged.as_ref().map_or_else(|ending| (**ending).clone(), |_| CallMoved::new(id, CallStatus::Running));
-        if core.ledger.step(Step::after_waiting(CallStatus::InputRequired, round, fact)).await? != Moved::Yes {
+        if core.move_on(Step::after_waiting(CallStatus::InputRequired, round, fact)).await? != Moved::Yes {
             return Err(used_up());
         }
         let Ok(target) = judged else {
             abandon_question(core, &record).await;
             return self.outcome_of(&self.record(&given.principal, id).await?).await;
         };
+        let _room = Room::reenter(core, &target, given.principal.name());
         let mut execution = Execution::after_waiting(&record, target, request, round);
         // What a person types into a form is as private as the arguments.
         given.answers.iter().for_each(|answers| drop(execution.secrets.redact(answers)));

@@ -1,32 +1,31 @@
-//! From a proposal to its first record: resolve, judge, admit.
+//! From a proposal to its first record, and on to the tool if it is allowed.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
-
-use super::execute::{Early, Execution};
-use super::kept::{KeptRequest, request_digest};
+use super::execute::{Early, Execution, never_ran};
+use super::judgement::{entry, judge};
+use super::kept::KeptRequest;
+use super::room::Room;
 use super::{Calls, Core, Detach, Outcome, Proposal};
 use crate::catalog::{Resolution, Target};
 use crate::decision::{Decision, Verdict};
 use crate::error::{Error, Result};
 use crate::ids::CallId;
-use crate::ledger::{Admission, CallMoved, CallProposed, Entry, Slot, Step};
-use crate::policy::Subject;
+use crate::ledger::{Admission, Entry, Slot};
 use crate::principal::Role;
-use crate::redact::Secrets;
 use crate::status::CallStatus;
+use crate::throttle::{Charge, Exceeded};
 use crate::time::Timestamp;
-use crate::tool::Kind;
-
-const LONGEST_RECORDED_NAME: usize = 2048;
 
 /// What is to happen to a proposal.
 enum Course {
-    Refuse(CallStatus, Option<String>),
-    Hold(Target),
-    Run(Target, OwnedSemaphorePermit),
+    Block,
+    /// Its server is down, for this reason.
+    Fail(String),
+    Throttle(Exceeded),
+    Hold(Target, Room),
+    Run(Target, Room),
 }
 
 impl Calls {
@@ -40,62 +39,61 @@ impl Calls {
     }
 
     async fn govern(&self, proposal: Proposal, early: Early) -> Result<Outcome> {
-        let core = &*self.core;
+        let core = &self.core;
         let resolution = core.catalog.resolve(proposal.via.kind, &proposal.name).await;
         let is_unknown_name = matches!(resolution, Resolution::Unknown(_));
         let (verdict, target) = judge(core, &proposal, &resolution);
         let mut secrets = target.map(|target| target.mount.secrets.clone()).unwrap_or_default();
-        let mut fact = describe(&proposal, target, verdict.clone(), &mut secrets);
-        let id = fact.call;
-        let exact_name = target.map_or(&*proposal.name, |target| {
-            if proposal.via.kind == Kind::Resource { &proposal.name } else { &target.name }
-        });
-        let digest = || request_digest(core, &proposal.principal, proposal.via.kind, exact_name, &proposal.payload);
-        let join_key = (verdict.decision == Decision::ApprovalRequired && proposal.via.joins_retries).then(digest);
-        fact.digest = proposal.idempotency_key.is_some().then(digest);
-
-        let course = course(&verdict, resolution);
-        let mut entry = Entry { fact, fingerprint: None, join_key: None, repeat_key: None, keep: None };
-        match &course {
-            Course::Refuse(status, detail) => {
-                (entry.fact.status, entry.fact.detail) =
-                    (*status, detail.as_ref().map(|why| secrets.scrub(why).into_owned()))
+        let mut entry = entry(core, &proposal, target, &verdict, &mut secrets);
+        let mut course = course(core, &proposal, &verdict, resolution);
+        loop {
+            let (id, digest) = (entry.fact.call, entry.fact.digest.clone());
+            let spare = matches!(course, Course::Hold(..)).then(|| entry.clone());
+            course.fill_in(core, &proposal, &mut entry);
+            let mut recorded = Outcome {
+                detail: entry.fact.detail.clone(),
+                is_unknown_name,
+                ..Outcome::new(id, entry.fact.status, verdict.clone())
+            };
+            let admission = core.ledger.admit(entry).await;
+            if let (Course::Hold(_, room) | Course::Run(_, room), false) =
+                (&mut course, matches!(admission, Ok(Admission::Recorded)))
+            {
+                room.permit.refund();
             }
-            Course::Run(..) => entry.fact.status = CallStatus::Running,
-            Course::Hold(target) => {
-                entry.fact.status = CallStatus::Pending;
-                entry.fact.expires_at = Some(Timestamp::now() + core.settings.load().expire);
-                entry.keep = Some(core.ledger.seal(id, Slot::Request, &keep(&proposal, target), None));
-                (entry.fingerprint, entry.join_key) = (Some(target.mount.fingerprint.clone()), join_key);
+            match (admission.map_err(|error| unrecorded(core, &recorded, error))?, spare) {
+                (Admission::TooManyHeld, Some(spare)) => {
+                    let (name, most) = (proposal.principal.name(), core.settings.load().most_held);
+                    let reason =
+                        format!("{name} has {most} calls waiting for approval already (approvals.max_pending)");
+                    (entry, course) = (spare, Course::Throttle(Exceeded::new(reason, Duration::from_secs(60))));
+                    continue;
+                }
+                (Admission::Repeats(first), _) => {
+                    drop(course);
+                    return Box::pin(self.repeat(first, &proposal, digest)).await;
+                }
+                _ => {}
             }
+            match course {
+                Course::Run(target, _room) => {
+                    let request = keep(&proposal, &target);
+                    let execution = Execution {
+                        outcome: recorded,
+                        target,
+                        request,
+                        secrets,
+                        round: 0,
+                        answers: None,
+                        has_waited: false,
+                    };
+                    return Ok(execution.run(core, proposal.via.attendance, early).await);
+                }
+                Course::Throttle(exceeded) => recorded.retry_after = Some(exceeded.retry_after),
+                Course::Block | Course::Fail(_) | Course::Hold(..) => {}
+            }
+            return Ok(recorded);
         }
-        // A refusal that may pass does not use up the key, or no retry could ever succeed.
-        let key = proposal
-            .idempotency_key
-            .as_ref()
-            .map(|key| core.ledger.keys().digest("repeat", &[proposal.principal.name(), key]));
-        entry.repeat_key =
-            key.map(|key| (key, !matches!(course, Course::Refuse(CallStatus::Throttled | CallStatus::Failed, _))));
-
-        let recorded = Outcome {
-            detail: entry.fact.detail.clone(),
-            is_unknown_name,
-            ..Outcome::new(id, entry.fact.status, verdict)
-        };
-        let digest = entry.fact.digest.clone();
-        match core.ledger.admit(entry).await {
-            Ok(Admission::Recorded) => {}
-            Ok(Admission::Repeats(first)) => {
-                drop(course);
-                return Box::pin(self.repeat(first, &proposal, digest)).await;
-            }
-            Err(error) => return Err(unrecorded(&self.core, &recorded, error)),
-        }
-        let Course::Run(target, _slot) = course else { return Ok(recorded) };
-        let request = keep(&proposal, &target);
-        let execution =
-            Execution { outcome: recorded, target, request, secrets, round: 0, answers: None, has_waited: false };
-        Ok(execution.run(&self.core, proposal.via.attendance, early).await)
     }
 
     async fn repeat(&self, first: CallId, proposal: &Proposal, digest: Option<String>) -> Result<Outcome> {
@@ -109,88 +107,6 @@ impl Calls {
             record = self.watch(&proposal.principal, first, None, |status| status != CallStatus::Running).await?;
         }
         self.outcome_of(&record).await
-    }
-}
-
-fn judge<'a>(core: &Core, proposal: &Proposal, resolution: &'a Resolution) -> (Arc<Verdict>, Option<&'a Target>) {
-    let began = Instant::now();
-    let (verdict, target) = match resolution {
-        Resolution::Found(target) | Resolution::Unavailable(target, _) => {
-            let subject = target.subject(proposal.principal.name(), Some(&proposal.payload.arguments));
-            let verdict = match &proposal.via.flaw {
-                Some(flaw) => Arc::new(Verdict::block(flaw)),
-                None => {
-                    core.judge.policy().decide(&Subject { agent_role: proposal.via.origin.trusted_role(), ..subject })
-                }
-            };
-            (verdict, Some(target))
-        }
-        Resolution::Unknown(why) => {
-            let unknown = || format!("Unknown {}: {why}. `sentinel tools` lists what there is", proposal.via.kind);
-            (
-                Arc::new(Verdict::block(
-                    proposal.via.flaw.clone().unwrap_or_else(|| Secrets::default().scrub(&unknown()).into_owned()),
-                )),
-                None,
-            )
-        }
-    };
-    core.metrics.decided(
-        target.filter(|target| target.offer.is_some()).map(|target| &target.name),
-        verdict.decision,
-        began.elapsed(),
-    );
-    (verdict, target)
-}
-
-fn course(verdict: &Verdict, resolution: Resolution) -> Course {
-    match (verdict.decision, resolution) {
-        (Decision::Block, _) | (_, Resolution::Unknown(_)) => Course::Refuse(CallStatus::Blocked, None),
-        (_, Resolution::Unavailable(_, why)) => Course::Refuse(CallStatus::Failed, Some(why)),
-        (Decision::ApprovalRequired, Resolution::Found(target)) => Course::Hold(target),
-        (Decision::Allow, Resolution::Found(target)) => match target.mount.slots.clone().try_acquire_owned() {
-            Ok(slot) => Course::Run(target, slot),
-            Err(_) => {
-                let (server, most) = (&target.mount.name, target.mount.most_in_flight);
-                Course::Refuse(
-                    CallStatus::Throttled,
-                    Some(format!(
-                        "The server {server} has {most} calls in flight already (max_in_flight); retry shortly"
-                    )),
-                )
-            }
-        },
-    }
-}
-
-/// The record of a proposal, with nothing secret in it. Its status is yet to be set.
-fn describe(
-    proposal: &Proposal,
-    target: Option<&Target>,
-    verdict: Arc<Verdict>,
-    secrets: &mut Secrets,
-) -> CallProposed {
-    let args = secrets.redact(proposal.payload.arguments.raw());
-    let name = match target {
-        Some(target) if target.offer.is_some() => target.name.clone(),
-        _ => secrets
-            .excerpt(target.map_or(&proposal.name, |target| &target.name), LONGEST_RECORDED_NAME)
-            .replace(char::is_control, "\u{fffd}")
-            .into(),
-    };
-    CallProposed {
-        call: CallId::mint(),
-        status: CallStatus::Blocked,
-        kind: proposal.via.kind,
-        name,
-        server: target.map(|target| target.mount.name.clone()),
-        principal: proposal.principal.shared_name(),
-        origin: proposal.via.origin.clone(),
-        args,
-        verdict,
-        detail: None,
-        expires_at: None,
-        digest: None,
     }
 }
 
@@ -208,15 +124,48 @@ fn keep(proposal: &Proposal, target: &Target) -> KeptRequest {
     }
 }
 
-/// The first write failed, so the call does not run. In case the write took effect unseen, the record is put right.
+fn course(core: &Core, proposal: &Proposal, verdict: &Verdict, resolution: Resolution) -> Course {
+    let room = |target: &Target, charge| Room::charging(core, target, proposal.principal.name(), charge);
+    match (verdict.decision, resolution) {
+        (Decision::Block, _) | (_, Resolution::Unknown(_)) => Course::Block,
+        (_, Resolution::Unavailable(_, why)) => Course::Fail(why),
+        (Decision::ApprovalRequired, Resolution::Found(target)) => {
+            room(&target, Charge::Rate).map_or_else(Course::Throttle, |room| Course::Hold(target, room))
+        }
+        (Decision::Allow, Resolution::Found(target)) => {
+            room(&target, Charge::Both).map_or_else(Course::Throttle, |room| Course::Run(target, room))
+        }
+    }
+}
+
+impl Course {
+    fn fill_in(&self, core: &Core, proposal: &Proposal, entry: &mut Entry) {
+        (entry.fact.status, entry.fact.detail) = match self {
+            Self::Block => (CallStatus::Blocked, None),
+            Self::Fail(why) => (CallStatus::Failed, Some(why.clone())),
+            Self::Throttle(exceeded) => (CallStatus::Throttled, Some(exceeded.to_string())),
+            Self::Run(..) => (CallStatus::Running, None),
+            Self::Hold(target, _) => {
+                let expire = core.settings.load().expire;
+                entry.fact.expires_at =
+                    Some(Timestamp::now() + target.mount.longest_wait.map_or(expire, |longest| longest.min(expire)));
+                entry.keep = Some(core.ledger.seal(entry.fact.call, Slot::Request, &keep(proposal, target), None));
+                entry.fingerprint = Some(target.mount.fingerprint.clone());
+                (CallStatus::Pending, None)
+            }
+        };
+        // A refusal that may pass does not use up the key, or no retry could ever succeed.
+        entry.repeat_key.iter_mut().for_each(|(_, takes)| *takes = !matches!(self, Self::Fail(_) | Self::Throttle(_)));
+    }
+}
+
+/// The first write failed, so the call does not run. If the write may have taken effect, the record is put right.
 fn unrecorded(core: &Arc<Core>, meant: &Outcome, error: Error) -> Error {
-    if meant.status == CallStatus::Running {
-        let fact =
-            CallMoved::new(meant.id, CallStatus::Failed).because("it was not run, because recording it seemed to fail");
-        core.record_eventually(Step { has_waited: false, ..Step::after_waiting(CallStatus::Running, 0, fact) });
+    if meant.status == CallStatus::Running && matches!(error, Error::CommitInDoubt(_)) {
+        core.record_eventually(never_ran(meant.id, 0, false));
     }
     match error {
-        Error::Ledger(why) => {
+        Error::Ledger(why) | Error::CommitInDoubt(why) => {
             Error::Ledger(format!("{why}. The call was not run, since it could not be recorded; try again"))
         }
         other => other,

@@ -24,8 +24,16 @@ const STARTUP_WAIT: Duration = Duration::from_secs(8);
 #[derive(Clone, Debug)]
 pub enum Notice {
     ListChanged(Kind),
-    ResourceUpdated { server: Arc<str>, uri: String },
-    Log { principal: Arc<str>, params: Raw },
+    ResourceUpdated {
+        server: Arc<str>,
+        uri: String,
+    },
+    /// For all of a principal's sessions, or for one.
+    Log {
+        principal: Arc<str>,
+        session: Option<Arc<str>>,
+        params: Raw,
+    },
 }
 
 #[derive(Clone)]
@@ -57,8 +65,12 @@ impl Catalog {
         self.notices.subscribe()
     }
 
+    pub fn announce(&self, notice: Notice) {
+        let _ = self.notices.send(notice);
+    }
+
     pub fn announce_all_changed(&self) {
-        Kind::ALL.into_iter().for_each(|kind| drop(self.notices.send(Notice::ListChanged(kind))));
+        Kind::ALL.into_iter().for_each(|kind| self.announce(Notice::ListChanged(kind)));
     }
 
     /// Makes these the servers. A mount that was there before is left undisturbed.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::shelf::Offer;
 use super::{Mount, Shelf, Start, Stock, names};
 use crate::arguments::Arguments;
-use crate::json::RawValue;
+use crate::json::{self, RawValue};
 use crate::policy::Subject;
 use crate::time::Timestamp;
 use crate::tool::Kind;
@@ -88,6 +88,17 @@ impl Target {
             base_folder: self.mount.base_folder,
             defaults: self.mount.default_rules.as_ref(),
         }
+    }
+
+    /// An argument that policy would not take for one of the tool's parameters, although the server might.
+    pub fn lookalike_argument(&self, arguments: &Arguments) -> Option<(String, &str)> {
+        let parameters = &self.offer.as_ref()?.parameters;
+        let members = arguments.members();
+        let mut undeclared =
+            members.iter().map(|(name, _)| name).filter(|name| !parameters.iter().any(|declared| **declared == **name));
+        undeclared.find_map(|name| {
+            Some((name.to_owned(), &**parameters.iter().find(|declared| json::differs_only_in_case(name, declared))?))
+        })
     }
 
     pub fn definition_digest(&self) -> Option<&str> {

@@ -91,7 +91,7 @@ impl Keeper {
                 Ok(ServerNews::ResourceUpdated(uri)) => {
                     Notice::ResourceUpdated { server: self.mount.name.clone(), uri }
                 }
-                Ok(ServerNews::Log(principal, params)) => Notice::Log { principal, params },
+                Ok(ServerNews::Log(principal, params)) => Notice::Log { principal, session: None, params },
                 Ok(ServerNews::ListChanged(changed)) => {
                     announced.set(Kind::ALL.map(|kind| kind == changed || announced.get()[kind as usize]));
                     stale.notify_one();

@@ -30,6 +30,9 @@ pub(crate) struct Mount {
     /// It also receives names that it does not list.
     pub takes_unlisted: bool,
     pub timeout: Duration,
+    /// Its held calls expire after this long, if that is sooner than the others.
+    pub longest_wait: Option<Duration>,
+    pub is_pollable: bool,
     pub most_in_flight: usize,
     pub slots: Arc<Semaphore>,
     pub default_rules: Option<RuleSet>,

@@ -56,6 +56,8 @@ pub(crate) struct Offer {
     pub own_name: Arc<str>,
     pub definition: Raw,
     pub annotations: Option<Raw>,
+    /// The names in its input schema.
+    pub parameters: Vec<Box<str>>,
     /// Changes when the definition does, but not with the order of its keys.
     pub digest: String,
     pub stored: StoredTool,
@@ -124,8 +126,9 @@ impl Offer {
             mended = Some(members.to_raw());
         }
         let annotations = members.get("annotations").map(ToOwned::to_owned);
+        let parameters = members.child("inputSchema").child("properties").iter().map(|(name, _)| name.into()).collect();
         let definition = mended.unwrap_or(definition);
         let digest = blake3::hash(json::canonical(&definition).as_bytes()).to_hex()[..32].to_owned();
-        Ok(Self { own_name, definition, annotations, digest, stored: StoredTool::default() })
+        Ok(Self { own_name, definition, annotations, parameters, digest, stored: StoredTool::default() })
     }
 }

@@ -17,7 +17,7 @@ use super::supervisor::ChildHandle;
 use super::watching::Watching;
 use super::{Gateways, Program, Upstream, tasks};
 use crate::error::Result;
-use crate::json::{Object, Raw};
+use crate::json::{self, Object, Raw};
 use crate::mcp::{Answer, Era, RpcError, code, encode, translate};
 use crate::net::Endpoint;
 use crate::tool::{Asker, Failure, Health, Kind, Listing, Reply, Request, Round, ServerNews, ToolServer};
@@ -221,6 +221,11 @@ impl McpServer {
 fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, habits: &Habits) -> Outgoing<'a> {
     let Request { kind, name, payload, .. } = request;
     let mut params = Object::open_or_empty(payload.extra.as_deref()).with(kind.name_member(), name);
+    // Some servers read keys without regard to case, and must not find a second name or second arguments.
+    params.retain(|key| {
+        key == kind.name_member()
+            || !["name", "uri", "arguments"].iter().any(|judged| json::differs_only_in_case(key, judged))
+    });
     if *kind != Kind::Resource {
         params.set_raw("arguments", payload.arguments.raw());
     }

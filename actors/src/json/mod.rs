@@ -2,6 +2,7 @@
 
 mod canonical;
 mod object;
+mod pretty;
 mod strict;
 
 use std::borrow::Cow;
@@ -11,6 +12,7 @@ pub use serde_json::value::RawValue;
 
 pub use canonical::canonical;
 pub use object::Object;
+pub use pretty::pretty;
 pub use strict::{JsonError, MAX_DEPTH, check};
 
 /// One JSON value, as text.
@@ -34,6 +36,14 @@ pub fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
 /// The content of a JSON string, borrowed unless it has escapes.
 pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
     read::<Text>(value).map(|text| text.0)
+}
+
+/// Whether two different keys are one to a parser that folds case, as Go's does.
+pub(crate) fn differs_only_in_case(one: &str, other: &str) -> bool {
+    fn folded(key: &str) -> impl Iterator<Item = char> {
+        key.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
+    }
+    one != other && folded(one).eq(folded(other))
 }
 
 /// `Cow<str>` only borrows when it is a field marked `borrow`.

@@ -1,6 +1,7 @@
 //! Recording a call and moving it on. Each move is one conditional UPDATE and one event.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use diesel::prelude::*;
 use diesel::sql_types::Bool;
@@ -17,19 +18,25 @@ use crate::status::CallStatus;
 use crate::time::Timestamp;
 
 /// A new call.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub fact: CallProposed,
     pub fingerprint: Option<String>,
+    /// Any call is joined to an earlier one with this key, but only a held one takes the key.
     pub join_key: Option<String>,
     /// With whether this call takes the key, if no earlier one has.
     pub repeat_key: Option<(String, bool)>,
     pub keep: Option<Keep>,
+    /// How many held calls its principal may have.
+    pub most_held: usize,
 }
 
 pub(crate) enum Admission {
     Recorded,
     /// One of the entry's keys belongs to this earlier call, so nothing was recorded.
     Repeats(CallId),
+    /// Its principal has as many held calls as it may, so nothing was recorded.
+    TooManyHeld,
 }
 
 /// A move from one status to the next.
@@ -98,6 +105,12 @@ impl Ledger {
         .await
     }
 
+    /// The names under which a held call can still be joined.
+    pub async fn joinable_names(&self) -> Result<HashSet<String>> {
+        let query = calls::table.filter(calls::join_key.gt("")).select(calls::name);
+        self.read(move |connection| Ok(on!(connection, |db| query.load(db))?.into_iter().collect())).await
+    }
+
     pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
         use CallStatus::{Approved, InputRequired, Pending, Running};
         self.read(|connection| {
@@ -125,7 +138,8 @@ impl Ledger {
 }
 
 fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
-    let Entry { fact, fingerprint, join_key, repeat_key, keep } = entry;
+    let Entry { fact, fingerprint, join_key, repeat_key, keep, most_held } = entry;
+    let is_held = fact.status == CallStatus::Pending;
     let (takes_key, repeat_key) =
         (repeat_key.as_ref().is_some_and(|(_, takes)| *takes), repeat_key.as_ref().map(|(key, _)| key));
     if join_key.is_some() || repeat_key.is_some() {
@@ -134,6 +148,15 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
             calls::table.filter(calls::join_key.eq(join_key).or(calls::repeat_key.eq(repeat_key))).select(calls::id);
         if let Some(first) = on!(tx.connection, |db| same.first::<String>(db)).optional()? {
             return Ok(Admission::Repeats(first.parse().map_err(corrupt)?));
+        }
+    }
+    if is_held {
+        let held = calls::table
+            .filter(is_unusual())
+            .filter(calls::status.eq(fact.status.as_str()))
+            .filter(calls::principal.eq(&*fact.principal));
+        if on!(tx.connection, |db| held.count().get_result::<i64>(db))? >= *most_held as i64 {
+            return Ok(Admission::TooManyHeld);
         }
     }
     let event = tx.append(&Fact::CallProposed(Cow::Borrowed(fact)))?;
@@ -147,7 +170,7 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
         calls::decision.eq(<&str>::from(fact.verdict.decision)),
         calls::expires_at.eq(fact.expires_at.unwrap_or_default().0),
         calls::fingerprint.eq(fingerprint),
-        calls::join_key.eq(join_key),
+        calls::join_key.eq(join_key.as_ref().filter(|_| is_held)),
         calls::repeat_key.eq(repeat_key.filter(|_| takes_key)),
         calls::events.eq(event.0.to_string()),
     );
@@ -162,7 +185,7 @@ fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
     let must_be_in_time = takes_over || to == CallStatus::Approved;
     let sql = "UPDATE sentinel_calls SET status = ?, round = ?, events = events || ?, \
                node = coalesce(nullif(?, 0), node), expires_at = coalesce(nullif(?, 0), expires_at) \
-               WHERE id = ? AND status = ? AND round = ? AND expires_at >= ?";
+               WHERE id = ? AND status = ? AND round = ? AND expires_at >= ? AND node = coalesce(nullif(?, 0), node)";
     let event = format!(" {}", tx.next_event().0);
     let binds = [
         Bind::Text(to.as_str()),
@@ -174,6 +197,8 @@ fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
         Bind::Text(step.from.as_str()),
         Bind::Integer(step.round.into()),
         Bind::Integer(if must_be_in_time { Timestamp::now().0 } else { 0 }),
+        // Only the node that runs a call can say how it went. Anybody can give it up.
+        Bind::Integer(if step.from == CallStatus::Running && to != CallStatus::Unknown { tx.node().0 } else { 0 }),
     ];
     if prepared::execute(tx.connection, sql, &binds)? == 0 {
         return refused(tx, &id, step);

@@ -28,6 +28,17 @@ pub(crate) enum Fact<'a> {
     CallMoved(Cow<'a, CallMoved>),
     /// The outcome of a call that had already been given up as unknown.
     LateOutcome(Cow<'a, CallMoved>),
+    JobStarted {
+        job: String,
+        kind: String,
+        principal: String,
+        summary: Raw,
+    },
+    JobEnded {
+        job: String,
+        status: String,
+        by: Option<String>,
+    },
     ServerRegistered {
         name: String,
         url: String,

@@ -77,4 +77,29 @@ diesel::table! {
     }
 }
 
-diesel::allow_tables_to_appear_in_same_query!(calls, nodes);
+diesel::table! {
+    #[sql_name = "sentinel_jobs"]
+    jobs (id) {
+        id -> Text,
+        kind -> Text,
+        node -> BigInt,
+        principal -> Text,
+        session -> Nullable<Text>,
+        fingerprint -> Nullable<Text>,
+        created_at -> BigInt,
+        ended_at -> Nullable<BigInt>,
+        plan -> Binary,
+        state -> Binary,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_job_log"]
+    job_log (job, number) {
+        job -> Text,
+        number -> BigInt,
+        entry -> Binary,
+    }
+}
+
+diesel::allow_tables_to_appear_in_same_query!(jobs, nodes);

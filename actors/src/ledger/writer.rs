@@ -218,7 +218,8 @@ impl LedgerActor {
                 .map_err(|error| Rollback::Clean(error.into()))?;
             session.durability = durability;
         }
-        let (mut culprit, mut committing) = (None, false);
+        let (mut culprit, mut committing, is_remote) =
+            (None, false, matches!(session.connection, Connection::Postgres(_)));
         let committed = session.connection.transact(|connection| {
             let mut membership = match session.membership.take() {
                 Some(membership) => membership,
@@ -234,7 +235,7 @@ impl LedgerActor {
         });
         session.membership = Some(committed.map_err(|error| match culprit {
             Some(place) => Rollback::At(place, error.into()),
-            None if committing => Rollback::InDoubt(error.into()),
+            None if committing && is_remote => Rollback::InDoubt(Error::CommitInDoubt(error.to_string())),
             None => Rollback::Clean(error.into()),
         })?);
         self.session = Some(session);

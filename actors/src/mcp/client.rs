@@ -26,6 +26,9 @@ pub struct Client {
     pub info: Option<Raw>,
     /// The least severe log message that it wants; none at all without a level.
     pub log_level: Option<LogLevel>,
+    /// Names its session, if it has one. It is no credential.
+    #[serde(default)]
+    pub session: Option<String>,
 }
 
 impl Client {
@@ -37,6 +40,7 @@ impl Client {
             capabilities: capabilities.to_raw(),
             info: info.map(RawValue::to_owned),
             log_level: None,
+            session: None,
         }
     }
 

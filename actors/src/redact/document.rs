@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
+use super::patterns::is_surely_secret_name;
 use super::{CUT, REDACTED, Secrets, is_secret_name};
 use crate::json::{self, Object, Raw, RawValue};
 
 const LONGEST_STRING: usize = 4 * 1024;
 const LARGEST_DOCUMENT: usize = 64 * 1024;
+const MOST_KEPT_MEMBERS: usize = 1000;
 /// How many times JSON may be wrapped in a JSON string and still be looked into.
 const MOST_WRAPPINGS: usize = 2;
 
@@ -14,15 +16,11 @@ impl Secrets {
     /// The copy of `document` that may be shown. Values under secret names are learned, so that a
     /// tool that repeats them does not put them in the record.
     pub fn redact(&mut self, document: &RawValue) -> Raw {
-        match self.redact_text(document.get(), 0) {
-            Cow::Borrowed(same) if same.len() <= LARGEST_DOCUMENT => document.to_owned(),
-            shown => Some(shown)
-                .filter(|shown| shown.len() <= LARGEST_DOCUMENT)
-                .and_then(|shown| RawValue::from_string(shown.into_owned()).ok())
-                .unwrap_or_else(|| {
-                    Object::new().with("…", &format!("{CUT}{} bytes in all]", document.get().len())).to_raw()
-                }),
-        }
+        let shown = match self.redact_text(document.get(), 0) {
+            Cow::Borrowed(_) => Cow::Borrowed(document),
+            Cow::Owned(shown) => RawValue::from_string(shown).map_or(Cow::Borrowed(RawValue::NULL), Cow::Owned),
+        };
+        if shown.get().len() <= LARGEST_DOCUMENT { shown.into_owned() } else { shortened(&shown, document.get().len()) }
     }
 
     /// The start of a tool's answer as it may be shown, whether the answer is JSON or prose.
@@ -33,7 +31,7 @@ impl Secrets {
     fn redact_text<'a>(&mut self, document: &'a str, wrappings: usize) -> Cow<'a, str> {
         // A secret may be repeated before the member that gives it away, so all are learned first.
         for part in parts(document) {
-            if let Part::Secret(value) = part {
+            if let Part::Secret { value, is_sure: true } = part {
                 self.learn(value);
             }
         }
@@ -41,7 +39,7 @@ impl Secrets {
         let mut copied = 0;
         for part in parts(document) {
             let (original, replacement) = match part {
-                Part::Secret(value) => (value, json::text(REDACTED)),
+                Part::Secret { value, .. } => (value, json::text(REDACTED)),
                 Part::String(literal) => match self.redact_string(&content(literal), wrappings) {
                     Cow::Borrowed(_) => continue,
                     Cow::Owned(clean) => (literal, json::text(&clean)),
@@ -51,7 +49,7 @@ impl Secrets {
             shown.push_str(&document[copied..start]);
             shown.push_str(&replacement);
             copied = start + original.len();
-            if shown.len() > LARGEST_DOCUMENT {
+            if wrappings > 0 && shown.len() > LARGEST_DOCUMENT {
                 return Cow::Owned(shown);
             }
         }
@@ -82,9 +80,23 @@ impl Secrets {
     }
 }
 
+/// Keeps the smallest members, so that one large argument does not push the others out of the record.
+fn shortened(document: &RawValue, original_size: usize) -> Raw {
+    let members = Object::open_or_empty(Some(document));
+    let mut by_size: Vec<_> = members.iter().collect();
+    by_size.sort_by_key(|(name, value)| name.len() + value.get().len());
+    let (mut kept, mut room) = (Object::new(), LARGEST_DOCUMENT);
+    for (name, value) in by_size.into_iter().take(MOST_KEPT_MEMBERS) {
+        let Some(left) = room.checked_sub(name.len() + value.get().len()) else { break };
+        kept.set_raw(name, value);
+        room = left;
+    }
+    kept.with("…", &format!("{CUT}{original_size} bytes in all]")).to_raw()
+}
+
 enum Part<'a> {
     /// A whole value, of any type, whose key names a secret.
-    Secret(&'a str),
+    Secret { value: &'a str, is_sure: bool },
     /// Any other string or key, with its quotes.
     String(&'a str),
 }
@@ -99,7 +111,7 @@ fn parts(document: &str) -> impl Iterator<Item = Part<'_>> {
         let Some(value) = value.map(str::trim_start) else { return Some(Part::String(literal)) };
         let length = serde_json::Deserializer::from_str(value).into_iter::<&RawValue>().next()?.ok()?.get().len();
         unread = &value[length..];
-        Some(Part::Secret(&value[..length]))
+        Some(Part::Secret { value: &value[..length], is_sure: is_surely_secret_name(&content(literal)) })
     })
 }
 

@@ -24,23 +24,40 @@ impl Secrets {
         {
             return;
         }
-        // Longest first, so that a secret that contains another goes whole.
+        // Longest first, which is how far an excerpt must read ahead.
         let place = self.0.partition_point(|known| known.len() > secret.len());
         self.0.insert(place, secret.to_owned());
     }
 
     /// `text` without the known secrets, and without anything shaped like a token.
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut text = Cow::Borrowed(text);
-        for secret in &self.0 {
-            if text.contains(secret) {
-                text = Cow::Owned(text.replace(secret, REDACTED));
-            }
-        }
+        let text = self.without_known(text);
         match patterns::without_tokens(&text) {
             Cow::Owned(clean) => Cow::Owned(clean),
             Cow::Borrowed(_) => text,
         }
+    }
+
+    /// In one pass, so that no secret is ever looked for in the marker that replaced another.
+    fn without_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut found: Vec<_> = self
+            .0
+            .iter()
+            .flat_map(|secret| text.match_indices(secret))
+            .map(|(at, secret)| (at, at + secret.len()))
+            .collect();
+        if found.is_empty() {
+            return Cow::Borrowed(text);
+        }
+        found.sort_unstable();
+        let (mut clean, mut copied) = (String::new(), 0);
+        for (start, end) in found {
+            if start >= copied {
+                clean.extend([&text[copied..start], REDACTED]);
+            }
+            copied = copied.max(end);
+        }
+        Cow::Owned(clean + &text[copied..])
     }
 
     /// The first `limit` bytes or so of `text`, scrubbed, with a note of how much was left out.

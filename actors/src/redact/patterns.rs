@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::REDACTED;
 
@@ -17,6 +17,11 @@ const SECRET_WORDS: &[&str] = &[
 /// Whether a key names a secret, judged by whole words: `apiKey` and `DB_PASSWORD` do, `keyword` does not.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     words(name).any(|word| SECRET_WORDS.iter().any(|secret| secret.eq_ignore_ascii_case(word)))
+}
+
+/// A bare `key` is as often a path or a look-up key, which must not vanish from the text around it.
+pub(super) fn is_surely_secret_name(name: &str) -> bool {
+    is_secret_name(name) && !name.eq_ignore_ascii_case("key")
 }
 
 /// Splits at anything but a letter, and at the humps of `camelCase` and `APIKey`.
@@ -45,16 +50,30 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
         | \b(?:sk-[\w-]{16,} | [rs]k_(?:live|test)_\w{16,} | gh[pousr]_\w{20,} | github_pat_\w{20,}
              | glpat-[\w-]{16,} | xox[abeprs]-[\w-]{10,} | (?:AKIA|ASIA)[0-9A-Z]{16} | AIza[\w-]{30,}
              | npm_\w{30,} | hf_\w{30,} | snt_[0-9a-f]{64} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
-        | (?<bearer>\b(?i:bearer)\x20+)[\w.~+/=-]{12,}
+        | (?<scheme>\b(?:(?i:bearer)|Basic)\x20+)[\w.~+/=-]{12,}
         | (?<user>://[\w.%+-]*:)(?u:[^\x00-\x20@/])+(?<at>@)
-        | (?<name>(?i:password|passwd|secret|token|api[_-]?key|access[_-]?key)=["']?)(?u:[^\x00-\x20&"']){4,}
     "#;
     Regex::new(shapes).expect("the pattern is valid")
 });
 
+/// `NAME=value`, `name: value` and `"name": "value"`, where the name holds part of a secret word.
+static ASSIGNMENTS: LazyLock<Regex> = LazyLock::new(|| {
+    let shape = r#"(?xi-u) (?<lead>(?<name>[\w-]{0,40}(?:pass|secret|token|key|authorization|credential|cookie)[\w-]{0,20})
+                   \\?["']?\x20*[:=]\x20*\\?["']?(?:(?:bearer|basic)\x20)?) (?u:[^\x00-\x20&"'\\]){4,}"#;
+    Regex::new(shape).expect("the pattern is valid")
+});
+
 pub(super) fn without_tokens(text: &str) -> Cow<'_, str> {
-    if !TOKENS.is_match(text) {
-        return Cow::Borrowed(text);
+    let mut text = Cow::Borrowed(text);
+    if TOKENS.is_match(&text) {
+        text = TOKENS.replace_all(&text, format!("${{scheme}}${{user}}{REDACTED}${{at}}")).into_owned().into();
     }
-    TOKENS.replace_all(text, format!("${{bearer}}${{user}}${{name}}{REDACTED}${{at}}"))
+    if text.contains([':', '=']) && ASSIGNMENTS.is_match(&text) {
+        let hide = |found: &Captures| match is_surely_secret_name(&found["name"]) {
+            true => format!("{}{REDACTED}", &found["lead"]),
+            false => found[0].to_owned(),
+        };
+        text = ASSIGNMENTS.replace_all(&text, hide).into_owned().into();
+    }
+    text
 }

@@ -58,3 +58,36 @@ fn the_shown_copy_is_bounded() {
     assert!(shown(&json::text(&vec![1; 1 << 20])).len() < 100);
     assert!(shown(&json::text(&vec!["é".repeat(5_000); 100])).len() < 100);
 }
+
+#[test]
+fn padding_does_not_hide_the_other_arguments() {
+    let padded = format!(r#"{{"pad":{},"key":"/a/path","path":"/a/path"}}"#, json::text(&vec![1; 40_000]));
+    assert!(shown(&padded).contains(r#""path":"/a/path""#));
+}
+
+#[test]
+fn a_secret_is_never_looked_for_in_a_marker() {
+    let mut secrets = Secrets::default();
+    (4..REDACTED.len()).for_each(|length| secrets.add(&REDACTED[..length]));
+    secrets.add("hunter2");
+    assert_eq!(secrets.scrub("a hunter2 ***REDACTED** b"), format!("a {REDACTED} {REDACTED} b"));
+}
+
+#[test]
+fn assignments_in_prose_are_redacted() {
+    for text in [
+        "SECRET_KEY=hunter2",
+        "DB_PASS=hunter2",
+        "AWS_SECRET_ACCESS_KEY = hunter2",
+        "password: hunter2",
+        "X-Api-Key: hunter2",
+        r#"Result: {"password": "hunter2"}"#,
+        "Basic hunter2hunter2",
+        "Authorization: Bearer hunter2",
+    ] {
+        assert!(!Secrets::default().scrub(text).contains("hunter2"), "{text}");
+    }
+    for text in ["missing key: FILES_DIR", "keyword=rust", "max_tokens: 4096"] {
+        assert_eq!(Secrets::default().scrub(text), text);
+    }
+}

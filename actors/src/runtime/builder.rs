@@ -6,6 +6,7 @@ use actix::{Arbiter, System};
 use secrecy::ExposeSecret;
 use tokio::sync::oneshot;
 
+use super::mounting::Workshop;
 use super::{Fleet, Parts, Runtime, Server, StdioGateway, data};
 use crate::call::{CallSettings, Calls};
 use crate::catalog::Catalog;
@@ -16,7 +17,9 @@ use crate::lease::Heartbeat;
 use crate::ledger::{Database, Ledger, LedgerSettings};
 use crate::mcp::MAX_MESSAGE_SIZE;
 use crate::policy::{Judge, Policy};
+use crate::poll::{Notifier, PollRecord, PollSettings, Polls};
 use crate::recovery::NodeLease;
+use crate::throttle::Limit;
 
 /// What can be changed while Sentinel runs.
 pub struct Setup {
@@ -24,6 +27,10 @@ pub struct Setup {
     pub stdio_gateway: Option<StdioGateway>,
     pub policy: Policy,
     pub approvals_expire: Duration,
+    pub limits: Vec<Limit>,
+    /// For each principal.
+    pub most_held: usize,
+    pub polls: PollSettings,
     pub max_message_size: usize,
     /// Hosts that `registerMcpServer` accepts, besides loopback and dotless names.
     pub registrable_hosts: Vec<String>,
@@ -38,6 +45,9 @@ impl Default for Setup {
             stdio_gateway: None,
             policy: Policy::default(),
             approvals_expire: Duration::from_secs(24 * 3600),
+            limits: Vec::new(),
+            most_held: 2_000,
+            polls: PollSettings::default(),
             max_message_size: MAX_MESSAGE_SIZE,
             registrable_hosts: Vec::new(),
             hidden: Vec::new(),
@@ -47,7 +57,7 @@ impl Default for Setup {
 
 impl Setup {
     pub(super) fn call_settings(&self) -> CallSettings {
-        CallSettings { expire: self.approvals_expire }
+        CallSettings { expire: self.approvals_expire, most_held: self.most_held }
     }
 }
 
@@ -67,6 +77,7 @@ pub struct Builder {
     flush_always: bool,
     lifespan: Lifespan,
     setup: Setup,
+    poll_notifiers: Vec<Notifier>,
 }
 
 impl Builder {
@@ -78,6 +89,7 @@ impl Builder {
             flush_always: false,
             lifespan: Lifespan::Long,
             setup: Setup::default(),
+            poll_notifiers: Vec::new(),
         }
     }
 
@@ -109,6 +121,18 @@ impl Builder {
         self
     }
 
+    /// Adds a limit on rate or concurrency.
+    pub fn limit(mut self, limit: Limit) -> Self {
+        self.setup.limits.push(limit);
+        self
+    }
+
+    /// Calls `notifier` whenever a poll task ends. It runs on one of Sentinel's threads, and must not block.
+    pub fn on_poll_end(mut self, notifier: impl Fn(&PollRecord) + Send + Sync + 'static) -> Self {
+        self.poll_notifiers.push(Arc::new(notifier));
+        self
+    }
+
     /// Sets how long a held call waits for a person; by default, 24 hours.
     pub fn approvals_expire(mut self, after: Duration) -> Self {
         self.setup.approvals_expire = after;
@@ -137,7 +161,7 @@ impl Builder {
     }
 
     async fn assemble(self) -> Result<Runtime> {
-        let Self { data_folder, database, secret_key, flush_always, lifespan, mut setup } = self;
+        let Self { data_folder, database, secret_key, flush_always, lifespan, mut setup, poll_notifiers } = self;
         let key = match secret_key {
             Some(key) => key,
             None => {
@@ -170,14 +194,18 @@ impl Builder {
             setup.call_settings(),
             lifespan == Lifespan::Long,
         );
-        let fleet = Fleet::start(catalog, gateways.clone(), ledger, own_files, lifespan);
+        calls.core.throttle.replace(std::mem::take(&mut setup.limits)).await?;
+        // Thousands of timers get a thread of their own, away from the children's input and output.
+        let polls = Polls::new(Arbiter::new().handle(), calls.clone(), setup.polls.clone());
+        let fleet = Fleet::start(catalog, ledger, own_files, Workshop::new(gateways.clone(), polls.clone(), lifespan));
         let arranged = fleet.configure(setup).await;
         // By the first answer, what a dead node of this machine left running is known to be unknown.
         heartbeat.tenure().await;
         if arranged.is_err() {
             heartbeat.release().await;
         }
-        arranged
-            .map(|()| Runtime(Arc::new(Parts { calls, fleet, gateways, lease, heartbeat, system: System::current() })))
+        arranged.inspect(|()| polls.follow(lifespan == Lifespan::Long, poll_notifiers)).map(|()| {
+            Runtime(Arc::new(Parts { calls, polls, fleet, gateways, lease, heartbeat, system: System::current() }))
+        })
     }
 }

@@ -87,7 +87,10 @@ impl Runtime {
     /// Swaps in new servers, rules and limits. Servers that have not changed are not restarted.
     pub async fn reconfigure(&self, mut setup: Setup) -> Result<()> {
         let (policy, settings) = (std::mem::take(&mut setup.policy), setup.call_settings());
+        let (limits, polls) = (std::mem::take(&mut setup.limits), setup.polls.clone());
         self.0.fleet.configure(setup).await?;
+        self.0.calls.core.throttle.replace(limits).await?;
+        self.0.polls.reconfigure(polls);
         self.0.calls.core.judge.replace(policy).await?;
         self.0.calls.core.settings.store(Arc::new(settings));
         self.catalog().announce_all_changed();
@@ -121,7 +124,9 @@ impl Runtime {
     }
 
     pub fn metrics(&self) -> String {
-        self.0.calls.core.metrics.render()
+        let metrics = &self.0.calls.core.metrics;
+        metrics.live_polls.set(self.0.polls.running_here() as i64);
+        metrics.render()
     }
 
     pub async fn calls(&self, viewer: &Principal, mut filter: CallFilter) -> Result<Vec<CallRecord>> {

@@ -1,6 +1,5 @@
 //! The set of servers: those configured and those registered, kept mounted as either changes.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -10,12 +9,10 @@ use tokio::sync::Mutex;
 use super::mounting::Workshop;
 use super::registration::Registration;
 use super::server::Provenance;
-use super::{HttpRegistration, Lifespan, Server, Setup, logical};
+use super::{HttpRegistration, Server, Setup, logical};
 use crate::catalog::{Catalog, Mount, Start};
 use crate::error::{Error, Result};
-use crate::gateway::Gateways;
 use crate::ledger::Ledger;
-use crate::mcp::MAX_MESSAGE_SIZE;
 use crate::principal::Principal;
 
 /// How soon a server that was registered on another node appears on this one.
@@ -42,20 +39,7 @@ fn stopped() -> Error {
 }
 
 impl Fleet {
-    pub fn start(
-        catalog: Catalog,
-        gateways: Gateways,
-        ledger: Ledger,
-        own_files: Vec<PathBuf>,
-        lifespan: Lifespan,
-    ) -> Arc<Self> {
-        let workshop = Workshop {
-            gateways,
-            lifespan,
-            max_message_size: MAX_MESSAGE_SIZE,
-            hidden: Arc::default(),
-            shared_children: HashMap::new(),
-        };
+    pub fn start(catalog: Catalog, ledger: Ledger, own_files: Vec<PathBuf>, workshop: Workshop) -> Arc<Self> {
         let state = State { setup: Setup::default(), registered: Vec::new(), mounted: Vec::new(), workshop };
         let fleet = Arc::new(Self { catalog, ledger, own_files, state: Mutex::new(Some(state)) });
         tokio::spawn(follow_other_nodes(Arc::downgrade(&fleet)));
@@ -207,7 +191,7 @@ impl Fleet {
 }
 
 fn clash(one: &Server, other: &Server) -> bool {
-    one.name == other.name || one.prefix == other.prefix
+    one.name == other.name || (one.prefix == other.prefix && !one.prefix.is_empty())
 }
 
 /// A registered server takes the place of an implied one, and gives way to a configured one.

@@ -6,6 +6,7 @@ mod doors;
 mod fleet;
 mod logical;
 mod mounting;
+mod polls;
 mod registration;
 mod server;
 
@@ -26,6 +27,7 @@ use crate::gateway::Gateways;
 use crate::ids::CallId;
 use crate::lease::Heartbeat;
 use crate::ledger::{CallFilter, CallRecord};
+use crate::poll::Polls;
 use crate::principal::Principal;
 use crate::recovery::NodeLease;
 use crate::status::CallStatus;
@@ -39,6 +41,7 @@ pub struct Runtime(Arc<Parts>);
 
 struct Parts {
     calls: Calls,
+    polls: Polls,
     fleet: Arc<Fleet>,
     gateways: Gateways,
     lease: Arc<NodeLease>,

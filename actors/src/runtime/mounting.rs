@@ -11,27 +11,42 @@ use super::server::{Provenance, Source};
 use super::{Lifespan, Server};
 use crate::builtin::files::{self, Files};
 use crate::builtin::mock::Mock;
+use crate::builtin::poll::{self, PollTools};
 use crate::catalog::{Mount, Start};
 use crate::error::{Error, Result};
 use crate::gateway::{Gateways, McpServer, PlainServer, Program, Tuning, Upstream};
 use crate::json;
 use crate::keyring::Keyring;
 use crate::ledger::StoredServer;
+use crate::mcp::MAX_MESSAGE_SIZE;
 use crate::net::Endpoint;
 use crate::policy::RuleSet;
+use crate::poll::Polls;
 use crate::redact::{Secrets, is_secret_name};
 use crate::tool::{Failure, Listing, Reply, Request, ToolServer};
 
 pub(super) struct Workshop {
-    pub gateways: Gateways,
-    pub lifespan: Lifespan,
+    gateways: Gateways,
+    polls: Polls,
+    lifespan: Lifespan,
     pub max_message_size: usize,
     pub hidden: Arc<[PathBuf]>,
     /// Logical servers with one command share one child.
-    pub shared_children: HashMap<String, Weak<McpServer>>,
+    shared_children: HashMap<String, Weak<McpServer>>,
 }
 
 impl Workshop {
+    pub fn new(gateways: Gateways, polls: Polls, lifespan: Lifespan) -> Self {
+        Self {
+            gateways,
+            polls,
+            lifespan,
+            max_message_size: MAX_MESSAGE_SIZE,
+            hidden: Arc::default(),
+            shared_children: HashMap::new(),
+        }
+    }
+
     pub async fn mount(&mut self, server: &Server, stored: StoredServer, keys: &Keyring) -> Result<Mount> {
         let secrets = secrets_of(&server.source);
         let tuning = Tuning {
@@ -45,6 +60,7 @@ impl Workshop {
         let is_senteniel_style = matches!(server.provenance, Provenance::Implied | Provenance::Registered);
         let is_sandbox = server.provenance == Provenance::Implied && server.prefix == "fs.";
         let known_tools = if is_sandbox { files::definitions() } else { Vec::new() };
+        let mut rules = if is_sandbox { files::default_rules() } else { Vec::new() };
         let mut takes_unlisted = server.prefix.is_empty();
         let (tools, location, identity): (Arc<dyn ToolServer>, String, String) = match &server.source {
             Source::Child(program) => (
@@ -83,6 +99,14 @@ impl Workshop {
                     "mock".into(),
                 )
             }
+            Source::Hosted(hosted) => {
+                takes_unlisted = hosted.fallback.is_some();
+                (Arc::new(hosted.clone()), "library".into(), server.name.clone())
+            }
+            Source::Polls => {
+                (takes_unlisted, rules) = (false, poll::default_rules());
+                (Arc::new(PollTools(self.polls.clone())), "builtin:poll".into(), "poll".into())
+            }
             Source::Broken(why) => (Arc::new(Broken(why.clone())), String::new(), String::new()),
         };
         Ok(Mount {
@@ -108,7 +132,9 @@ impl Workshop {
             timeout: server.timeout,
             most_in_flight: server.most_in_flight,
             slots: Arc::new(Semaphore::new(server.most_in_flight.min(Semaphore::MAX_PERMITS))),
-            default_rules: is_sandbox.then(|| RuleSet::of(files::default_rules())).transpose()?,
+            default_rules: (!rules.is_empty()).then(|| RuleSet::of(rules)).transpose()?,
+            longest_wait: None,
+            is_pollable: server.source != Source::Polls,
             base_folder: is_sandbox.then_some(files::ROOT),
             secrets,
         })
@@ -177,7 +203,7 @@ fn secrets_of(source: &Source) -> Secrets {
                 .flat_map(url::Url::query_pairs)
                 .for_each(|(name, value)| consider(&name, &value));
         }
-        Source::Files(_) | Source::Mock | Source::Broken(_) => {}
+        _ => {}
     }
     secrets
 }

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::builtin::hosted::{Hosted, Invoker, Tool};
 use crate::catalog::{Selection, Start};
 use crate::gateway::Program;
 use crate::mcp::Revision;
@@ -42,6 +43,8 @@ pub(super) enum Source {
     },
     Files(PathBuf),
     Mock,
+    Hosted(Hosted),
+    Polls,
     /// Its description could not be completed, for this reason.
     Broken(String),
 }
@@ -106,6 +109,25 @@ impl Server {
     /// The built-in `fs.*` tools, confined to `folder`, which agents see as `/sandbox`.
     pub fn files(folder: impl Into<PathBuf>) -> Self {
         Self::new("sandbox", Source::Files(folder.into())).prefix("fs").implied()
+    }
+
+    /// Tools that your program runs itself.
+    pub fn from_tools(name: impl Into<String>, tools: impl IntoIterator<Item = Tool>) -> Self {
+        Self::new(name, Source::Hosted(Hosted::of_tools(tools)))
+    }
+
+    /// Hands every call of `NAME.anything` to your program, so that Sentinel opens no connection.
+    pub fn from_invoker(name: impl Into<String>, invoker: impl Invoker) -> Self {
+        Self::new(name, Source::Hosted(Hosted::of_invoker(invoker)))
+    }
+
+    /// The four `mcp_sentinel_*` tools, with which an agent starts and follows poll tasks.
+    pub fn poll_tools() -> Self {
+        // `attach` waits for as long as a task lasts.
+        Self {
+            most_in_flight: 4096,
+            ..Self::new("sentinel-poll", Source::Polls).prefix("").timeout(Duration::from_secs(30 * 24 * 3600))
+        }
     }
 
     /// Sets a variable for a stdio server, which otherwise gets a minimal environment.

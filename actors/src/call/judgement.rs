@@ -1,0 +1,120 @@
+//! What policy says of a proposal, and the record of that, with nothing secret in it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::kept::request_digest;
+use super::{Core, Proposal};
+use crate::catalog::{Resolution, Target};
+use crate::decision::{Decision, Verdict};
+use crate::ids::CallId;
+use crate::ledger::{CallProposed, Entry, Origin};
+use crate::policy::Subject;
+use crate::redact::Secrets;
+use crate::status::CallStatus;
+use crate::tool::Kind;
+
+const LONGEST_RECORDED_NAME: usize = 2048;
+
+pub(super) fn judge<'a>(
+    core: &Core,
+    proposal: &Proposal,
+    resolution: &'a Resolution,
+) -> (Arc<Verdict>, Option<&'a Target>) {
+    let began = Instant::now();
+    let (target, verdict) = match resolution {
+        Resolution::Found(target) | Resolution::Unavailable(target, _) => (Some(target), Ok(target)),
+        Resolution::Unknown(why) => (None, Err(why)),
+    };
+    let verdict = match (&proposal.via.flaw, verdict) {
+        (Some(flaw), _) => Arc::new(Verdict::block(flaw)),
+        (None, Ok(target)) => decide(core, proposal, target),
+        (None, Err(why)) => {
+            let reason = format!("Unknown {}: {why}. `sentinel tools` lists what there is", proposal.via.kind);
+            Arc::new(Verdict::block(Secrets::default().scrub(&reason)))
+        }
+    };
+    core.metrics.decided(
+        target.filter(|target| target.offer.is_some()).map(|target| &target.name),
+        verdict.decision,
+        began.elapsed(),
+    );
+    (verdict, target)
+}
+
+fn decide(core: &Core, Proposal { principal, payload, via, .. }: &Proposal, target: &Target) -> Arc<Verdict> {
+    if let Some((given, declared)) = target.lookalike_argument(&payload.arguments) {
+        return Arc::new(Verdict::block(format!(
+            "The argument {given} differs only in case from the tool's {declared}; spell it that way"
+        )));
+    }
+    let subject =
+        Subject { agent_role: via.origin.trusted_role(), ..target.subject(principal.name(), Some(&payload.arguments)) };
+    let verdict = core.judge.policy().decide(&subject);
+    if via.cannot_wait && verdict.decision == Decision::ApprovalRequired {
+        let reason = format!("It needs a person's approval ({}), which a poll cannot get", verdict.reason);
+        return Arc::new(Verdict { decision: Decision::Block, reason, ..(*verdict).clone() });
+    }
+    verdict
+}
+
+/// Its status is yet to be set.
+pub(super) fn entry(
+    core: &Core,
+    proposal: &Proposal,
+    target: Option<&Target>,
+    verdict: &Arc<Verdict>,
+    secrets: &mut Secrets,
+) -> Entry {
+    let Proposal { principal, name: spelling, payload, idempotency_key, via } = proposal;
+    let args = secrets.redact(payload.arguments.raw());
+    let judged_name = target.map_or(&**spelling, |target| &target.name);
+    let name = match target.filter(|target| target.offer.is_some()) {
+        Some(listed) => listed.name.clone(),
+        None => secrets.excerpt(judged_name, LONGEST_RECORDED_NAME).replace(char::is_control, "\u{fffd}").into(),
+    };
+    let digest = || {
+        request_digest(
+            core,
+            principal,
+            via.kind,
+            if via.kind == Kind::Resource { spelling } else { judged_name },
+            payload,
+        )
+    };
+    // A retry must find its held call even if policy has come to allow it meanwhile, or it would run twice.
+    let may_join = via.joins_retries
+        && match verdict.decision {
+            Decision::ApprovalRequired => true,
+            Decision::Allow => core.joinable.load().as_ref().is_none_or(|names| names.contains(&*name)),
+            Decision::Block => false,
+        };
+    let label = |label: &Option<String>| Some(secrets.scrub(label.as_deref()?).into_owned());
+    Entry {
+        fact: CallProposed {
+            call: CallId::mint(),
+            status: CallStatus::Blocked,
+            kind: via.kind,
+            name,
+            server: target.map(|target| target.mount.name.clone()),
+            principal: principal.shared_name(),
+            origin: Origin {
+                orchestrator: label(&via.origin.orchestrator),
+                agent_role: label(&via.origin.agent_role),
+                ..via.origin.clone()
+            },
+            args,
+            verdict: verdict.clone(),
+            detail: None,
+            expires_at: None,
+            digest: idempotency_key.is_some().then(digest),
+        },
+        fingerprint: None,
+        join_key: may_join.then(digest),
+        repeat_key: idempotency_key
+            .as_ref()
+            .map(|key| (core.ledger.keys().digest("repeat", &[principal.name(), key]), true)),
+        keep: None,
+        most_held: core.settings.load().most_held,
+    }
+}

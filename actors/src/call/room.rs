@@ -1,0 +1,40 @@
+//! Room for one more running call: under its server's bound, and under the operator's limits on concurrency.
+
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Core;
+use crate::catalog::Target;
+use crate::throttle::{Charge, Exceeded, Permit};
+
+pub(super) struct Room {
+    _slot: Option<OwnedSemaphorePermit>,
+    pub permit: Permit,
+}
+
+impl Room {
+    /// For a call that was charged to the rates when it was proposed.
+    pub fn take(core: &Core, target: &Target, principal: &str) -> Result<Self, Exceeded> {
+        Self::charging(core, target, principal, Charge::Concurrency)
+    }
+
+    pub fn charging(core: &Core, target: &Target, principal: &str, charge: Charge) -> Result<Self, Exceeded> {
+        let (server, most) = (&target.mount.name, target.mount.most_in_flight);
+        let slot = (charge != Charge::Rate)
+            .then(|| target.mount.slots.clone().try_acquire_owned())
+            .transpose()
+            .map_err(|_| {
+                Exceeded::new(
+                    format!("The server {server} has {most} calls in flight already (max_in_flight)"),
+                    Duration::from_secs(1),
+                )
+            })?;
+        Ok(Self { _slot: slot, permit: core.throttle.admit(&target.name, principal, charge)? })
+    }
+
+    /// A call that goes on after a question has begun already, and so is counted if there is room but never refused.
+    pub fn reenter(core: &Core, target: &Target, principal: &str) -> Option<Self> {
+        Self::take(core, target, principal).ok()
+    }
+}

@@ -1,0 +1,284 @@
+//! Poll tasks and agent runs. Each is owned by one node, whose every write is conditional on that.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use diesel::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::connection::{Connection, on};
+use super::event::Fact;
+use super::prepared::{self, Bind};
+use super::schema::{job_log, jobs, nodes};
+use super::{Durability, Ledger};
+use crate::error::Result;
+use crate::json::Raw;
+use crate::time::Timestamp;
+
+/// The stored types of one kind of job.
+pub(crate) trait JobKind: 'static {
+    const NAME: &'static str;
+    type Plan: Serialize + DeserializeOwned + Send + Sync;
+    type State: Serialize + DeserializeOwned + Send + Sync;
+    type Entry: Serialize + DeserializeOwned + Send + Sync;
+}
+
+pub(crate) struct Job<K: JobKind> {
+    pub id: String,
+    pub created_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub plan: K::Plan,
+    pub state: K::State,
+}
+
+/// How a job is found.
+pub(crate) struct Filing {
+    pub principal: String,
+    pub session: Option<String>,
+    pub fingerprint: Option<String>,
+    /// For history: what was asked for, redacted.
+    pub summary: Raw,
+}
+
+pub(crate) struct Progress<'a, K: JobKind> {
+    pub state: &'a K::State,
+    /// Numbered from 1.
+    pub entries: Vec<(u64, &'a K::Entry)>,
+    /// Entries up to this number are deleted.
+    pub forget_through: u64,
+    /// For history: the final status, if this ends the job.
+    pub ending: Option<&'static str>,
+    /// Set when the job is ended from outside, whichever node has it. Its state must then be the one last read.
+    pub by: Option<(&'a str, Version)>,
+}
+
+/// Tells whether a job's state has been written since it was read.
+#[derive(Clone)]
+pub(crate) struct Version(Vec<u8>);
+
+#[derive(Clone, Default)]
+pub(crate) struct JobFilter {
+    pub principal: Option<String>,
+    pub session: Option<String>,
+    pub is_live: Option<bool>,
+    pub limit: usize,
+}
+
+type Row = (String, i64, Option<i64>, Vec<u8>, Vec<u8>);
+const COLUMNS: (jobs::id, jobs::created_at, jobs::ended_at, jobs::plan, jobs::state) =
+    (jobs::id, jobs::created_at, jobs::ended_at, jobs::plan, jobs::state);
+
+fn label(id: &str, part: impl std::fmt::Display) -> String {
+    format!("job/{id}/{part}")
+}
+
+impl Ledger {
+    /// `false` if its principal has `most_live` of this kind already.
+    pub async fn create_job<K: JobKind>(&self, job: &Job<K>, filing: Filing, most_live: usize) -> Result<bool> {
+        let (id, created_at) = (job.id.clone(), job.created_at.0);
+        let (plan, state) =
+            (self.keys().seal(&label(&id, "plan"), &job.plan), self.keys().seal(&label(&id, "state"), &job.state));
+        self.write(Durability::Committed, move |tx| {
+            let Filing { principal, session, fingerprint, summary } = &filing;
+            let live = jobs::table
+                .filter(jobs::ended_at.is_null())
+                .filter(jobs::kind.eq(K::NAME))
+                .filter(jobs::principal.eq(principal));
+            if on!(tx.connection, |db| live.count().get_result::<i64>(db))? >= most_live as i64 {
+                return Ok(false);
+            }
+            let row = (
+                jobs::id.eq(&id),
+                jobs::kind.eq(K::NAME),
+                jobs::node.eq(tx.node().0),
+                jobs::principal.eq(principal),
+                jobs::session.eq(session),
+                jobs::fingerprint.eq(fingerprint),
+                jobs::created_at.eq(created_at),
+                jobs::plan.eq(&plan),
+                jobs::state.eq(&state),
+            );
+            on!(tx.connection, |db| diesel::insert_into(jobs::table).values(row).execute(db))?;
+            tx.append(&Fact::JobStarted {
+                job: id.clone(),
+                kind: K::NAME.into(),
+                principal: principal.clone(),
+                summary: summary.clone(),
+            })?;
+            Ok(true)
+        })
+        .await
+    }
+
+    /// `false` if the job has ended, or is no longer this node's, so that nothing was written.
+    pub async fn save_job<K: JobKind>(&self, id: &str, progress: Progress<'_, K>) -> Result<bool> {
+        let Progress { state, entries, forget_through, ending, by } = progress;
+        let (id, by) = (id.to_owned(), by.map(|(name, version)| (name.to_owned(), version)));
+        let state = self.keys().seal(&label(&id, "state"), state);
+        let entries: Vec<_> = entries
+            .into_iter()
+            .map(|(number, entry)| (number as i64, self.keys().seal(&label(&id, number), entry)))
+            .collect();
+        self.write(Durability::Committed, move |tx| {
+            let (sql, condition) = match &by {
+                Some((_, Version(read))) => (
+                    "UPDATE sentinel_jobs SET state = ? WHERE id = ? AND ended_at IS NULL AND state = ?",
+                    Bind::Bytes(read),
+                ),
+                None => (
+                    "UPDATE sentinel_jobs SET state = ? WHERE id = ? AND ended_at IS NULL AND node = ?",
+                    Bind::Integer(tx.node().0),
+                ),
+            };
+            if prepared::execute(tx.connection, sql, &[Bind::Bytes(&state), Bind::Text(&id), condition])? == 0 {
+                return Ok(false);
+            }
+            for (number, entry) in &entries {
+                // A commit that was in doubt is made again.
+                let sql = "INSERT INTO sentinel_job_log (job, number, entry) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+                prepared::execute(tx.connection, sql, &[Bind::Text(&id), Bind::Integer(*number), Bind::Bytes(entry)])?;
+            }
+            if forget_through > 0 {
+                let old = job_log::table.filter(job_log::job.eq(&id)).filter(job_log::number.le(forget_through as i64));
+                on!(tx.connection, |db| diesel::delete(old).execute(db))?;
+            }
+            if let Some(status) = ending {
+                let ended = jobs::ended_at.eq(tx.connection.now()?.0);
+                on!(tx.connection, |db| diesel::update(jobs::table.find(&id)).set(ended).execute(db))?;
+                tx.append(&Fact::JobEnded {
+                    job: id.clone(),
+                    status: status.into(),
+                    by: by.as_ref().map(|(name, _)| name.clone()),
+                })?;
+            }
+            Ok(true)
+        })
+        .await
+    }
+
+    fn open_job<K: JobKind>(&self, (id, created_at, ended_at, plan, state): &Row) -> Result<Job<K>> {
+        let (plan, state) =
+            (self.keys().open(&label(id, "plan"), plan)?, self.keys().open(&label(id, "state"), state)?);
+        Ok(Job { id: id.clone(), created_at: Timestamp(*created_at), ended_at: ended_at.map(Timestamp), plan, state })
+    }
+
+    pub async fn job<K: JobKind>(&self, id: &str) -> Result<Option<(Job<K>, Version)>> {
+        let query = jobs::table.find(id.replace('\0', "")).filter(jobs::kind.eq(K::NAME)).select(COLUMNS);
+        let row: Option<Row> = self.read(move |connection| on!(connection, |db| query.first(db)).optional()).await?;
+        row.map(|row| Ok((self.open_job(&row)?, Version(row.4)))).transpose()
+    }
+
+    /// Newest first.
+    pub async fn jobs<K: JobKind>(&self, filter: JobFilter) -> Result<Vec<Job<K>>> {
+        let rows: Vec<Row> = self
+            .read(move |connection| {
+                on!(connection, |db| {
+                    let mut query = jobs::table.filter(jobs::kind.eq(K::NAME)).select(COLUMNS).into_boxed();
+                    if let Some(principal) = &filter.principal {
+                        query = query.filter(jobs::principal.eq(principal));
+                    }
+                    if let Some(session) = &filter.session {
+                        query = query.filter(jobs::session.eq(session));
+                    }
+                    query = match filter.is_live {
+                        Some(true) => query.filter(jobs::ended_at.is_null()),
+                        Some(false) => query.filter(jobs::ended_at.is_not_null()),
+                        None => query,
+                    };
+                    query.order(jobs::created_at.desc()).limit(filter.limit as i64).load(db)
+                })
+            })
+            .await?;
+        rows.iter().map(|row| self.open_job(row)).collect()
+    }
+
+    /// How many entries are kept, and `limit` of them from `offset`, or else the last ones. Oldest first.
+    pub async fn job_log<K: JobKind>(
+        &self,
+        id: &str,
+        offset: Option<u64>,
+        limit: usize,
+    ) -> Result<(u64, Vec<(u64, K::Entry)>)> {
+        let job = id.to_owned();
+        let (kept, rows): (i64, Vec<(i64, Vec<u8>)>) = self
+            .read(move |connection| {
+                let log = job_log::table.filter(job_log::job.eq(&job));
+                let kept: i64 = on!(connection, |db| log.count().get_result(db))?;
+                let offset =
+                    offset.map_or((kept - limit as i64).max(0), |offset| offset.try_into().unwrap_or(i64::MAX));
+                let page = log
+                    .select((job_log::number, job_log::entry))
+                    .order(job_log::number)
+                    .offset(offset)
+                    .limit(limit as i64);
+                Ok((kept, on!(connection, |db| page.load(db))?))
+            })
+            .await?;
+        let entries =
+            rows.into_iter().map(|(number, entry)| Ok((number as u64, self.keys().open(&label(id, number), &entry)?)));
+        Ok((kept as u64, entries.collect::<Result<_>>()?))
+    }
+
+    /// Takes over up to `limit` live jobs whose nodes are gone, of those that need no server or one of `fingerprints`.
+    pub async fn adopt_jobs<K: JobKind>(&self, fingerprints: Vec<String>, limit: usize) -> Result<Vec<Job<K>>> {
+        let orphans = move |connection: &mut Connection, fingerprints: &[String]| {
+            let live_nodes = nodes::table.filter(super::nodes::is_live()).select(nodes::id);
+            let live = jobs::table.filter(jobs::ended_at.is_null()).filter(jobs::kind.eq(K::NAME));
+            let query = live
+                .filter(jobs::node.ne_all(live_nodes))
+                .filter(jobs::fingerprint.is_null().or(jobs::fingerprint.eq_any(fingerprints)));
+            let query = query.select(COLUMNS).limit(limit as i64);
+            match connection {
+                Connection::Sqlite(db) => query.load::<Row>(db),
+                Connection::Postgres(db) => query.for_update().skip_locked().load(db),
+            }
+        };
+        let looked_for = fingerprints.clone();
+        if self.read(move |connection| orphans(connection, &looked_for)).await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let rows = self
+            .write(Durability::Committed, move |tx| {
+                let rows = orphans(tx.connection, &fingerprints)?;
+                let taken = jobs::table.filter(jobs::id.eq_any(rows.iter().map(|row| &row.0)));
+                let own = jobs::node.eq(tx.node().0);
+                on!(tx.connection, |db| diesel::update(taken).set(own).execute(db))?;
+                Ok(rows)
+            })
+            .await?;
+        Ok(rows.iter().filter_map(|row| self.open_job(row).inspect_err(|error| log::error!("{error}")).ok()).collect())
+    }
+
+    /// The ids of the jobs that ended within the last `span`, on whichever node.
+    pub async fn jobs_ended_within<K: JobKind>(&self, span: Duration) -> Result<HashSet<String>> {
+        self.read(move |connection| {
+            let recent =
+                jobs::table.filter(jobs::ended_at.ge((connection.now()? - span).0)).select((jobs::id, jobs::kind));
+            let rows: Vec<(String, String)> = on!(connection, |db| recent.load(db))?;
+            Ok(rows.into_iter().filter(|(_, kind)| kind == K::NAME).map(|(id, _)| id).collect())
+        })
+        .await
+    }
+
+    /// Deletes some of the jobs that ended more than `span` ago, with their logs. Their history stays.
+    pub async fn forget_jobs<K: JobKind>(&self, span: Duration) -> Result<()> {
+        let ids: Vec<String> = self
+            .read(move |connection| {
+                // The concatenation keeps SQLite on the index of endings.
+                let old = jobs::table
+                    .filter(jobs::ended_at.lt((connection.now()? - span).0))
+                    .filter(jobs::kind.concat("").eq(K::NAME));
+                on!(connection, |db| old.select(jobs::id).limit(200).load(db))
+            })
+            .await?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        self.write(Durability::Committed, move |tx| {
+            on!(tx.connection, |db| diesel::delete(job_log::table.filter(job_log::job.eq_any(&ids))).execute(db))?;
+            on!(tx.connection, |db| diesel::delete(jobs::table.filter(jobs::id.eq_any(&ids))).execute(db)).map(drop)
+        })
+        .await
+    }
+}

@@ -1,0 +1,240 @@
+//! Poll tasks: Sentinel calls a tool again and again on an agent's behalf, until a condition holds.
+
+mod condition;
+mod record;
+mod request;
+mod task;
+mod tick;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::ArbiterHandle;
+use arc_swap::ArcSwap;
+use serde_json::json;
+use tokio::sync::broadcast::error::RecvError;
+
+use condition::Condition;
+use record::{Poll, State};
+pub use record::{PollEntry, PollLog, PollRecord, PollStatus};
+pub use request::PollRequest;
+
+use crate::call::Calls;
+use crate::catalog::Notice;
+use crate::error::{Error, Result};
+use crate::ids::PollId;
+use crate::jobs::Board;
+use crate::json;
+use crate::ledger::{Filing, Job, JobFilter, Progress};
+use crate::principal::{Principal, Role};
+use crate::time::Timestamp;
+
+const MOST_READ_AT_ONCE: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct PollSettings {
+    /// For each principal.
+    pub most_live: usize,
+    /// How many of its newest results a task keeps.
+    pub most_logged: u64,
+    /// How long a task is kept once it has ended.
+    pub keep_for: Duration,
+}
+
+impl Default for PollSettings {
+    fn default() -> Self {
+        Self { most_live: 20_000, most_logged: 1000, keep_for: Duration::from_secs(30 * 24 * 3600) }
+    }
+}
+
+pub(crate) type Notifier = Arc<dyn Fn(&PollRecord) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Polls(Arc<Shared>);
+
+struct Shared {
+    calls: Calls,
+    board: Board,
+    settings: ArcSwap<PollSettings>,
+    arbiter: ArbiterHandle,
+}
+
+impl Polls {
+    pub fn new(arbiter: ArbiterHandle, calls: Calls, settings: PollSettings) -> Self {
+        Self(Arc::new(Shared {
+            board: Board::new(calls.core.clone()),
+            calls,
+            settings: ArcSwap::from_pointee(settings),
+            arbiter,
+        }))
+    }
+
+    /// Begins to follow other nodes' tasks, once the servers are known.
+    pub fn follow(&self, adopts: bool, notifiers: Vec<Notifier>) {
+        let (sweeper, herald, endings) = (self.0.clone(), self.clone(), self.0.board.endings());
+        self.0.arbiter.spawn(async move {
+            let adopt = adopts.then_some(|job| task::start(&sweeper, job));
+            sweeper.board.sweep::<Poll>(|| Some(sweeper.settings.load().keep_for), adopt).await;
+        });
+        self.0.arbiter.spawn(async move { herald.announce(endings, notifiers).await });
+    }
+
+    pub fn reconfigure(&self, settings: PollSettings) {
+        self.0.settings.store(Arc::new(settings));
+    }
+
+    pub fn running_here(&self) -> usize {
+        self.0.board.running_here()
+    }
+
+    pub fn endings(&self) -> tokio::sync::broadcast::Receiver<Arc<str>> {
+        self.0.board.endings()
+    }
+
+    async fn announce(&self, mut endings: tokio::sync::broadcast::Receiver<Arc<str>>, notifiers: Vec<Notifier>) {
+        let core = &self.0.board.core;
+        loop {
+            let id = match core.stopping.run_until_cancelled(endings.recv()).await {
+                Some(Ok(id)) => id,
+                Some(Err(RecvError::Lagged(_))) => continue,
+                _ => return,
+            };
+            let Ok(Some((job, _))) = core.ledger.job::<Poll>(&id).await else { continue };
+            let record = PollRecord(Arc::new(job));
+            if let Some(session) = record.0.plan.session.as_deref().filter(|_| record.status() != PollStatus::Cancelled)
+            {
+                let params = json::Object::new()
+                    .with("level", "notice")
+                    .with("logger", "sentinel.poll")
+                    .with("data", &record.facts());
+                core.catalog.announce(Notice::Log {
+                    principal: record.0.plan.principal.shared_name(),
+                    session: Some(session.into()),
+                    params: params.to_raw(),
+                });
+            }
+            for notifier in &notifiers {
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| notifier(&record)));
+            }
+        }
+    }
+
+    pub async fn submit(&self, request: PollRequest) -> Result<PollRecord> {
+        let Shared { board, settings, .. } = &*self.0;
+        request.principal.require(Role::Agent, "start a poll")?;
+        let (plan, target) = request.into_plan(&board.core).await?;
+        let arguments = target.mount.secrets.clone().redact(plan.arguments.raw());
+        let summary = json::Object::new()
+            .with("name", &plan.name)
+            .with("args", &arguments)
+            .with("timing", &json!([plan.interval_ms, plan.timeout_ms]));
+        let (principal, most) = (plan.principal.name().to_owned(), settings.load().most_live);
+        let filing = Filing {
+            principal: principal.clone(),
+            session: plan.session.clone(),
+            fingerprint: Some(target.mount.fingerprint.clone()),
+            summary: summary.to_raw(),
+        };
+        let created_at = Timestamp::now();
+        let job = Job::<Poll> {
+            id: PollId::mint(created_at).to_string(),
+            created_at,
+            ended_at: None,
+            plan,
+            state: State::default(),
+        };
+        let shared = self.0.clone();
+        // A task that is stored must also be started, whether or not its caller is still there.
+        let started = tokio::spawn(async move {
+            if !shared.board.core.ledger.create_job(&job, filing, most).await? {
+                return Err(Error::Throttled(format!(
+                    "{principal} has {most} live polls already (polls.max_live); cancel some, or wait for them"
+                )));
+            }
+            task::start(&shared, Job { id: job.id.clone(), plan: job.plan.clone(), state: job.state.clone(), ..job });
+            Ok(PollRecord(Arc::new(job)))
+        });
+        started.await.map_err(|error| Error::Unavailable(error.to_string()))?
+    }
+
+    fn is_forgotten(&self, job: &Job<Poll>) -> bool {
+        job.ended_at.is_some_and(|ended| Timestamp::now().since(ended) >= self.0.settings.load().keep_for)
+    }
+
+    async fn load(&self, viewer: &Principal, id: &str) -> Result<(Job<Poll>, crate::ledger::Version)> {
+        let found = self.0.board.core.ledger.job::<Poll>(id.trim()).await?;
+        let visible = found.filter(|(job, _)| viewer.may_see(job.plan.principal.name()) && !self.is_forgotten(job));
+        visible.ok_or_else(|| Error::NotFound(format!("Poll task {id:.80} not found")))
+    }
+
+    pub async fn get(&self, viewer: &Principal, id: &str) -> Result<PollRecord> {
+        Ok(PollRecord(Arc::new(self.load(viewer, id).await?.0)))
+    }
+
+    /// Newest first.
+    pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<PollRecord>> {
+        let filter = JobFilter { principal: viewer.sees_only().or(filter.principal), ..filter };
+        let jobs = self.0.board.core.ledger.jobs::<Poll>(filter).await?;
+        Ok(jobs.into_iter().filter(|job| !self.is_forgotten(job)).map(|job| PollRecord(Arc::new(job))).collect())
+    }
+
+    pub async fn log(&self, poll: &PollRecord, offset: Option<u64>, limit: usize) -> Result<PollLog> {
+        let (retained, entries) =
+            self.0.board.core.ledger.job_log::<Poll>(&poll.0.id, offset, limit.min(MOST_READ_AT_ONCE)).await?;
+        Ok(PollLog { retained, entries: entries.into_iter().map(|(_, entry)| entry).collect() })
+    }
+
+    pub async fn cancel(&self, by: &Principal, id: &str) -> Result<PollRecord> {
+        loop {
+            let (mut job, version) = self.load(by, id).await?;
+            if job.plan.principal.name() != by.name() {
+                by.require(Role::Admin, "cancel somebody else's poll")?;
+            }
+            if job.ended_at.is_some() {
+                return Err(Error::Conflict(format!("Poll task {id} has already ended ({})", job.state.status)));
+            }
+            job.state.status = PollStatus::Cancelled;
+            let ending = Some(job.state.status.into());
+            let progress = Progress::<Poll> {
+                state: &job.state,
+                entries: Vec::new(),
+                forget_through: 0,
+                ending,
+                by: Some((by.name(), version)),
+            };
+            if self.0.board.save(&job.id, progress).await? {
+                return Ok(PollRecord(Arc::new(Job { ended_at: Some(Timestamp::now()), ..job })));
+            }
+        }
+    }
+
+    /// Waits until the task ends or Sentinel stops, and shows `meanwhile` how it goes.
+    pub async fn wait(
+        &self,
+        viewer: &Principal,
+        id: &str,
+        mut meanwhile: impl FnMut(&PollRecord),
+    ) -> Result<PollRecord> {
+        /// A task on another node is not heard from until it ends.
+        const LOOK_EVERY: Duration = Duration::from_secs(5);
+        let (board, mut record) = (&self.0.board, self.get(viewer, id).await?);
+        while record.status() == PollStatus::Polling && !board.core.stopping.is_cancelled() {
+            let mut changed = board.watch(&record.0.id);
+            // Once it has been seen, it is followed to its end even if it is forgotten at that very moment.
+            let Some((job, _)) = board.core.ledger.job::<Poll>(&record.0.id).await? else {
+                return self.get(viewer, id).await;
+            };
+            record = PollRecord(Arc::new(job));
+            if record.status() == PollStatus::Polling {
+                meanwhile(&record);
+                board.core.stopping.run_until_cancelled(tokio::time::timeout(LOOK_EVERY, changed.changed())).await;
+            }
+        }
+        Ok(record)
+    }
+}
+
+fn parse_condition(until: &json::RawValue) -> Result<Condition> {
+    let value = json::read(until).ok_or_else(|| "it is not JSON".to_owned());
+    value.and_then(|value| Condition::parse(&value)).map_err(|why| Error::Invalid(format!("until: {why}")))
+}

@@ -1,0 +1,196 @@
+//! A poll task as it is stored, and as it is shown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::arguments::Arguments;
+use crate::json::{Object, Raw, RawValue};
+use crate::ledger::{Job, JobKind};
+use crate::principal::Principal;
+use crate::time::Timestamp;
+
+pub(crate) struct Poll;
+
+impl JobKind for Poll {
+    const NAME: &'static str = "poll";
+    type Plan = Plan;
+    type State = State;
+    type Entry = PollEntry;
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub principal: Principal,
+    pub session: Option<String>,
+    /// These two are as the caller gave them.
+    pub server: String,
+    pub tool: String,
+    /// The tool's one identity.
+    pub name: String,
+    pub arguments: Arguments,
+    pub until: Raw,
+    pub interval_ms: u64,
+    pub timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub status: PollStatus,
+    /// The calls that gave a result.
+    pub count: u64,
+    /// The calls in a row that did not.
+    pub failures: u32,
+    pub unmet: Option<String>,
+    pub error: Option<String>,
+    /// The result that met the condition.
+    pub result: Option<Raw>,
+}
+
+/// Where a poll task stands. Every status but the first is final.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum PollStatus {
+    /// It is still calling its tool.
+    #[default]
+    Polling,
+    /// Its condition was met.
+    Completed,
+    /// Its owner or an admin stopped it.
+    Cancelled,
+    /// Its time ran out.
+    Timeout,
+    /// Its tool was blocked, or failed five times in a row.
+    Error,
+}
+
+/// One result of a poll task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PollEntry {
+    /// Counted from 1.
+    pub number: u64,
+    /// When it came.
+    pub at: Timestamp,
+    #[doc(hidden)]
+    pub value: Raw,
+}
+
+impl PollEntry {
+    /// The result as JSON text.
+    pub fn json(&self) -> &str {
+        self.value.get()
+    }
+}
+
+/// A part of a task's log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PollLog {
+    /// How many results the task keeps.
+    pub retained: u64,
+    /// Those asked for, oldest first.
+    pub entries: Vec<PollEntry>,
+}
+
+/// A poll task at one moment.
+#[derive(Clone)]
+pub struct PollRecord(pub(super) Arc<Job<Poll>>);
+
+impl PollRecord {
+    /// Its id, such as `sentinel_1767225600000_k3x9ab`.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Where it stands.
+    pub fn status(&self) -> PollStatus {
+        self.0.state.status
+    }
+
+    /// Who started it.
+    pub fn principal(&self) -> &str {
+        self.0.plan.principal.name()
+    }
+
+    /// The server, as it was named in the request.
+    pub fn server(&self) -> &str {
+        &self.0.plan.server
+    }
+
+    /// The tool, as it was named in the request.
+    pub fn tool(&self) -> &str {
+        &self.0.plan.tool
+    }
+
+    /// The time from one call to the next.
+    pub fn interval(&self) -> Duration {
+        Duration::from_millis(self.0.plan.interval_ms)
+    }
+
+    /// The time limit that was asked for.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.0.plan.timeout_ms.map(Duration::from_millis)
+    }
+
+    /// How many calls have given a result.
+    pub fn count(&self) -> u64 {
+        self.0.state.count
+    }
+
+    /// When it started.
+    pub fn created_at(&self) -> Timestamp {
+        self.0.created_at
+    }
+
+    /// When it ended.
+    pub fn ended_at(&self) -> Option<Timestamp> {
+        self.0.ended_at
+    }
+
+    /// The result that met the condition, as JSON text.
+    pub fn result(&self) -> Option<&str> {
+        self.raw_result().map(RawValue::get)
+    }
+
+    /// Why the last result did not meet the condition.
+    pub fn unmet(&self) -> Option<&str> {
+        self.0.state.unmet.as_deref()
+    }
+
+    /// Why the last call failed.
+    pub fn error(&self) -> Option<&str> {
+        self.0.state.error.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn raw_result(&self) -> Option<&RawValue> {
+        self.0.state.result.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn until(&self) -> &RawValue {
+        &self.0.plan.until
+    }
+
+    /// As MCP clients get it, in `structuredContent` and in the notice of its end.
+    pub(crate) fn facts(&self) -> Object<'_> {
+        let Job { id, created_at, ended_at, plan, state } = &*self.0;
+        Object::new()
+            .with("id", id)
+            .with("status", &state.status)
+            .with("server", &plan.server)
+            .with("tool", &plan.tool)
+            .with("interval", &plan.interval_ms)
+            .with("timeout", &plan.timeout_ms)
+            .with("pollCount", &state.count)
+            .with("createdAt", &created_at.to_string())
+            .with("resolvedAt", &ended_at.map(|at| at.to_string()))
+            .with("result", &state.result)
+            .with("unmet", &state.unmet)
+            .with("error", &state.error)
+    }
+}

@@ -1,0 +1,142 @@
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::record::Plan;
+use crate::arguments::Arguments;
+use crate::call::Core;
+use crate::catalog::{Resolution, Target};
+use crate::decision::Decision;
+use crate::error::{Error, Result};
+use crate::json::{self, Raw};
+use crate::principal::Principal;
+use crate::tool::Kind;
+
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+/// A task lives in memory for as long as it polls.
+const LARGEST_ARGUMENTS: usize = 64 * 1024;
+
+/// What to call, and what to wait for.
+#[must_use]
+pub struct PollRequest {
+    pub(super) principal: Principal,
+    server: String,
+    tool: String,
+    until: Option<Raw>,
+    arguments: Arguments,
+    interval: Duration,
+    timeout: Option<Duration>,
+    session: Option<String>,
+}
+
+impl PollRequest {
+    /// Polls a server's tool every five seconds until a condition such as
+    /// `json!({"path": "state", "is": "eq", "value": "done"})` holds for its result.
+    pub fn new(
+        principal: Principal,
+        server: impl Into<String>,
+        tool: impl Into<String>,
+        until: &impl Serialize,
+    ) -> Self {
+        let (server, tool, until) = (server.into(), tool.into(), serde_json::value::to_raw_value(until).ok());
+        Self {
+            principal,
+            server,
+            tool,
+            until,
+            arguments: Arguments::default(),
+            interval: Duration::from_secs(5),
+            timeout: None,
+            session: None,
+        }
+    }
+
+    /// Sets the arguments of every call.
+    pub fn arguments(self, arguments: Arguments) -> Self {
+        Self { arguments, ..self }
+    }
+
+    /// Sets the time from one call to the next, which is a second at least.
+    pub fn interval(self, interval: Duration) -> Self {
+        Self { interval: interval.max(SHORTEST_INTERVAL), ..self }
+    }
+
+    /// Gives up after this long, which is five seconds at least. Zero means never.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout).filter(|timeout| !timeout.is_zero()), ..self }
+    }
+
+    /// For the doors, which refuse a number that the library would raise.
+    #[doc(hidden)]
+    pub fn timed(self, interval_ms: Option<f64>, timeout_ms: Option<f64>) -> Result<Self> {
+        let span = |name: &str, millis: f64, least: Duration| match millis.fract() == 0.0
+            && millis >= least.as_millis() as f64
+        {
+            true => Ok(Duration::from_millis(millis as u64)),
+            false => Err(Error::Invalid(format!(
+                "{name} must be a whole number of milliseconds, at least {}",
+                least.as_millis()
+            ))),
+        };
+        let interval = interval_ms.map_or(Ok(self.interval), |millis| span("interval", millis, SHORTEST_INTERVAL))?;
+        Ok(self.interval(interval).timeout(span("timeout", timeout_ms.unwrap_or_default(), Duration::ZERO)?))
+    }
+
+    #[doc(hidden)]
+    pub fn in_session(self, session: Option<String>) -> Self {
+        Self { session, ..self }
+    }
+
+    pub(super) async fn into_plan(self, core: &Core) -> Result<(Plan, Target)> {
+        let until = self.until.clone().ok_or_else(|| Error::Invalid("until is not JSON".into()))?;
+        // Models often send a nested object as a string of JSON.
+        let until = json::string(&until).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or(until.clone());
+        if self.arguments.as_str().len() + until.get().len() > LARGEST_ARGUMENTS {
+            return Err(Error::Invalid(format!("args and until may together have at most {LARGEST_ARGUMENTS} bytes")));
+        }
+        super::parse_condition(&until)?;
+        let target = self.target(core).await?;
+        let verdict = core.judge.policy().decide(&target.subject(self.principal.name(), Some(&self.arguments)));
+        if verdict.decision != Decision::Allow {
+            let how = if verdict.decision == Decision::Block { "is blocked" } else { "needs approval" };
+            return Err(Error::Forbidden(format!(
+                "only a call that policy allows outright can be polled, and {} {how}: {}",
+                target.name, verdict.reason
+            )));
+        }
+        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u64::MAX);
+        let Self { principal, server, tool, arguments, interval, timeout, session, .. } = self;
+        let (name, interval_ms, timeout_ms) = (target.name.to_string(), millis(interval), timeout.map(millis));
+        Ok((Plan { principal, session, server, tool, name, arguments, until, interval_ms, timeout_ms }, target))
+    }
+
+    /// The server may be named by its prefix, and the tool by any of its names.
+    async fn target(&self, core: &Core) -> Result<Target> {
+        let (index, server, tool) = (core.catalog.index(), self.server.trim(), self.tool.trim());
+        let by_prefix = || index.shelves.iter().find(|shelf| shelf.mount.prefix.strip_suffix('.') == Some(server));
+        let Some(shelf) = index.shelf(server).or_else(by_prefix) else {
+            let known: Vec<_> =
+                index.shelves.iter().filter(|shelf| shelf.mount.is_pollable).map(|shelf| &*shelf.mount.name).collect();
+            return Err(Error::NotFound(format!("unknown server {server:?}; the servers are: {}", known.join(", "))));
+        };
+        if !shelf.mount.is_pollable || tool.is_empty() {
+            return Err(Error::Invalid(if tool.is_empty() {
+                "tool must not be blank".into()
+            } else {
+                format!("the tools of {server} cannot be polled")
+            }));
+        }
+        core.catalog.wait_briefly(shelf).await;
+        let is_own = |target: &Target| target.mount.name == shelf.mount.name;
+        let own_name = format!("{}{tool}", shelf.mount.prefix);
+        let listed = [&*own_name, tool]
+            .into_iter()
+            .filter_map(|name| Some(core.catalog.index().listed(Kind::Tool, name)?.target()))
+            .find(is_own);
+        match listed.map_or(core.catalog.resolve(Kind::Tool, &own_name).await, Resolution::Found) {
+            Resolution::Found(target) if is_own(&target) => Ok(target),
+            Resolution::Unavailable(_, why) => Err(Error::Unavailable(why)),
+            _ => Err(Error::NotFound(format!("unknown tool {tool:?} on the server {server}"))),
+        }
+    }
+}

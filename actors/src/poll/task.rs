@@ -1,0 +1,151 @@
+//! The PollTask actor. It is always doing one thing (waiting, calling or saving), so its calls never overlap.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
+use tokio_util::sync::CancellationToken;
+
+use super::Shared;
+use super::condition::Condition;
+use super::record::{Plan, Poll, PollStatus, State};
+use super::tick::{self, Tick};
+use crate::call::{Attendance, Proposal, Via};
+use crate::ledger::{Door, Job, Progress};
+use crate::supervise::Supervised;
+use crate::time::Timestamp;
+use crate::tool::Payload;
+
+/// A call that falls on the deadline gets this long, since a condition that is met beats the clock.
+const LAST_CALL: Duration = Duration::from_millis(200);
+/// Timers do not count the time that a machine sleeps, so a long wait looks at the clock now and then.
+const LONGEST_NAP: Duration = Duration::from_secs(60);
+
+/// What does not change while a task runs.
+struct Fixed {
+    shared: Arc<Shared>,
+    id: Arc<str>,
+    created_at: Timestamp,
+    plan: Plan,
+    condition: Condition,
+    stop: CancellationToken,
+}
+
+pub(super) fn start(shared: &Arc<Shared>, Job { id, created_at, plan, state, .. }: Job<Poll>) {
+    let condition = match super::parse_condition(&plan.until) {
+        Ok(condition) => condition,
+        Err(error) => return log::error!("poll {id} cannot go on: {error}"),
+    };
+    let id: Arc<str> = id.into();
+    let fixed =
+        Arc::new(Fixed { stop: shared.board.enter(&id), shared: shared.clone(), id, created_at, plan, condition });
+    let mut first = Some(state);
+    Supervised::start("PollTask", &shared.arbiter, move || PollTask { fixed: fixed.clone(), state: first.take() });
+}
+
+struct PollTask {
+    fixed: Arc<Fixed>,
+    /// `None` after a panic, until it has been read again.
+    state: Option<State>,
+}
+
+impl Actor for PollTask {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        let stopped = self.fixed.stop.clone().cancelled_owned().into_actor(self);
+        context.spawn(stopped.map(|(), _, context| context.stop()));
+        match &self.state {
+            Some(state) if state.count == 0 && state.failures == 0 => {
+                self.act(context, |fixed, state| fixed.call(state))
+            }
+            Some(_) => self.rest(context),
+            None => self.act(context, |fixed, _| async move {
+                Some(fixed.shared.board.core.ledger.job::<Poll>(&fixed.id).await.ok()??.0.state)
+            }),
+        }
+    }
+}
+
+impl PollTask {
+    /// Runs one step, which gives the state after it, or `None` if the task is no longer this node's.
+    fn act<F: Future<Output = Option<State>> + 'static>(
+        &mut self,
+        context: &mut Context<Self>,
+        step: impl FnOnce(Arc<Fixed>, State) -> F,
+    ) {
+        let step = step(self.fixed.clone(), self.state.take().unwrap_or_default());
+        context.spawn(step.into_actor(self).map(|state, this, context| {
+            this.state = state.filter(|state| state.status == PollStatus::Polling);
+            match this.state {
+                Some(_) => this.rest(context),
+                None => this.fixed.shared.board.leave(&this.fixed.id, &this.fixed.stop),
+            }
+        }));
+    }
+
+    fn rest(&mut self, context: &mut Context<Self>) {
+        let Fixed { plan, created_at, .. } = &*self.fixed;
+        let beat =
+            tick::next_beat(plan, *created_at, self.state.as_ref().map_or(0, |state| state.failures), Timestamp::now());
+        let deadline = tick::deadline(plan, *created_at).filter(|deadline| *deadline < beat);
+        self.wake_at(deadline.unwrap_or(beat), deadline.is_some(), context);
+    }
+
+    fn wake_at(&mut self, time: Timestamp, is_deadline: bool, context: &mut Context<Self>) {
+        match time.since(Timestamp::now()) {
+            Duration::ZERO if is_deadline => {
+                self.act(context, |fixed, state| async move { fixed.time_out(state).await })
+            }
+            Duration::ZERO => self.act(context, |fixed, state| fixed.call(state)),
+            wait => {
+                _ = context
+                    .run_later(wait.min(LONGEST_NAP), move |this, context| this.wake_at(time, is_deadline, context))
+            }
+        }
+    }
+}
+
+impl Fixed {
+    async fn call(self: Arc<Self>, mut state: State) -> Option<State> {
+        let cancel = CancellationToken::new();
+        let _cancel_if_dropped = cancel.clone().drop_guard();
+        let attendance = Attendance { cancel: Some(cancel), ..Attendance::default() };
+        let via = Via { origin: Door::Poll.into(), cannot_wait: true, attendance, ..Via::default() };
+        let payload = Payload { arguments: self.plan.arguments.clone(), ..Payload::default() };
+        let calling = self.shared.calls.submit(Proposal::through(
+            via,
+            self.plan.principal.clone(),
+            self.plan.name.clone(),
+            payload,
+        ));
+        let patience = tick::deadline(&self.plan, self.created_at)
+            .map_or(Duration::MAX, |deadline| deadline.since(Timestamp::now()).max(LAST_CALL));
+        let tick = match tokio::time::timeout(patience, calling).await {
+            Err(_) => return self.time_out(state).await,
+            Ok(Err(_)) => Tick::Skipped,
+            Ok(Ok(outcome)) if self.condition.backtracks() => {
+                let this = self.clone();
+                tokio::task::spawn_blocking(move || Tick::of(&outcome, &this.condition)).await.unwrap_or(Tick::Skipped)
+            }
+            Ok(Ok(outcome)) => Tick::of(&outcome, &self.condition),
+        };
+        if matches!(tick, Tick::Skipped) {
+            return Some(state);
+        }
+        let entry = tick.apply(&mut state);
+        self.save(state, entry).await
+    }
+
+    async fn time_out(&self, state: State) -> Option<State> {
+        self.save(State { status: PollStatus::Timeout, ..state }, None).await
+    }
+
+    async fn save(&self, state: State, entry: Option<super::PollEntry>) -> Option<State> {
+        let forget_through = state.count.saturating_sub(self.shared.settings.load().most_logged);
+        let ending = (state.status != PollStatus::Polling).then(|| state.status.into());
+        let entries = || entry.iter().map(|entry| (entry.number, entry)).collect();
+        let progress = || Progress::<Poll> { state: &state, entries: entries(), forget_through, ending, by: None };
+        self.shared.board.save_patiently(&self.id, progress).await.then_some(state)
+    }
+}

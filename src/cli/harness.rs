@@ -1,0 +1,99 @@
+//! mcp-sentinel's ways of finding servers: `--mcp-config` and `--harness`.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::{Map, Value, json};
+use tokio::io::AsyncReadExt;
+
+use crate::config::import::{self, Entry};
+use crate::config::variable;
+
+const PATIENCE: Duration = Duration::from_secs(15);
+const LARGEST_OUTPUT: u64 = 4 * 1024 * 1024;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Also take the servers of this file
+    #[arg(long, value_name = "FILE")]
+    mcp_config: Option<PathBuf>,
+    /// Also take the servers that this agent program reports [default: custom with --mcp-config, else none]
+    #[arg(long)]
+    harness: Option<Harness>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Harness {
+    Codex,
+    Opencode,
+    Custom,
+    None,
+}
+
+/// Asked once, at start-up.
+pub async fn servers(Options { mcp_config, harness }: Options) -> Result<Vec<Entry>> {
+    let here = std::env::current_dir()?;
+    match (harness, mcp_config) {
+        (None | Some(Harness::Custom), Some(file)) => import::read(&file),
+        (Some(Harness::Custom), None) => bail!("--harness custom needs --mcp-config FILE"),
+        (None | Some(Harness::None), _) => Ok(Vec::new()),
+        (Some(Harness::Opencode), _) => {
+            import::entries(&here.join("opencode.json"), &report(Path::new("opencode"), &["debug", "config"]).await?)
+        }
+        (Some(Harness::Codex), _) => {
+            let listed = report(&codex(), &["mcp", "list", "--json"]).await?;
+            let entry = |server: &Value| {
+                let mut entry = server["transport"].as_object()?.clone();
+                let beside = ["enabled", "enabled_tools", "disabled_tools", "startup_timeout_sec", "tool_timeout_sec"];
+                entry.extend(beside.map(|key| (key.to_owned(), server[key].clone())));
+                Some((server["name"].as_str()?.to_owned(), entry.into()))
+            };
+            let servers: Map<_, _> = listed
+                .as_array()
+                .context("`codex mcp list --json` did not print a list")?
+                .iter()
+                .filter_map(entry)
+                .collect();
+            import::entries(&here.join("codex"), &json!({"mcp_servers": servers}))
+        }
+    }
+}
+
+fn codex() -> PathBuf {
+    let on_path = std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect::<Vec<_>>();
+    let usual = ["/opt/homebrew/bin".into(), "/usr/local/bin".into()]
+        .into_iter()
+        .chain(std::env::home_dir().map(|home| home.join(".codex/bin")));
+    let found =
+        || on_path.into_iter().chain(usual).map(|folder| folder.join("codex")).find(|program| program.is_file());
+    ["CODEX_BIN", "CODEX_CLI_PATH"]
+        .into_iter()
+        .find_map(variable)
+        .map(PathBuf::from)
+        .or_else(found)
+        .unwrap_or_else(|| "codex".into())
+}
+
+async fn report(program: &Path, args: &[&str]) -> Result<Value> {
+    let run = async {
+        let mut command = tokio::process::Command::new(program);
+        let mut child = command
+            .args(args)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
+        let mut output = Vec::new();
+        child.stdout.take().context("it has no output")?.take(LARGEST_OUTPUT + 1).read_to_end(&mut output).await?;
+        ensure!(output.len() as u64 <= LARGEST_OUTPUT, "it printed more than {LARGEST_OUTPUT} bytes");
+        let status = child.wait().await?;
+        ensure!(status.success(), "it ended with {status}");
+        serde_json::from_slice(&output).map_err(|error| anyhow!("its output is not JSON, at line {}", error.line()))
+    };
+    let reported =
+        tokio::time::timeout(PATIENCE, run).await.unwrap_or_else(|_| Err(anyhow!("it took more than {PATIENCE:?}")));
+    reported.with_context(|| format!("cannot get the servers from `{} {}`", program.display(), args.join(" ")))
+}

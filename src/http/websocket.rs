@@ -1,0 +1,183 @@
+//! GraphQL over a WebSocket, in the `graphql-transport-ws` protocol.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use actix_web::http::header::{self, HeaderValue};
+use actix_web::{HttpRequest, HttpResponse, web};
+use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Session};
+use sentinel_actors::json::{self, Object, Raw};
+use sentinel_schema::{Context, Request, subscribe};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{State, guard};
+
+const PROTOCOL: &str = "graphql-transport-ws";
+const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+/// How often a connection is pinged, and its key checked again.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const MOST_OPERATIONS: usize = 64;
+const MOST_CONNECTIONS: usize = 1024;
+const LARGEST_MESSAGE: usize = 1024 * 1024;
+
+static CONNECTIONS: Semaphore = Semaphore::const_new(MOST_CONNECTIONS);
+
+#[derive(Deserialize)]
+struct Message {
+    #[serde(rename = "type")]
+    kind: String,
+    id: Option<String>,
+    payload: Option<Raw>,
+}
+
+type Closing = (u16, String);
+
+pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
+    let refuse = |mut response: actix_web::HttpResponseBuilder, why: String| {
+        response.json(serde_json::json!({"errors": [{"message": why}]}))
+    };
+    if let Err(refusal @ (guard::Refusal::ForeignOrigin | guard::Refusal::WrongKey)) = guard::identify(&state, &request)
+    {
+        return refuse(refusal.response(), refusal.message());
+    }
+    if !guard::text(&request, header::SEC_WEBSOCKET_PROTOCOL)
+        .is_some_and(|offered| offered.split(',').any(|name| name.trim() == PROTOCOL))
+    {
+        return refuse(HttpResponse::BadRequest(), format!("The WebSocket must offer the subprotocol {PROTOCOL}"));
+    }
+    let Ok(place) = CONNECTIONS.try_acquire() else {
+        return refuse(HttpResponse::ServiceUnavailable(), format!("{MOST_CONNECTIONS} WebSockets are open already"));
+    };
+    let (mut response, session, messages) = match actix_ws::handle(&request, payload) {
+        Ok(upgraded) => upgraded,
+        Err(error) => return error.error_response(),
+    };
+    response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(PROTOCOL));
+    let messages =
+        messages.max_frame_size(LARGEST_MESSAGE).aggregate_continuations().max_continuation_size(LARGEST_MESSAGE);
+    actix_web::rt::spawn(async move {
+        let connection = Connection { state, request, session: session.clone(), key: None, operations: HashMap::new() };
+        let (code, why) = connection.run(messages).await;
+        // A close frame has room for 123 bytes.
+        let description = Some(why[..why.floor_char_boundary(120)].to_owned());
+        let _ = session.close(Some(CloseReason { code: CloseCode::from(code), description })).await;
+        drop(place);
+    });
+    response
+}
+
+struct Connection {
+    state: web::Data<State>,
+    request: HttpRequest,
+    session: Session,
+    /// `Some` once the connection is acknowledged, with the key that came in its greeting if one did.
+    key: Option<Option<String>>,
+    operations: HashMap<String, AbortOnDropHandle<()>>,
+}
+
+impl Connection {
+    async fn run(mut self, mut messages: AggregatedMessageStream) -> Closing {
+        let stopping = self.state.node.runtime.stopping().clone();
+        let mut keep_alive = tokio::time::interval_at(tokio::time::Instant::now() + GREETING_PATIENCE, KEEP_ALIVE);
+        loop {
+            let handled = tokio::select! {
+                () = stopping.cancelled() => Err((1001, "Sentinel is shutting down".into())),
+                _ = keep_alive.tick() => self.keep_alive().await,
+                message = messages.recv() => match message {
+                    Some(Ok(AggregatedMessage::Text(text))) => self.receive(&text).await,
+                    Some(Ok(AggregatedMessage::Ping(bytes))) => self.session.pong(&bytes).await.map_err(|_| (1000, String::new())),
+                    Some(Ok(AggregatedMessage::Pong(_))) => Ok(()),
+                    Some(Ok(AggregatedMessage::Binary(_)) | Err(_)) => Err((4400, format!("Messages are JSON text of at most {LARGEST_MESSAGE} bytes"))),
+                    Some(Ok(AggregatedMessage::Close(_))) | None => Err((1000, String::new())),
+                },
+            };
+            if let Err(closing) = handled {
+                return closing;
+            }
+        }
+    }
+
+    async fn keep_alive(&mut self) -> Result<(), Closing> {
+        self.key.as_ref().ok_or((4408, "Connection initialisation timeout".to_owned()))?;
+        self.context()?;
+        self.session.ping(b"").await.map_err(|_| (1000, String::new()))
+    }
+
+    /// Worked out each time, so that a key which is taken out of the config stops working here too.
+    fn context(&self) -> Result<Context, Closing> {
+        let caller = match self.key.as_ref().ok_or((4401, "Unauthorized".to_owned()))? {
+            Some(key) => guard::identify_with(&self.state, &self.request, Some(key)),
+            None => guard::identify(&self.state, &self.request),
+        };
+        Ok(Context {
+            runtime: self.state.node.runtime.clone(),
+            caller: caller.map_err(|refusal| (4403, refusal.message()))?,
+        })
+    }
+
+    async fn receive(&mut self, text: &str) -> Result<(), Closing> {
+        let malformed = || (4400, format!("Not a message of {PROTOCOL}"));
+        let Message { kind, id, payload } =
+            json::check(text.as_bytes()).ok().and_then(|()| serde_json::from_str(text).ok()).ok_or_else(malformed)?;
+        match (&*kind, id) {
+            ("connection_init", _) if self.key.is_some() => {
+                return Err((4429, "Too many initialisation requests".into()));
+            }
+            ("connection_init", _) => {
+                // A browser cannot set a WebSocket's headers, so the key may come here.
+                let payload = Object::open_or_empty(payload.as_deref());
+                let headers = payload.child("headers");
+                let stated =
+                    payload.iter().chain(headers.iter()).find(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+                self.key = Some(
+                    stated.and_then(|(_, value)| json::string(value)?.split_whitespace().last().map(str::to_owned)),
+                );
+                self.context()?;
+                send(&mut self.session, Object::new().with("type", "connection_ack")).await;
+            }
+            ("ping", _) => send(&mut self.session, Object::new().with("type", "pong")).await,
+            ("pong", _) => {}
+            ("complete", Some(id)) => drop(self.operations.remove(&id)),
+            ("subscribe", Some(id)) => {
+                self.start(id, payload.as_deref().and_then(json::read).ok_or_else(malformed)?).await?
+            }
+            _ => return Err(malformed()),
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self, id: String, request: Request) -> Result<(), Closing> {
+        let (context, mut session, name) = (self.context()?, self.session.clone(), id.clone());
+        let message = move |kind: &str| Object::new().with("type", kind).with("id", &name);
+        self.operations.retain(|_, task| !task.is_finished());
+        if self.operations.contains_key(&id) {
+            return Err((4409, format!("Subscriber for {id} already exists")));
+        }
+        if self.operations.len() >= MOST_OPERATIONS {
+            let errors =
+                [serde_json::json!({"message": format!("A connection may have {MOST_OPERATIONS} operations at once")})];
+            send(&mut session, message("error").with("payload", &errors)).await;
+            return Ok(());
+        }
+        let task = actix_web::rt::spawn(async move {
+            let ended = subscribe(&request, &context, async |payload| {
+                send(&mut session, message("next").with("payload", &payload)).await
+            })
+            .await;
+            send(
+                &mut session,
+                ended.map_or_else(|errors| message("error").with("payload", &errors), |()| message("complete")),
+            )
+            .await;
+        });
+        self.operations.insert(id, AbortOnDropHandle::new(task));
+        Ok(())
+    }
+}
+
+/// A connection that has closed is noticed where it is read.
+async fn send(session: &mut Session, message: Object<'_>) {
+    let _ = session.text(json::text(&message)).await;
+}
