@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::arguments::Arguments;
-use crate::json::Raw;
+use crate::json::{Object, Raw};
 use crate::mcp::{Answer, Client, RpcError, content};
 use crate::principal::Principal;
 
@@ -195,7 +195,7 @@ pub(crate) trait ToolServer: Send + Sync {
     fn abandon(&self, _state: &str) {}
 
     /// Answers `completion/complete`; `None` if the server has no completions.
-    fn complete(&self, _params: Raw, _asker: Asker) -> BoxFuture<'_, Option<Answer>> {
+    fn complete<'a>(&'a self, _params: Object<'a>, _asker: Asker) -> BoxFuture<'a, Option<Answer>> {
         Box::pin(async { None })
     }
 

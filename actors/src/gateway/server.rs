@@ -17,7 +17,7 @@ use super::supervisor::ChildHandle;
 use super::watching::Watching;
 use super::{Gateways, Program, Upstream, tasks};
 use crate::error::Result;
-use crate::json::{self, Object, Raw};
+use crate::json::{self, Object};
 use crate::mcp::{Answer, Era, RpcError, code, encode, translate};
 use crate::net::Endpoint;
 use crate::tool::{Asker, Failure, Health, Kind, Listing, Reply, Request, Round, ServerNews, ToolServer};
@@ -279,10 +279,10 @@ impl ToolServer for McpServer {
         }
     }
 
-    fn complete(&self, params: Raw, asker: Asker) -> BoxFuture<'_, Option<Answer>> {
+    fn complete<'a>(&'a self, params: Object<'a>, asker: Asker) -> BoxFuture<'a, Option<Answer>> {
         Box::pin(async move {
             let link = self.link(Kind::Prompt, "", &asker.into()).await.ok()?;
-            let outgoing = Outgoing::new("completion/complete", Object::open(&params)?);
+            let outgoing = Outgoing::new("completion/complete", params);
             match link.ask(outgoing, COMPLETION_PATIENCE).await.ok()? {
                 Err(error) if error.code == code::METHOD_NOT_FOUND => None,
                 answer => Some(answer.map(translate::neutral_result)),

@@ -245,7 +245,7 @@ impl Runtime {
             Ok(target) => target,
             Err(error) => return Some(Err(error)),
         };
-        let params = params.clone().with("ref", &reference.with(kind.name_member(), &target.own_name)).to_raw();
+        let params = params.clone().with("ref", &reference.with(kind.name_member(), &target.own_name));
         target.mount.server.complete(params, asker).await
     }
 
