@@ -64,7 +64,7 @@ pub(super) struct Child {
 pub(super) struct Gateway {
     child: Arc<Child>,
     backoff: Backoff,
-    /// Cleared for a server that exits on the probe.
+    /// Cleared for a server that exits on the probe, and for as long as it accepts the legacy handshake.
     probe: bool,
     running: bool,
 }
@@ -95,12 +95,13 @@ impl Gateway {
         if self.child.stopping.is_cancelled() {
             return self.retire(context);
         }
-        if ending.during_handshake && self.child.upstream.tuning.revision.is_none() {
-            // Some legacy servers exit on a method they do not know, so every other attempt goes without the probe.
-            self.probe = !self.probe;
-            if !self.probe {
+        if self.child.upstream.tuning.revision.is_none() {
+            // Some legacy servers exit on a method they do not know.
+            if self.probe && ending.during_handshake {
+                self.probe = false;
                 return self.launch(context);
             }
+            self.probe = ending.era != Some(Era::Legacy);
         }
         if lifetime > STABLE_AFTER {
             self.backoff.reset();
@@ -169,13 +170,15 @@ struct Ending {
     exit_code: Option<i32>,
     /// It exited by itself before it was ready.
     during_handshake: bool,
+    /// The era in which it was greeted, if it got that far.
+    era: Option<Era>,
 }
 
 /// One life of the child, up to the death of its last descendant.
 async fn live(child: &Arc<Child>, probe: bool) -> Ending {
     let (mut process, Pipes { stdin, stdout, stderr }) = match Process::spawn(&child.program) {
         Ok(spawned) => spawned,
-        Err(why) => return Ending { why, exit_code: None, during_handshake: false },
+        Err(why) => return Ending { why, exit_code: None, during_handshake: false, era: None },
     };
     child.status.send_modify(|status| status.pid = process.id());
     let (outbox, outgoing) = mpsc::channel(MOST_QUEUED_MESSAGES);
@@ -197,6 +200,7 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
     };
     let was_ready = matches!(child.status.borrow().phase, Phase::Ready(_));
     child.status.send_modify(|status| status.phase = Phase::Starting);
+    let era = link.revision().map(|revision| revision.era());
     let during_handshake = fault.is_none() && !was_ready;
     let why = match fault {
         Some(why) => why,
@@ -209,7 +213,7 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
     };
     link.close(&why);
     drop(writer);
-    Ending { why, exit_code: process.stop(silence).await.and_then(process::exit_code), during_handshake }
+    Ending { why, exit_code: process.stop(silence).await.and_then(process::exit_code), during_handshake, era }
 }
 
 /// Greets the child and watches over it. Returns only if it must be replaced, with the reason.

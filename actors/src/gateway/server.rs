@@ -159,7 +159,11 @@ impl McpServer {
             };
             let result = match answer {
                 Ok(result) => result,
-                Err(error) => {
+                Err(mut error) => {
+                    // A modern server has no code of its own for this, but a legacy client expects one.
+                    if request.kind == Kind::Resource && round.is_none() && error.code == code::INVALID_PARAMS {
+                        error.code = code::RESOURCE_NOT_FOUND;
+                    }
                     if error.code == code::HEADER_MISMATCH {
                         self.upstream.announce(ServerNews::Connected);
                     }
