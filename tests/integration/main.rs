@@ -19,6 +19,7 @@ mod mcp_approval;
 mod mcp_door;
 mod policy;
 mod promises;
+mod protocol;
 mod readme;
 mod reload;
 mod senteniel;

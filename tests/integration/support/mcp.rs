@@ -18,7 +18,7 @@ pub struct Client {
     pub session: Option<String>,
     /// The result of `initialize`, or of `server/discover`.
     pub greeting: Value,
-    origin: String,
+    pub(super) origin: String,
     revision: &'static str,
     key: Option<String>,
     next_id: AtomicU64,
@@ -142,7 +142,7 @@ impl Client {
         stream
     }
 
-    fn headers(&self, message: &Value) -> Vec<(&'static str, String)> {
+    pub(super) fn headers(&self, message: &Value) -> Vec<(&'static str, String)> {
         let mirrored = |value: &Value| value.as_str().filter(|_| self.revision == MODERN).map(str::to_owned);
         let names_revision = self.revision >= "2025-06-18" && message["method"] != "initialize";
         let headers = [
@@ -152,7 +152,7 @@ impl Client {
             ("mcp-session-id", self.session.clone()),
             ("mcp-protocol-version", names_revision.then(|| self.revision.to_owned())),
             ("mcp-method", mirrored(&message["method"])),
-            ("mcp-name", mirrored(&message["params"]["name"])),
+            ("mcp-name", ["name", "uri", "taskId"].iter().find_map(|member| mirrored(&message["params"][member]))),
         ];
         headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
@@ -198,7 +198,7 @@ impl OpenRequest {
     }
 }
 
-fn event_data(line: &str) -> Option<Value> {
+pub(super) fn event_data(line: &str) -> Option<Value> {
     let data = line.strip_prefix("data:").filter(|data| !data.trim().is_empty())?;
     Some(serde_json::from_str(data).unwrap())
 }
@@ -213,7 +213,7 @@ pub fn reply(response: &Response) -> Value {
 }
 
 #[track_caller]
-fn result_of(mut reply: Value) -> Value {
+pub(super) fn result_of(mut reply: Value) -> Value {
     assert!(reply["result"].is_object(), "{reply}");
     reply["result"].take()
 }

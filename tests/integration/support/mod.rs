@@ -5,6 +5,7 @@ mod home;
 pub mod http;
 mod listed;
 pub mod mcp;
+pub mod peer;
 pub mod piped;
 mod postgres;
 pub mod rig;
