@@ -24,7 +24,7 @@ fn main() -> ExitCode {
             if error.use_stderr()
                 && std::env::args().nth(1).is_some_and(|command| command == "mcp" || command == "pets") =>
         {
-            let _ = error.print();
+            eprintln!("{}", error.to_string().lines().next().unwrap_or_default());
             return ExitCode::FAILURE;
         }
         Err(error) => error.exit(),

@@ -46,6 +46,7 @@ mod paths;
 mod policy;
 mod poll;
 mod principal;
+mod process;
 mod recovery;
 mod redact;
 mod runtime;
@@ -76,6 +77,8 @@ pub use tool::Kind;
 /// For Sentinel's own doors. Like everything hidden from the documentation, this may change in any release.
 #[doc(hidden)]
 pub mod doors {
+    pub use crate::builtin::pets::PetSettings;
+    pub use crate::builtin::sandbox::{Equipment, SandboxSettings};
     pub use crate::call::{Answers, Attendance, Detach, Via};
     pub use crate::catalog::{Item, Notice};
     pub use crate::keyring::random_token;

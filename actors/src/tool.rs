@@ -210,6 +210,11 @@ pub(crate) trait ToolServer: Send + Sync {
         None
     }
 
+    /// It is no longer one of the servers.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// A call ran out of time, so the server may be hung.
     fn suspect(&self) {}
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use secrecy::{ExposeSecret, SecretString};
+use sentinel_actors::Server;
 use sentinel_actors::doors::Lifespan;
 use sentinel_actors::json::{self, Object, Raw, RawValue};
 use sentinel_actors::net::{self, Endpoint};
@@ -41,7 +42,8 @@ fn is_on_this_machine(url: &str) -> bool {
 }
 
 impl Api {
-    pub async fn connect(global: &Global) -> Result<Self> {
+    /// With `may_approve`, a node of its own can run the session of a `sentinel sandbox` that has exited.
+    pub async fn connect(global: &Global, may_approve: bool) -> Result<Self> {
         let key = variable("SENTINEL_KEY").map(SecretString::from);
         let url = global
             .url
@@ -55,13 +57,16 @@ impl Api {
                     .or_else(|| config::stored_admin_key().filter(|_| is_on_this_machine(&url)));
                 Way::Http(endpoint(&url, "graphql", key.as_ref())?)
             }
-            None => Self::find_local(global, key).await?,
+            None => Self::find_local(global, key, may_approve).await?,
         };
         Ok(Self { way, wants_json: global.json })
     }
 
-    async fn find_local(global: &Global, key: Option<SecretString>) -> Result<Way> {
-        let config = Config::load(locate(global.config.clone(), Search::Everywhere).as_deref())?;
+    async fn find_local(global: &Global, key: Option<SecretString>, may_approve: bool) -> Result<Way> {
+        let mut config = Config::load(locate(global.config.clone(), Search::Everywhere).as_deref())?;
+        if may_approve && !config.setup.servers.iter().any(Server::is_sandbox) {
+            config.setup.servers.push(Server::sandbox(config.sandbox.clone()));
+        }
         let key = key.unwrap_or_else(|| config.admin_key.clone());
         let Node { runtime, settings } = Node::start(config, Lifespan::Short).await?;
         let way = match runtime.serving_peers().await?.first() {

@@ -8,9 +8,10 @@ use sentinel_actors::json::Object;
 
 use super::Api;
 use super::call::{DECISION, report};
-use super::output::{print_fields, print_json};
+use super::output::{print_fields, print_json, text_at};
+use crate::terminal;
 
-const CALL: &str = "id toolName principal status detail argsRedacted result createdAt expiresAt approvedBy reviewer approvalNote \
+const CALL: &str = "id toolName door principal status detail argsRedacted result createdAt expiresAt approvedBy reviewer approvalNote \
                     decision { decision reason risk policyCitations controlRefs incidentRefs }";
 
 #[derive(clap::Subcommand)]
@@ -72,6 +73,8 @@ async fn show(api: &Api, id: &str) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let is_waiting = fields.get("args").is_some_and(|exact| exact.get() != "null");
+    let is_script = fields.string("door").as_deref() == Some("sandbox");
+    let arguments = if is_waiting { "args" } else { "argsRedacted" };
     print_fields(
         &fields,
         &[
@@ -79,7 +82,7 @@ async fn show(api: &Api, id: &str) -> Result<ExitCode> {
             ("Status", "status"),
             ("Detail", "detail"),
             ("Tool", "toolName"),
-            ("Arguments", if is_waiting { "args" } else { "argsRedacted" }),
+            ("Arguments", if is_script { "" } else { arguments }),
             ("Asked by", "principal"),
             ("Asked at", "createdAt"),
             ("Expires", if is_waiting { "expiresAt" } else { "" }),
@@ -91,7 +94,33 @@ async fn show(api: &Api, id: &str) -> Result<ExitCode> {
             ("Result", "result"),
         ],
     );
+    if is_script {
+        print_session(&fields.child(arguments));
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Every line that the agent wrote is indented, so that none can pass for a heading.
+fn print_session(session: &Object) {
+    let quote = |text: &str| text.split_terminator('\n').for_each(|line| terminal::print(&format!("    {line}")));
+    terminal::print(&format!("\nScript {}:", terminal::visible(&text_at(session, "name"))));
+    quote(&text_at(session, "script"));
+    for (number, operation) in (1..).zip(session.read::<Vec<Object>>("operations").unwrap_or_default()) {
+        let [kind, path, to, folder, input] =
+            ["kind", "path", "to", "folder", "input"].map(|key| text_at(&operation, key));
+        let heading = match &*kind {
+            "command" => format!("run in {folder}"),
+            "rename" => format!("rename {path} to {to}"),
+            "chmod" => format!("chmod {:o} {path}", operation.read::<u32>("mode").unwrap_or_default()),
+            _ => format!("{kind} {path}"),
+        };
+        terminal::print(&format!("\n{number}. {}", terminal::visible(&heading)));
+        ["line", "diff"].into_iter().for_each(|key| quote(&text_at(&operation, key)));
+        if !input.is_empty() {
+            terminal::print("   with the input:");
+            quote(&input);
+        }
+    }
 }
 
 async fn rule(api: &Api, mutation: &str, Ruling { id, note }: Ruling, wanted: &[CallStatus]) -> Result<ExitCode> {

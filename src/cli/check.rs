@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use sentinel_actors::Runtime;
-use sentinel_actors::doors::{Item, Lifespan, Setup};
+use sentinel_actors::doors::{Equipment, Item, Lifespan, Setup};
+use sentinel_actors::{Runtime, Server};
 use serde_json::json;
 
 use super::Global;
@@ -62,16 +62,18 @@ pub async fn try_servers(setup: Setup, Patience { timeout }: &Patience) -> Resul
 pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
     let path = locate(global.config, Search::Everywhere);
     let Config { setup, unresolved, .. } = Config::load(path.as_deref())?;
-    let trials = try_servers(setup, &patience).await?;
+    let needs_sandbox = setup.servers.iter().any(Server::is_sandbox);
+    let (trials, sandbox) = (try_servers(setup, &patience).await?, Equipment::find().await);
     let is_reported =
         |problem: &&String| trials.iter().any(|trial| trial.tools.as_ref().is_err_and(|why| why.contains(*problem)));
     let problems: Vec<_> = unresolved.iter().filter(|problem| !is_reported(problem)).collect();
-    let is_sound = problems.is_empty() && trials.iter().all(|trial| trial.tools.is_ok());
+    let is_sound =
+        problems.is_empty() && (sandbox.is_ok() || !needs_sandbox) && trials.iter().all(|trial| trial.tools.is_ok());
     if global.json {
         let server = |trial: &Trial| json!({"name": trial.server, "tools": trial.tools.as_ref().ok().map(Vec::len), "error": trial.tools.as_ref().err()});
         let servers: Vec<_> = trials.iter().map(server).collect();
         print_json(&sentinel_actors::json::raw(
-            &json!({"ok": is_sound, "config": path, "problems": problems, "servers": servers}),
+            &json!({"ok": is_sound, "config": path, "problems": problems, "servers": servers, "sandbox": {"runtime": sandbox.as_ref().ok(), "error": sandbox.as_ref().err()}}),
         ));
     } else {
         terminal::print(&format!(
@@ -80,6 +82,12 @@ pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
         ));
         problems.iter().for_each(|problem| terminal::print(&format!("FAILED  {problem}")));
         trials.iter().for_each(|trial| terminal::print(&trial.line()));
+        terminal::print(&match sandbox {
+            Ok(Equipment { bubblewrap, python }) => {
+                format!("ok      scripts: a trial ran under {}, seccomp and {}", bubblewrap.display(), python.display())
+            }
+            Err(why) => format!("{}scripts: {why}", if needs_sandbox { "FAILED  " } else { "off     " }),
+        });
     }
     Ok(if is_sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

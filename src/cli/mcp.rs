@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use secrecy::SecretString;
 use sentinel_actors::doors::Lifespan;
 
@@ -14,7 +15,7 @@ use crate::{reload, stdio};
 pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> {
     if let Some(url) = global.url {
         let key = variable("SENTINEL_KEY").map(SecretString::from);
-        stdio::bridge::run(api::endpoint(&url, "mcp", key.as_ref())?, stop_signal()?).await;
+        stdio::bridge::run(api::endpoint(&url, "mcp", key.as_ref())?, stop_signal()?.map(drop)).await;
         return Ok(ExitCode::SUCCESS);
     }
     let path = locate(global.config, Search::NotHere);
@@ -23,11 +24,11 @@ pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> 
         log::warn!("`sentinel mcp` does not read ./sentinel.toml unless --config names it");
     }
     let found = harness::servers(options).await?;
-    serve(move || Config::load_with(path.as_deref(), &found)).await
+    serve(move || Config::load_with(path.as_deref(), &found)).await.map(|_| ExitCode::SUCCESS)
 }
 
 /// Runs a node whose only door is standard input and output.
-pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<ExitCode> {
+pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio::door::Ending> {
     let (stop, config) = (stop_signal()?, load()?);
     let key = variable("SENTINEL_KEY");
     let identify = move |Settings { access, .. }: &Settings| {
@@ -43,6 +44,5 @@ pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<ExitCo
     let files = config.files.clone();
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
-    stdio::door::serve(&node, principal, identify, stop).await;
-    Ok(ExitCode::SUCCESS)
+    Ok(stdio::door::serve(&node, principal, identify, stop).await)
 }

@@ -11,6 +11,7 @@ mod mcp;
 mod output;
 mod polls;
 mod serve;
+mod standalone;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -56,6 +57,10 @@ enum Command {
     Serve(serve::Options),
     /// Serve MCP over standard input and output; with --url, as a bridge to a running Sentinel
     Mcp(harness::Options),
+    /// Serve the script sandbox alone, over standard input and output
+    Sandbox(standalone::SandboxOptions),
+    /// Serve the desktop pet alone, over standard input and output
+    Pets(standalone::PetOptions),
     /// Write a first sentinel.toml from the servers in your MCP clients' config files
     Init(init::Options),
     /// Validate the config, and try every server
@@ -91,10 +96,10 @@ enum ClientCommand {
 impl Cli {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { global, command } = self;
-        let usual = if matches!(command, Command::Client(_) | Command::Init(_) | Command::Check(_)) {
-            LevelFilter::Error
-        } else {
-            LevelFilter::Info
+        let usual = match &command {
+            Command::Client(_) | Command::Init(_) | Command::Check(_) => LevelFilter::Error,
+            Command::Sandbox(options) if options.verbose => LevelFilter::Debug,
+            _ => LevelFilter::Info,
         };
         let from_variable =
             || variable("LOG_LEVEL").map_or(Ok(usual), |level| logging::parse_level(&level)).context("LOG_LEVEL");
@@ -102,10 +107,12 @@ impl Cli {
         match command {
             Command::Serve(options) => serve::run(global.config, options).await,
             Command::Mcp(options) => mcp::run(global, options).await,
+            Command::Sandbox(options) => standalone::sandbox(global.config, options).await,
+            Command::Pets(options) => standalone::pets(global.config, options).await,
             Command::Init(options) => init::run(global.config, options).await,
             Command::Check(patience) => check::run(global, patience).await,
             Command::Client(command) => {
-                let api = Api::connect(&global).await?;
+                let api = Api::connect(&global, matches!(command, ClientCommand::Approvals { .. })).await?;
                 let outcome = command.run(&api).await;
                 api.close().await;
                 outcome

@@ -20,6 +20,8 @@ pub struct File {
     pub approvals: Approvals,
     pub keys: Option<BTreeMap<Spanned<String>, KeyTable>>,
     pub builtins: Builtins,
+    pub sandbox: SandboxTable,
+    pub pets: PetsTable,
     pub ledger: Ledger,
     pub mcp: Mcp,
     pub registration: Registration,
@@ -102,6 +104,21 @@ pub struct KeyTable {
 pub struct Builtins {
     pub files: Option<Spanned<FolderOrSwitch>>,
     pub poll: Option<bool>,
+    pub sandbox: bool,
+    pub pets: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxTable {
+    pub profiles: Vec<String>,
+    pub timeout: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PetsTable {
+    pub pet: Option<Spanned<String>>,
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,6 @@
 //! Configuration: flags beat variables, and variables beat the file.
 
+mod builtins;
 mod env_file;
 mod expand;
 mod file;
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use secrecy::SecretString;
-use sentinel_actors::doors::{Setup, secret_file};
+use sentinel_actors::doors::{SandboxSettings, Setup, secret_file};
 use sentinel_actors::{Database, SecretKey, Server};
 
 use file::File;
@@ -35,6 +36,8 @@ pub struct Config {
     pub setup: Setup,
     pub settings: Settings,
     pub admin_key: SecretString,
+    /// Whether or not the sandbox is switched on.
+    pub sandbox: SandboxSettings,
     /// The files that it was read from.
     pub files: Vec<PathBuf>,
     /// What names a variable that is not set. Each such server is down, and each such key left out.
@@ -56,6 +59,8 @@ pub struct Settings {
     pub hold: Duration,
     pub max_message_size: usize,
     pub tools_by_search: bool,
+    /// Off where Sentinel stands in for another server, whose tools are to be the only ones.
+    pub lists_await: bool,
     pub cors_origins: Vec<String>,
 }
 
@@ -85,15 +90,15 @@ impl Config {
         }
         servers::add_imported(&mut setup.servers, found.iter().cloned());
         let has_no_servers = found.is_empty() && file.servers.is_empty() && file.import.is_empty();
-        variables::add_backend(&mut setup, servers::builtin_files(&source, &file)?, has_no_servers)?;
+        variables::add_backend(&mut setup, builtins::files(&source, &file)?, has_no_servers)?;
         setup.policy = rules::policy(&source, &file.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
-        setup.servers.extend((file.builtins.poll != Some(false)).then(Server::poll_tools));
+        setup.servers.extend(builtins::others(&source, &file)?);
         setup.limits = limits::limits(&source, &file.limits)?;
         setup.polls = limits::poll_settings(&file.polls);
         setup.most_held = file.approvals.max_pending.unwrap_or(setup.most_held);
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
-        setup.registrable_hosts = file.registration.allow_hosts;
+        setup.registrable_hosts = file.registration.allow_hosts.clone();
 
         let named_keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut unresolved)).transpose()?;
         let storage = Storage {
@@ -111,12 +116,28 @@ impl Config {
             hold: file.approvals.hold.map_or(Duration::from_secs(25), |hold| hold.0),
             max_message_size: setup.max_message_size,
             tools_by_search: file.mcp.tools == file::ToolListing::Search,
+            lists_await: true,
             cors_origins: variables::list("CORS_ORIGINS")
                 .iter()
                 .map(|origin| origin.trim_end_matches('/').to_owned())
                 .collect(),
         };
-        Ok(Self { files: setup.hidden.clone(), storage, setup, settings, admin_key, unresolved })
+        Ok(Self {
+            files: setup.hidden.clone(),
+            storage,
+            setup,
+            settings,
+            admin_key,
+            sandbox: builtins::sandbox(&source, &file)?,
+            unresolved,
+        })
+    }
+
+    /// The same rules, keys and ledger, with one server in place of all.
+    pub fn only(mut self, server: Server) -> Self {
+        (self.setup.servers, self.setup.stdio_gateway, self.setup.takes_registered) = (vec![server], None, false);
+        (self.settings.tools_by_search, self.settings.lists_await) = (false, false);
+        self
     }
 
     /// A server refuses to start half configured. A command run from another shell, or by a desktop client, does not.

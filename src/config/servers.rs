@@ -1,4 +1,4 @@
-//! `[servers]` and `[builtins]`.
+//! `[servers]`.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use sentinel_actors::net::Endpoint;
 use toml::Spanned;
 
 use super::expand::{self, Unexpandable};
-use super::file::{File, FolderOrSwitch, ServerTable, Transport};
+use super::file::{File, ServerTable, Transport};
 use super::import::Entry;
 use super::source::Source;
 
@@ -146,24 +146,4 @@ fn tuned(server: Server, table: &ServerTable) -> Server {
     let server = table.health_interval.iter().fold(server, |server, span| server.health_interval(span.0));
     let server = table.max_in_flight.iter().fold(server, |server, most| server.max_in_flight(most.get() as usize));
     server.tools(table.only_tools.clone(), table.except_tools.clone())
-}
-
-pub enum Files {
-    /// Used only where nothing else gives tools.
-    ByDefault(Server),
-    On(Server),
-    Off,
-}
-
-pub fn builtin_files(source: &Source, file: &File) -> Result<Files> {
-    let in_folder = |folder: &str| source.resolve(folder).map(Server::files);
-    let Some(setting) = &file.builtins.files else { return in_folder("sandbox").map(Files::ByDefault) };
-    match setting.get_ref() {
-        FolderOrSwitch::Switch(false) => Ok(Files::Off),
-        FolderOrSwitch::Switch(true) => in_folder("sandbox").map(Files::On),
-        FolderOrSwitch::Folder(folder) => {
-            in_folder(&expand::from_environment(folder).map_err(|problem| source.error_at(setting.span(), problem))?)
-                .map(Files::On)
-        }
-    }
 }

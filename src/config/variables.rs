@@ -12,8 +12,8 @@ use sentinel_actors::{Rule, Server, json};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::builtins::Files;
 use super::file::{AnyCase, OneOrMany};
-use super::servers::Files;
 use super::source::explain;
 
 /// A blank variable counts as unset, as it does in compose files.

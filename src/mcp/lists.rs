@@ -77,7 +77,9 @@ async fn tools(request: &Request) -> Vec<Raw> {
         return search::definitions(&servers);
     }
     let own = offered.iter().filter(|tool| &*tool.exposed != held::AWAIT);
-    own.map(|tool| tool_definition(request, tool)).chain([held::await_definition()]).collect()
+    own.map(|tool| tool_definition(request, tool))
+        .chain(request.node.settings.load().lists_await.then(held::await_definition))
+        .collect()
 }
 
 pub(super) fn tool_definition(request: &Request, tool: &Item) -> Raw {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use sentinel_actors::Principal;
 use sentinel_actors::json::RawValue;
 use sentinel_actors::mcp::{Client, Message, Revision, RpcError, code};
+use tokio::signal::unix::SignalKind;
 
 use super::{Streams, refuse};
 use crate::config::Settings;
@@ -14,6 +16,12 @@ use crate::node::Node;
 /// A script may send its requests and close its output at once, and still wants the answers.
 const LAST_REQUESTS: Duration = Duration::from_secs(10);
 
+#[derive(PartialEq, Eq)]
+pub enum Ending {
+    Orderly,
+    InterruptedAtWork,
+}
+
 /// Serves until the end of input or `stop`, and then shuts the node down.
 ///
 /// `identify` is asked again for each request, so that a key which a reload takes away stops working.
@@ -21,8 +29,8 @@ pub async fn serve(
     node: &Node,
     principal: Principal,
     identify: impl Fn(&Settings) -> anyhow::Result<Principal>,
-    stop: impl Future<Output = ()>,
-) {
+    stop: impl Future<Output = SignalKind>,
+) -> Ending {
     let mut streams = Streams::open(node.settings.load().max_message_size);
     let session = Session::new(principal.clone(), Client::new(Revision::NEWEST_LEGACY, None, None));
     let admit = || {
@@ -54,10 +62,15 @@ pub async fn serve(
         session.close();
         let _ = tokio::time::timeout(LAST_REQUESTS, session.quiet()).await;
     };
-    tokio::select! {
-        () = reading => {}
-        () = stop => session.close(),
-    }
+    let ending = tokio::select! {
+        () = reading => Ending::Orderly,
+        signal = stop => {
+            let is_at_work = session.quiet().now_or_never().is_none();
+            session.close();
+            if is_at_work && signal == SignalKind::interrupt() { Ending::InterruptedAtWork } else { Ending::Orderly }
+        }
+    };
     node.runtime.shutdown().await;
     streams.flush().await;
+    ending
 }

@@ -3,4 +3,6 @@
 pub(crate) mod files;
 pub(crate) mod hosted;
 pub(crate) mod mock;
+pub(crate) mod pets;
 pub(crate) mod poll;
+pub(crate) mod sandbox;

@@ -27,6 +27,7 @@ impl Approvals {
             adopts,
             approved_here: HashSet::new(),
             in_hand: HashSet::new(),
+            held: None,
             sweep: Sweep::Idle,
         }))
     }
@@ -74,6 +75,8 @@ struct ApprovalsActor {
     approved_here: HashSet<CallId>,
     /// The calls that a task of this node is claiming or ending.
     in_hand: HashSet<CallId>,
+    /// The calls that waited for a person at the last sweep.
+    held: Option<HashSet<CallId>>,
     sweep: Sweep,
 }
 
@@ -81,6 +84,7 @@ impl Actor for ApprovalsActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
+        self.sweep(context);
         context.run_interval(SWEEP_EVERY, Self::sweep);
     }
 }
@@ -113,6 +117,13 @@ impl ApprovalsActor {
 
     fn attend_to(&mut self, open: &[OpenCall], context: &mut Context<Self>) {
         self.core.waiters.wake_moved(&open.iter().map(|call| (call.id, call.status)).collect());
+        let held: HashSet<_> =
+            open.iter().filter(|call| call.status == CallStatus::Pending).map(|call| call.id).collect();
+        self.held
+            .iter()
+            .flat_map(|before| held.difference(before))
+            .for_each(|call| _ = self.core.newly_held.send(*call));
+        self.held = Some(held);
         if self.core.stopping.is_cancelled() {
             return;
         }

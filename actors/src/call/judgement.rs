@@ -8,7 +8,7 @@ use super::{Core, Proposal};
 use crate::catalog::{Resolution, Target};
 use crate::decision::{Decision, Verdict};
 use crate::ids::CallId;
-use crate::ledger::{CallProposed, Entry, Origin};
+use crate::ledger::{CallProposed, Door, Entry, Origin};
 use crate::policy::Subject;
 use crate::redact::Secrets;
 use crate::status::CallStatus;
@@ -48,9 +48,16 @@ fn decide(core: &Core, Proposal { principal, payload, via, .. }: &Proposal, targ
             "The argument {given} differs only in case from the tool's {declared}; spell it that way"
         )));
     }
+    if target.is_servers_own() != (via.origin.door == Door::Sandbox) {
+        return Arc::new(Verdict::block("Only the sandbox proposes a session, and only to itself; call sandbox_run"));
+    }
     let subject =
         Subject { agent_role: via.origin.trusted_role(), ..target.subject(principal.name(), Some(&payload.arguments)) };
     let verdict = core.judge.policy().decide(&subject);
+    if target.is_servers_own() && verdict.decision == Decision::Allow {
+        let reason = "A script's changes always wait for a person".into();
+        return Arc::new(Verdict { decision: Decision::ApprovalRequired, reason, ..(*verdict).clone() });
+    }
     if via.cannot_wait && verdict.decision == Decision::ApprovalRequired {
         let reason = format!("It needs a person's approval ({}), which a poll cannot get", verdict.reason);
         return Arc::new(Verdict { decision: Decision::Block, reason, ..(*verdict).clone() });

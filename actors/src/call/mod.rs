@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use actix::ArbiterHandle;
 use arc_swap::{ArcSwap, ArcSwapOption};
+use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -30,6 +31,7 @@ pub use rounds::Answers;
 use waiters::Waiters;
 
 use crate::catalog::Catalog;
+use crate::ids::CallId;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::policy::Judge;
@@ -50,6 +52,8 @@ pub(crate) struct Core {
     pub metrics: Metrics,
     pub settings: ArcSwap<CallSettings>,
     pub throttle: Throttle,
+    /// The calls that come to wait for a person, on any node.
+    pub newly_held: broadcast::Sender<CallId>,
     /// The names that have held calls which a retry could join; `None` until they have been read.
     joinable: ArcSwapOption<HashSet<String>>,
     waiters: Waiters,
@@ -82,6 +86,7 @@ impl Calls {
             settings: ArcSwap::from_pointee(settings),
             throttle: Throttle::start(arbiter),
             joinable: ArcSwapOption::empty(),
+            newly_held: broadcast::Sender::new(1024),
             waiters: Waiters::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

@@ -101,6 +101,10 @@ impl Target {
         })
     }
 
+    pub fn is_servers_own(&self) -> bool {
+        self.mount.own_tool == Some(&self.own_name)
+    }
+
     pub fn definition_digest(&self) -> Option<&str> {
         self.offer.as_ref().map(|offer| &*offer.digest)
     }
@@ -179,7 +183,9 @@ impl Index {
         });
         self.spellings[kind as usize]
             .extend(spellings.into_iter().map(|spelling| (Arc::from(&**spelling), item.clone())));
-        self.items[kind as usize].push(item);
+        if mount.own_tool != Some(own) {
+            self.items[kind as usize].push(item);
+        }
     }
 
     pub fn items(&self, kind: Kind) -> &[Arc<Item>] {

@@ -33,6 +33,8 @@ pub(crate) struct Mount {
     /// Its held calls expire after this long, if that is sooner than the others.
     pub longest_wait: Option<Duration>,
     pub is_pollable: bool,
+    /// The tool that is not listed, that only the server itself proposes, and that always waits for a person.
+    pub own_tool: Option<&'static str>,
     pub most_in_flight: usize,
     pub slots: Arc<Semaphore>,
     pub default_rules: Option<RuleSet>,

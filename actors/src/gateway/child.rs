@@ -11,12 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::exchange::Outgoing;
 use super::link::{Link, Wire};
-use super::process::{self, Pipes, Process, Program};
 use super::stderr::Tail;
 use super::{Upstream, handshake, pipe};
 use crate::backoff::Backoff;
 use crate::json::Object;
 use crate::mcp::Era;
+use crate::process::{self, Pipes, Process, Program};
 use crate::supervise::message;
 use crate::tool::ServerNews;
 

@@ -12,7 +12,7 @@ mod listing;
 mod pending;
 mod pipe;
 mod plain;
-mod process;
+
 mod questions;
 mod remote;
 mod server;
@@ -27,7 +27,7 @@ use std::time::Duration;
 use tokio::sync::broadcast;
 
 pub(crate) use plain::PlainServer;
-pub(crate) use process::Program;
+
 pub(crate) use server::McpServer;
 pub(crate) use supervisor::Gateways;
 

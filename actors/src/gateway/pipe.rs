@@ -16,7 +16,8 @@ const CHUNK: usize = 64 * 1024;
 const OVERSIZED_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Writes until the child stops reading. Messages that are waiting go out together.
-pub(super) async fn write(mut stdin: ChildStdin, mut outbox: mpsc::Receiver<Vec<u8>>) {
+pub(super) async fn write(stdin: Option<ChildStdin>, mut outbox: mpsc::Receiver<Vec<u8>>) {
+    let Some(mut stdin) = stdin else { return };
     while let Some(mut batch) = outbox.recv().await {
         batch.push(b'\n');
         while let Some(message) = (batch.len() < CHUNK).then(|| outbox.try_recv().ok()).flatten() {

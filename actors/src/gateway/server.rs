@@ -15,11 +15,12 @@ use super::questions::{self, Parking, Resume};
 use super::remote::Remote;
 use super::supervisor::ChildHandle;
 use super::watching::Watching;
-use super::{Gateways, Program, Upstream, tasks};
+use super::{Gateways, Upstream, tasks};
 use crate::error::Result;
 use crate::json::{self, Object};
 use crate::mcp::{Answer, Era, RpcError, code, encode, translate};
 use crate::net::Endpoint;
+use crate::process::Program;
 use crate::tool::{Asker, Failure, Health, Kind, Listing, Reply, Request, Round, ServerNews, ToolServer};
 
 /// A modern server may ask to be called again without asking anything else, but not for ever.

@@ -8,11 +8,12 @@ use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Upstream;
 use super::child::{Child, Gateway, Phase, Status, Wake};
 use super::link::Link;
-use super::{Program, Upstream};
 use crate::error::Result;
 use crate::lock::Lock;
+use crate::process::Program;
 use crate::supervise::{Supervised, message};
 use crate::tool::{Failure, Health, ServerState};
 

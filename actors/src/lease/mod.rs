@@ -1,5 +1,6 @@
 //! The LeaseHeartbeat actor: when to acquire, renew, recover and release. A [`Lease`] says how.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,10 +77,19 @@ impl<L: Lease> Heartbeat<L> {
 
     /// Where the lease stands, once any attempt under way has ended.
     pub async fn tenure(&self) -> Tenure<L::Grant> {
-        self.0
-            .ask(Settle(std::marker::PhantomData))
-            .await
-            .unwrap_or_else(|error| Tenure::Vacant(Some(error.to_string())))
+        self.settle(false).await
+    }
+
+    /// Tries to regain the lease now, since it is missing or was refused. Callers at the same time share one attempt.
+    pub async fn recover(&self) -> Tenure<L::Grant> {
+        // An ordinary renewal may be under way, which would only find out that the lease is lost.
+        self.settle(false).await;
+        self.settle(true).await
+    }
+
+    async fn settle(&self, recovers: bool) -> Tenure<L::Grant> {
+        let settled = self.0.ask(Settle { recovers, grant: PhantomData }).await;
+        settled.unwrap_or_else(|error| Tenure::Vacant(Some(error.to_string())))
     }
 
     pub async fn release(&self) {
@@ -143,7 +153,10 @@ impl<L: Lease> LeaseHeartbeat<L> {
     }
 }
 
-struct Settle<G>(std::marker::PhantomData<G>);
+struct Settle<G> {
+    recovers: bool,
+    grant: PhantomData<G>,
+}
 
 impl<G: 'static> actix::Message for Settle<G> {
     type Result = Tenure<G>;
@@ -152,7 +165,13 @@ impl<G: 'static> actix::Message for Settle<G> {
 impl<L: Lease> Handler<Settle<L::Grant>> for LeaseHeartbeat<L> {
     type Result = ResponseFuture<Tenure<L::Grant>>;
 
-    fn handle(&mut self, _: Settle<L::Grant>, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Settle { recovers, .. }: Settle<L::Grant>, context: &mut Context<Self>) -> Self::Result {
+        if recovers {
+            if let Tenure::Held(grant) = &self.tenure {
+                self.tenure = Tenure::Stale(grant.clone(), "it was refused".into());
+            }
+            self.beat(context);
+        }
         Box::pin(self.settled())
     }
 }

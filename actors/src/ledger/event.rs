@@ -111,6 +111,7 @@ pub enum Door {
     Mcp,
     Poll,
     Run,
+    Sandbox,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

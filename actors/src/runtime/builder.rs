@@ -34,6 +34,8 @@ pub struct Setup {
     pub max_message_size: usize,
     /// Hosts that `registerMcpServer` accepts, besides loopback and dotless names.
     pub registrable_hosts: Vec<String>,
+    /// Whether the servers that were added through the API are mounted.
+    pub takes_registered: bool,
     /// Files that the built-in tools must not reach, besides the data folder and the database.
     pub hidden: Vec<PathBuf>,
 }
@@ -50,6 +52,7 @@ impl Default for Setup {
             polls: PollSettings::default(),
             max_message_size: MAX_MESSAGE_SIZE,
             registrable_hosts: Vec::new(),
+            takes_registered: true,
             hidden: Vec::new(),
         }
     }
@@ -197,7 +200,12 @@ impl Builder {
         calls.core.throttle.replace(std::mem::take(&mut setup.limits)).await?;
         // Thousands of timers get a thread of their own, away from the children's input and output.
         let polls = Polls::new(Arbiter::new().handle(), calls.clone(), setup.polls.clone());
-        let fleet = Fleet::start(catalog, ledger, own_files, Workshop::new(gateways.clone(), polls.clone(), lifespan));
+        let fleet = Fleet::start(
+            catalog,
+            ledger,
+            own_files,
+            Workshop::new(gateways.clone(), calls.clone(), polls.clone(), lifespan),
+        );
         let arranged = fleet.configure(setup).await;
         // By the first answer, what a dead node of this machine left running is known to be unknown.
         heartbeat.tenure().await;

@@ -53,7 +53,9 @@ impl ServerInfo {
             prefix: prefix.clone(),
             created_at: stored.created_at,
             health,
-            tool_count: shelf.offers().map_or(0, |offers| offers.of(Kind::Tool).len()),
+            tool_count: shelf
+                .offers()
+                .map_or(0, |offers| offers.of(Kind::Tool).len() - usize::from(shelf.mount.own_tool.is_some())),
             instructions: shelf.offers().and_then(|offers| offers.instructions.clone()),
         }
     }

@@ -62,9 +62,10 @@ impl Fleet {
         let state = state.as_mut().ok_or_else(stopped)?;
         let hidden: Arc<[PathBuf]> = self.own_files.iter().chain(&setup.hidden).cloned().collect();
         if (setup.max_message_size, &hidden) != (state.workshop.max_message_size, &state.workshop.hidden) {
-            state.mounted.retain(|(server, _)| {
-                setup.max_message_size == state.workshop.max_message_size && !server.is_builtin()
-            });
+            let is_outdated = |(server, _): &mut (Server, _)| {
+                setup.max_message_size != state.workshop.max_message_size || server.is_builtin()
+            };
+            close(state.mounted.extract_if(.., is_outdated).collect()).await;
         }
         (state.workshop.max_message_size, state.workshop.hidden) = (setup.max_message_size, hidden);
         (state.setup, state.registered) = (setup, registered);
@@ -86,7 +87,9 @@ impl Fleet {
             mounted.push((server, mount));
         }
         self.catalog.arrange(mounted.iter().map(|(_, mount)| mount.clone()).collect()).await?;
-        state.mounted = mounted;
+        let mut retired = std::mem::replace(&mut state.mounted, mounted);
+        retired.retain(|(_, old)| !state.mounted.iter().any(|(_, mount)| Arc::ptr_eq(old, mount)));
+        close(retired).await;
         Ok(())
     }
 
@@ -185,8 +188,14 @@ impl Fleet {
     }
 
     pub async fn dismantle(&self) {
-        self.state.lock().await.take();
+        close(self.state.lock().await.take().map(|state| state.mounted).unwrap_or_default()).await;
         let _ = self.catalog.arrange(Vec::new()).await;
+    }
+}
+
+async fn close(retired: Vec<(Server, Arc<Mount>)>) {
+    for (_, mount) in retired {
+        mount.server.close().await;
     }
 }
 
@@ -199,7 +208,9 @@ fn wanted(setup: &Setup, registered: &[Registration]) -> Vec<Server> {
     let gateway = setup.stdio_gateway.as_ref();
     let mut servers = setup.servers.clone();
     servers.extend(gateway.map(|gateway| gateway.server(&gateway.default_server, false)));
-    for server in registered.iter().filter_map(|registration| registration.server(gateway)) {
+    for server in
+        registered.iter().filter(|_| setup.takes_registered).filter_map(|registration| registration.server(gateway))
+    {
         if !servers.iter().any(|other| other.provenance == Provenance::Configured && clash(other, &server)) {
             servers.retain(|other| !clash(other, &server));
             servers.push(server);

@@ -7,7 +7,7 @@ use super::Server;
 use super::server::{Provenance, Source};
 use crate::catalog::{Selection, Start};
 use crate::error::{Error, Result};
-use crate::gateway::Program;
+use crate::process::Program;
 
 /// A gateway may pull images for minutes before its first answer.
 const STARTUP_TIMEOUT: Duration = Duration::from_secs(900);

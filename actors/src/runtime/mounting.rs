@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use actix::{Arbiter, ArbiterHandle};
 use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 
@@ -11,10 +12,13 @@ use super::server::{Provenance, Source};
 use super::{Lifespan, Server};
 use crate::builtin::files::{self, Files};
 use crate::builtin::mock::Mock;
+use crate::builtin::pets::{self, Pets};
 use crate::builtin::poll::{self, PollTools};
+use crate::builtin::sandbox::{self, Sandbox};
+use crate::call::Calls;
 use crate::catalog::{Mount, Start};
 use crate::error::{Error, Result};
-use crate::gateway::{Gateways, McpServer, PlainServer, Program, Tuning, Upstream};
+use crate::gateway::{Gateways, McpServer, PlainServer, Tuning, Upstream};
 use crate::json;
 use crate::keyring::Keyring;
 use crate::ledger::StoredServer;
@@ -22,12 +26,15 @@ use crate::mcp::MAX_MESSAGE_SIZE;
 use crate::net::Endpoint;
 use crate::policy::RuleSet;
 use crate::poll::Polls;
+use crate::process::Program;
 use crate::redact::{Secrets, is_secret_name};
 use crate::tool::{Failure, Listing, Reply, Request, ToolServer};
 
 pub(super) struct Workshop {
     gateways: Gateways,
+    calls: Calls,
     polls: Polls,
+    arbiter: ArbiterHandle,
     lifespan: Lifespan,
     pub max_message_size: usize,
     pub hidden: Arc<[PathBuf]>,
@@ -36,10 +43,12 @@ pub(super) struct Workshop {
 }
 
 impl Workshop {
-    pub fn new(gateways: Gateways, polls: Polls, lifespan: Lifespan) -> Self {
+    pub fn new(gateways: Gateways, calls: Calls, polls: Polls, lifespan: Lifespan) -> Self {
         Self {
             gateways,
+            calls,
             polls,
+            arbiter: Arbiter::current(),
             lifespan,
             max_message_size: MAX_MESSAGE_SIZE,
             hidden: Arc::default(),
@@ -58,9 +67,9 @@ impl Workshop {
         };
         let upstream = Upstream::new(&server.name, tuning, secrets.clone());
         let is_senteniel_style = matches!(server.provenance, Provenance::Implied | Provenance::Registered);
-        let is_sandbox = server.provenance == Provenance::Implied && server.prefix == "fs.";
-        let known_tools = if is_sandbox { files::definitions() } else { Vec::new() };
-        let mut rules = if is_sandbox { files::default_rules() } else { Vec::new() };
+        let is_files = server.provenance == Provenance::Implied && server.prefix == "fs.";
+        let known_tools = if is_files { files::definitions() } else { Vec::new() };
+        let mut rules = if is_files { files::default_rules() } else { Vec::new() };
         let mut takes_unlisted = server.prefix.is_empty();
         let (tools, location, identity): (Arc<dyn ToolServer>, String, String) = match &server.source {
             Source::Child(program) => (
@@ -94,7 +103,7 @@ impl Workshop {
             Source::Mock => {
                 takes_unlisted = true;
                 (
-                    Arc::new(Mock { prefix: if is_sandbox { "fs." } else { "" }, tools: known_tools }),
+                    Arc::new(Mock { prefix: if is_files { "fs." } else { "" }, tools: known_tools }),
                     "builtin:mock".into(),
                     "mock".into(),
                 )
@@ -106,6 +115,24 @@ impl Workshop {
             Source::Polls => {
                 (takes_unlisted, rules) = (false, poll::default_rules());
                 (Arc::new(PollTools(self.polls.clone())), "builtin:poll".into(), "poll".into())
+            }
+            Source::Sandbox(settings) => {
+                (takes_unlisted, rules) = (false, sandbox::default_rules());
+                // A session is about one machine, so no other may adopt it.
+                let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+                (
+                    Arc::new(Sandbox::new(self.calls.clone(), settings, self.hidden.clone())),
+                    "builtin:sandbox".into(),
+                    format!("sandbox on {machine}"),
+                )
+            }
+            Source::Pets(settings) => {
+                (takes_unlisted, rules) = (false, pets::default_rules());
+                (
+                    Arc::new(Pets::new(settings, self.calls.clone(), self.polls.clone(), self.arbiter.clone())),
+                    "builtin:pets".into(),
+                    "pets".into(),
+                )
             }
             Source::Broken(why) => (Arc::new(Broken(why.clone())), String::new(), String::new()),
         };
@@ -133,9 +160,10 @@ impl Workshop {
             most_in_flight: server.most_in_flight,
             slots: Arc::new(Semaphore::new(server.most_in_flight.min(Semaphore::MAX_PERMITS))),
             default_rules: (!rules.is_empty()).then(|| RuleSet::of(rules)).transpose()?,
-            longest_wait: None,
+            longest_wait: server.is_sandbox().then_some(sandbox::SESSION_LIFE),
+            own_tool: server.is_sandbox().then_some(sandbox::SESSION_TOOL),
             is_pollable: server.source != Source::Polls,
-            base_folder: is_sandbox.then_some(files::ROOT),
+            base_folder: is_files.then_some(files::ROOT),
             secrets,
         })
     }

@@ -3,9 +3,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::builtin::hosted::{Hosted, Invoker, Tool};
+use crate::builtin::pets::PetSettings;
+use crate::builtin::sandbox::SandboxSettings;
 use crate::catalog::{Selection, Start};
-use crate::gateway::Program;
 use crate::mcp::Revision;
+use crate::process::Program;
 
 /// A server of tools, and how Sentinel reaches it. Its tools are named `NAME.tool`.
 ///
@@ -45,6 +47,8 @@ pub(super) enum Source {
     Mock,
     Hosted(Hosted),
     Polls,
+    Sandbox(SandboxSettings),
+    Pets(PetSettings),
     /// Its description could not be completed, for this reason.
     Broken(String),
 }
@@ -82,7 +86,7 @@ impl Server {
     }
 
     pub(super) fn is_builtin(&self) -> bool {
-        matches!(self.source, Source::Files(_))
+        matches!(self.source, Source::Files(_) | Source::Sandbox(_))
     }
 
     /// An MCP server that Sentinel runs as a child process and supervises.
@@ -172,6 +176,22 @@ impl Server {
 impl Server {
     pub fn broken(name: impl Into<String>, why: String) -> Self {
         Self::new(name, Source::Broken(why))
+    }
+
+    pub fn sandbox(settings: SandboxSettings) -> Self {
+        // A script holds its place while it proposes its session, which needs none until it runs.
+        Self {
+            most_in_flight: 16,
+            ..Self::new("sentinel-sandbox", Source::Sandbox(settings)).prefix("").timeout(Duration::from_secs(3600))
+        }
+    }
+
+    pub fn is_sandbox(&self) -> bool {
+        matches!(self.source, Source::Sandbox(_))
+    }
+
+    pub fn pets(settings: PetSettings) -> Self {
+        Self::new("open-pets", Source::Pets(settings)).prefix("")
     }
 
     pub fn mocks() -> [Self; 2] {

@@ -44,6 +44,19 @@ impl Throttle {
         self.actor.ask(Replace(limits)).await
     }
 
+    /// Says whether `what` may be done now. If so, it may not be again until `pause` is over.
+    pub fn begin_cool_down(&self, what: &str, pause: Duration) -> bool {
+        let (mut cooling, now) = (self.shared.cooling.lock(), Instant::now());
+        let is_free = cooling.get(what).is_none_or(|until| *until <= now);
+        cooling.extend(is_free.then(|| (what.to_owned(), now + pause)));
+        is_free
+    }
+
+    /// It was not done after all.
+    pub fn end_cool_down(&self, what: &str) {
+        self.shared.cooling.lock().remove(what);
+    }
+
     /// Charges every limit that covers the call, or none.
     pub fn admit(&self, name: &str, principal: &str, charge: Charge) -> Result<Permit, Exceeded> {
         let mut budgets = self.shared.budgets.lock();

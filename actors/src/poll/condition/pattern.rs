@@ -217,7 +217,10 @@ impl Translator {
             letter @ ('b' | 't' | 'n' | 'v' | 'f' | 'r') => (8 + "btnvfr".find(letter).unwrap_or_default() as u16, 0),
             'x' => hex(2).unwrap_or((unit, 0)),
             'u' => hex(4).unwrap_or((unit, 0)),
-            'c' => match rest.as_bytes().get(1).copied()
+            'c' => match rest
+                .as_bytes()
+                .get(1)
+                .copied()
                 .filter(|next| next.is_ascii_alphabetic() || (in_class && (next.is_ascii_digit() || *next == b'_')))
             {
                 Some(control) => (u16::from(control % 32), 1),

@@ -65,13 +65,23 @@ impl Program {
     }
 }
 
-pub(super) struct Process {
+pub(crate) struct Process {
     child: Child,
     watchdog: Child,
+    is_doomed: bool,
 }
 
-pub(super) struct Pipes {
-    pub stdin: ChildStdin,
+impl Drop for Process {
+    fn drop(&mut self) {
+        group_of(&self.watchdog)
+            .filter(|_| self.is_doomed)
+            .inspect(|group| _ = kill_process_group(*group, Signal::KILL));
+    }
+}
+
+pub(crate) struct Pipes {
+    /// `None` if the command was given another input.
+    pub stdin: Option<ChildStdin>,
     pub stdout: ChildStdout,
     pub stderr: ChildStderr,
 }
@@ -81,28 +91,53 @@ impl Process {
         if let Some(folder) = program.cwd.as_ref().filter(|folder| !folder.is_dir()) {
             return Err(format!("its working folder {} does not exist", folder.display()));
         }
-        let mark = &random_token()[..32];
-        let watchdog =
-            spawn_watchdog(mark).map_err(|error| format!("cannot start /bin/sh to watch over it: {error}"))?;
         let mut command = Command::new(&program.command);
-        command.args(&program.args).env_clear();
-        command.envs(program.inherited_environment()).envs(&program.env).env(MARK, mark);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.process_group(group_of(&watchdog).map_or(0, |group| group.as_raw_nonzero().get()));
+        command
+            .args(&program.args)
+            .env_clear()
+            .envs(program.inherited_environment())
+            .envs(&program.env)
+            .stdin(Stdio::piped());
         if let Some(folder) = &program.cwd {
             command.current_dir(folder);
         }
-        let mut child = command.spawn().map_err(|error| match error.kind() {
+        Self::watched(command).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {
                 format!("the program {:?} was not found; install it, or give its full path", program.command)
             }
             _ => format!("cannot run {:?}: {error}", program.command),
-        })?;
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return Err("its pipes were not opened".into());
-        };
-        Ok((Self { child, watchdog }, Pipes { stdin, stdout, stderr }))
+        })
+    }
+
+    /// Dropping it has the watchdog end the child and all its descendants.
+    pub fn watched(mut command: Command) -> io::Result<(Self, Pipes)> {
+        let mark = &random_token()[..32];
+        let watchdog = spawn_watchdog(mark)
+            .map_err(|error| io::Error::other(format!("cannot start /bin/sh to watch over it: {error}")))?;
+        command.env(MARK, mark).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child =
+            command.process_group(group_of(&watchdog).map_or(0, |group| group.as_raw_nonzero().get())).spawn()?;
+        let (stdout, stderr) = child
+            .stdout
+            .take()
+            .zip(child.stderr.take())
+            .ok_or_else(|| io::Error::other("its pipes were not opened"))?;
+        let stdin = child.stdin.take();
+        Ok((Self { child, watchdog, is_doomed: false }, Pipes { stdin, stdout, stderr }))
+    }
+
+    pub fn group(&self) -> Option<i32> {
+        group_of(&self.watchdog).map(|group| group.as_raw_nonzero().get())
+    }
+
+    /// From now on, dropping it kills the whole group at once, with no time to clear up.
+    pub fn doom(&mut self) {
+        self.is_doomed = true;
+    }
+
+    /// Lets whatever the child has started live on.
+    pub fn release(mut self) {
+        let _ = self.watchdog.start_kill();
     }
 
     pub fn id(&self) -> Option<u32> {
@@ -151,6 +186,6 @@ fn group_of(watchdog: &Child) -> Option<Pid> {
 }
 
 /// As a shell reports it: 128 plus the signal, for a process that was killed.
-pub(super) fn exit_code(status: ExitStatus) -> Option<i32> {
+pub(crate) fn exit_code(status: ExitStatus) -> Option<i32> {
     status.code().or_else(|| status.signal().map(|signal| 128 + signal))
 }

@@ -1,0 +1,250 @@
+//! The desktop pet: three tools that talk to the OpenPets app, which also tells of held calls and finished polls.
+
+mod app;
+mod discovery;
+mod speech;
+mod status;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use actix::ArbiterHandle;
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use app::{App, AppError};
+use speech::REACTIONS;
+
+use crate::call::Calls;
+use crate::decision::Decision;
+use crate::error::{Error, Result};
+use crate::json;
+use crate::lease::{Heartbeat, Tenure};
+use crate::mcp::content;
+use crate::policy::Rule;
+use crate::poll::{PollStatus, Polls};
+use crate::principal::Principal;
+use crate::tool::{Failure, Listing, Reply, Request, ToolServer};
+
+const SAME_REACTION_PAUSE: Duration = Duration::from_secs(10);
+const MESSAGE_PAUSE: Duration = Duration::from_secs(3);
+const INSTRUCTIONS: &str = "Call openpets_status first, to see whether the pet is there. Keep what it says to a few friendly words: \
+    no code, logs, secrets, URLs or paths.";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PetSettings {
+    pet: Option<String>,
+    /// It also tells of held calls and finished polls.
+    notifies: bool,
+}
+
+impl PetSettings {
+    pub fn new(pet: Option<&str>, notifies: bool) -> Result<Self> {
+        let is_plain = |letter: u8| letter.is_ascii_lowercase() || letter.is_ascii_digit();
+        let is_id = |id: &str| {
+            id.len() <= 64
+                && id.bytes().next().is_some_and(is_plain)
+                && id.bytes().all(|letter| is_plain(letter) || b"_-".contains(&letter))
+        };
+        match pet.map(str::trim) {
+            Some(id) if !is_id(id) => Err(Error::Invalid(
+                "a pet's id is 1 to 64 lower-case letters, digits, _ and -, and starts with a letter or digit".into(),
+            )),
+            id => Ok(Self { pet: id.map(str::to_owned), notifies }),
+        }
+    }
+}
+
+pub(crate) fn default_rules() -> Vec<Rule> {
+    vec![Rule::new(Decision::Allow).tool("*").reason("The pet only shows things")]
+}
+
+#[derive(Clone)]
+pub(crate) struct Pets(Arc<Inner>);
+
+struct Inner {
+    app: Arc<App>,
+    notifies: bool,
+    calls: Calls,
+    polls: Polls,
+    arbiter: ArbiterHandle,
+    /// Started when the tools are first listed.
+    heartbeat: OnceLock<Heartbeat<App>>,
+    closed: CancellationToken,
+}
+
+impl Pets {
+    pub fn new(settings: &PetSettings, calls: Calls, polls: Polls, arbiter: ArbiterHandle) -> Self {
+        let (app, closed) = (Arc::new(App::new(settings.pet.clone())), calls.stopping().child_token());
+        Self(Arc::new(Inner {
+            app,
+            notifies: settings.notifies,
+            calls,
+            polls,
+            arbiter,
+            heartbeat: OnceLock::new(),
+            closed,
+        }))
+    }
+
+    fn heartbeat(&self) -> &Heartbeat<App> {
+        self.0.heartbeat.get_or_init(|| {
+            if self.0.notifies {
+                let pets = self.clone();
+                self.0.arbiter.spawn(async move { _ = pets.0.closed.run_until_cancelled(pets.tell_news()).await });
+            }
+            Heartbeat::start(&self.0.arbiter, self.0.app.clone())
+        })
+    }
+
+    async fn tell_news(&self) {
+        let (mut held, mut ended) = (self.0.calls.core.newly_held.subscribe(), self.0.polls.endings());
+        loop {
+            let _ = tokio::select! {
+                // The line is fixed, since a tool's name is not ours to put on somebody's screen.
+                Ok(_) = held.recv() => self.say("A tool call is waiting for your approval", Some("waiting")).await,
+                Ok(id) = ended.recv() => match self.0.polls.get(&Principal::root(), &id).await.map(|poll| poll.status()) {
+                    Ok(PollStatus::Completed) => self.react("success").await,
+                    Ok(PollStatus::Timeout | PollStatus::Error) => self.react("error").await,
+                    _ => continue,
+                },
+                else => continue,
+            };
+        }
+    }
+
+    async fn react(&self, reaction: &str) -> Result<Value, String> {
+        self.show("pet.react", json!({"reaction": reaction}), format!("pet reaction {reaction}"), SAME_REACTION_PAUSE)
+            .await
+    }
+
+    async fn say(&self, message: &str, reaction: Option<&str>) -> Result<Value, String> {
+        let mut params = json!({"message": message});
+        reaction.into_iter().for_each(|reaction| params["reaction"] = reaction.into());
+        self.show("pet.say", params, "pet message".into(), MESSAGE_PAUSE).await
+    }
+
+    async fn show(&self, method: &str, params: Value, what: String, pause: Duration) -> Result<Value, String> {
+        let throttle = &self.0.calls.core.throttle;
+        if !throttle.begin_cool_down(&what, pause) {
+            return Ok(json!({"ok": true, "shown": false, "reason": "throttled"}));
+        }
+        self.send(method, params).await.inspect_err(|_| throttle.end_cool_down(&what))
+    }
+
+    async fn send(&self, method: &str, params: Value) -> Result<Value, String> {
+        let under = async |tenure| {
+            let lease = match tenure {
+                Tenure::Held(lease) => lease,
+                Tenure::Vacant(Some(why)) | Tenure::Stale(_, why) => {
+                    return Err(format!("OpenPets gave no lease. {why}"));
+                }
+                _ => return Err("OpenPets gave no lease.".to_owned()),
+            };
+            let mut params = params.clone();
+            params["leaseId"] = app::lease_id(&lease).clone();
+            Ok(app::request(method, params).await)
+        };
+        let tenure = match self.heartbeat().tenure().await {
+            held @ Tenure::Held(_) => held,
+            _ => self.heartbeat().recover().await,
+        };
+        let answered = match under(tenure).await? {
+            Err(AppError::UnknownLease) => under(self.heartbeat().recover().await).await?,
+            answered => answered,
+        };
+        answered.map_err(|error| format!("The request to the OpenPets app failed. {error}"))
+    }
+
+    async fn answer(&self, request: &Request) -> Result<(String, Value), String> {
+        let given: Value = request.payload.arguments.parse().unwrap_or_default();
+        let invalid = |problem: &str| format!("Invalid arguments (-32602): {problem}");
+        let reaction = || {
+            let known = given["reaction"].as_str().filter(|reaction| REACTIONS.contains(reaction));
+            known.ok_or_else(|| invalid(&format!("reaction must be one of {}", REACTIONS.join(", "))))
+        };
+        let told = |what: &str, result: &Value| match result["reason"].as_str().filter(|_| result["shown"] == false) {
+            Some(reason) => format!("{what} was not shown: {}.", speech::sanitised(reason)),
+            None => format!("{what} was sent to the pet."),
+        };
+        match &*request.name {
+            "openpets_status" => Ok(status::report(&self.0.app, self.heartbeat().tenure().await).await),
+            "openpets_react" => {
+                let (reaction, result) = (reaction()?, self.react(reaction()?).await?);
+                Ok((
+                    told(&format!("The reaction {reaction}"), &result),
+                    json!({"ok": true, "reaction": reaction, "result": result}),
+                ))
+            }
+            _ => {
+                let message = given["message"]
+                    .as_str()
+                    .ok_or("message must be a string")
+                    .and_then(speech::checked)
+                    .map_err(invalid)?;
+                let result = self.say(message, given.get("reaction").map(|_| reaction()).transpose()?).await?;
+                Ok((told("The message", &result), json!({"ok": true, "result": result})))
+            }
+        }
+    }
+}
+
+impl ToolServer for Pets {
+    fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
+        self.heartbeat();
+        let tool = |name: &str, title: &str, description: &str, properties: Value, required: &[&str]| {
+            let schema = json!({"type": "object", "properties": properties, "required": required});
+            let annotations = json!({"readOnlyHint": required.is_empty(), "idempotentHint": required.is_empty()});
+            json::raw(
+                &json!({"name": name, "title": title, "description": description, "inputSchema": schema, "annotations": annotations}),
+            )
+        };
+        let reaction = json!({"type": "string", "enum": REACTIONS});
+        let message = json!({"type": "string", "minLength": 1, "maxLength": speech::LONGEST_MESSAGE});
+        let tools = vec![
+            tool(
+                "openpets_status",
+                "OpenPets Status",
+                "See whether the OpenPets app is running, and which pet is yours.",
+                json!({}),
+                &[],
+            ),
+            tool(
+                "openpets_react",
+                "OpenPets React",
+                "Have the desktop pet show what you are doing.",
+                json!({"reaction": reaction}),
+                &["reaction"],
+            ),
+            tool(
+                "openpets_say",
+                "OpenPets Say",
+                "Have the desktop pet say one short line, with no code, URL, path or secret in it.",
+                json!({"message": message, "reaction": reaction}),
+                &["message"],
+            ),
+        ];
+        Box::pin(async { Ok(Listing { tools, instructions: Some(INSTRUCTIONS.into()), ..Listing::default() }) })
+    }
+
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
+        Box::pin(async move {
+            Ok(match self.answer(&request).await {
+                Ok((text, facts)) => {
+                    Reply::Result(content::text_result(&text).with("structuredContent", &facts).to_raw())
+                }
+                Err(why) => Reply::tool_error(&why),
+            })
+        })
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.0.closed.cancel();
+        Box::pin(async {
+            if let Some(heartbeat) = self.0.heartbeat.get() {
+                heartbeat.release().await;
+            }
+        })
+    }
+}

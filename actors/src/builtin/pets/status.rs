@@ -1,0 +1,63 @@
+//! `openpets_status`. It never acquires a lease.
+
+use serde_json::{Value, json};
+
+use super::app::{self, App, lease_id};
+use super::speech::sanitised;
+use crate::lease::Tenure;
+
+pub(super) async fn report(app: &App, tenure: Tenure<Value>) -> (String, Value) {
+    let params = match &tenure {
+        Tenure::Held(lease) => json!({"leaseId": lease_id(lease)}),
+        _ => json!({}),
+    };
+    let (fresh, trouble) = match app::request("status", params).await {
+        Ok(fresh) => (fresh, None),
+        Err(error) => (Value::Null, Some(error.to_string())),
+    };
+    let is_running = trouble.is_none() && fresh["appRunning"] != false;
+    let mut facts = json!({
+        "ok": is_running && fresh["ok"] != false,
+        "appRunning": is_running,
+        "usingDefaultPet": true,
+        "routingImplemented": true,
+        "configuredPetId": app.pet,
+        "unavailableReason": trouble,
+    });
+    let mut lapsed = |lease: &Value, why: &str| {
+        (facts["ok"], facts["leaseActive"], facts["leaseId"]) = (false.into(), false.into(), lease_id(lease).clone());
+        (facts["staleReason"], facts["unavailableReason"]) =
+            (why.into(), trouble.clone().unwrap_or_else(|| "The lease has lapsed".into()).into());
+    };
+    match &tenure {
+        Tenure::Stale(lease, why) => lapsed(lease, why),
+        Tenure::Held(lease) if fresh["leaseActive"] == false => {
+            lapsed(lease, &sanitised(fresh["staleReason"].as_str().unwrap_or("unknown_lease")))
+        }
+        Tenure::Held(lease) => {
+            for key in [
+                "actualTargetPetId",
+                "actualTargetPetName",
+                "usingDefaultPet",
+                "fallbackReason",
+                "leaseId",
+                "leaseActive",
+            ] {
+                fresh.get(key).or(lease.get(key)).into_iter().for_each(|value| facts[key] = value.clone());
+            }
+        }
+        Tenure::Vacant(_) | Tenure::Released => {
+            (facts["actualTargetPetId"], facts["actualTargetPetName"]) =
+                (fresh["defaultPet"]["id"].clone(), fresh["defaultPet"]["displayName"].clone());
+        }
+    }
+    facts.as_object_mut().into_iter().for_each(|facts| facts.retain(|_, value| !value.is_null()));
+    let mut text = match facts["unavailableReason"].as_str() {
+        Some(why) => format!("OpenPets is unavailable: {why}."),
+        None => "OpenPets is running.".into(),
+    };
+    text +=
+        &app.pet.as_ref().map_or(" The default pet is used.".into(), |pet| format!(" The configured pet is {pet}."));
+    text.extend(facts["actualTargetPetId"].as_str().map(|pet| format!(" The pet on screen is {pet}.")));
+    (text, facts)
+}

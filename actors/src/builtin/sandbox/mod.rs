@@ -1,0 +1,213 @@
+//! The script sandbox: reading runs at once, and whatever would change the machine waits for a person.
+//!
+//! The kernel is the boundary. The shim and the profile only decide what is recorded rather than refused.
+
+mod census;
+mod filter;
+mod hidden;
+mod jail;
+mod operation;
+mod profile;
+mod script;
+mod session;
+mod shell;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use serde_json::{Value, json};
+
+pub use jail::Equipment;
+use jail::Jail;
+use profile::Profiles;
+use script::{Mode, Stop};
+use session::Session;
+
+use crate::call::Calls;
+use crate::decision::Decision;
+use crate::json::{self, Object};
+use crate::mcp::{RpcError, code};
+use crate::policy::Rule;
+use crate::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
+
+/// The held call that a session is. Only the sandbox itself can propose it.
+pub(crate) const SESSION_TOOL: &str = "sandbox_session";
+pub(crate) const SESSION_LIFE: Duration = Duration::from_secs(3600);
+const LONGEST_SCRIPT: usize = 1024 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SandboxSettings {
+    pub profiles: Vec<PathBuf>,
+    /// For a script, not counting the commands that a person has approved.
+    pub timeout: Duration,
+}
+
+impl Default for SandboxSettings {
+    fn default() -> Self {
+        Self { profiles: Vec::new(), timeout: Duration::from_secs(30) }
+    }
+}
+
+pub(crate) fn default_rules() -> Vec<Rule> {
+    vec![
+        Rule::new(Decision::ApprovalRequired)
+            .tool(format!("*{SESSION_TOOL}"))
+            .risk(0.8)
+            .reason("The script would change the machine"),
+        Rule::new(Decision::Allow).tool("*").resource("*").reason("The sandbox changes nothing without approval"),
+    ]
+}
+
+pub(crate) struct Sandbox {
+    calls: Calls,
+    profiles: Profiles,
+    timeout: Duration,
+    own_files: Arc<[PathBuf]>,
+}
+
+impl Sandbox {
+    pub fn new(calls: Calls, settings: &SandboxSettings, own_files: Arc<[PathBuf]>) -> Self {
+        Self { calls, profiles: Profiles::load(&settings.profiles), timeout: settings.timeout, own_files }
+    }
+
+    async fn run(&self, request: &Request) -> Result<Value, String> {
+        let given = request.payload.arguments.members();
+        let text = |name: &str| match given.get(name).filter(|value| value.get() != "null") {
+            Some(value) => json::read::<String>(value).map(Some).ok_or_else(|| format!("'{name}' must be a string")),
+            None => Ok(None),
+        };
+        let script =
+            text("script")?.filter(|script| !script.trim().is_empty()).ok_or("'script' must be a non-empty string")?;
+        if script.len() > LONGEST_SCRIPT {
+            return Err(format!("'script' is longer than the limit of {LONGEST_SCRIPT} bytes"));
+        }
+        let (name, (profile, lists)) = (text("name")?, self.profiles.choose(text("profile")?.as_deref())?);
+        let (jail, began) = (Jail::new(&self.own_files).await?, Instant::now());
+        let folder = jail.starting_folder();
+        let running = script::run(&jail, &script, &folder, lists, self.timeout, Mode::Record);
+        let report = self.calls.stopping().run_until_cancelled(running).await.ok_or("Sentinel is shutting down")?;
+        let detected: Vec<_> = report.operations.iter().map(ToString::to_string).collect();
+        let mut reply = match report.ending {
+            Err(Stop::Denied { entry, line }) => {
+                let reason = format!("The command matches the deny entry '{entry}'");
+                return Ok(
+                    json!({"status": "denied", "reason": reason, "detected_operations": ([detected, vec![line]].concat())}),
+                );
+            }
+            Err(Stop::Broke(why)) => json!({"status": "error", "error": why}),
+            Ok(exit_code) if detected.is_empty() => {
+                json!({"status": "success", "exit_code": exit_code, "duration": began.elapsed().as_secs_f64(), "profile": profile})
+            }
+            Ok(exit_code) => {
+                let name = name.unwrap_or_else(|| "mcp-request".into());
+                let session = Session { name, operations: report.operations, script, folder, profile: lists.clone() };
+                let mut reply = session.propose(&self.calls, &request.principal).await?;
+                reply["dry_run_exit_code"] = exit_code.into();
+                reply
+            }
+        };
+        (reply["stdout"], reply["stderr"]) = (report.stdout.into(), report.stderr.into());
+        Ok(reply)
+    }
+
+    async fn resource(&self, uri: &str) -> Option<Value> {
+        Some(match uri.strip_prefix("sandbox://")? {
+            "profiles" => json!(self.profiles.names()),
+            "status" => {
+                let found = Equipment::find().await;
+                let mut status = json!({"version": env!("CARGO_PKG_VERSION"), "runtime_available": found.is_ok(), "profiles": self.profiles.names()});
+                match found {
+                    Ok(equipment) => status["runtime"] = json!(equipment),
+                    Err(why) => status["error"] = why.into(),
+                }
+                status
+            }
+            other => json!(self.profiles.choose(Some(other.strip_prefix("profiles/")?)).ok()?.1),
+        })
+    }
+
+    fn tools(&self) -> [Value; 3] {
+        let string = |description: &str| json!({"type": "string", "description": description});
+        let tool = |name: &str, description: &str, properties: Value, required: &str| json!({"name": name, "description": description, "inputSchema": {"type": "object", "properties": properties, "required": [required]}});
+        [
+            tool(
+                "sandbox_run",
+                "Run a Python 3 script to diagnose this machine. It can read files, and run the profile's commands through subprocess; it has no network. \
+                 Any other command, write or deletion is recorded, not done, and waits for a person: the reply is then pending_approval. \
+                 After approval the script runs again and must do exactly the same, so keep what it writes free of times and random values.",
+                json!({
+                    "script": string("The Python source"),
+                    "profile": string("Which commands run at once; the resource sandbox://profiles lists the choices"),
+                    "name": string("A label for the person who reviews it"),
+                }),
+                "script",
+            ),
+            tool(
+                "session_result",
+                "See what has become of a script that needed approval. It does not wait.",
+                json!({"session_id": string("From sandbox_run")}),
+                "session_id",
+            ),
+            tool(
+                SESSION_TOOL,
+                "Runs a script again, with the operations that a person has approved.",
+                json!({}),
+                "script",
+            ),
+        ]
+    }
+}
+
+fn indented(value: &Value) -> String {
+    json::pretty(&json::raw(value))
+}
+
+impl ToolServer for Sandbox {
+    fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
+        tokio::spawn(async { Equipment::find().await.inspect_err(|why| log::warn!("{why}")) });
+        let resource = |path: String| {
+            json::raw(&json!({"uri": format!("sandbox://{path}"), "name": path, "mimeType": "application/json"}))
+        };
+        let profiles = self.profiles.names().into_iter().map(|name| format!("profiles/{name}"));
+        let resources = ["profiles".into(), "status".into()].into_iter().chain(profiles).map(resource).collect();
+        Box::pin(async {
+            Ok(Listing { tools: self.tools().iter().map(json::raw).collect(), resources, ..Listing::default() })
+        })
+    }
+
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
+        Box::pin(async move {
+            let answered = match (request.kind, &*request.name) {
+                (Kind::Resource, uri) => {
+                    let Some(value) = self.resource(uri).await else {
+                        return Ok(Reply::Error(RpcError::new(
+                            code::RESOURCE_NOT_FOUND,
+                            "The sandbox has no such resource",
+                        )));
+                    };
+                    let content = json!({"uri": uri, "mimeType": "application/json", "text": indented(&value)});
+                    return Ok(Reply::Result(Object::new().with("contents", &[content]).to_raw()));
+                }
+                (_, SESSION_TOOL) => {
+                    let session: Session = request
+                        .payload
+                        .arguments
+                        .parse()
+                        .map_err(|_| Failure::NotSent("that is not a session".into()))?;
+                    let result = session
+                        .carry_out(&Jail::new(&self.own_files).await.map_err(Failure::NotSent)?, self.timeout)
+                        .await;
+                    let reply = if result.get("error").is_some() { Reply::tool_error } else { Reply::text };
+                    return Ok(reply(&indented(&result)));
+                }
+                (_, "session_result") => session::result(&self.calls, &request).await,
+                _ => self.run(&request).await,
+            };
+            let reply = answered.unwrap_or_else(|why| json!({"status": "error", "error": why}));
+            log::debug!("{}: {}", request.name, reply["status"]);
+            Ok(Reply::text(&indented(&reply)))
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! What a script would do to the machine: as a person reviews it, and as it is carried out.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::hidden::{Hidden, real_entry, real_path};
+
+const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+const DIFF_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The shim sends these too, without the members that have defaults.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub(super) enum Action {
+    Command {
+        line: String,
+        folder: PathBuf,
+        /// Its standard input.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        input: String,
+    },
+    Write {
+        path: PathBuf,
+    },
+    Delete {
+        path: PathBuf,
+    },
+    Rename {
+        path: PathBuf,
+        to: PathBuf,
+    },
+    Chmod {
+        path: PathBuf,
+        mode: u32,
+    },
+    Mkdir {
+        path: PathBuf,
+    },
+    Rmdir {
+        path: PathBuf,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Operation {
+    #[serde(flatten)]
+    pub action: Action,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    /// A digest of what is written, or fed to a command.
+    pub content: String,
+    /// A digest of the file that it replaces or removes, as that was when it was recorded.
+    pub before: Option<String>,
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.action {
+            Action::Command { line, .. } => formatter.write_str(line),
+            Action::Write { path } => write!(formatter, "write {}", path.display()),
+            Action::Delete { path } => write!(formatter, "delete {}", path.display()),
+            Action::Rename { path, to } => write!(formatter, "rename {} to {}", path.display(), to.display()),
+            Action::Chmod { path, mode } => write!(formatter, "chmod {mode:o} {}", path.display()),
+            Action::Mkdir { path } => write!(formatter, "mkdir {}", path.display()),
+            Action::Rmdir { path } => write!(formatter, "rmdir {}", path.display()),
+        }
+    }
+}
+
+pub(super) fn digest(content: &[u8]) -> String {
+    blake3::hash(content).to_hex()[..32].to_owned()
+}
+
+impl Action {
+    /// With real paths, so that the person sees where it leads. It is refused if that is out of bounds.
+    pub fn resolved(mut self, content: &[u8], hidden: &Hidden) -> io::Result<Self> {
+        let admit = |path: &mut PathBuf, resolve: fn(&Path) -> PathBuf| {
+            *path = resolve(path);
+            let is_special = ["/proc", "/sys", "/dev"].iter().any(|folder| path.starts_with(folder));
+            let is_plain = path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
+            match is_plain && !is_special && !hidden.covers(path) && !hidden.lies_inside(path) {
+                true => Ok(()),
+                false => Err(io::Error::from(Errno::ACCESS)),
+            }
+        };
+        match &mut self {
+            Self::Command { input, .. } => *input = String::from_utf8_lossy(content).into_owned(),
+            // What is still a link once it is resolved leads nowhere, and writing would create its target.
+            Self::Write { path } if real_path(path).is_symlink() => return Err(Errno::LOOP.into()),
+            Self::Write { path } | Self::Chmod { path, .. } => admit(path, real_path)?,
+            Self::Mkdir { path } if path.exists() => return Err(Errno::EXIST.into()),
+            Self::Delete { path } | Self::Mkdir { path } | Self::Rmdir { path } => admit(path, real_entry)?,
+            Self::Rename { path, to } => admit(path, real_entry).and_then(|()| admit(to, real_entry))?,
+        }
+        Ok(self)
+    }
+
+    /// The file whose present content it does away with.
+    pub fn victim(&self) -> Option<&Path> {
+        match self {
+            Self::Write { path } | Self::Delete { path } | Self::Rename { to: path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Commands are the jail's business.
+    pub fn change_files(&self, content: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Command { .. } => Ok(()),
+            Self::Write { path } => fs::write(path, content),
+            Self::Delete { path } => fs::remove_file(path),
+            Self::Rename { path, to } => fs::rename(path, to),
+            Self::Chmod { path, mode } => fs::set_permissions(path, fs::Permissions::from_mode(*mode)),
+            Self::Mkdir { path } => fs::create_dir(path),
+            Self::Rmdir { path } => fs::remove_dir(path),
+        }
+    }
+}
+
+/// A file as it is, or as the operations so far would leave it.
+#[derive(Clone)]
+pub(super) struct Snapshot {
+    pub digest: String,
+    /// `None` for what is not text, is too large, or is not the script's to read.
+    text: Option<String>,
+}
+
+impl Snapshot {
+    fn of(content: &[u8]) -> Self {
+        Self { digest: digest(content), text: std::str::from_utf8(content).ok().map(str::to_owned) }
+    }
+
+    pub fn take(path: &Path) -> Option<Self> {
+        let found = path.symlink_metadata().ok()?;
+        let mut content = Vec::new();
+        let is_plain = found.is_file() && found.len() <= LARGEST_FILE && is_readable_without_privilege(path);
+        if is_plain && fs::File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content)).is_ok() {
+            return Some(Self::of(&content));
+        }
+        Some(Self {
+            digest: digest(format!("{:?}", (found.ino(), found.len(), found.modified().ok())).as_bytes()),
+            text: None,
+        })
+    }
+}
+
+/// The diff goes back to the agent, so root's power to read anything must not go into it.
+fn is_readable_without_privilege(path: &Path) -> bool {
+    let user = rustix::process::geteuid();
+    let permits = |(depth, step): (usize, &Path)| {
+        step.metadata().is_ok_and(|found| {
+            found.uid() == user.as_raw() || found.mode() & if depth == 0 { 0o004 } else { 0o001 } != 0
+        })
+    };
+    !user.is_root() || path.ancestors().enumerate().all(permits)
+}
+
+/// Turns actions into operations, each against the files as the earlier ones would leave them.
+#[derive(Default)]
+pub(super) struct Recorder(HashMap<PathBuf, Option<Snapshot>>);
+
+impl Recorder {
+    fn state(&self, path: &Path) -> Option<Snapshot> {
+        self.0.get(path).cloned().unwrap_or_else(|| Snapshot::take(path))
+    }
+
+    pub fn record(&mut self, action: Action, content: &[u8]) -> io::Result<Operation> {
+        let before = action.victim().and_then(|path| self.state(path));
+        let after = match &action {
+            Action::Write { .. } if content.len() as u64 > LARGEST_FILE => return Err(Errno::FBIG.into()),
+            Action::Write { path } | Action::Delete { path } if path.is_dir() && !path.is_symlink() => {
+                return Err(Errno::ISDIR.into());
+            }
+            Action::Write { path } if path.exists() && !path.is_file() => return Err(Errno::ACCESS.into()),
+            Action::Write { .. } => Some(Snapshot::of(content)),
+            Action::Delete { .. } if before.is_none() => return Err(Errno::NOENT.into()),
+            Action::Rename { path, .. } => {
+                let moved = self.state(path).ok_or(Errno::NOENT)?;
+                self.0.insert(path.clone(), None);
+                Some(moved)
+            }
+            _ => None,
+        };
+        let diff = action.victim().map(|path| diff(path, before.as_ref(), after.as_ref()));
+        self.0.extend(action.victim().map(|path| (path.to_owned(), after)));
+        Ok(Operation { action, diff, content: digest(content), before: before.map(|file| file.digest) })
+    }
+}
+
+fn diff(path: &Path, before: Option<&Snapshot>, after: Option<&Snapshot>) -> String {
+    let [(old_name, old), (new_name, new)] = [before, after].map(|file| match file {
+        None => ("/dev/null".to_owned(), ""),
+        Some(Snapshot { text: Some(text), .. }) => (path.display().to_string(), &**text),
+        Some(_) => (format!("{} (not shown: not text, too large or private)", path.display()), ""),
+    });
+    let changes = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new).unified_diff().to_string();
+    format!("--- {old_name}\n+++ {new_name}\n{changes}")
+}

@@ -1,0 +1,116 @@
+//! A script that waits for a person. It is an ordinary held call, and these are its arguments.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::SESSION_TOOL;
+use super::jail::Jail;
+use super::operation::Operation;
+use super::profile::Profile;
+use super::script::{self, Mode, Stop};
+use crate::arguments::Arguments;
+use crate::call::{Calls, Proposal, Via};
+use crate::ledger::Door;
+use crate::principal::Principal;
+use crate::status::CallStatus;
+use crate::time::Timestamp;
+use crate::tool::{Payload, Request};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Session {
+    pub name: String,
+    pub operations: Vec<Operation>,
+    pub script: String,
+    pub folder: PathBuf,
+    /// Carried along, so that a Sentinel with other profiles can run it.
+    pub profile: Profile,
+}
+
+fn how_to_decide(id: impl std::fmt::Display) -> [String; 2] {
+    [
+        format!("A person reviews it with: sentinel approvals show {id}"),
+        format!("and approves it with: sentinel approvals approve {id}"),
+    ]
+}
+
+/// Shannot's form: local time with microseconds, and no zone.
+fn local(time: Timestamp) -> Option<String> {
+    let time = jiff::Timestamp::from_millisecond(time.millis()).ok()?.to_zoned(jiff::tz::TimeZone::system());
+    Some(format!("{:.6}", time.datetime()))
+}
+
+impl Session {
+    pub async fn propose(self, calls: &Calls, principal: &Principal) -> Result<Value, String> {
+        let payload =
+            Payload { arguments: Arguments::new(&self).map_err(|error| error.to_string())?, ..Payload::default() };
+        let via = Via { origin: Door::Sandbox.into(), ..Via::default() };
+        let proposed = calls.submit(Proposal::through(via, principal.clone(), SESSION_TOOL.into(), payload)).await;
+        let outcome = proposed.map_err(|error| format!("The session could not be made: {error}"))?;
+        let (id, detected) = (outcome.id(), self.operations.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let [review, approve] = how_to_decide(id);
+        match outcome.status() {
+            CallStatus::Pending => Ok(json!({
+                "status": "pending_approval",
+                "session_id": id,
+                "detected_operations": detected,
+                "diffs": self.operations.iter().filter_map(|operation| operation.diff.as_ref()).collect::<Vec<_>>(),
+                "instructions": [format!("Nothing has been changed. The session is {id}"), review, approve, "Then call session_result with its id"],
+            })),
+            CallStatus::Blocked => {
+                Ok(json!({"status": "denied", "reason": outcome.reason(), "detected_operations": detected}))
+            }
+            _ => Err(format!("The session could not be made: {}", outcome.reason())),
+        }
+    }
+
+    /// The result has an `error` unless the script did exactly what was approved, and exited with 0.
+    pub async fn carry_out(&self, jail: &Jail, limit: Duration) -> Value {
+        if let Some(path) = script::first_changed(&self.operations) {
+            return json!({"error": format!("{} has changed since its diff was made, so nothing was done; submit the script again", path.display())});
+        }
+        let report =
+            script::run(jail, &self.script, &self.folder, &self.profile, limit, Mode::Apply(&self.operations)).await;
+        let (done, all) = (report.operations.len(), self.operations.len());
+        let mut result =
+            json!({"exit_code": report.ending.as_ref().ok(), "stdout": report.stdout, "stderr": report.stderr});
+        let problem = match report.ending {
+            Ok(0) if done == all => return result,
+            Ok(code) => format!("The script exited with {code}"),
+            Err(Stop::Broke(why)) => why,
+            Err(Stop::Denied { entry, .. }) => format!("A command matches the deny entry '{entry}'"),
+        };
+        result["error"] = format!("{problem}. {done} of its {all} approved operations were carried out").into();
+        result
+    }
+}
+
+/// Answers `session_result`.
+pub(super) async fn result(calls: &Calls, request: &Request) -> Result<Value, String> {
+    let given: String =
+        request.payload.arguments.members().read("session_id").ok_or("'session_id' must be a string")?;
+    let unknown = || format!("Session not found: {given:.80}");
+    let record = calls.record(&Principal::agent(request.principal.name()), given.parse().map_err(|_| unknown())?).await;
+    let record = record.ok().filter(|record| record.origin().door == Door::Sandbox).ok_or_else(unknown)?;
+    let outcome = calls.outcome_of(&record).await.map_err(|error| error.to_string())?;
+    let text = outcome.text().or(record.result().map(str::to_owned)).unwrap_or_default();
+    let mut reply = Value::Object(serde_json::from_str::<Map<_, _>>(&text).unwrap_or_default());
+    let (status, key, value) = match record.status() {
+        CallStatus::Pending => {
+            reply["instructions"] = json!(how_to_decide(record.id()));
+            ("pending", "expires_at", record.expires_at().and_then(local))
+        }
+        CallStatus::Approved | CallStatus::Running => ("approved", "message", Some("It is being run".into())),
+        CallStatus::Executed => ("executed", "executed_at", local(record.updated_at())),
+        CallStatus::Denied => ("rejected", "message", Some(format!("A person denied it: {}", outcome.reason()))),
+        CallStatus::Expired => ("expired", "message", Some(outcome.reason())),
+        CallStatus::Cancelled => ("cancelled", "message", Some(outcome.reason())),
+        _ => ("failed", "error", Some(reply["error"].as_str().map_or_else(|| outcome.reason(), str::to_owned))),
+    };
+    (reply["session_id"], reply["status"], reply["created_at"]) =
+        (json!(record.id()), status.into(), local(record.created_at()).into());
+    reply[key] = value.into();
+    Ok(reply)
+}

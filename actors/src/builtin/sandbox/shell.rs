@@ -1,0 +1,212 @@
+//! Judging a shell line against a profile, by whole words. What is not understood is not listed.
+
+use brush_parser::word::{self, WordPiece, WordPieceWithSource};
+use brush_parser::{ParserOptions, Token};
+
+use super::profile::Profile;
+
+/// The parser recurses, and backtracks over nested expansions.
+const MOST_EXPANSIONS: usize = 12;
+const MOST_BRACKETS: usize = 200;
+const DEEPEST_WRAPPING: usize = 4;
+const SYSTEM_FOLDERS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "su", "eval"];
+/// Words after which a command may follow.
+#[rustfmt::skip]
+const WRAPPERS: &[&str] = &[
+    "!", "{", "if", "then", "elif", "else", "while", "until", "do", "time", "exec", "command", "eval", "sudo", "doas", "env", "nice",
+    "ionice", "nohup", "setsid", "stdbuf", "timeout", "xargs", "busybox", "chroot", "watch",
+];
+/// Stands for a part of a word whose value is known only to the shell.
+const UNKNOWN: char = '\u{fffd}';
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Listed,
+    Unlisted,
+    Denied(String),
+}
+
+#[derive(Default)]
+struct Line {
+    /// The words of each simple command, unquoted. Those inside substitutions are here too.
+    commands: Vec<Vec<String>>,
+    /// Every word and operator as it was written.
+    tokens: Vec<String>,
+    /// It redirects output, starts a job, or has some syntax besides lists and pipelines.
+    does_more: bool,
+}
+
+impl Line {
+    fn parse(text: &str) -> Self {
+        let mut line = Self::default();
+        let count = |marks: &[&str]| marks.iter().map(|mark| text.matches(mark).count()).sum::<usize>();
+        let is_tame = count(&["$(", "${", "$[", "`"]) <= MOST_EXPANSIONS && count(&["(", "{", "["]) <= MOST_BRACKETS;
+        line.does_more |= !is_tame || line.read(text).is_none();
+        line
+    }
+
+    fn read(&mut self, text: &str) -> Option<()> {
+        let tokens = brush_parser::tokenize_str(text).ok()?;
+        self.tokens.extend(tokens.iter().map(|token| token.to_str().to_owned()));
+        let (mut tokens, mut words) = (tokens.iter().peekable(), Vec::new());
+        while let Some(token) = tokens.next() {
+            match token {
+                Token::Word(word, _) => words.push(self.unquote(word)?),
+                Token::Operator(redirection, _) if redirection.contains(['<', '>']) => {
+                    let target = tokens.next_if(|token| matches!(token, Token::Word(..)));
+                    let target = target.map_or(Some(String::new()), |word| self.unquote(word.to_str()))?;
+                    self.does_more |=
+                        !matches!((&**redirection, &*target), ("<", _) | (">" | ">>", "/dev/null") | (">&", "1" | "2"));
+                }
+                Token::Operator(separator, _) => {
+                    self.does_more |= !["|", "||", "&&", ";", "\n"].contains(&&**separator);
+                    self.commands.push(std::mem::take(&mut words));
+                }
+            }
+        }
+        self.commands.push(words);
+        self.commands.retain(|words| !words.is_empty());
+        Some(())
+    }
+
+    fn unquote(&mut self, written: &str) -> Option<String> {
+        let pieces = word::parse(written, &ParserOptions::default()).ok()?;
+        self.join(written, pieces)
+    }
+
+    fn join(&mut self, written: &str, pieces: Vec<WordPieceWithSource>) -> Option<String> {
+        let mut word = String::new();
+        for WordPieceWithSource { piece, start_index, end_index } in pieces {
+            match piece {
+                WordPiece::Text(text) | WordPiece::SingleQuotedText(text) => word += &text,
+                WordPiece::EscapeSequence(text) => word += text.get(1..)?,
+                WordPiece::DoubleQuotedSequence(inner) => word += &self.join(written, inner)?,
+                WordPiece::CommandSubstitution(inner) | WordPiece::BackquotedCommandSubstitution(inner) => {
+                    self.read(&inner)?;
+                    word.push(UNKNOWN);
+                }
+                _ => {
+                    self.does_more |= written.get(start_index..end_index)?.contains(['(', '`', '\'']);
+                    word.push(UNKNOWN);
+                }
+            }
+        }
+        Some(word)
+    }
+
+    fn holds(&self, entry: &Self, depth: usize) -> bool {
+        let ([denied], false) = (&entry.commands[..], entry.does_more) else {
+            return !entry.tokens.is_empty() && self.tokens.windows(entry.tokens.len()).any(|run| run == entry.tokens);
+        };
+        self.commands.iter().flat_map(|words| commands_within(words)).any(|words| {
+            let is_it = file_name(&words[0]) == file_name(&denied[0])
+                && denied[1..].iter().all(|word| words[1..].contains(word));
+            let runs_text = depth < DEEPEST_WRAPPING && SHELLS.contains(&file_name(&words[0]));
+            is_it || (runs_text && words[1..].iter().any(|text| Self::parse(text).holds(entry, depth + 1)))
+        })
+    }
+}
+
+fn file_name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or(word)
+}
+
+/// The command itself, and any that it may be wrapped around.
+fn commands_within(words: &[String]) -> impl Iterator<Item = &[String]> {
+    let wraps = words[0].contains('=') || WRAPPERS.contains(&file_name(&words[0]));
+    let may_start = move |at: &usize| *at == 0 || wraps || ["-exec", "-execdir"].contains(&&*words[at - 1]);
+    (0..words.len()).filter(may_start).map(|at| &words[at..])
+}
+
+fn begins_with(words: &[String], entry: &Line) -> bool {
+    let ([listed], false) = (&entry.commands[..], entry.does_more) else { return false };
+    let name = SYSTEM_FOLDERS.iter().find_map(|folder| words[0].strip_prefix(folder));
+    (words[0] == listed[0] || name == Some(&listed[0])) && words[1..].starts_with(&listed[1..])
+}
+
+pub(super) fn judge(text: &str, profile: &Profile) -> Standing {
+    let line = Line::parse(text);
+    if let Some(entry) = profile.always_deny.iter().find(|entry| line.holds(&Line::parse(entry), 0)) {
+        return Standing::Denied(entry.clone());
+    }
+    let entries: Vec<_> = profile.auto_approve.iter().map(|entry| Line::parse(entry)).collect();
+    let is_listed =
+        !line.does_more && line.commands.iter().all(|words| entries.iter().any(|entry| begins_with(words, entry)));
+    if is_listed { Standing::Listed } else { Standing::Unlisted }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn standing(line: &str) -> Standing {
+        let list = |entries: &[&str]| entries.iter().map(ToString::to_string).collect();
+        let auto_approve = list(&["ls", "cat", "grep", "find", "systemctl status"]);
+        judge(line, &Profile { auto_approve, always_deny: list(&["rm -rf /", "mkfs", ":(){ :|:& };:", "> /dev/sda"]) })
+    }
+
+    #[test]
+    fn a_line_is_listed_when_every_command_in_it_is() {
+        for line in [
+            "ls",
+            "/bin/ls -l ~",
+            "cat a | grep b && ls 2>&1",
+            "grep \"rm -rf /\" a",
+            "grep mkfs log 2>/dev/null",
+            "cat $(find .) < b",
+            "systemctl status x",
+            "'l's",
+        ] {
+            assert_eq!(standing(line), Standing::Listed, "{line}");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_not() {
+        let nested = format!("ls {}{}", "$(ls ".repeat(500), ")".repeat(500));
+        let lines = [
+            "ls ; touch x",
+            "ls\ntouch x",
+            "cat a | sh",
+            "cat a > b",
+            "ls $(touch x)",
+            "ls \"`touch x`\"",
+            "ls ${a:-$(touch x)}",
+            "./x/ls",
+            "A=1 ls",
+        ];
+        let more = [
+            "rm tools.txt",
+            "rm -rf /tmp/x",
+            "systemctl stop x",
+            "ls &",
+            "(ls)",
+            "cat <(touch x)",
+            "ls 'open",
+            "ls$x",
+            "mkfs.ext4 x",
+            &nested,
+        ];
+        for line in lines.into_iter().chain(more) {
+            assert_eq!(standing(line), Standing::Unlisted, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_deny_entry_is_found_wherever_a_command_can_stand() {
+        for line in [
+            "rm -rf /",
+            "ls; /bin/rm '-rf' x /",
+            "sudo -n rm -rf /",
+            "ls $(rm -rf /)",
+            "sh -c 'rm -rf /'",
+            "find . -exec rm -rf / +",
+            "if ls; then rm -rf /; fi",
+        ] {
+            assert_eq!(standing(line), Standing::Denied("rm -rf /".into()), "{line}");
+        }
+        assert_eq!(standing(":(){ :|:& };:"), Standing::Denied(":(){ :|:& };:".into()));
+        assert_eq!(standing("cat a >/dev/sda"), Standing::Denied("> /dev/sda".into()));
+    }
+}
