@@ -184,7 +184,9 @@ fn a_filtered_tool_is_neither_listed_nor_callable() {
     ] {
         let sentinel = serve(&home, file, document);
         sentinel.ready("s");
-        assert_eq!(Client::connect(&sentinel, NEWEST_LEGACY).tool_names(), ["s__echo", "sentinel_await"], "{file}");
+        let mut names = Client::connect(&sentinel, NEWEST_LEGACY).tool_names();
+        names.retain(|name| name.starts_with("s__"));
+        assert_eq!(names, ["s__echo"], "{file}");
         assert_ne!(sentinel.propose("s.pid", json!({}))["finalStatus"], "EXECUTED", "{file}");
     }
     assert!(entries(home.path().join("calls")).is_empty());

@@ -276,3 +276,16 @@ fn a_legacy_disconnect_neither_cancels_the_call_nor_collects_its_outcome() {
     assert_eq!(text(&client.call("s__pay", json!({"amount": 10}))), r#"{"amount":10}"#);
     assert_eq!(desk.executed().len(), 1);
 }
+
+#[test]
+fn a_retry_joins_its_held_call_even_after_policy_has_come_to_allow_it() {
+    let desk = Desk::open(SHORT_HOLD);
+    let id = hold(&desk.client(MODERN), "s__pay", json!({"amount": 10}));
+    let desk = desk.restart("[policy]\ndefault = \"ALLOW\"\n");
+    let client = desk.client(MODERN);
+    assert_eq!(hold(&client, "s__pay", json!({"amount": 10})), id);
+    assert_eq!(text(&client.call("s__pay", json!({"amount": 20}))), r#"{"amount":20}"#);
+    desk.sentinel.approve(&id);
+    assert_eq!(text(&client.call("s__pay", json!({"amount": 10}))), r#"{"amount":10}"#);
+    assert_eq!(desk.executed(), [json!({"amount": 20}), json!({"amount": 10})]);
+}

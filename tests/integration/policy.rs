@@ -143,7 +143,22 @@ fn the_file_comes_before_prefix_rules_which_come_before_the_built_in_defaults() 
 
 #[test]
 fn an_agent_is_offered_only_the_tools_that_policy_could_permit() {
-    let sentinel = Rig::new().configured(DOCS).serve();
+    let sentinel = Rig::new().configured(&format!("[builtins]\npoll = false\n{DOCS}")).serve();
     sentinel.propose("t.echo", json!({}));
     assert_eq!(column(&data(sentinel.graphql("{ tools { name } }", json!({}))), "name"), ["t.echo", "t.mirror"]);
+}
+
+/// A server that reads its arguments without regard to case would take `PATH` for `path`, which no rule has seen.
+#[test]
+fn an_argument_that_differs_only_in_case_from_a_parameter_is_blocked() {
+    let home = Home::new();
+    let tool = json!({"name": "read", "inputSchema": {"type": "object", "properties": {"path": {}}}});
+    let sentinel =
+        home.serve_allowing(format!("[servers.s]\ncommand = \"/bin/sh\"\nargs = {}", home.listing("s", &[tool])));
+    for args in [json!({"PATH": ".env"}), json!({"path": "notes", "Path": ".env"})] {
+        let blocked = sentinel.propose("s.read", args);
+        assert_eq!(blocked["decision"], "BLOCK", "{blocked}");
+        assert_mentions(&blocked["reason"], &["case"]);
+    }
+    assert_eq!(sentinel.execute("s.read", json!({"path": "notes", "Other": 1})), "done");
 }

@@ -39,7 +39,7 @@ fn serve_500_tools(more: &str) -> Sentinel {
     let home = Home::new();
     let table =
         |name| format!("[servers.{name}]\ncommand = \"/bin/sh\"\nargs = {}\n", home.listing(name, &catalogue(name)));
-    let sentinel = home.serve_allowing(SERVERS.map(table).concat() + more);
+    let sentinel = home.serve_allowing(SERVERS.map(table).concat() + "[builtins]\npoll = false\n" + more);
     SERVERS.iter().for_each(|name| drop(sentinel.ready(name)));
     sentinel
 }

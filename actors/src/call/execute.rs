@@ -216,7 +216,8 @@ impl Execution {
                 } else {
                     moved(CallStatus::Executed)
                 };
-                (CallMoved { result: Some(shown), ..fact }, Some(Reply::Result(result)))
+                // The poll tools quote other calls, whose secrets are not known here and which have records of their own.
+                (CallMoved { result: server.is_pollable.then_some(shown), ..fact }, Some(Reply::Result(result)))
             }
             Ending::Replied(Reply::Error(mut error)) => {
                 error.message = server.secrets.scrub(&error.message).into_owned();

@@ -5,11 +5,13 @@ use std::time::Instant;
 
 use super::kept::request_digest;
 use super::{Core, Proposal};
+use crate::arguments::Arguments;
 use crate::catalog::{Resolution, Target};
 use crate::decision::{Decision, Verdict};
 use crate::ids::CallId;
 use crate::ledger::{CallProposed, Door, Entry, Origin};
 use crate::policy::Subject;
+use crate::principal::Principal;
 use crate::redact::Secrets;
 use crate::status::CallStatus;
 use crate::tool::Kind;
@@ -42,22 +44,38 @@ pub(super) fn judge<'a>(
     (verdict, target)
 }
 
+impl Core {
+    /// What would be decided about this call now.
+    pub fn verdict(
+        &self,
+        target: &Target,
+        principal: &Principal,
+        origin: &Origin,
+        arguments: &Arguments,
+    ) -> Arc<Verdict> {
+        if let Some((given, declared)) = target.lookalike_argument(arguments) {
+            return Arc::new(Verdict::block(format!(
+                "The argument {given} differs only in case from the tool's {declared}; spell it that way"
+            )));
+        }
+        if target.is_servers_own() != (origin.door == Door::Sandbox) {
+            return Arc::new(Verdict::block(
+                "Only the sandbox proposes a session, and only to itself; call sandbox_run",
+            ));
+        }
+        let subject =
+            Subject { agent_role: origin.trusted_role(), ..target.subject(principal.name(), Some(arguments)) };
+        let verdict = self.judge.policy().decide(&subject);
+        if target.is_servers_own() && verdict.decision == Decision::Allow {
+            let reason = "A script's changes always wait for a person".into();
+            return Arc::new(Verdict { decision: Decision::ApprovalRequired, reason, ..(*verdict).clone() });
+        }
+        verdict
+    }
+}
+
 fn decide(core: &Core, Proposal { principal, payload, via, .. }: &Proposal, target: &Target) -> Arc<Verdict> {
-    if let Some((given, declared)) = target.lookalike_argument(&payload.arguments) {
-        return Arc::new(Verdict::block(format!(
-            "The argument {given} differs only in case from the tool's {declared}; spell it that way"
-        )));
-    }
-    if target.is_servers_own() != (via.origin.door == Door::Sandbox) {
-        return Arc::new(Verdict::block("Only the sandbox proposes a session, and only to itself; call sandbox_run"));
-    }
-    let subject =
-        Subject { agent_role: via.origin.trusted_role(), ..target.subject(principal.name(), Some(&payload.arguments)) };
-    let verdict = core.judge.policy().decide(&subject);
-    if target.is_servers_own() && verdict.decision == Decision::Allow {
-        let reason = "A script's changes always wait for a person".into();
-        return Arc::new(Verdict { decision: Decision::ApprovalRequired, reason, ..(*verdict).clone() });
-    }
+    let verdict = core.verdict(target, principal, &via.origin, &payload.arguments);
     if via.cannot_wait && verdict.decision == Decision::ApprovalRequired {
         let reason = format!("It needs a person's approval ({}), which a poll cannot get", verdict.reason);
         return Arc::new(Verdict { decision: Decision::Block, reason, ..(*verdict).clone() });

@@ -30,6 +30,14 @@ impl Room {
                     Duration::from_secs(1),
                 )
             })?;
+        // The poll tools only wait and look. An `attach` that held a place could keep its own task from ever running.
+        let charge = match charge {
+            Charge::Concurrency if !target.mount.is_pollable => {
+                return Ok(Self { _slot: slot, permit: Permit::default() });
+            }
+            Charge::Both if !target.mount.is_pollable => Charge::Rate,
+            charge => charge,
+        };
         Ok(Self { _slot: slot, permit: core.throttle.admit(&target.name, principal, charge)? })
     }
 

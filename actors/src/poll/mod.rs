@@ -25,11 +25,13 @@ use crate::error::{Error, Result};
 use crate::ids::PollId;
 use crate::jobs::Board;
 use crate::json;
-use crate::ledger::{Filing, Job, JobFilter, Progress};
+use crate::ledger::{Filing, Job, JobFilter, Progress, Version};
 use crate::principal::{Principal, Role};
 use crate::time::Timestamp;
 
 const MOST_READ_AT_ONCE: usize = 1000;
+/// How long past its deadline a task is left for its own node to end.
+const OWNERS_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub struct PollSettings {
@@ -161,8 +163,32 @@ impl Polls {
         job.ended_at.is_some_and(|ended| Timestamp::now().since(ended) >= self.0.settings.load().keep_for)
     }
 
-    async fn load(&self, viewer: &Principal, id: &str) -> Result<(Job<Poll>, crate::ledger::Version)> {
-        let found = self.0.board.core.ledger.job::<Poll>(id.trim()).await?;
+    /// A task whose server no node has any more is run by nobody, so whoever finds it past its deadline ends it.
+    async fn read(&self, id: &str) -> Result<Option<(Job<Poll>, Version)>> {
+        let ledger = &self.0.board.core.ledger;
+        let is_overdue = |job: &Job<Poll>| {
+            let deadline = tick::deadline(&job.plan, job.created_at).filter(|_| job.ended_at.is_none());
+            deadline.is_some_and(|deadline| Timestamp::now().since(deadline) > OWNERS_GRACE)
+        };
+        match ledger.job(id).await? {
+            Some((mut job, version)) if is_overdue(&job) => {
+                self.end(&mut job, version, PollStatus::Timeout, "sentinel").await?;
+                ledger.job(id).await
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// Ends a task from outside, whichever node has it. `false` if it has moved on since it was read.
+    async fn end(&self, job: &mut Job<Poll>, read: Version, status: PollStatus, by: &str) -> Result<bool> {
+        job.state.status = status;
+        let (ending, by) = (Some(status.into()), Some((by, read)));
+        let progress = Progress::<Poll> { state: &job.state, entries: Vec::new(), forget_through: 0, ending, by };
+        self.0.board.save(&job.id, progress).await
+    }
+
+    async fn load(&self, viewer: &Principal, id: &str) -> Result<(Job<Poll>, Version)> {
+        let found = self.read(id.trim()).await?;
         let visible = found.filter(|(job, _)| viewer.may_see(job.plan.principal.name()) && !self.is_forgotten(job));
         visible.ok_or_else(|| Error::NotFound(format!("Poll task {id:.80} not found")))
     }
@@ -193,16 +219,7 @@ impl Polls {
             if job.ended_at.is_some() {
                 return Err(Error::Conflict(format!("Poll task {id} has already ended ({})", job.state.status)));
             }
-            job.state.status = PollStatus::Cancelled;
-            let ending = Some(job.state.status.into());
-            let progress = Progress::<Poll> {
-                state: &job.state,
-                entries: Vec::new(),
-                forget_through: 0,
-                ending,
-                by: Some((by.name(), version)),
-            };
-            if self.0.board.save(&job.id, progress).await? {
+            if self.end(&mut job, version, PollStatus::Cancelled, by.name()).await? {
                 return Ok(PollRecord(Arc::new(Job { ended_at: Some(Timestamp::now()), ..job })));
             }
         }
@@ -221,7 +238,7 @@ impl Polls {
         while record.status() == PollStatus::Polling && !board.core.stopping.is_cancelled() {
             let mut changed = board.watch(&record.0.id);
             // Once it has been seen, it is followed to its end even if it is forgotten at that very moment.
-            let Some((job, _)) = board.core.ledger.job::<Poll>(&record.0.id).await? else {
+            let Some((job, _)) = self.read(&record.0.id).await? else {
                 return self.get(viewer, id).await;
             };
             record = PollRecord(Arc::new(job));

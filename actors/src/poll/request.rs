@@ -9,6 +9,7 @@ use crate::catalog::{Resolution, Target};
 use crate::decision::Decision;
 use crate::error::{Error, Result};
 use crate::json::{self, Raw};
+use crate::ledger::Door;
 use crate::principal::Principal;
 use crate::tool::Kind;
 
@@ -96,7 +97,7 @@ impl PollRequest {
         }
         super::parse_condition(&until)?;
         let target = self.target(core).await?;
-        let verdict = core.judge.policy().decide(&target.subject(self.principal.name(), Some(&self.arguments)));
+        let verdict = core.verdict(&target, &self.principal, &Door::Poll.into(), &self.arguments);
         if verdict.decision != Decision::Allow {
             let how = if verdict.decision == Decision::Block { "is blocked" } else { "needs approval" };
             return Err(Error::Forbidden(format!(

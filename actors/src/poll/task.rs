@@ -60,9 +60,7 @@ impl Actor for PollTask {
                 self.act(context, |fixed, state| fixed.call(state))
             }
             Some(_) => self.rest(context),
-            None => self.act(context, |fixed, _| async move {
-                Some(fixed.shared.board.core.ledger.job::<Poll>(&fixed.id).await.ok()??.0.state)
-            }),
+            None => self.act(context, |fixed, _| fixed.reread()),
         }
     }
 }
@@ -135,6 +133,16 @@ impl Fixed {
         }
         let entry = tick.apply(&mut state);
         self.save(state, entry).await
+    }
+
+    /// Waits out a database that is down: no other node would take over a task that this one still owns.
+    async fn reread(self: Arc<Self>) -> Option<State> {
+        loop {
+            match self.shared.board.core.ledger.job::<Poll>(&self.id).await {
+                Ok(found) => return Some(found?.0.state),
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
     }
 
     async fn time_out(&self, state: State) -> Option<State> {

@@ -181,8 +181,9 @@ impl Runtime {
         self.0.fleet.sync(server, by.name()).await
     }
 
+    /// Without the poll tools, which are Sentinel's own and which Senteniel's clients do not expect here.
     pub fn servers(&self) -> Vec<ServerInfo> {
-        self.catalog().index().shelves.iter().map(ServerInfo::of).collect()
+        self.catalog().index().shelves.iter().filter(|shelf| shelf.mount.is_pollable).map(ServerInfo::of).collect()
     }
 
     /// Gives the servers that are starting, or have not been needed yet, a short while to be listed.

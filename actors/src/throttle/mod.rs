@@ -67,6 +67,7 @@ impl Throttle {
 }
 
 /// A call's place under the limits on concurrency, until it is dropped.
+#[derive(Default)]
 pub(crate) struct Permit(Option<(Arc<Shared>, Charged)>);
 
 impl Permit {

@@ -12,6 +12,7 @@ pub mod rig;
 mod sentinel;
 pub mod servers;
 mod wait;
+pub mod websocket;
 
 pub use check::{assert_error_code, assert_fields, assert_mentions, column};
 pub use home::{Home, stderr, stdout};
