@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use report::{Round, Row};
-use scenarios::{Scenario, Target};
+use scenarios::{Scenario, Target, polls};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -33,6 +33,9 @@ struct Options {
     /// How many callers there are, each on its own connection
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
+    /// How many live tasks the scenario `polls` is measured with
+    #[arg(long, value_delimiter = ',', default_value = "1000,10000", value_parser = clap::value_parser!(u32).range(1..))]
+    tasks: Vec<u32>,
     /// Makes this process the upstream
     #[arg(long, hide = true)]
     echo: Option<echo::Transport>,
@@ -52,8 +55,20 @@ async fn main() -> Result<()> {
         return echo::serve(transport).await;
     }
 
+    let is_chosen = choice(&options.names)?;
+    let compared: Vec<_> = scenarios::ALL.iter().filter(|scenario| is_chosen(scenario.name)).collect();
+    if !compared.is_empty() {
+        compare(&compared, &options).await?;
+    }
+    if is_chosen(polls::NAME) {
+        polls::run(&options.tasks).await.context("measuring polls")?;
+    }
+    Ok(())
+}
+
+async fn compare(scenarios: &[&Scenario], options: &Options) -> Result<()> {
     let mut running = Vec::new();
-    for Scenario { name, start } in chosen(&options.names)? {
+    for Scenario { name, start } in scenarios {
         let target = start().with_context(|| format!("starting {name}"))?;
         load::run(&target, options.connections, WARM_UP).await.with_context(|| format!("warming up {name}"))?;
         running.push((target, Row { name, rounds: Vec::new() }));
@@ -62,20 +77,19 @@ async fn main() -> Result<()> {
     for round in 1..=options.rounds {
         eprintln!("round {round} of {}", options.rounds);
         for (target, row) in &mut running {
-            row.rounds.push(measure(target, &options).await.with_context(|| format!("measuring {}", row.name))?);
+            row.rounds.push(measure(target, options).await.with_context(|| format!("measuring {}", row.name))?);
         }
     }
     report::print(running.iter().map(|(_, row)| row));
     Ok(())
 }
 
-fn chosen(names: &[String]) -> Result<Vec<&'static Scenario>> {
-    let all = scenarios::ALL.iter();
-    if let Some(unknown) = names.iter().find(|name| !all.clone().any(|scenario| scenario.name.contains(*name))) {
-        let known: Vec<_> = all.map(|scenario| scenario.name).collect();
+fn choice(names: &[String]) -> Result<impl Fn(&str) -> bool> {
+    let known: Vec<_> = scenarios::ALL.iter().map(|scenario| scenario.name).chain([polls::NAME]).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.iter().any(|scenario| scenario.contains(*name))) {
         bail!("no scenario matches {unknown:?}; there are {}", known.join(", "));
     }
-    Ok(all.filter(|scenario| names.is_empty() || names.iter().any(|name| scenario.name.contains(name))).collect())
+    Ok(move |scenario: &str| names.is_empty() || names.iter().any(|name| scenario.contains(name)))
 }
 
 async fn measure(target: &Target, options: &Options) -> Result<Round> {

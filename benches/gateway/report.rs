@@ -42,11 +42,16 @@ impl Row {
 }
 
 pub fn print<'a>(rows: impl Iterator<Item = &'a Row>) {
-    let mut lines = vec![HEADINGS.map(String::from), HEADINGS.map(|_| "---".into())];
-    lines.extend(rows.map(Row::cells));
+    print_table(HEADINGS, rows.map(Row::cells));
+}
+
+pub fn print_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut lines = vec![headings.map(String::from), headings.map(|_| "---".into())];
+    lines.extend(rows);
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or_default();
     for line in &lines {
         let cells = line.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
         println!("| {} |", cells.collect::<Vec<_>>().join(" | "));
     }
+    println!();
 }

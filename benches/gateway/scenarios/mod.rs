@@ -1,9 +1,10 @@
-//! What is measured. A scenario is one file here and one entry in [`ALL`].
+//! What is measured. A scenario is one file here and one entry in [`ALL`]; `polls` has a table of its own.
 
 mod direct;
 mod door_http;
 mod door_stdio;
 mod graphql;
+pub mod polls;
 
 use std::net::SocketAddr;
 
