@@ -24,8 +24,9 @@ def serve(tmp_path):
     numbers = count()
     with ExitStack() as running:
 
-        def start(config=None, **variables):
-            return running.enter_context(sentinel.serve(tmp_path / f"home{next(numbers)}", config, variables))
+        def start(config=None, home=None, **variables):
+            home = home or tmp_path / f"home{next(numbers)}"
+            return running.enter_context(sentinel.serve(home, config, variables))
 
         yield start
 

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,14 +73,16 @@ class Sentinel:
 
 
 @contextmanager
-def serve(home: Path, config: str | None, variables: Mapping[str, str]) -> Iterator[Sentinel]:
-    home.mkdir()
+def serve(
+    home: Path, config: str | None, variables: Mapping[str, str], launcher: Sequence[str] = ()
+) -> Iterator[Sentinel]:
+    home.mkdir(exist_ok=True)
     if config is not None:
         (home / "sentinel.toml").write_text(config)
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "XDG_DATA_HOME": str(home / "data"), **variables}
     log = home / "serve.log"
     with log.open("wb") as stderr:
-        command = [BINARY, "serve", "--port", "0"]
+        command = [*launcher, BINARY, "serve", "--port", "0"]
         process = subprocess.Popen(command, cwd=home, env=environment, stdin=subprocess.DEVNULL, stderr=stderr)
 
     def announcement() -> re.Match[str] | None:
