@@ -41,6 +41,15 @@ impl Room {
         Ok(Self { _slot: slot, permit: core.throttle.admit(&target.name, principal, charge)? })
     }
 
+    /// Polls leave a quarter of a server's places to the calls that somebody is waiting for.
+    pub fn spare_for_poll(Target { mount, .. }: &Target) -> Result<(), Exceeded> {
+        if mount.slots.available_permits() > mount.most_in_flight / 4 {
+            return Ok(());
+        }
+        let reason = format!("The server {} has no room to spare for a poll (max_in_flight)", mount.name);
+        Err(Exceeded::new(reason, Duration::from_secs(1)))
+    }
+
     /// A call that goes on after a question has begun already, and so is counted if there is room but never refused.
     pub fn reenter(core: &Core, target: &Target, principal: &str) -> Option<Self> {
         Self::take(core, target, principal).ok()

@@ -12,7 +12,7 @@ use crate::catalog::{Resolution, Target};
 use crate::decision::{Decision, Verdict};
 use crate::error::{Error, Result};
 use crate::ids::CallId;
-use crate::ledger::{Admission, Entry, Slot};
+use crate::ledger::{Admission, Door, Entry, Slot};
 use crate::principal::Role;
 use crate::status::CallStatus;
 use crate::throttle::{Charge, Exceeded};
@@ -125,7 +125,12 @@ fn keep(proposal: &Proposal, target: &Target) -> KeptRequest {
 }
 
 fn course(core: &Core, proposal: &Proposal, verdict: &Verdict, resolution: Resolution) -> Course {
-    let room = |target: &Target, charge| Room::charging(core, target, proposal.principal.name(), charge);
+    let room = |target: &Target, charge| {
+        if proposal.via.origin.door == Door::Poll {
+            Room::spare_for_poll(target)?;
+        }
+        Room::charging(core, target, proposal.principal.name(), charge)
+    };
     match (verdict.decision, resolution) {
         (Decision::Block, _) | (_, Resolution::Unknown(_)) => Course::Block,
         (_, Resolution::Unavailable(_, why)) => Course::Fail(why),

@@ -105,6 +105,22 @@ fn waiting_for_a_task_does_not_take_the_place_that_its_polls_need() {
 }
 
 #[test]
+fn polls_leave_room_on_a_server_for_other_calls() {
+    let rig = Rig::new().configured(&format!("max_in_flight = 4\n{RULES}"));
+    let sentinel = rig.serve();
+    let client = client_of(&sentinel);
+    let start_another = |earlier| {
+        let id = start(&client, watch_tool("wait_for", rig.gated()));
+        wait_until("its first poll", || ticks(&sentinel).len() > earlier);
+        id
+    };
+    let ids = [0, 1, 2, 3].map(start_another);
+    assert_eq!(sentinel.execute("t.echo", json!({})), "{}");
+    rig.open_gate();
+    ids.iter().for_each(|id| assert_eq!(attach(&client, id)["status"], "completed"));
+}
+
+#[test]
 fn max_live_holds_exactly_for_each_principal() {
     let sentinel = rig_with(&(two_agents() + "[polls]\nmax_live = 3\n")).serve();
     let start_as = |name| sentinel.with_key(&key(name), START, watch_job());
