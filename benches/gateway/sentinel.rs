@@ -16,12 +16,18 @@ const RULES: usize = 50;
 
 /// `server` is the body of the upstream's table in `sentinel.toml`.
 pub fn start(server: &str) -> Result<(Process, SocketAddr)> {
+    serve(&format!("[servers.bench]\n{server}\n{}", rules()?))
+}
+
+/// `config` is the whole of `sentinel.toml`.
+pub fn serve(config: &str) -> Result<(Process, SocketAddr)> {
     // The system's temporary folder may be in memory, which would flatter the ledger.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    fs::write(folder.path().join("sentinel.toml"), format!("[servers.bench]\n{server}\n{}", rules()?))?;
+    fs::write(folder.path().join("sentinel.toml"), config)?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_sentinel"));
     command.args(["serve", "--port", "0"]).current_dir(folder.path());
     command.env_clear().env("HOME", folder.path()).env("XDG_DATA_HOME", folder.path());
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     let (process, address) = Process::listening(&mut command)?;
     Ok((process.owning(folder), address))
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::wire::{self, Connection, Message};
 
@@ -18,6 +18,8 @@ const PROPOSAL: &str = "mutation Propose($tool: String!, $args: JSON!) \
 pub enum Workload {
     Mcp { tool: &'static str },
     GraphQl { tool: &'static str },
+    /// A sandbox script that prints the message.
+    Script,
 }
 
 impl Workload {
@@ -25,7 +27,7 @@ impl Workload {
     pub async fn open(self, connection: &mut Connection, address: SocketAddr) -> Result<String> {
         let common = format!("HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\n");
         match self {
-            Self::Mcp { .. } => {
+            Self::Mcp { .. } | Self::Script => {
                 initialize(connection, format!("POST /mcp {common}accept: application/json, text/event-stream\r\n"))
                     .await
             }
@@ -40,6 +42,10 @@ impl Workload {
                 write!(body, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","#)?;
                 write!(body, r#""params":{{"name":"{tool}","arguments":{{"message":"{message}"}}}}}}"#)
             }
+            Self::Script => {
+                write!(body, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","#)?;
+                write!(body, r#""params":{{"name":"sandbox_run","arguments":{{"script":"print(end='{message}')"}}}}}}"#)
+            }
             Self::GraphQl { tool } => {
                 write!(body, r#"{{"query":"{PROPOSAL}","#)?;
                 write!(body, r#""variables":{{"tool":"{tool}","args":{{"message":"{message}"}}}}}}"#)
@@ -51,6 +57,10 @@ impl Workload {
         let is_echo = match self {
             Self::Mcp { .. } => serde_json::from_str::<McpReply>(last_event(reply.body))
                 .is_ok_and(|reply| reply.id == id && !reply.result.is_error && reply.result.content[0].text == message),
+            Self::Script => serde_json::from_str::<Value>(last_event(reply.body)).is_ok_and(|reply| {
+                let text = reply["result"]["content"][0]["text"].as_str().unwrap_or_default();
+                reply["id"] == id && serde_json::from_str::<Value>(text).is_ok_and(|run| run["stdout"] == message)
+            }),
             Self::GraphQl { .. } => serde_json::from_str::<GraphQlReply>(reply.body)
                 .is_ok_and(|reply| reply.data.call.final_status == "EXECUTED" && reply.data.call.result == message),
         };

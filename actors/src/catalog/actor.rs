@@ -86,7 +86,7 @@ impl Catalog {
             .ok_or_else(|| Error::NotFound(format!("there is no server named {server}")))?;
         let offers =
             listed.map_err(|error| Error::Unavailable(format!("the server {server} could not be listed: {error}")))?;
-        Ok(offers.of(Kind::Tool).len())
+        Ok(self.index().shelf(server).map_or(0, |shelf| offers.tool_count(&shelf.mount)))
     }
 
     async fn order(&self, server: Arc<str>, fresh: bool) -> Option<Listed> {
@@ -248,7 +248,7 @@ impl Handler<Restock> for CatalogActor {
         let before = shelf.offers().cloned();
         match &listed {
             Ok(offers) if before.is_none() => {
-                log::info!("server {} offers {} tools", mount.name, offers.of(Kind::Tool).len())
+                log::info!("server {} offers {} tools", mount.name, offers.tool_count(&mount))
             }
             Err(error) if shelf.error() != Some(error) => {
                 log::warn!("server {} could not be listed: {error}", mount.name)

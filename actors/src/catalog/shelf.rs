@@ -77,6 +77,11 @@ impl Offers {
         &self.by_kind[kind as usize]
     }
 
+    /// Without the one that only the server itself can call.
+    pub fn tool_count(&self, mount: &Mount) -> usize {
+        self.of(Kind::Tool).iter().filter(|tool| mount.own_tool != Some(&*tool.own_name)).count()
+    }
+
     pub(super) fn differ_in(&self, other: &Self, kind: Kind) -> bool {
         let digests = |offers: &Self| -> Vec<_> {
             let templates = offers.templates.iter().filter(|_| kind == Kind::Resource);

@@ -5,6 +5,7 @@ mod door_http;
 mod door_stdio;
 mod graphql;
 pub mod polls;
+mod sandbox;
 
 use std::net::SocketAddr;
 
@@ -18,6 +19,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "door-http", start: door_http::start },
     Scenario { name: "door-stdio", start: door_stdio::start },
     Scenario { name: "graphql", start: graphql::start },
+    Scenario { name: "sandbox", start: sandbox::start },
 ];
 
 pub struct Scenario {

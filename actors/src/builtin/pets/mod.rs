@@ -11,6 +11,7 @@ use std::time::Duration;
 use actix::ArbiterHandle;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use tokio::sync::broadcast::error::RecvError;
 use tokio_util::sync::CancellationToken;
 
 use app::{App, AppError};
@@ -91,26 +92,37 @@ impl Pets {
     fn heartbeat(&self) -> &Heartbeat<App> {
         self.0.heartbeat.get_or_init(|| {
             if self.0.notifies {
-                let pets = self.clone();
-                self.0.arbiter.spawn(async move { _ = pets.0.closed.run_until_cancelled(pets.tell_news()).await });
+                let telling = self.0.closed.clone().run_until_cancelled_owned(self.tell_news());
+                self.0.arbiter.spawn(async move { _ = telling.await });
             }
             Heartbeat::start(&self.0.arbiter, self.0.app.clone())
         })
     }
 
-    async fn tell_news(&self) {
-        let (mut held, mut ended) = (self.0.calls.core.newly_held.subscribe(), self.0.polls.endings());
-        loop {
-            let _ = tokio::select! {
-                // The line is fixed, since a tool's name is not ours to put on somebody's screen.
-                Ok(_) = held.recv() => self.say("A tool call is waiting for your approval", Some("waiting")).await,
-                Ok(id) = ended.recv() => match self.0.polls.get(&Principal::root(), &id).await.map(|poll| poll.status()) {
-                    Ok(PollStatus::Completed) => self.react("success").await,
-                    Ok(PollStatus::Timeout | PollStatus::Error) => self.react("error").await,
-                    _ => continue,
-                },
-                else => continue,
-            };
+    /// Subscribes at once, so that nothing is missed before the future first runs.
+    fn tell_news(&self) -> impl Future<Output = ()> + use<> {
+        let (pets, mut held, mut ended) = (self.clone(), self.0.calls.core.newly_held.subscribe(), self.0.polls.endings());
+        // The line is fixed, since a tool's name is not ours to put on somebody's screen.
+        let notice = json!({"message": "A tool call is waiting for your approval", "reaction": "waiting"});
+        async move {
+            loop {
+                let _ = tokio::select! {
+                    call = held.recv() => match call {
+                        Err(RecvError::Closed) => return,
+                        // It has a cool-down of its own, so that an agent's chatter cannot drown it.
+                        _ => pets.show("pet.say", notice.clone(), "pet notice".into(), MESSAGE_PAUSE).await,
+                    },
+                    poll = ended.recv() => match poll {
+                        Ok(id) => match pets.0.polls.get(&Principal::root(), &id).await.map(|poll| poll.status()) {
+                            Ok(PollStatus::Completed) => pets.react("success").await,
+                            Ok(PollStatus::Timeout | PollStatus::Error) => pets.react("error").await,
+                            _ => continue,
+                        },
+                        Err(RecvError::Lagged(_)) => continue,
+                        Err(RecvError::Closed) => return,
+                    },
+                };
+            }
         }
     }
 

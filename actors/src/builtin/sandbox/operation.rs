@@ -58,6 +58,20 @@ pub(super) struct Operation {
     pub content: String,
     /// A digest of the file that it replaces or removes, as that was when it was recorded.
     pub before: Option<String>,
+    /// A digest of the file that it renames, if the diff shows that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved: Option<String>,
+}
+
+impl Operation {
+    /// The files in its diff, each with the digest that it must still have.
+    pub fn premises(&self) -> impl Iterator<Item = (&Path, Option<&str>)> {
+        let source = match (&self.action, self.moved.as_deref()) {
+            (Action::Rename { path, .. }, Some(digest)) => Some((&**path, Some(digest))),
+            _ => None,
+        };
+        self.action.victim().map(|path| (path, self.before.as_deref())).into_iter().chain(source)
+    }
 }
 
 impl fmt::Display for Operation {
@@ -189,8 +203,10 @@ impl Recorder {
             _ => None,
         };
         let diff = action.victim().map(|path| diff(path, before.as_ref(), after.as_ref()));
+        let is_shown_moving = |file: &&Snapshot| matches!(action, Action::Rename { .. }) && file.text.is_some();
+        let moved = after.as_ref().filter(is_shown_moving).map(|file| file.digest.clone());
         self.0.extend(action.victim().map(|path| (path.to_owned(), after)));
-        Ok(Operation { action, diff, content: digest(content), before: before.map(|file| file.digest) })
+        Ok(Operation { action, diff, content: digest(content), before: before.map(|file| file.digest), moved })
     }
 }
 

@@ -57,6 +57,9 @@ struct Envelope {
     content: String,
     /// The script's own limit on a command, in seconds.
     timeout: Option<f64>,
+    /// It only asks whether the path is in bounds, so that `open` can fail rather than `close`.
+    #[serde(default)]
+    is_trial: bool,
 }
 
 struct Gate<'a> {
@@ -108,20 +111,21 @@ pub(super) async fn run(
 
 /// The first file that is no longer as its diff showed it. Files that the operations themselves change are checked in their turn.
 pub(super) fn first_changed(operations: &[Operation]) -> Option<&Path> {
-    let mut seen = Vec::new();
+    let mut touched = Vec::new();
     operations.iter().find_map(|operation| {
-        let path = operation.action.victim()?;
-        let is_first = !seen.iter().any(|earlier| path.starts_with(earlier));
-        seen.push(path);
+        let mut untouched = operation.premises().filter(|(path, _)| !touched.iter().any(|earlier| path.starts_with(earlier)));
+        let changed = untouched.find(has_changed).map(|(path, _)| path);
+        drop(untouched);
+        touched.extend(operation.action.victim());
         if let Action::Rename { path, .. } = &operation.action {
-            seen.push(path);
+            touched.push(path);
         }
-        (is_first && has_changed(operation)).then_some(path)
+        changed
     })
 }
 
-fn has_changed(operation: &Operation) -> bool {
-    operation.action.victim().is_some_and(|path| Snapshot::take(path).map(|file| file.digest) != operation.before)
+fn has_changed((path, digest): &(&Path, Option<&str>)) -> bool {
+    Snapshot::take(path).as_ref().map(|file| &*file.digest) != *digest
 }
 
 fn refusal(error: &io::Error) -> Value {
@@ -171,6 +175,7 @@ impl Gate<'_> {
             .map_err(|_| garbled())?
             .resolved(&content, &self.jail.hidden)
         {
+            Ok(_) if envelope.is_trial => return Ok(json!({})),
             Ok(action) => action,
             Err(error) => return Ok(refusal(&error)),
         };
@@ -219,7 +224,7 @@ impl Gate<'_> {
         content: &[u8],
         patience: Duration,
     ) -> Result<Value, Stop> {
-        let asked = Operation { action, diff: None, content: digest(content), before: None };
+        let asked = Operation { action, diff: None, content: digest(content), before: None, moved: None };
         let Some(next) = approved
             .get(self.operations.len())
             .filter(|next| next.action == asked.action && next.content == asked.content)
@@ -230,7 +235,7 @@ impl Gate<'_> {
                 Ok(_) => Err(broke(format!("this is not the operation that was approved: {asked}"))),
             };
         };
-        if has_changed(next) {
+        if next.premises().any(|premise| has_changed(&premise)) {
             return Err(broke(format!("the file has changed since its diff was made: {next}")));
         }
         self.operations.push(next.clone());

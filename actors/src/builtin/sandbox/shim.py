@@ -3,6 +3,7 @@
 This is a convenience, not a boundary: whatever goes around it meets the kernel.
 """
 
+import atexit
 import base64
 import builtins
 import errno
@@ -12,6 +13,7 @@ import linecache
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -26,7 +28,9 @@ requests = open(os.dup(0), "wb")
 replies = open(os.dup(0), "rb")
 os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
 turn = threading.Lock()
-real_open = open
+real_open, real_stat = open, os.stat
+umask = os.umask(0)
+os.umask(umask)
 # What the script believes it has done to each file; None once it is deleted.
 recorded: Dict[str, Optional[bytes]] = {}
 recorded_folders: List[str] = []
@@ -80,6 +84,28 @@ def content_of(path: str) -> Optional[bytes]:
         return None
 
 
+def missing(path: str) -> OSError:
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+
+def as_recorded(real: Callable[..., os.stat_result]) -> Callable[..., os.stat_result]:
+    """A script that looks at its own work must take the same turns in the dry run as in the real one."""
+
+    def look(path: Any, **options: Any) -> os.stat_result:
+        full = outside(path) if options.get("dir_fd") is None else None
+        if full is None or not (full in recorded or full in recorded_folders):
+            return real(path, **options)
+        content = recorded.get(full, b"")
+        if content is None:
+            raise missing(full)
+        mode = (stat.S_IFREG | 0o666 if full in recorded else stat.S_IFDIR | 0o777) & ~umask
+        if os.access(full, os.F_OK):
+            mode = real_stat(full).st_mode
+        return os.stat_result((mode, hash(full), 0, 1, os.getuid(), os.getgid(), len(content), 0, 0, 0))
+
+    return look
+
+
 def open_file(
     file: Any,
     mode: str = "r",
@@ -94,15 +120,30 @@ def open_file(
     if path is None or opener is not None or not (writes or path in recorded):
         return real_open(file, mode, buffering, encoding, errors, newline, closefd, opener)
     start = None if "w" in mode else content_of(path)
-    folder = os.path.dirname(path)
-    if (start is None and "r" in mode) or not (folder in recorded_folders or os.path.isdir(folder)):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    if (start is None and "r" in mode) or not os.path.isdir(os.path.dirname(path)):
+        raise missing(path)
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if writes:
+        ask("write", path=path, is_trial=True)
     if start is not None and "x" in mode:
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
     raw = Draft(path, start or b"", "a" in mode) if writes else io.BytesIO(start or b"")
     opened = raw if "b" in mode else io.TextIOWrapper(raw, encoding, errors, newline, write_through=True)
     open_files.append(weakref.ref(opened))
     return opened
+
+
+def make_folder(path: str, mode: int) -> None:
+    if os.path.exists(path):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+    if not os.path.isdir(os.path.dirname(path)):
+        raise missing(path)
+    if ask("mkdir", path=path).get("recorded"):
+        recorded.pop(path, None)
+        recorded_folders.append(path)
+    if mode != 0o777:
+        ask("chmod", path=path, mode=mode & ~umask)
 
 
 def passed_on(kind: str, real: Callable[..., None]) -> Callable[..., None]:
@@ -116,13 +157,10 @@ def passed_on(kind: str, real: Callable[..., None]) -> Callable[..., None]:
                 recorded[to], recorded[path] = content_of(path), None
         elif kind == "chmod":
             ask(kind, path=path, mode=rest[0] if rest else options["mode"])
-        elif kind == "mkdir" and path in recorded_folders:
-            return None
+        elif kind == "mkdir":
+            make_folder(path, rest[0] if rest else options.get("mode", 0o777))
         elif ask(kind, path=path).get("recorded"):
-            if kind == "mkdir":
-                recorded_folders.append(path)
-            elif kind == "delete":
-                recorded[path] = None
+            recorded[path] = None
         return None
 
     return change
@@ -167,7 +205,7 @@ class Popen:
             self._feed(source.read())
         commands.append(self)
         if self.stdin is None and subprocess.PIPE not in (options.get("stdout"), options.get("stderr")):
-            self.wait()
+            self.wait(options.get("patience"))
 
     def _wrap(self, raw: io.BytesIO) -> Any:
         if not self._is_text:
@@ -227,12 +265,20 @@ class Popen:
         self.wait()
 
 
+def timed(real: Callable[..., Any]) -> Callable[..., Any]:
+    """A command without pipes runs as it is made, so it must know its time limit by then."""
+    return lambda *args, **options: real(*args, patience=options.get("timeout"), **options)
+
+
 def install() -> None:
     kinds = {"remove": "delete", "unlink": "delete", "replace": "rename"}
     for name in ("remove", "unlink", "rename", "replace", "mkdir", "rmdir", "chmod"):
         setattr(os, name, passed_on(kinds.get(name, name), getattr(os, name)))
     vars(builtins)["open"] = vars(io)["open"] = open_file
-    vars(subprocess)["Popen"] = Popen
+    vars(os).update(stat=as_recorded(os.stat), lstat=as_recorded(os.lstat))
+    vars(subprocess).update(Popen=Popen, run=timed(subprocess.run), call=timed(subprocess.call))
+    # Stacks count as memory, and at the usual size that limit would come before the one on threads.
+    threading.stack_size(2 * 1024 * 1024)
     vars(os)["system"] = lambda line: Popen(line, shell=True).wait() << 8
     vars(shutil).update(rmtree=remove_tree, copystat=shutil.copymode)
     # Older versions of pathlib bind these functions as they are imported.
@@ -243,12 +289,25 @@ def install() -> None:
     pathlib.Path.touch = touch  # type: ignore[method-assign]
 
 
+def finish() -> None:
+    """Runs once the script's threads have ended."""
+    try:
+        for command in commands:
+            command.wait()
+        for file in filter(None, [reference() for reference in open_files]):
+            file.close()
+    except OSError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        os._exit(1)
+
+
 def main() -> None:
     source = json.loads(replies.readline())
     linecache.cache["<script>"] = (len(source), None, source.splitlines(True), "<script>")
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     sys.argv = ["<script>"]
     install()
+    atexit.register(finish)
     try:
         exec(compile(source, "<script>", "exec"), vars(script))
     except MemoryError:
@@ -257,11 +316,6 @@ def main() -> None:
     except Exception as error:
         traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         sys.exit(1)
-    finally:
-        for command in commands:
-            command.wait()
-        for file in filter(None, [reference() for reference in open_files]):
-            file.close()
 
 
 shim = sys.modules["__main__"]
