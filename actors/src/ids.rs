@@ -46,6 +46,11 @@ id! {
     CallId
 }
 
+id! {
+    /// Names one agent run.
+    RunId
+}
+
 /// Names one poll task, in the form that mcp-sentinel's users know: `sentinel_<epoch ms>_<6 base-36 digits>`.
 pub(crate) struct PollId(String);
 

@@ -42,6 +42,7 @@ pub mod mcp;
 mod metrics;
 #[doc(hidden)]
 pub mod net;
+mod orchestrator;
 mod paths;
 mod policy;
 mod poll;
@@ -49,6 +50,7 @@ mod principal;
 mod process;
 mod recovery;
 mod redact;
+mod remote;
 mod runtime;
 mod status;
 mod supervise;
@@ -61,13 +63,15 @@ pub use builtin::hosted::{Invoker, Tool, ToolError};
 pub use call::{Outcome, Proposal, Ruling};
 pub use decision::{Decision, Verdict};
 pub use error::Error;
-pub use ids::{CallId, InvalidId};
+pub use ids::{CallId, InvalidId, RunId};
 pub use json::JsonError;
 pub use keyring::SecretKey;
 pub use ledger::{CallRecord, Database};
+pub use orchestrator::{Budget, Model, Move, Orchestrator, RunRecord, RunRequest, RunStatus, RunStep, StepKind, Turn};
 pub use policy::{Policy, Rule};
 pub use poll::{PollEntry, PollLog, PollRecord, PollRequest, PollStatus};
 pub use principal::{Principal, Role};
+pub use remote::{Remote, RemoteHeldCall, RemoteOutcome};
 pub use runtime::{Builder, Runtime, Server};
 pub use status::CallStatus;
 pub use throttle::Limit;
@@ -82,9 +86,11 @@ pub mod doors {
     pub use crate::call::{Answers, Attendance, Detach, Via};
     pub use crate::catalog::{Item, Notice};
     pub use crate::keyring::random_token;
-    pub use crate::ledger::{CallFilter, Door, Origin, Review};
+    pub use crate::ledger::{CallFilter, Door, JobFilter, Origin, Review};
     pub use crate::lock::Lock;
+    pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
     pub use crate::poll::PollSettings;
+    pub use crate::remote::{only_field, route};
     pub use crate::runtime::{HttpRegistration, Lifespan, ServerInfo, Setup, StdioGateway, Subscription, secret_file};
     pub use crate::tool::{
         Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report, ServerState,

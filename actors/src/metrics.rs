@@ -26,6 +26,7 @@ pub(crate) struct Metrics {
     series: Lock<HashMap<(Arc<str>, Decision), Counter>>,
     decision_latency: Histogram,
     pub live_polls: Gauge,
+    pub live_runs: Gauge,
 }
 
 impl Metrics {
@@ -38,7 +39,9 @@ impl Metrics {
         registry.register("senteniel_decision_latency_ms", "Time taken to decide a call", decision_latency.clone());
         let live_polls = Gauge::default();
         registry.register("sentinel_polls_live", "Poll tasks that this node is running", live_polls.clone());
-        Self { live_polls, registry, decisions, series: Lock::default(), decision_latency }
+        let live_runs = Gauge::default();
+        registry.register("sentinel_runs_live", "Agent runs that this node is running", live_runs.clone());
+        Self { live_polls, live_runs, registry, decisions, series: Lock::default(), decision_latency }
     }
 
     pub fn decided(&self, listed_tool: Option<&Arc<str>>, decision: Decision, took: Duration) {

@@ -101,6 +101,10 @@ impl Endpoint {
         Ok(())
     }
 
+    pub fn bearer(mut self, key: &str) -> Result<Self, String> {
+        self.set_header("authorization", &format!("Bearer {}", key.trim())).map(|()| self)
+    }
+
     /// The URL without its query, which is safe to show.
     pub fn shown(&self) -> String {
         let (scheme, host) = (self.uri.scheme_str(), self.uri.authority().map(|host| host.as_str()));

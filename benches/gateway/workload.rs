@@ -16,8 +16,12 @@ const PROPOSAL: &str = "mutation Propose($tool: String!, $args: JSON!) \
 
 #[derive(Clone, Copy)]
 pub enum Workload {
-    Mcp { tool: &'static str },
-    GraphQl { tool: &'static str },
+    Mcp {
+        tool: &'static str,
+    },
+    GraphQl {
+        tool: &'static str,
+    },
     /// A sandbox script that prints the message.
     Script,
 }

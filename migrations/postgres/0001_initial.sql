@@ -24,6 +24,7 @@ CREATE TABLE sentinel_calls (
     principal   TEXT NOT NULL,
     name        TEXT NOT NULL,
     decision    TEXT NOT NULL,
+    run         TEXT,
     expires_at  BIGINT NOT NULL,
     fingerprint TEXT,
     join_key    TEXT,
@@ -69,7 +70,7 @@ CREATE TABLE sentinel_jobs (
     plan        BYTEA NOT NULL,
     state       BYTEA NOT NULL
 );
-CREATE INDEX sentinel_jobs_newest ON sentinel_jobs (kind, created_at);
+CREATE INDEX sentinel_jobs_newest ON sentinel_jobs (kind, id);
 CREATE INDEX sentinel_jobs_live ON sentinel_jobs (kind, principal, node) WHERE ended_at IS NULL;
 CREATE INDEX sentinel_jobs_ended ON sentinel_jobs (ended_at) WHERE ended_at IS NOT NULL;
 

@@ -27,6 +27,7 @@ CREATE TABLE sentinel_calls (
     principal   TEXT NOT NULL,
     name        TEXT NOT NULL,
     decision    TEXT NOT NULL,
+    run         TEXT,              -- the agent run that made it
     expires_at  BIGINT NOT NULL,   -- 0 unless it has waited for somebody
     fingerprint TEXT,              -- of a held call's server
     join_key    TEXT,              -- lets a retry join a held call, until its outcome is collected
@@ -74,7 +75,7 @@ CREATE TABLE sentinel_jobs (
     plan        BLOB NOT NULL,    -- encrypted; what was asked for
     state       BLOB NOT NULL     -- encrypted; how far it has come
 );
-CREATE INDEX sentinel_jobs_newest ON sentinel_jobs (kind, created_at);
+CREATE INDEX sentinel_jobs_newest ON sentinel_jobs (kind, id);
 CREATE INDEX sentinel_jobs_live ON sentinel_jobs (kind, principal, node) WHERE ended_at IS NULL;
 CREATE INDEX sentinel_jobs_ended ON sentinel_jobs (ended_at) WHERE ended_at IS NOT NULL;
 

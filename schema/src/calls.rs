@@ -171,6 +171,11 @@ impl ToolCallType {
         self.0.origin().agent_role.as_deref()
     }
 
+    /// The agent run that made it.
+    fn run_id(&self) -> Option<String> {
+        Some(self.0.origin().run?.to_string())
+    }
+
     fn args_redacted(&self) -> Json {
         Json::new(self.0.raw_arguments())
     }
@@ -224,27 +229,5 @@ impl ToolCallType {
     /// When a held call expires if nobody decides it.
     fn expires_at(&self) -> Option<DateTime> {
         self.0.expires_at().map(DateTime)
-    }
-}
-
-pub(crate) struct RunType(pub CallRecord);
-
-/// A piece of an agent's work. A call that is proposed on its own is a run with the call's id.
-#[graphql_object(context = Context, scalar = Scalar)]
-impl RunType {
-    fn id(&self) -> String {
-        self.0.id().to_string()
-    }
-
-    fn orchestrator(&self) -> &str {
-        self.0.origin().orchestrator.as_deref().unwrap_or("manual")
-    }
-
-    fn created_at(&self) -> DateTime {
-        self.0.created_at().into()
-    }
-
-    fn tool_calls(&self) -> Vec<ToolCallType> {
-        vec![ToolCallType(self.0.clone())]
     }
 }

@@ -11,10 +11,12 @@ mod lift;
 mod mutation;
 mod polls;
 mod query;
+mod runs;
 mod scalar;
 mod servers;
 mod subscription;
 
+pub use calls::decision_of;
 pub use context::{Caller, Context};
 pub use document::sdl;
 pub use execute::{Refusal, Request, Response, execute, execute_anonymously, subscribe};

@@ -1,10 +1,11 @@
 use juniper::graphql_object;
 use sentinel_actors::doors::{Door, HttpRegistration, Origin, Payload, Via};
-use sentinel_actors::{Arguments, Error, PollRequest, Proposal, Role, Ruling};
+use sentinel_actors::{Arguments, Error, PollRequest, Proposal, Role, Ruling, RunRequest};
 
 use crate::calls::ToolDecision;
 use crate::context::{Context, Result, call_id, int};
 use crate::polls::PollType;
+use crate::runs::{RunType, run_id};
 use crate::scalar::{Json, Scalar};
 use crate::servers::{ServerType, SyncResult};
 
@@ -84,6 +85,17 @@ impl Mutation {
 
     async fn cancel_poll(context: &Context, id: String) -> Result<PollType> {
         Ok(PollType(context.runtime.cancel_poll(context.principal(), &id).await?))
+    }
+
+    /// Gives an agent a task, and returns at once.
+    async fn start_run(context: &Context, task: String, orchestrator: Option<String>) -> Result<RunType> {
+        let request = RunRequest::new(context.principal().clone(), task).orchestrator(orchestrator.unwrap_or_default());
+        Ok(RunType::Agent(context.runtime.start_run(request).await?))
+    }
+
+    /// Stops a run, and withdraws its held calls.
+    async fn cancel_run(context: &Context, id: String) -> Result<RunType> {
+        Ok(RunType::Agent(context.runtime.cancel_run(context.principal(), run_id(&id)?).await?))
     }
 
     /// Adds an HTTP server, or updates the one with that name or prefix.

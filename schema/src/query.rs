@@ -1,10 +1,11 @@
 use juniper::graphql_object;
-use sentinel_actors::doors::CallFilter;
+use sentinel_actors::doors::{CallFilter, JobFilter};
 use sentinel_actors::{CallRecord, Error, Kind, Role};
 
-use crate::calls::{DecisionType, RunType, ToolCallType, ToolDecision};
-use crate::context::{Context, Result, call_id, optional, page_size};
+use crate::calls::{DecisionType, ToolCallType, ToolDecision};
+use crate::context::{Context, Result, call_id, int, optional, page_size};
 use crate::polls::PollType;
+use crate::runs::{RunType, run_id};
 use crate::scalar::Scalar;
 use crate::servers::{ServerType, ToolType};
 
@@ -15,6 +16,10 @@ async fn newest_calls(context: &Context, limit: i32) -> Result<Vec<CallRecord>> 
         .runtime
         .calls(context.principal(), CallFilter { limit: page_size(limit)?, ..CallFilter::default() })
         .await?)
+}
+
+fn patience(seconds: i32) -> std::time::Duration {
+    std::time::Duration::from_secs(seconds.clamp(0, 60).unsigned_abs().into())
 }
 
 async fn record(context: &Context, id: &str) -> Result<CallRecord, Error> {
@@ -29,11 +34,47 @@ impl Query {
     }
 
     async fn runs(context: &Context, #[graphql(default = 20)] limit: i32) -> Result<Vec<RunType>> {
-        Ok(newest_calls(context, limit).await?.into_iter().map(RunType).collect())
+        let (viewer, limit) = (context.principal(), page_size(limit)?);
+        let calls =
+            context.runtime.calls(viewer, CallFilter { is_outside_runs: true, limit, ..CallFilter::default() }).await?;
+        let agents = context.runtime.runs(viewer, None, limit).await?.into_iter().map(RunType::Agent);
+        let mut runs: Vec<_> = calls.into_iter().map(|call| RunType::Call(call.into())).chain(agents).collect();
+        runs.sort_by_key(|run| std::cmp::Reverse(run.created_at().0));
+        runs.truncate(limit);
+        Ok(runs)
+    }
+
+    /// Only the runs that have a task. `after` is the id of the last one on the page before.
+    async fn agent_runs(
+        context: &Context,
+        live: Option<bool>,
+        after: Option<String>,
+        #[graphql(default = 20)] limit: i32,
+    ) -> Result<Vec<RunType>> {
+        let filter = JobFilter { is_live: live, after, limit: page_size(limit)?, ..JobFilter::default() };
+        Ok(context.runtime.runs_where(context.principal(), filter).await?.into_iter().map(RunType::Agent).collect())
+    }
+
+    /// Waits up to `seconds` (at most 60) for a run to end or to have more than `steps` steps.
+    async fn await_run(
+        context: &Context,
+        id: String,
+        steps: i32,
+        #[graphql(default = 25)] seconds: i32,
+    ) -> Result<RunType> {
+        let (runtime, viewer, id) = (&context.runtime, context.principal(), run_id(&id)?);
+        let moved = runtime.watch_run(viewer, id, |run| int(run.step_count()) > steps);
+        Ok(RunType::Agent(match tokio::time::timeout(patience(seconds), moved).await {
+            Ok(run) => run?,
+            Err(_) => runtime.run(viewer, id).await?,
+        }))
     }
 
     async fn run(context: &Context, id: String) -> Result<Option<RunType>> {
-        optional(record(context, &id).await.map(RunType))
+        match optional(async { context.runtime.run(context.principal(), run_id(&id)?).await }.await)? {
+            Some(run) => Ok(Some(RunType::Agent(run))),
+            None => optional(record(context, &id).await.map(|call| RunType::Call(call.into()))),
+        }
     }
 
     async fn decisions(context: &Context, #[graphql(default = 20)] limit: i32) -> Result<Vec<DecisionType>> {
@@ -61,9 +102,9 @@ impl Query {
         #[graphql(default = 25)] seconds: i32,
     ) -> Result<ToolDecision> {
         let id = call_id(&tool_call_id)?;
-        let patience = std::time::Duration::from_secs(seconds.clamp(0, 60).unsigned_abs().into());
+
         Ok(ToolDecision::Of(
-            match tokio::time::timeout(patience, context.runtime.wait(context.principal(), id)).await {
+            match tokio::time::timeout(patience(seconds), context.runtime.wait(context.principal(), id)).await {
                 Ok(outcome) => outcome?,
                 Err(_) => context.runtime.outcome(&record(context, &tool_call_id).await?).await?,
             },
@@ -74,15 +115,11 @@ impl Query {
     async fn polls(
         context: &Context,
         live: Option<bool>,
+        after: Option<String>,
         #[graphql(default = 20)] limit: i32,
     ) -> Result<Vec<PollType>> {
-        Ok(context
-            .runtime
-            .polls(context.principal(), live, page_size(limit)?)
-            .await?
-            .into_iter()
-            .map(PollType)
-            .collect())
+        let filter = JobFilter { is_live: live, after, limit: page_size(limit)?, ..JobFilter::default() };
+        Ok(context.runtime.polls_where(context.principal(), filter).await?.into_iter().map(PollType).collect())
     }
 
     async fn poll(context: &Context, id: String) -> Result<Option<PollType>> {

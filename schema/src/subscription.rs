@@ -2,11 +2,13 @@ use std::pin::Pin;
 
 use futures_util::{Stream, StreamExt, stream};
 use juniper::graphql_subscription;
+use sentinel_actors::RunRecord;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::context::{Context, Result};
 use crate::polls::PollType;
+use crate::runs::{RunType, run_id};
 use crate::scalar::Scalar;
 
 pub(crate) struct Subscription;
@@ -29,6 +31,18 @@ fn received<T: Clone + Send + 'static>(receiver: Receiver<T>) -> impl Stream<Ite
 /// An agent hears only of its own work.
 #[graphql_subscription(context = Context, scalar = Scalar)]
 impl Subscription {
+    /// A run as it stands, and again whenever it has moved on, until it ends.
+    async fn run_updated(context: &Context, id: String) -> Result<Events<RunType>> {
+        let (context, first) = (context.clone(), context.runtime.run(context.principal(), run_id(&id)?).await?);
+        let later = stream::unfold((context, first.clone()), async |(context, seen)| {
+            let has_moved = |run: &RunRecord| (run.step_count(), run.status()) != (seen.step_count(), seen.status());
+            let run =
+                context.runtime.watch_run(context.principal(), seen.id(), has_moved).await.ok().filter(has_moved)?;
+            Some((run.clone(), (context, run)))
+        });
+        Ok(stream::iter([first]).chain(later).map(RunType::Agent).boxed())
+    }
+
     /// Each poll task as it ends. With `id`, only that one, even if it has ended already.
     async fn poll_ended(context: &Context, id: Option<String>) -> Result<Events<PollType>> {
         let (runtime, viewer) = (context.runtime.clone(), context.principal().clone());

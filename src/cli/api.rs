@@ -1,18 +1,16 @@
 //! The GraphQL that the commands use: a running server's, or else the same schema in this process.
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
-use sentinel_actors::Server;
-use sentinel_actors::doors::Lifespan;
-use sentinel_actors::json::{self, Object, Raw, RawValue};
-use sentinel_actors::net::{self, Endpoint};
+use sentinel_actors::doors::{Lifespan, only_field};
+use sentinel_actors::json::{Object, Raw};
+use sentinel_actors::{Remote, Server};
+
 use sentinel_schema::{Context, Request, execute};
 
 use super::Global;
 use crate::config::{self, Config, Search, locate, variable};
 use crate::node::Node;
-
-const LARGEST_ANSWER: usize = 1 << 30;
 
 pub struct Api {
     way: Way,
@@ -20,17 +18,12 @@ pub struct Api {
 }
 
 enum Way {
-    Http(Endpoint),
+    Http(Remote),
     InProcess(Context),
 }
 
-/// The endpoint at `route` of the Sentinel at `url`, which may name one of its routes already.
-pub fn endpoint(url: &str, route: &str, key: Option<&SecretString>) -> Result<Endpoint> {
-    let url = url.trim().trim_end_matches('/');
-    let base = url.strip_suffix("/graphql").or_else(|| url.strip_suffix("/mcp")).unwrap_or(url);
-    let credentials = key.map(|key| format!("Bearer {}", key.expose_secret().trim()));
-    let endpoint = Endpoint::new(base, credentials.iter().map(|credentials| ("authorization", &**credentials)));
-    endpoint.and_then(|base| base.join(route)).map_err(|problem| anyhow!("Sentinel's URL: {problem}"))
+fn remote(url: &str, key: Option<&SecretString>) -> Result<Way> {
+    Ok(Way::Http(key.into_iter().try_fold(Remote::new(url)?, |remote, key| remote.key(key.expose_secret()))?))
 }
 
 fn is_on_this_machine(url: &str) -> bool {
@@ -55,7 +48,7 @@ impl Api {
                 let key = key
                     .or_else(|| variable("SENTINEL_ADMIN_KEY").map(Into::into))
                     .or_else(|| config::stored_admin_key().filter(|_| is_on_this_machine(&url)));
-                Way::Http(endpoint(&url, "graphql", key.as_ref())?)
+                remote(&url, key.as_ref())?
             }
             None => Self::find_local(global, key, may_approve).await?,
         };
@@ -70,7 +63,7 @@ impl Api {
         let key = key.unwrap_or_else(|| config.admin_key.clone());
         let Node { runtime, settings } = Node::start(config, Lifespan::Short).await?;
         let way = match runtime.serving_peers().await?.first() {
-            Some(url) => endpoint(url, "graphql", Some(&key)).map(Way::Http),
+            Some(url) => remote(url, Some(&key)),
             None => match settings.load().access.holder_of(key.expose_secret()) {
                 Some(caller) => return Ok(Way::InProcess(Context { runtime, caller })),
                 None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),
@@ -88,28 +81,13 @@ impl Api {
 
     /// Runs an operation with one field, and gives that field's value.
     pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
-        let request = Request { query: query.into(), operation_name: None, variables: Some(variables.to_raw()) };
-        let answer = match &self.way {
-            Way::InProcess(context) => execute(&request, context, false).await.body,
-            Way::Http(endpoint) => {
-                let reached =
-                    async { net::read_body(endpoint.post(json::text(&request)).await?, LARGEST_ANSWER).await };
-                let body = reached.await.with_context(|| {
-                    format!("no answer from {}; is `sentinel serve` running there?", endpoint.shown())
-                })?;
-                serde_json::from_slice(&body)
-                    .map_err(|_| anyhow!("{} did not answer with GraphQL; check the URL", endpoint.shown()))?
+        Ok(match &self.way {
+            Way::Http(remote) => remote.ask(query, &variables).await?,
+            Way::InProcess(context) => {
+                let request =
+                    Request { query: query.into(), operation_name: None, variables: Some(variables.to_raw()) };
+                only_field(&execute(&request, context, false).await.body)?
             }
-        };
-        let answer = Object::open_or_empty(Some(&answer));
-        if let Some(error) = answer.read::<Vec<Object>>("errors").unwrap_or_default().first() {
-            bail!("{}", error.string("message").unwrap_or_default());
-        }
-        answer
-            .child("data")
-            .iter()
-            .next()
-            .map(|(_, value)| RawValue::to_owned(value))
-            .context("the answer holds no data")
+        })
     }
 }

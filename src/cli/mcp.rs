@@ -4,18 +4,19 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
-use secrecy::SecretString;
-use sentinel_actors::doors::Lifespan;
 
-use super::{Global, api, harness};
+use sentinel_actors::doors::{Lifespan, route};
+
+use super::{Global, harness};
 use crate::config::{Config, Search, Settings, locate, variable};
 use crate::node::{Node, stop_signal};
 use crate::{reload, stdio};
 
 pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> {
     if let Some(url) = global.url {
-        let key = variable("SENTINEL_KEY").map(SecretString::from);
-        stdio::bridge::run(api::endpoint(&url, "mcp", key.as_ref())?, stop_signal()?.map(drop)).await;
+        let endpoint =
+            variable("SENTINEL_KEY").iter().try_fold(route(&url, "mcp")?, |endpoint, key| endpoint.bearer(key));
+        stdio::bridge::run(endpoint.map_err(anyhow::Error::msg)?, stop_signal()?.map(drop)).await;
         return Ok(ExitCode::SUCCESS);
     }
     let path = locate(global.config, Search::NotHere);
@@ -29,6 +30,13 @@ pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> 
 
 /// Runs a node whose only door is standard input and output.
 pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio::door::Ending> {
+    // A client may end this node at any time, so it takes over no run that needs a model.
+    let load = move || {
+        load().map(|mut config| {
+            config.setup.runs.model = None;
+            config
+        })
+    };
     let (stop, config) = (stop_signal()?, load()?);
     let key = variable("SENTINEL_KEY");
     let identify = move |Settings { access, .. }: &Settings| {

@@ -10,6 +10,7 @@ mod inspect;
 mod mcp;
 mod output;
 mod polls;
+mod run;
 mod serve;
 mod standalone;
 
@@ -74,6 +75,8 @@ enum Command {
 enum ClientCommand {
     /// Propose a tool call
     Call(call::Options),
+    /// Give an agent a task, and show its steps as they are made
+    Run(run::Options),
     /// List the tools
     Tools {
         /// Only this server's
@@ -125,6 +128,7 @@ impl ClientCommand {
     async fn run(self, api: &Api) -> Result<ExitCode> {
         match self {
             Self::Call(options) => call::run(api, options).await,
+            Self::Run(options) => run::run(api, options).await,
             Self::Tools { server } => inspect::tools(api, server).await,
             Self::Polls { action } => polls::run(api, action.unwrap_or(polls::Action::List)).await,
             Self::Servers => inspect::servers(api).await,

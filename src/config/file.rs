@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sentinel_actors::doors::{Chat, Crew, Graph};
 use sentinel_actors::mcp::Revision;
 use sentinel_actors::{Decision, Role};
 use serde::de::Error;
@@ -22,6 +23,11 @@ pub struct File {
     pub builtins: Builtins,
     pub sandbox: SandboxTable,
     pub pets: PetsTable,
+    pub model: ModelTable,
+    pub runs: RunsTable,
+    pub graphs: BTreeMap<Spanned<String>, Graph>,
+    pub crews: BTreeMap<Spanned<String>, Crew>,
+    pub chats: BTreeMap<Spanned<String>, Chat>,
     pub ledger: Ledger,
     pub mcp: Mcp,
     pub registration: Registration,
@@ -184,6 +190,25 @@ pub enum Per {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PollsTable {
+    pub max_live: Option<usize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelTable {
+    pub url: Option<Spanned<String>>,
+    pub name: Option<Spanned<String>>,
+    pub api_key: Option<Spanned<String>>,
+    pub stream: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunsTable {
+    pub orchestrator: Option<String>,
+    pub max_steps: Option<std::num::NonZeroU64>,
+    pub max_tokens: Option<std::num::NonZeroU64>,
+    pub timeout: Option<Span>,
     pub max_live: Option<usize>,
 }
 

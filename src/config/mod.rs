@@ -9,6 +9,7 @@ mod keys;
 mod limits;
 mod locate;
 mod rules;
+mod runs;
 mod servers;
 mod source;
 mod variables;
@@ -95,6 +96,7 @@ impl Config {
         setup.servers.extend(builtins::others(&source, &file)?);
         setup.limits = limits::limits(&source, &file.limits)?;
         setup.polls = limits::poll_settings(&file.polls);
+        setup.runs = runs::settings(&source, &file, &mut unresolved)?;
         setup.most_held = file.approvals.max_pending.unwrap_or(setup.most_held);
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);

@@ -85,7 +85,8 @@ pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) ->
     if settings.access.is_open {
         // Even so, a page that has rebound its own name to this machine is no friend.
         // Over plain HTTP, a page's GET of its own origin carries neither header.
-        let is_query_by_get = request.method() == Method::GET && request.match_info().as_str().starts_with("/graphql");
+        let is_query_by_get = request.method() == Method::GET
+            && ["/graphql", "/agent"].iter().any(|route| request.match_info().as_str().starts_with(route));
         let may_be_a_page = origin.is_some() || site.is_some() || is_query_by_get;
         let is_rebound = state.is_loopback && may_be_a_page && !is_loopback_name(host);
         return if (is_rebound || is_cross_site) && !is_listed { Err(Refusal::ForeignOrigin) } else { Ok(caller) };

@@ -1,5 +1,6 @@
 //! The HTTP doors of `sentinel serve`.
 
+mod agent;
 mod body;
 mod cors;
 mod graphql;
@@ -41,6 +42,9 @@ pub fn serve(node: Node, listener: TcpListener, workers: Option<usize>) -> std::
             .wrap(Condition::new(has_cors, from_fn(cors::share)))
             .service(web::resource(["/mcp", "/mcp/"]).post(mcp::post).get(mcp::get).delete(mcp::delete))
             .service(web::resource(["/graphql", "/graphql/"]).post(graphql::post).get(graphql::get))
+            .service(web::resource("/agent/run").get(agent::run).post(agent::run))
+            .service(web::resource("/agent/crew/run").get(agent::crew).post(agent::crew))
+            .service(web::resource("/agent/autogen/run").get(agent::autogen).post(agent::autogen))
             .service(web::resource("/healthz").to(health::alive))
             .service(web::resource("/readyz").to(health::ready))
             .service(web::resource(["/metrics", "/metrics/"]).get(health::metrics))

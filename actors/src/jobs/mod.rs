@@ -102,7 +102,13 @@ impl Board {
     }
 
     /// Until Sentinel stops: notices endings, and if there is an `adopt`, takes over orphans and forgets old jobs.
-    pub async fn sweep<K: JobKind>(&self, keep_for: impl Fn() -> Option<Duration>, adopt: Option<impl Fn(Job<K>)>) {
+    /// `means` is what this node has, besides its servers, that a job may need.
+    pub async fn sweep<K: JobKind>(
+        &self,
+        keep_for: impl Fn() -> Option<Duration>,
+        means: impl Fn() -> Vec<String>,
+        adopt: Option<impl Fn(Job<K>)>,
+    ) {
         let ledger = &self.core.ledger;
         for sweep in (0..).take_while(|_| !self.core.stopping.is_cancelled()) {
             let known = self.announced.lock().clone();
@@ -116,8 +122,15 @@ impl Board {
             }
             self.waiting.lock().retain(|_, changed| !changed.is_closed());
             if let Some(adopt) = adopt.as_ref().filter(|_| sweep % SWEEPS_FOR_CHORES == 0) {
-                let fingerprints: Vec<_> =
-                    self.core.catalog.index().shelves.iter().map(|shelf| shelf.mount.fingerprint.clone()).collect();
+                let fingerprints: Vec<_> = self
+                    .core
+                    .catalog
+                    .index()
+                    .shelves
+                    .iter()
+                    .map(|shelf| shelf.mount.fingerprint.clone())
+                    .chain(means())
+                    .collect();
                 while let Some(adopted) =
                     ledger.adopt_jobs(fingerprints.clone(), ADOPTED_AT_ONCE).await.ok().filter(|jobs| !jobs.is_empty())
                 {

@@ -169,6 +169,7 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
         calls::name.eq(&*fact.name),
         calls::decision.eq(<&str>::from(fact.verdict.decision)),
         calls::expires_at.eq(fact.expires_at.unwrap_or_default().0),
+        calls::run.eq(fact.origin.run.map(|run| run.to_string())),
         calls::fingerprint.eq(fingerprint),
         calls::join_key.eq(join_key.as_ref().filter(|_| is_held)),
         calls::repeat_key.eq(repeat_key.filter(|_| takes_key)),

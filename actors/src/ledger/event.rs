@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::decision::Verdict;
-use crate::ids::CallId;
+use crate::ids::{CallId, RunId};
 use crate::json::Raw;
 use crate::status::CallStatus;
 use crate::time::Timestamp;
@@ -121,6 +121,8 @@ pub struct Origin {
     pub orchestrator: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_role: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
 }
 
 impl Origin {

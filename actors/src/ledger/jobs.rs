@@ -58,7 +58,9 @@ pub(crate) struct Progress<'a, K: JobKind> {
 pub(crate) struct Version(Vec<u8>);
 
 #[derive(Clone, Default)]
-pub(crate) struct JobFilter {
+pub struct JobFilter {
+    /// Only those that come after this one in the list.
+    pub after: Option<String>,
     pub principal: Option<String>,
     pub session: Option<String>,
     pub is_live: Option<bool>,
@@ -186,7 +188,10 @@ impl Ledger {
                         Some(false) => query.filter(jobs::ended_at.is_not_null()),
                         None => query,
                     };
-                    query.order(jobs::created_at.desc()).limit(filter.limit as i64).load(db)
+                    if let Some(after) = &filter.after {
+                        query = query.filter(jobs::id.lt(after.replace('\0', "")));
+                    }
+                    query.order(jobs::id.desc()).limit(filter.limit as i64).load(db)
                 })
             })
             .await?;

@@ -158,6 +158,8 @@ pub struct Review<'a> {
 pub struct CallFilter {
     pub status: Option<CallStatus>,
     pub principal: Option<String>,
+    /// Leaves out the calls of agent runs.
+    pub is_outside_runs: bool,
     pub limit: usize,
 }
 
@@ -180,6 +182,9 @@ impl Ledger {
                     if status != CallStatus::Executed {
                         query = query.filter(is_unusual());
                     }
+                }
+                if filter.is_outside_runs {
+                    query = query.filter(calls::run.is_null());
                 }
                 if let Some(principal) = &filter.principal {
                     query = query.filter(calls::principal.eq(principal));

@@ -39,6 +39,7 @@ diesel::table! {
         principal -> Text,
         name -> Text,
         decision -> Text,
+        run -> Nullable<Text>,
         expires_at -> BigInt,
         fingerprint -> Nullable<Text>,
         join_key -> Nullable<Text>,

@@ -76,7 +76,7 @@ impl Polls {
         let (sweeper, herald, endings) = (self.0.clone(), self.clone(), self.0.board.endings());
         self.0.arbiter.spawn(async move {
             let adopt = adopts.then_some(|job| task::start(&sweeper, job));
-            sweeper.board.sweep::<Poll>(|| Some(sweeper.settings.load().keep_for), adopt).await;
+            sweeper.board.sweep::<Poll>(|| Some(sweeper.settings.load().keep_for), Vec::new, adopt).await;
         });
         self.0.arbiter.spawn(async move { herald.announce(endings, notifiers).await });
     }

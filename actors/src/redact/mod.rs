@@ -29,6 +29,10 @@ impl Secrets {
         self.0.insert(place, secret.to_owned());
     }
 
+    pub fn add_all(&mut self, others: &Self) {
+        others.0.iter().for_each(|secret| self.add(secret));
+    }
+
     /// `text` without the known secrets, and without anything shaped like a token.
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let text = self.without_known(text);

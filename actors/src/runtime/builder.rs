@@ -16,6 +16,7 @@ use crate::keyring::{Keyring, SecretKey};
 use crate::lease::Heartbeat;
 use crate::ledger::{Database, Ledger, LedgerSettings};
 use crate::mcp::MAX_MESSAGE_SIZE;
+use crate::orchestrator::{Budget, Model, Orchestrator, RunSettings, Runs};
 use crate::policy::{Judge, Policy};
 use crate::poll::{Notifier, PollRecord, PollSettings, Polls};
 use crate::recovery::NodeLease;
@@ -31,6 +32,7 @@ pub struct Setup {
     /// For each principal.
     pub most_held: usize,
     pub polls: PollSettings,
+    pub runs: RunSettings,
     pub max_message_size: usize,
     /// Hosts that `registerMcpServer` accepts, besides loopback and dotless names.
     pub registrable_hosts: Vec<String>,
@@ -50,6 +52,7 @@ impl Default for Setup {
             limits: Vec::new(),
             most_held: 2_000,
             polls: PollSettings::default(),
+            runs: RunSettings::default(),
             max_message_size: MAX_MESSAGE_SIZE,
             registrable_hosts: Vec::new(),
             takes_registered: true,
@@ -136,6 +139,24 @@ impl Builder {
         self
     }
 
+    /// Sets the model that agent runs use. Without one, only tasks that spell out their call can be run.
+    pub fn model(mut self, model: Model) -> Self {
+        self.setup.runs.model = Some(model);
+        self
+    }
+
+    /// Adds an orchestrator of your own. Its runs go on after a restart in a runtime that has one of the same name.
+    pub fn orchestrator(mut self, name: impl Into<String>, orchestrator: impl Orchestrator) -> Self {
+        self.setup.runs.custom.insert(name.into(), Arc::new(orchestrator));
+        self
+    }
+
+    /// Sets what each run may spend.
+    pub fn run_budget(mut self, budget: Budget) -> Self {
+        self.setup.runs.budget = budget;
+        self
+    }
+
     /// Sets how long a held call waits for a person; by default, 24 hours.
     pub fn approvals_expire(mut self, after: Duration) -> Self {
         self.setup.approvals_expire = after;
@@ -199,7 +220,9 @@ impl Builder {
         );
         calls.core.throttle.replace(std::mem::take(&mut setup.limits)).await?;
         // Thousands of timers get a thread of their own, away from the children's input and output.
-        let polls = Polls::new(Arbiter::new().handle(), calls.clone(), setup.polls.clone());
+        let jobs = Arbiter::new().handle();
+        let polls = Polls::new(jobs.clone(), calls.clone(), setup.polls.clone());
+        let runs = Runs::new(jobs, calls.clone(), setup.runs.clone());
         let fleet = Fleet::start(
             catalog,
             ledger,
@@ -209,11 +232,21 @@ impl Builder {
         let arranged = fleet.configure(setup).await;
         // By the first answer, what a dead node of this machine left running is known to be unknown.
         heartbeat.tenure().await;
-        if arranged.is_err() {
+        if let Err(error) = arranged {
             heartbeat.release().await;
+            return Err(error);
         }
-        arranged.inspect(|()| polls.follow(lifespan == Lifespan::Long, poll_notifiers)).map(|()| {
-            Runtime(Arc::new(Parts { calls, polls, fleet, gateways, lease, heartbeat, system: System::current() }))
-        })
+        polls.follow(lifespan == Lifespan::Long, poll_notifiers);
+        runs.follow(lifespan == Lifespan::Long);
+        Ok(Runtime(Arc::new(Parts {
+            calls,
+            polls,
+            runs,
+            fleet,
+            gateways,
+            lease,
+            heartbeat,
+            system: System::current(),
+        })))
     }
 }

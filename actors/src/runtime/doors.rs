@@ -53,9 +53,7 @@ impl ServerInfo {
             prefix: prefix.clone(),
             created_at: stored.created_at,
             health,
-            tool_count: shelf
-                .offers()
-                .map_or(0, |offers| offers.of(Kind::Tool).len() - usize::from(shelf.mount.own_tool.is_some())),
+            tool_count: shelf.offers().map_or(0, |offers| offers.tool_count(&shelf.mount)),
             instructions: shelf.offers().and_then(|offers| offers.instructions.clone()),
         }
     }
@@ -89,10 +87,11 @@ impl Runtime {
     /// Swaps in new servers, rules and limits. Servers that have not changed are not restarted.
     pub async fn reconfigure(&self, mut setup: Setup) -> Result<()> {
         let (policy, settings) = (std::mem::take(&mut setup.policy), setup.call_settings());
-        let (limits, polls) = (std::mem::take(&mut setup.limits), setup.polls.clone());
+        let (limits, polls, runs) = (std::mem::take(&mut setup.limits), setup.polls.clone(), setup.runs.clone());
         self.0.fleet.configure(setup).await?;
         self.0.calls.core.throttle.replace(limits).await?;
         self.0.polls.reconfigure(polls);
+        self.0.runs.reconfigure(runs);
         self.0.calls.core.judge.replace(policy).await?;
         self.0.calls.core.settings.store(Arc::new(settings));
         self.catalog().announce_all_changed();
@@ -128,6 +127,7 @@ impl Runtime {
     pub fn metrics(&self) -> String {
         let metrics = &self.0.calls.core.metrics;
         metrics.live_polls.set(self.0.polls.running_here() as i64);
+        metrics.live_runs.set(self.0.runs.running_here() as i64);
         metrics.render()
     }
 

@@ -8,6 +8,7 @@ mod logical;
 mod mounting;
 mod polls;
 mod registration;
+mod runs;
 mod server;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use crate::gateway::Gateways;
 use crate::ids::CallId;
 use crate::lease::Heartbeat;
 use crate::ledger::{CallFilter, CallRecord};
+use crate::orchestrator::Runs;
 use crate::poll::Polls;
 use crate::principal::Principal;
 use crate::recovery::NodeLease;
@@ -42,6 +44,7 @@ pub struct Runtime(Arc<Parts>);
 struct Parts {
     calls: Calls,
     polls: Polls,
+    runs: Runs,
     fleet: Arc<Fleet>,
     gateways: Gateways,
     lease: Arc<NodeLease>,

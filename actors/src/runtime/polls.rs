@@ -41,6 +41,11 @@ impl Runtime {
         self.0.polls.log(poll, offset, limit).await
     }
 
+    #[doc(hidden)]
+    pub async fn polls_where(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<PollRecord>> {
+        self.0.polls.list(viewer, filter).await
+    }
+
     /// The ids of the poll tasks that end from now on, on any node.
     #[doc(hidden)]
     pub fn poll_endings(&self) -> broadcast::Receiver<Arc<str>> {

@@ -101,7 +101,8 @@ impl Pets {
 
     /// Subscribes at once, so that nothing is missed before the future first runs.
     fn tell_news(&self) -> impl Future<Output = ()> + use<> {
-        let (pets, mut held, mut ended) = (self.clone(), self.0.calls.core.newly_held.subscribe(), self.0.polls.endings());
+        let (pets, mut held, mut ended) =
+            (self.clone(), self.0.calls.core.newly_held.subscribe(), self.0.polls.endings());
         // The line is fixed, since a tool's name is not ours to put on somebody's screen.
         let notice = json!({"message": "A tool call is waiting for your approval", "reaction": "waiting"});
         async move {

@@ -113,7 +113,8 @@ pub(super) async fn run(
 pub(super) fn first_changed(operations: &[Operation]) -> Option<&Path> {
     let mut touched = Vec::new();
     operations.iter().find_map(|operation| {
-        let mut untouched = operation.premises().filter(|(path, _)| !touched.iter().any(|earlier| path.starts_with(earlier)));
+        let mut untouched =
+            operation.premises().filter(|(path, _)| !touched.iter().any(|earlier| path.starts_with(earlier)));
         let changed = untouched.find(has_changed).map(|(path, _)| path);
         drop(untouched);
         touched.extend(operation.action.victim());

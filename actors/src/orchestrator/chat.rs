@@ -1,0 +1,126 @@
+//! autogen's style: a group chat. Everybody hears everything, and the next speaker is chosen in turn or by the model.
+
+use serde::{Deserialize, Serialize};
+
+use super::moves::{Move, Orchestrator, Turn, compile_globs};
+use super::step::{RunStep, awaits_tools, exchanges};
+
+/// The role under which the model chooses a speaker.
+const SELECTOR: &str = "selector";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Chat {
+    /// The first one speaks first, and its last word is the answer.
+    members: Vec<Member>,
+    #[serde(default)]
+    speaker: Choice,
+    until: Option<String>,
+    max_turns: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Member {
+    name: String,
+    prompt: String,
+    #[serde(default)]
+    tools: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Choice {
+    #[default]
+    Turn,
+    Model,
+}
+
+impl Chat {
+    pub(super) fn usual() -> serde_json::Value {
+        serde_json::json!({"members": [
+            {"name": "assistant", "prompt": "Do the user's task with the tools, and give the answer. Mend what the critic finds.", "tools": ["*"]},
+            {"name": "critic", "prompt": "Check the assistant's answer against the task. Say what is missing, or reply TERMINATE if it is done or cannot be done."},
+        ]})
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        for (place, Member { name, tools, .. }) in self.members.iter().enumerate() {
+            compile_globs(tools)?;
+            if name.is_empty() || name == SELECTOR || self.members[..place].iter().any(|other| other.name == *name) {
+                return Err(format!("the name `{name}` is taken or empty; each member needs one of its own"));
+            }
+        }
+        match self.members.is_empty() || self.last_word().is_empty() {
+            true => Err("it needs at least one member, and an `until` that is not empty".into()),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn tool_user(&self) -> Option<&str> {
+        self.members.iter().find(|member| !member.tools.is_empty()).map(|member| &*member.name)
+    }
+
+    fn last_word(&self) -> &str {
+        self.until.as_deref().unwrap_or("TERMINATE")
+    }
+
+    fn answer(&self, turns: &[&RunStep]) -> String {
+        let said = |step: &&RunStep| {
+            Some(step.text.replace(self.last_word(), "").trim().to_owned()).filter(|text| !text.is_empty())
+        };
+        let by_first = turns.iter().rev().filter(|step| step.role == self.members[0].name);
+        by_first.chain(turns.iter().rev()).find_map(said).unwrap_or_default()
+    }
+
+    fn hearing(turn: Turn, task: &str, steps: &[RunStep]) -> Turn {
+        exchanges(steps).filter(|exchange| exchange.message.role != SELECTOR).fold(turn.user(task), |turn, exchange| {
+            if exchange.message.role == turn.role { turn.own(exchange) } else { turn.overheard(exchange) }
+        })
+    }
+
+    fn selection(&self, task: &str, steps: &[RunStep]) -> Turn {
+        let members: String =
+            self.members.iter().map(|member| format!("\n{}: {}", member.name, member.prompt)).collect();
+        let turn = Turn::new(SELECTOR, format!("You choose who speaks next in a group chat. The members:{members}"));
+        Self::hearing(turn, task, steps).user("Who speaks next? Answer with the name alone.")
+    }
+}
+
+impl Orchestrator for Chat {
+    fn next(&self, task: &str, steps: &[RunStep]) -> Move {
+        if awaits_tools(steps) {
+            return Move::use_tools();
+        }
+        let turns: Vec<_> = steps.iter().filter(|step| step.is_conclusion() && step.role != SELECTOR).collect();
+        if turns.last().is_some_and(|last| last.text.contains(self.last_word()))
+            || self.max_turns.is_some_and(|most| turns.len() >= most.get())
+        {
+            return Move::finish(self.answer(&turns));
+        }
+        let place_of = |name: &str| self.members.iter().position(|member| member.name == name);
+        let in_turn =
+            turns.last().and_then(|last| place_of(&last.role)).map_or(0, |place| (place + 1) % self.members.len());
+        let place = match steps.last() {
+            Some(choice) if choice.role == SELECTOR => {
+                let text = choice.text.to_lowercase();
+                let mention = |member: &Member| {
+                    Some((text.find(&member.name.to_lowercase())?, std::cmp::Reverse(member.name.len())))
+                };
+                let named =
+                    self.members.iter().enumerate().filter_map(|(place, member)| Some((mention(member)?, place))).min();
+                named.map_or(in_turn, |(_, place)| place)
+            }
+            // Whoever has used a tool keeps the floor.
+            Some(result) if !result.is_conclusion() => place_of(&result.role).unwrap_or(in_turn),
+            Some(_) if self.speaker == Choice::Model => return Move::ask(self.selection(task, steps)),
+            _ => in_turn,
+        };
+        let Member { name, prompt, tools } = &self.members[place];
+        Move::ask(Self::hearing(
+            Turn::new(name, format!("You are {name}, in a group chat. {prompt}")).tools(tools),
+            task,
+            steps,
+        ))
+    }
+}

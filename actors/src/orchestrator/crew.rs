@@ -1,0 +1,102 @@
+//! crewai's style: agents work through tasks in order. Each task is a conversation of its own, which sees only
+//! the results that it depends on.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::moves::{Move, Orchestrator, Turn, compile_globs};
+use super::step::{RunStep, awaits_tools, exchanges};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Crew {
+    /// By role.
+    agents: BTreeMap<String, Agent>,
+    tasks: Vec<Task>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Agent {
+    goal: String,
+    #[serde(default)]
+    tools: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Task {
+    name: String,
+    agent: String,
+    description: String,
+    /// The tasks whose results it sees; by default, the one before it.
+    context: Option<Vec<String>>,
+}
+
+impl Crew {
+    pub(super) fn usual() -> serde_json::Value {
+        serde_json::json!({
+            "agents": {
+                "planner": {"goal": "Turn a request into a short plan that somebody with tools can follow."},
+                "investigator": {"goal": "Carry out plans with the tools, and report the facts.", "tools": ["*"]},
+                "auditor": {"goal": "Check that a report answers the request and claims only what was found."},
+            },
+            "tasks": [
+                {"name": "plan", "agent": "planner", "description": "Write the plan."},
+                {"name": "investigate", "agent": "investigator", "description": "Carry out the plan. Report what you found, and any call that was blocked or denied."},
+                {"name": "audit", "agent": "auditor", "description": "Check the report, and give the user the final answer.", "context": ["plan", "investigate"]},
+            ],
+        })
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.agents.values().try_for_each(|agent| compile_globs(&agent.tools).map(drop))?;
+        for (place, Task { name, agent, context, .. }) in self.tasks.iter().enumerate() {
+            let is_earlier = |other: &String| self.tasks[..place].iter().any(|task| task.name == *other);
+            if is_earlier(name) {
+                return Err(format!("two tasks are named `{name}`"));
+            }
+            if !self.agents.contains_key(agent) {
+                let known = self.agents.keys().cloned().collect::<Vec<_>>().join(", ");
+                return Err(format!("the task `{name}` names the agent `{agent}`; the agents are {known}"));
+            }
+            if let Some(other) = context.iter().flatten().find(|other| !is_earlier(other)) {
+                return Err(format!("the context of `{name}` names `{other}`, which is not an earlier task"));
+            }
+        }
+        if self.tasks.is_empty() { Err("it has no tasks".into()) } else { Ok(()) }
+    }
+
+    pub(super) fn tool_user(&self) -> Option<&str> {
+        self.agents.iter().find(|(_, agent)| !agent.tools.is_empty()).map(|(role, _)| &**role)
+    }
+}
+
+impl Orchestrator for Crew {
+    fn next(&self, request: &str, steps: &[RunStep]) -> Move {
+        if awaits_tools(steps) {
+            return Move::use_tools();
+        }
+        let result_of =
+            |name: &str| steps.iter().find(|step| step.stage == name && step.is_conclusion()).map(RunStep::text);
+        let open = self.tasks.iter().enumerate().find(|(_, task)| result_of(&task.name).is_none());
+        let Some((place, task, agent)) =
+            open.and_then(|(place, task)| Some((place, task, self.agents.get(&task.agent)?)))
+        else {
+            return Move::finish(steps.last().map(RunStep::text).unwrap_or_default());
+        };
+        let context = task
+            .context
+            .clone()
+            .unwrap_or_else(|| self.tasks[..place].last().map(|before| before.name.clone()).into_iter().collect());
+        let turn = Turn::new(&task.agent, format!("You are the {}. Your goal: {}", task.agent, agent.goal))
+            .stage(&task.name)
+            .tools(&agent.tools);
+        let turn = context.iter().fold(turn.user(format!("The user's request: {request}")), |turn, name| {
+            turn.user(format!("The result of the task {name}:\n{}", result_of(name).unwrap_or_default()))
+        });
+        let own = exchanges(steps).filter(|exchange| exchange.message.stage == task.name);
+        Move::ask(own.fold(turn.user(format!("Your task: {}", task.description)), Turn::own))
+    }
+}

@@ -1,0 +1,146 @@
+//! langgraph's style: model and tool nodes that share one list of messages, with conditional edges and cycles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::moves::{Move, Next, Orchestrator, Turn, compile_globs};
+use super::step::{RunStep, awaits_tools, exchanges};
+use crate::status::CallStatus;
+
+const END: &str = "end";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Graph {
+    start: String,
+    nodes: BTreeMap<String, Node>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Node {
+    kind: NodeKind,
+    prompt: String,
+    tools: Vec<String>,
+    /// The first that holds is taken. If none does, the run ends.
+    edges: Vec<Edge>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum NodeKind {
+    #[default]
+    Model,
+    Tools,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Edge {
+    to: String,
+    when: Option<When>,
+    contains: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum When {
+    ToolCalls,
+    ToolFailed,
+}
+
+impl Edge {
+    fn holds(&self, steps: &[RunStep]) -> bool {
+        let Some(last) = exchanges(steps).next_back() else { return self.when.is_none() && self.contains.is_none() };
+        let results = || (0..last.message.requests.len()).filter_map(|place| last.result(place));
+        let mut latest = results().chain(last.sequel.is_empty().then_some(last.message));
+        let is_so = self.when.is_none_or(|when| match when {
+            When::ToolCalls => last.is_open(),
+            When::ToolFailed => results().any(|result| result.status() != Some(CallStatus::Executed)),
+        });
+        is_so && self.contains.as_ref().is_none_or(|wanted| latest.any(|step| step.text.contains(wanted)))
+    }
+}
+
+impl Graph {
+    pub(super) fn usual() -> serde_json::Value {
+        serde_json::json!({"start": "plan", "nodes": {
+            "plan": {"prompt": "Write a short numbered plan for the user's task. Do not carry it out yet.", "edges": [{"to": "act"}]},
+            "act": {
+                "prompt": "Carry out the plan with the tools. When nothing is left to do, say what you found.",
+                "tools": ["*"],
+                "edges": [{"when": "tool_calls", "to": "tools"}, {"to": "answer"}],
+            },
+            "tools": {"kind": "tools", "edges": [{"to": "act"}]},
+            "answer": {"prompt": "Give the user the final answer to their task. Say plainly if a call was blocked or denied."},
+        }})
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let names = || self.nodes.keys().cloned().collect::<Vec<_>>().join(", ");
+        if self.nodes.contains_key(END) {
+            return Err(format!("the name `{END}` is kept for the edge that ends the run; rename that node"));
+        }
+        if !self.nodes.contains_key(&self.start) {
+            return Err(format!("it starts at `{}`, which is not a node; the nodes are {}", self.start, names()));
+        }
+        let mut reached = BTreeSet::from([&self.start]);
+        for (name, node) in &self.nodes {
+            compile_globs(&node.tools)?;
+            if let Some(edge) = node.edges.iter().find(|edge| edge.to != END && !self.nodes.contains_key(&edge.to)) {
+                return Err(format!(
+                    "an edge of `{name}` leads to `{}`, which is not a node; use `{END}` or one of {}",
+                    edge.to,
+                    names()
+                ));
+            }
+            let runs_tools = |edge: &Edge| self.nodes.get(&edge.to).is_some_and(|next| next.kind == NodeKind::Tools);
+            if !node.tools.is_empty() && !node.edges.iter().any(runs_tools) {
+                return Err(format!(
+                    "`{name}` has tools, but no edge to a node with kind = \"tools\" that would run them"
+                ));
+            }
+            let onward: Vec<_> = reached
+                .iter()
+                .filter_map(|name| self.nodes.get(*name))
+                .flat_map(|node| &node.edges)
+                .map(|edge| &edge.to)
+                .collect();
+            reached.extend(onward);
+        }
+        self.nodes
+            .keys()
+            .find(|name| !reached.contains(name))
+            .map_or(Ok(()), |name| Err(format!("no path leads from the start to `{name}`")))
+    }
+
+    pub(super) fn tool_user(&self) -> Option<&str> {
+        self.nodes.iter().find(|(_, node)| !node.tools.is_empty()).map(|(name, _)| &**name)
+    }
+
+    fn after(&self, name: &str, steps: &[RunStep]) -> &str {
+        self.nodes
+            .get(name)
+            .and_then(|node| node.edges.iter().find(|edge| edge.holds(steps)))
+            .map_or(END, |edge| &edge.to)
+    }
+}
+
+impl Orchestrator for Graph {
+    fn next(&self, task: &str, steps: &[RunStep]) -> Move {
+        let mut name = steps.last().map_or(&*self.start, |last| self.after(&last.stage, steps));
+        // A tool node with nothing to run is passed through.
+        for _ in 0..=self.nodes.len() {
+            match self.nodes.get(name) {
+                None => return Move::finish(steps.last().map(RunStep::text).unwrap_or_default()),
+                Some(node) if node.kind == NodeKind::Model => {
+                    return Move::ask(Turn::new(name, &node.prompt).tools(&node.tools).user(task).recall(steps));
+                }
+                Some(_) if awaits_tools(steps) => return Move(Next::UseTools { stage: Some(name.into()) }),
+                Some(_) => name = self.after(name, steps),
+            }
+        }
+        Move::fail(format!("The graph goes round its tool nodes at `{name}` with nothing to run"))
+    }
+}

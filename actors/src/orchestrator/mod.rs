@@ -1,0 +1,28 @@
+//! Agent runs. An orchestrator is a plain function from the steps so far to the next move, so the steps are
+//! the whole checkpoint, and a run goes on from them on any node.
+
+mod actor;
+mod calling;
+mod chat;
+mod crew;
+mod direct;
+mod graph;
+mod model;
+mod moves;
+mod record;
+mod runs;
+mod step;
+mod style;
+mod task;
+mod thinking;
+
+pub use chat::Chat;
+pub use crew::Crew;
+pub use graph::Graph;
+pub use model::Model;
+pub use moves::{Move, Orchestrator, Turn};
+pub use record::{Budget, RunRecord, RunRequest, RunStatus};
+pub use runs::RunSettings;
+pub(crate) use runs::Runs;
+pub use step::{RunStep, StepKind};
+pub use style::Style;

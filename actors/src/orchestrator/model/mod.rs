@@ -1,0 +1,186 @@
+//! A client for any OpenAI-compatible chat endpoint.
+
+mod function;
+mod reply;
+
+use std::time::Duration;
+
+use http::StatusCode;
+use http::header::RETRY_AFTER;
+use serde_json::{Value, json};
+
+pub(super) use function::Function;
+pub(super) use reply::Wanted;
+use reply::{Draft, Reply};
+
+use crate::backoff::Backoff;
+use crate::error::{Error, Result};
+use crate::json::{self, Object, Raw};
+use crate::mcp::MAX_MESSAGE_SIZE;
+use crate::mcp::framing::Events;
+use crate::net::{self, Endpoint};
+use crate::redact::Secrets;
+
+pub(super) const MISSING: &str = "This task needs a model, and none is configured. Set OPENAI_API_BASE and OPENAI_MODEL_NAME (and OPENAI_API_KEY if \
+    the server wants one), or spell out the call: TOOL key=value";
+const MOST_ATTEMPTS: usize = 4;
+const MOST_TOOLS_DROPPED: usize = 16;
+/// A model on a CPU can take minutes over a long prompt.
+const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+
+/// A model behind an OpenAI-compatible `/chat/completions`.
+#[derive(Clone)]
+#[must_use]
+pub struct Model {
+    endpoint: Endpoint,
+    name: String,
+    streams: bool,
+    secrets: Secrets,
+}
+
+enum Trouble {
+    /// It may pass, perhaps after the time that the server named.
+    Passing(String, Option<Duration>),
+    Refused(StatusCode, String),
+}
+
+fn passing(why: impl ToString) -> Trouble {
+    Trouble::Passing(why.to_string(), None)
+}
+
+impl Model {
+    /// The model `name` at a base URL such as `http://127.0.0.1:8080/v1`.
+    pub fn new(base_url: &str, name: impl Into<String>) -> Result<Self> {
+        let base = Endpoint::new(base_url.trim(), []).map_err(Error::Invalid)?;
+        let endpoint = if base.uri.path().ends_with("/chat/completions") {
+            base
+        } else {
+            base.join("chat/completions").map_err(Error::Invalid)?
+        };
+        Ok(Self { endpoint, name: name.into(), streams: true, secrets: Secrets::default() })
+    }
+
+    /// Sends this key as a bearer token.
+    pub fn api_key(mut self, key: &str) -> Result<Self> {
+        self.secrets.add(key.trim());
+        Ok(Self { endpoint: self.endpoint.bearer(key).map_err(Error::Invalid)?, ..self })
+    }
+
+    /// Chooses whether replies are streamed, as they are by default. Some servers call tools only without.
+    pub fn streaming(self, streams: bool) -> Self {
+        Self { streams, ..self }
+    }
+
+    pub(super) async fn complete(&self, messages: &[Raw], mut functions: Vec<Function>) -> Result<Reply, String> {
+        let (mut backoff, mut attempts, mut dropped) =
+            (Backoff::new(Duration::from_millis(250), Duration::from_secs(4)), 0, 0);
+        let failure =
+            |what: String| format!("The model at {} {}", self.endpoint.shown(), self.secrets.excerpt(&what, 600));
+        loop {
+            match self.attempt(messages, &functions).await {
+                Ok(reply) => return Ok(reply),
+                Err(Trouble::Passing(why, pause)) => {
+                    attempts += 1;
+                    if attempts == MOST_ATTEMPTS {
+                        return Err(failure(format!("failed {attempts} times: {why}")));
+                    }
+                    tokio::time::sleep(pause.unwrap_or_else(|| backoff.next())).await;
+                }
+                // One tool whose schema it dislikes must not cost the run all the others.
+                Err(Trouble::Refused(status, why)) => {
+                    match functions.iter().position(|function| function.is_blamed_in(&why)) {
+                        Some(place) if status == StatusCode::BAD_REQUEST && dropped < MOST_TOOLS_DROPPED => {
+                            dropped += 1;
+                            log::warn!(
+                                "{}",
+                                failure(format!(
+                                    "refused the tool {}, which is left out: {why}",
+                                    functions.remove(place).name
+                                ))
+                            );
+                        }
+                        _ => return Err(failure(format!("refused the request with HTTP {status}: {why}"))),
+                    }
+                }
+            }
+        }
+    }
+
+    async fn attempt(&self, messages: &[Raw], functions: &[Function]) -> Result<Reply, Trouble> {
+        let mut request = Object::new().with("model", &self.name).with("messages", messages);
+        if !functions.is_empty() {
+            request.set(
+                "tools",
+                &functions.iter().map(|function| json!({"type": "function", "function": function})).collect::<Vec<_>>(),
+            );
+        }
+        if self.streams {
+            request = request.with("stream", &true).with("stream_options", &json!({"include_usage": true}));
+        }
+        let request = json::text(&request);
+        let size = request.len();
+        let response = patiently(self.endpoint.post(request)).await?;
+        let (status, mut draft) = (response.status(), Draft::default());
+        if status.is_success() && net::is_event_stream(&response) {
+            read_stream(response, &mut draft).await?;
+            return Ok(draft.finish(size));
+        }
+        let pause = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
+        let body = patiently(net::read_body(response, MAX_MESSAGE_SIZE)).await?;
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let why = || {
+            reply::error_in(&answer)
+                .unwrap_or_else(|| String::from_utf8_lossy(&body[..body.len().min(2000)]).into_owned())
+        };
+        match status.as_u16() {
+            200..300 if answer["choices"][0]["message"].is_object() => {
+                draft.take_in(answer).map(|()| draft.finish(size)).map_err(passing)
+            }
+            408 | 409 | 429 | 500.. => Err(Trouble::Passing(format!("HTTP {status}: {}", why()), pause)),
+            _ => Err(Trouble::Refused(status, why())),
+        }
+    }
+}
+
+async fn patiently<T>(work: impl Future<Output = Result<T, net::NetError>>) -> Result<T, Trouble> {
+    tokio::time::timeout(LONGEST_SILENCE, work)
+        .await
+        .map_err(|_| passing(format!("it was silent for {LONGEST_SILENCE:?}")))?
+        .map_err(passing)
+}
+
+fn retry_after(value: &str) -> Option<Duration> {
+    let until = || {
+        Some(httpdate::parse_http_date(value).ok()?.duration_since(std::time::SystemTime::now()).unwrap_or_default())
+    };
+    value.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until)
+}
+
+async fn read_stream(response: net::Response, draft: &mut Draft) -> Result<(), Trouble> {
+    let (mut body, mut events, mut size) = (response.into_body(), Events::new(MAX_MESSAGE_SIZE), 0);
+    loop {
+        let chunk = patiently(net::chunk(&mut body)).await?;
+        size += chunk.as_ref().map_or(0, bytes::Bytes::len);
+        // The last event may lack its blank line.
+        events.push(chunk.as_deref().unwrap_or(b"\n\n"));
+        while let Some(event) = events.pop().transpose().map_err(passing)? {
+            if event.data.trim_ascii() == b"[DONE]" {
+                return Ok(());
+            }
+            draft
+                .take_in(
+                    serde_json::from_slice(&event.data)
+                        .map_err(|_| passing("it streamed something that is not JSON"))?,
+                )
+                .map_err(passing)?;
+        }
+        match chunk {
+            None if draft.has_finished => return Ok(()),
+            None => return Err(passing("its stream ended in the middle of the reply")),
+            Some(_) if size > 4 * MAX_MESSAGE_SIZE => {
+                return Err(Trouble::Refused(StatusCode::OK, format!("its stream passed {size} bytes")));
+            }
+            Some(_) => {}
+        }
+    }
+}

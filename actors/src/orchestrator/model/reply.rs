@@ -1,0 +1,138 @@
+//! Putting a model's reply together, however its server cuts it up. Fields that we do not know are kept.
+
+use serde_json::{Map, Value, json};
+
+use crate::arguments::Arguments;
+use crate::json::{self, JsonError, Raw};
+use crate::keyring::random_token;
+
+/// For servers that report no usage.
+const BYTES_IN_A_TOKEN: usize = 4;
+/// These arrive whole, though perhaps more than once. Other text arrives in pieces.
+const WHOLE: [&str; 4] = ["role", "id", "type", "name"];
+
+pub(in crate::orchestrator) struct Reply {
+    /// Fit to be sent back in the next request.
+    pub message: Raw,
+    pub text: String,
+    pub calls: Vec<Wanted>,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+pub(in crate::orchestrator) struct Wanted {
+    pub id: String,
+    pub name: String,
+    pub arguments: Result<Arguments, JsonError>,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    message: Map<String, Value>,
+    /// With the index under which each is streamed.
+    calls: Vec<(Option<Value>, Map<String, Value>)>,
+    usage: Value,
+    pub has_finished: bool,
+}
+
+pub(super) fn error_in(answer: &Value) -> Option<String> {
+    let error = answer.get("error").filter(|error| !error.is_null())?;
+    Some(error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned))
+}
+
+fn merge(whole: &mut Map<String, Value>, part: Map<String, Value>) {
+    for (key, value) in part {
+        match (whole.get_mut(&key), value) {
+            (_, Value::Null) => {}
+            (Some(Value::String(known)), Value::String(_)) if WHOLE.contains(&&*key) && !known.is_empty() => {}
+            (Some(Value::String(known)), Value::String(more)) => *known += &more,
+            (Some(Value::Array(known)), Value::Array(more)) => known.extend(more),
+            (Some(Value::Object(known)), Value::Object(more)) => merge(known, more),
+            (_, value) => _ = whole.insert(key, value),
+        }
+    }
+}
+
+impl Draft {
+    /// Takes a whole reply or one chunk of a stream.
+    pub fn take_in(&mut self, mut answer: Value) -> Result<(), String> {
+        error_in(&answer).map_or(Ok(()), Err)?;
+        if answer["usage"].is_object() {
+            self.usage = answer["usage"].clone();
+        }
+        self.has_finished |= answer["choices"][0]["finish_reason"].is_string();
+        let is_piece = answer["choices"][0]["delta"].is_object();
+        let part =
+            answer.pointer_mut(if is_piece { "/choices/0/delta" } else { "/choices/0/message" }).map(Value::take);
+        let Some(Value::Object(mut part)) = part else { return Ok(()) };
+        for call in part.remove("tool_calls").iter().filter_map(Value::as_array).flatten().filter_map(Value::as_object)
+        {
+            self.add_call(call.clone(), is_piece);
+        }
+        merge(&mut self.message, part);
+        Ok(())
+    }
+
+    /// A new id starts a new call, since some servers give every call the index 0.
+    fn add_call(&mut self, mut piece: Map<String, Value>, is_piece: bool) {
+        let (index, id) =
+            (piece.remove("index"), piece.get("id").filter(|id| id.as_str().is_some_and(|id| !id.is_empty())));
+        let continues = |(known_index, known): &&mut (Option<Value>, Map<String, Value>)| {
+            is_piece && (index.is_none() || *known_index == index) && (id.is_none() || known.get("id") == id)
+        };
+        match self.calls.iter_mut().rfind(continues) {
+            Some((_, known)) => merge(known, piece),
+            None => self.calls.push((index, piece)),
+        }
+    }
+
+    pub fn finish(self, request_size: usize) -> Reply {
+        let Self { mut message, calls: drafts, usage, .. } = self;
+        let (mut calls, mut echoed) = (Vec::<Wanted>::new(), Vec::new());
+        for (_, mut call) in drafts {
+            let mut function = call.get("function").and_then(Value::as_object).cloned().unwrap_or_default();
+            let arguments = match function.get("arguments") {
+                Some(Value::String(text)) if !text.trim().is_empty() => text.parse(),
+                None | Some(Value::Null | Value::String(_)) => Ok(Arguments::default()),
+                Some(structure) => Arguments::new(structure),
+            };
+            let given = call
+                .get("id")
+                .and_then(Value::as_str)
+                .filter(|id| !id.is_empty() && calls.iter().all(|other| other.id != *id));
+            let id = given.map_or_else(|| format!("call_{}", &random_token()[..16]), str::to_owned);
+            let name = function.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
+            // Servers refuse a history with broken arguments in it, even their own.
+            function.insert("arguments".into(), arguments.as_ref().map_or("{}", Arguments::as_str).into());
+            call.extend([
+                ("id".into(), json!(id)),
+                ("type".into(), json!("function")),
+                ("function".into(), function.into()),
+            ]);
+            call.retain(|_, value| !value.is_null());
+            echoed.push(call);
+            calls.push(Wanted { id, name, arguments });
+        }
+        let text = match message.get("content") {
+            Some(Value::Array(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            other => other.or(message.get("refusal")).and_then(Value::as_str).unwrap_or_default().to_owned(),
+        };
+        message.insert("tool_calls".into(), json!(echoed));
+        message.retain(|key, value| {
+            value.as_array().is_none_or(|items| !items.is_empty()) && (key != "content" || !text.is_empty())
+        });
+        if calls.is_empty() {
+            message.entry("content").or_insert(if text.is_empty() { "(nothing)" } else { &text }.into());
+        }
+        message.insert("role".into(), "assistant".into());
+        let message = json::raw(&message);
+        let tokens = |key: &str, size: usize| usage[key].as_u64().unwrap_or(size.div_ceil(BYTES_IN_A_TOKEN) as u64);
+        Reply {
+            input_tokens: tokens("prompt_tokens", request_size),
+            output_tokens: tokens("completion_tokens", message.get().len()),
+            message,
+            text,
+            calls,
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Starting, following and cancelling runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::ArbiterHandle;
+use arc_swap::ArcSwap;
+
+use super::direct::Direct;
+use super::record::{Conduct, Plan, Run, State};
+use super::style::built_in_name;
+use super::{Budget, Model, Orchestrator, RunRecord, RunRequest, RunStatus, RunStep, Style, actor, task};
+use crate::call::Calls;
+use crate::catalog::Resolution;
+use crate::error::{Error, Result};
+use crate::ids::RunId;
+use crate::jobs::Board;
+use crate::json::Object;
+use crate::ledger::{Filing, Job, JobFilter, Progress, Version};
+use crate::principal::{Principal, Role};
+use crate::redact::Secrets;
+use crate::time::Timestamp;
+use crate::tool::Kind;
+
+const LONGEST_TASK: usize = 1024 * 1024;
+/// A run on another node is not heard from until it ends.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// What a node must have to take a run over, where that is not a server.
+const NEEDS_MODEL: &str = "model";
+
+#[derive(Clone)]
+pub struct RunSettings {
+    pub model: Option<Model>,
+    pub default: String,
+    pub styles: BTreeMap<String, Style>,
+    pub(crate) custom: BTreeMap<String, Arc<dyn Orchestrator>>,
+    pub budget: Budget,
+    /// For each principal.
+    pub most_live: usize,
+    /// How long a run is kept once it has ended.
+    pub keep_for: Option<Duration>,
+}
+
+impl Default for RunSettings {
+    fn default() -> Self {
+        let (styles, budget) = (Style::usual().collect(), Budget::default());
+        Self {
+            model: None,
+            default: "langgraph".into(),
+            styles,
+            custom: BTreeMap::new(),
+            budget,
+            most_live: 2000,
+            keep_for: None,
+        }
+    }
+}
+
+impl RunSettings {
+    /// The one name of the orchestrator that is asked for.
+    pub fn name_of<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
+        let asked = asked.map(str::trim).filter(|name| !name.is_empty()).unwrap_or(&self.default);
+        let own = (self.styles.contains_key(asked) || self.custom.contains_key(asked)).then_some(asked);
+        own.or_else(|| built_in_name(asked)).ok_or_else(|| {
+            let known: Vec<_> = self.styles.keys().chain(self.custom.keys()).map(|name| &**name).collect();
+            Error::Invalid(format!("Unknown orchestrator '{asked:.80}'; use one of {}", known.join(", ")))
+        })
+    }
+}
+
+fn needs_custom(name: &str) -> String {
+    format!("orchestrator {name}")
+}
+
+#[derive(Clone)]
+pub(crate) struct Runs(Arc<actor::Shared>);
+
+impl Runs {
+    pub fn new(arbiter: ArbiterHandle, calls: Calls, settings: RunSettings) -> Self {
+        Self(Arc::new(actor::Shared {
+            board: Board::new(calls.core.clone()),
+            calls,
+            settings: ArcSwap::from_pointee(settings),
+            arbiter,
+        }))
+    }
+
+    /// Begins to follow other nodes' runs, once the servers are known.
+    pub fn follow(&self, adopts: bool) {
+        let shared = self.0.clone();
+        self.0.arbiter.spawn(async move {
+            let means = || {
+                let settings = shared.settings.load();
+                settings
+                    .custom
+                    .keys()
+                    .map(|name| needs_custom(name))
+                    .chain(settings.model.as_ref().map(|_| NEEDS_MODEL.into()))
+                    .collect()
+            };
+            let adopt = adopts.then_some(|job: Job<Run>| actor::start(&shared, job.plan));
+            shared.board.sweep::<Run>(|| shared.settings.load().keep_for, means, adopt).await;
+        });
+    }
+
+    pub fn reconfigure(&self, settings: RunSettings) {
+        self.0.settings.store(Arc::new(settings));
+    }
+
+    pub fn running_here(&self) -> usize {
+        self.0.board.running_here()
+    }
+
+    /// How the task is to be done, and what a node needs in order to go on with it.
+    async fn conduct(&self, settings: &RunSettings, name: &str, task: &str) -> Result<(Conduct, Option<String>)> {
+        let Some(style) = settings.styles.get(name).filter(|_| !settings.custom.contains_key(name)) else {
+            return Ok((Conduct::Custom, Some(needs_custom(name))));
+        };
+        let catalog = &self.0.calls.core.catalog;
+        let has_files = catalog.index().shelves.iter().any(|shelf| shelf.mount.prefix == "fs.");
+        let unreadable = |why: String| Error::Invalid(format!("The task cannot be read: {why}"));
+        let Some(explicit) = task::parse(task, has_files).map_err(unreadable)? else {
+            settings.model.as_ref().ok_or_else(|| Error::Invalid(super::model::MISSING.into()))?;
+            return Ok((Conduct::Style(style.clone()), Some(NEEDS_MODEL.into())));
+        };
+        let target = match catalog.resolve(Kind::Tool, &explicit.tool).await {
+            Resolution::Found(target) | Resolution::Unavailable(target, _) => Some(target),
+            Resolution::Unknown(_) => None,
+        };
+        let definition =
+            Object::open_or_empty(target.as_ref().and_then(|target| Some(&*target.offer.as_ref()?.definition)));
+        let tool = explicit.tool.clone();
+        let arguments = explicit.arguments(&definition.child("inputSchema").child("properties")).map_err(unreadable)?;
+        Ok((
+            Conduct::Direct(Direct { role: style.tool_user().into(), tool, arguments }),
+            target.map(|target| target.mount.fingerprint.clone()),
+        ))
+    }
+
+    pub async fn submit(&self, RunRequest { principal, task, orchestrator }: RunRequest) -> Result<RunRecord> {
+        principal.require(Role::Agent, "start a run")?;
+        if task.trim().is_empty() || task.len() > LONGEST_TASK {
+            return Err(Error::Invalid(format!("A task is from 1 to {LONGEST_TASK} bytes of text")));
+        }
+        let settings = self.0.settings.load_full();
+        let orchestrator = settings.name_of(orchestrator.as_deref())?.to_owned();
+        let (conduct, fingerprint) = self.conduct(&settings, &orchestrator, &task).await?;
+        let (owner, most) = (principal.name().to_owned(), settings.most_live);
+        let plan = Plan { id: RunId::mint(), principal, task, orchestrator, conduct, budget: settings.budget };
+        let summary = Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.shown_task()).to_raw();
+        let filing = Filing { principal: owner.clone(), session: None, fingerprint, summary };
+        let job = Job::<Run> {
+            id: plan.id.to_string(),
+            created_at: Timestamp::now(),
+            ended_at: None,
+            plan,
+            state: State::default(),
+        };
+        let shared = self.0.clone();
+        // A run that is stored must also be started, whether or not its caller is still there.
+        let started = tokio::spawn(async move {
+            if !shared.calls.core.ledger.create_job(&job, filing, most).await? {
+                return Err(Error::Throttled(format!(
+                    "{owner} has {most} live runs already (runs.max_live); cancel some, or wait for them"
+                )));
+            }
+            actor::start(&shared, job.plan.clone());
+            Ok(RunRecord(Arc::new(job)))
+        });
+        started.await.map_err(|error| Error::Unavailable(error.to_string()))?
+    }
+
+    async fn load(&self, viewer: &Principal, id: RunId) -> Result<(Job<Run>, Version)> {
+        let found = self.0.calls.core.ledger.job::<Run>(&id.to_string()).await?;
+        found
+            .filter(|(job, _)| viewer.may_see(job.plan.principal.name()))
+            .ok_or_else(|| Error::NotFound("Run not found".into()))
+    }
+
+    pub async fn get(&self, viewer: &Principal, id: RunId) -> Result<RunRecord> {
+        Ok(RunRecord(Arc::new(self.load(viewer, id).await?.0)))
+    }
+
+    /// Newest first.
+    pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<RunRecord>> {
+        let jobs = self.0.calls.core.ledger.jobs::<Run>(JobFilter { principal: viewer.sees_only(), ..filter }).await?;
+        Ok(jobs.into_iter().map(|job| RunRecord(Arc::new(job))).collect())
+    }
+
+    /// The steps redacted, and the secrets that were found in them.
+    pub async fn shown_steps(&self, run: &RunRecord) -> Result<(Vec<RunStep>, Secrets)> {
+        let (mut steps, mut secrets) = (self.0.journal(&run.0.id, run.step_count()).await?, Secrets::default());
+        let index = self.0.calls.core.catalog.index();
+        for step in &mut steps {
+            for request in &mut step.requests {
+                index.listed(Kind::Tool, &request.tool).inspect(|tool| secrets.add_all(&tool.mount.secrets));
+                request.arguments = secrets.redact(request.arguments.raw()).try_into().unwrap_or_default();
+            }
+            (step.text, step.message) = (secrets.redact_answer(&step.text), None);
+        }
+        Ok((steps, secrets))
+    }
+
+    pub async fn cancel(&self, by: &Principal, id: RunId) -> Result<RunRecord> {
+        loop {
+            let (mut job, version) = self.load(by, id).await?;
+            if job.plan.principal.name() != by.name() {
+                by.require(Role::Admin, "cancel somebody else's run")?;
+            }
+            if job.ended_at.is_some() {
+                return Err(Error::Conflict(format!("The run has already ended ({})", job.state.status)));
+            }
+            job.state.status = RunStatus::Cancelled;
+            let (held, ending) = (std::mem::take(&mut job.state.held), Some(job.state.status.into()));
+            let progress = Progress::<Run> {
+                state: &job.state,
+                entries: Vec::new(),
+                forget_through: 0,
+                ending,
+                by: Some((by.name(), version)),
+            };
+            if self.0.board.save(&job.id, progress).await? {
+                self.0.withdraw(by, &held).await;
+                return Ok(RunRecord(Arc::new(Job { ended_at: Some(Timestamp::now()), ..job })));
+            }
+        }
+    }
+
+    /// Waits until the run satisfies `done` or has ended, or Sentinel stops.
+    pub async fn watch(&self, viewer: &Principal, id: RunId, done: impl Fn(&RunRecord) -> bool) -> Result<RunRecord> {
+        let stopping = self.0.calls.stopping();
+        loop {
+            let mut changed = self.0.board.watch(&id.to_string());
+            let record = self.get(viewer, id).await?;
+            if done(&record) || record.status().is_final() || stopping.is_cancelled() {
+                return Ok(record);
+            }
+            stopping.run_until_cancelled(tokio::time::timeout(LOOK_EVERY, changed.changed())).await;
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! One turn of the model: the tools that it is offered, and what is made of its reply.
+
+use globset::GlobSet;
+
+use super::model::{self, Function, Model, Wanted};
+use super::moves::{Turn, compile_globs};
+use super::record::State;
+use super::step::{RunStep, ToolRequest};
+use crate::arguments::Arguments;
+use crate::call::Core;
+use crate::catalog::Resolution;
+use crate::json::{self, Object};
+use crate::policy::Subject;
+use crate::principal::Principal;
+use crate::tool::Kind;
+
+/// What OpenAI's API takes.
+const MOST_TOOLS: usize = 128;
+const MOST_CALLS: usize = 64;
+
+/// The error ends the run.
+pub(super) async fn ask(
+    core: &Core,
+    model: Option<&Model>,
+    principal: &Principal,
+    mut turn: Turn,
+    state: &mut State,
+) -> Result<RunStep, String> {
+    let (model, allowed, role) = (model.ok_or(model::MISSING)?, compile_globs(&turn.tools)?, turn.role.clone());
+    let index = core.catalog.settled_index().await;
+    let is_usable = |target: &crate::catalog::Target| {
+        core.judge.policy().could_permit(&Subject { agent_role: &role, ..target.subject(principal.name(), None) })
+    };
+    let offered =
+        index.items(Kind::Tool).iter().filter(|tool| allowed.is_match(&*tool.name) && is_usable(&tool.target()));
+    let functions: Vec<_> = offered.map(|tool| Function::of(&tool.exposed, tool.definition())).collect();
+    if functions.len() > MOST_TOOLS {
+        return Err(format!(
+            "{role} would be offered {} tools, and a model takes {MOST_TOOLS}; narrow its `tools`, or the policy",
+            functions.len()
+        ));
+    }
+    let has_tools = !functions.is_empty();
+    let reply = model.complete(&turn.take_messages(), functions).await?;
+    state.input_tokens = state.input_tokens.saturating_add(reply.input_tokens);
+    state.output_tokens = state.output_tokens.saturating_add(reply.output_tokens);
+    if reply.calls.len() > MOST_CALLS {
+        return Err(format!("The model asked for {} calls at once, and the limit is {MOST_CALLS}", reply.calls.len()));
+    }
+    if has_tools && reply.calls.is_empty() && looks_like_a_call(&reply.text) {
+        return Err(format!(
+            "The model wrote a tool call as text, which is never run. Switch on tool calling in its server (for llama-server, --jinja), \
+             try [model] stream = false, or use a model that has it. It wrote: {:.300}",
+            reply.text
+        ));
+    }
+    let mut requests = Vec::new();
+    for wanted in reply.calls {
+        requests.push(examine(core, &role, &allowed, wanted).await);
+    }
+    Ok(RunStep {
+        role,
+        stage: turn.stage,
+        text: reply.text,
+        requests,
+        message: Some(reply.message),
+        ..RunStep::default()
+    })
+}
+
+fn looks_like_a_call(text: &str) -> bool {
+    let text = text.trim().trim_matches('`').trim_start_matches("json").trim();
+    let is_call = |call: &Object| call.has("name") && (call.has("arguments") || call.has("parameters"));
+    ["<tool_call>", "[TOOL_CALLS]", "<function=", "<|python_tag|>"].iter().any(|tag| text.starts_with(tag))
+        || ["</tool_call>", "</function>"].iter().any(|tag| text.ends_with(tag))
+        || serde_json::from_str::<Object>(text.trim_matches(['[', ']'])).is_ok_and(|call| is_call(&call))
+}
+
+async fn examine(core: &Core, role: &str, allowed: &GlobSet, Wanted { id, name, arguments }: Wanted) -> ToolRequest {
+    let target = match core.catalog.resolve(Kind::Tool, &name).await {
+        Resolution::Found(target) | Resolution::Unavailable(target, _) => Some(target),
+        Resolution::Unknown(_) => None,
+    };
+    let definition =
+        Object::open_or_empty(target.as_ref().and_then(|target| Some(&*target.offer.as_ref()?.definition)));
+    let lacking = |arguments: &Arguments| {
+        let required: Vec<String> = json::read(definition.child("inputSchema").get("required")?)?;
+        required.into_iter().find(|name| !arguments.members().has(name))
+    };
+    let flaw = match (&target, &arguments) {
+        (None, _) => Some("There is no such tool; use one of those offered".into()),
+        (Some(target), _) if !allowed.is_match(&*target.name) => {
+            Some(format!("That tool is not one that the role {role} may use"))
+        }
+        (_, Err(error)) => Some(format!("The arguments are not a valid JSON object: {error}")),
+        (_, Ok(arguments)) => lacking(arguments).map(|name| format!("The argument {name} is required")),
+    };
+    let tool = target.as_ref().filter(|target| target.offer.is_some()).map_or(name, |listed| listed.name.to_string());
+    ToolRequest { id, tool, arguments: arguments.unwrap_or_default(), flaw }
+}
