@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 /// What policy says about a call.
@@ -28,7 +30,7 @@ pub enum Decision {
 }
 
 /// A decision with its grounds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdict {
     /// What is to happen.
@@ -46,6 +48,9 @@ pub struct Verdict {
     /// The incidents that the rule cites.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub incidents: Vec<String>,
+    /// What the deciding rule's hits are counted under; `None` where no rule was asked.
+    #[serde(skip)]
+    pub(crate) rule_key: Option<Arc<str>>,
 }
 
 impl Verdict {

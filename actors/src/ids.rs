@@ -51,6 +51,18 @@ id! {
     RunId
 }
 
+impl CallId {
+    /// When it was minted.
+    pub(crate) fn time(self) -> Timestamp {
+        Timestamp((self.0.as_u128() >> 80) as i64)
+    }
+
+    /// An id that sorts before all that are minted from `time` on, and after all earlier ones.
+    pub(crate) fn first_at(time: Timestamp) -> Self {
+        Self(Uuid::from_u128((time.0 as u128) << 80))
+    }
+}
+
 /// Names one poll task, in the form that mcp-sentinel's users know: `sentinel_<epoch ms>_<6 base-36 digits>`.
 pub(crate) struct PollId(String);
 

@@ -22,6 +22,7 @@
 //! ```
 
 mod arguments;
+mod audit;
 mod backoff;
 mod builtin;
 mod call;
@@ -44,6 +45,7 @@ mod metrics;
 pub mod net;
 mod orchestrator;
 mod paths;
+mod pin;
 mod policy;
 mod poll;
 mod principal;
@@ -57,8 +59,10 @@ mod supervise;
 mod throttle;
 mod time;
 mod tool;
+mod visible;
 
 pub use arguments::Arguments;
+pub use audit::{AuditRecord, AuditSink, HttpSink, JsonLinesSink, MemorySink, SinkError};
 pub use builtin::hosted::{Invoker, Tool, ToolError};
 pub use call::{Outcome, Proposal, Ruling};
 pub use decision::{Decision, Verdict};
@@ -81,20 +85,27 @@ pub use tool::Kind;
 /// For Sentinel's own doors. Like everything hidden from the documentation, this may change in any release.
 #[doc(hidden)]
 pub mod doors {
+    pub use crate::audit::{Replay, Replayed, Verification, Webhook};
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{Equipment, SandboxSettings};
     pub use crate::call::{Answers, Attendance, Detach, Via};
     pub use crate::catalog::{Item, Notice};
     pub use crate::keyring::random_token;
-    pub use crate::ledger::{CallFilter, Door, JobFilter, Origin, Review};
+    pub use crate::ledger::{CallFilter, CallPage, Door, JobFilter, Moment, Origin, Review};
     pub use crate::lock::Lock;
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
+    pub use crate::pin::ToolChange;
+    pub use crate::policy::{RuleInfo, Trial};
     pub use crate::poll::PollSettings;
     pub use crate::remote::{only_field, route};
-    pub use crate::runtime::{HttpRegistration, Lifespan, ServerInfo, Setup, StdioGateway, Subscription, secret_file};
+    pub use crate::runtime::{
+        Explanation, HttpRegistration, Lifespan, RuleStanding, RunnerFault, ServerInfo, Setup, StdioGateway,
+        Subscription, ToolRunner, secret_file,
+    };
     pub use crate::tool::{
         Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report, ServerState,
     };
+    pub use crate::visible::{visible, visible_lines};
 }
 
 /// Property tests draw the same cases on every run.

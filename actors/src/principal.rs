@@ -77,7 +77,8 @@ impl Principal {
         self.is_root || self.name() != owner
     }
 
-    pub(crate) fn may_see(&self, owner: &str) -> bool {
+    #[doc(hidden)]
+    pub fn may_see(&self, owner: &str) -> bool {
         self.has(Role::Approver) || self.name() == owner
     }
 

@@ -56,6 +56,18 @@ impl CallStatus {
         matches!(self, Self::Pending | Self::Approved | Self::Running)
     }
 
+    /// Whether a call can move from here to `next`.
+    pub(crate) fn leads_to(self, next: Self) -> bool {
+        use CallStatus::*;
+        match self {
+            Pending => matches!(next, Approved | Denied | Expired | Cancelled),
+            Approved => matches!(next, Running | Blocked | Failed | Cancelled),
+            Running => matches!(next, Executed | Failed | Cancelled | Unknown | InputRequired),
+            InputRequired => matches!(next, Running | Expired | Cancelled | Blocked | Failed),
+            _ => false,
+        }
+    }
+
     pub(crate) fn as_str(self) -> &'static str {
         self.into()
     }

@@ -6,7 +6,11 @@ CREATE TABLE sentinel_nodes (
     epoch       BIGINT NOT NULL,
     lease_until BIGINT NOT NULL,
     head        BIGINT NOT NULL,
-    head_seal   BYTEA NOT NULL
+    head_seal   BYTEA NOT NULL,
+    tail        BIGINT NOT NULL,
+    tail_hash   BYTEA NOT NULL,
+    horizon     BIGINT NOT NULL,
+    tail_seal   BYTEA NOT NULL
 );
 CREATE INDEX sentinel_nodes_live ON sentinel_nodes (id) WHERE lease_until > 0;
 
@@ -54,7 +58,10 @@ CREATE TABLE sentinel_tools (
     name       TEXT NOT NULL,
     id         TEXT NOT NULL,
     created_at BIGINT NOT NULL,
-    definition TEXT NOT NULL,
+    pinned     TEXT,
+    pin_seal   BYTEA,
+    offered    TEXT,
+    offered_at BIGINT,
     PRIMARY KEY (server, name)
 );
 
@@ -79,4 +86,26 @@ CREATE TABLE sentinel_job_log (
     number BIGINT NOT NULL,
     entry  BYTEA NOT NULL,
     PRIMARY KEY (job, number)
+);
+
+CREATE TABLE sentinel_sinks (
+    name TEXT PRIMARY KEY,
+    node BIGINT NOT NULL
+);
+CREATE TABLE sentinel_sink_cursors (
+    sink  TEXT NOT NULL,
+    chain BIGINT NOT NULL,
+    event BIGINT NOT NULL,
+    PRIMARY KEY (sink, chain)
+);
+
+CREATE TABLE sentinel_tallies (
+    minute   BIGINT NOT NULL,
+    decision TEXT NOT NULL,
+    calls    BIGINT NOT NULL,
+    PRIMARY KEY (minute, decision)
+);
+CREATE TABLE sentinel_rule_hits (
+    rule TEXT PRIMARY KEY,
+    hits BIGINT NOT NULL
 );

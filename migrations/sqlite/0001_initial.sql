@@ -7,7 +7,11 @@ CREATE TABLE sentinel_nodes (
     epoch       BIGINT NOT NULL,  -- fences writes; it rises whenever the node is declared gone
     lease_until BIGINT NOT NULL,  -- 0 once the node is gone
     head        BIGINT NOT NULL,  -- the id of its last event
-    head_seal   BLOB NOT NULL     -- signs the head, so that a chain cannot be shortened unnoticed
+    head_seal   BLOB NOT NULL,    -- signs the head, so that a chain cannot be shortened unnoticed
+    tail        BIGINT NOT NULL,  -- the id of the last event that was pruned
+    tail_hash   BLOB NOT NULL,
+    horizon     BIGINT NOT NULL,  -- calls from before this time may have been pruned with it
+    tail_seal   BLOB NOT NULL     -- signs those three
 );
 CREATE INDEX sentinel_nodes_live ON sentinel_nodes (id) WHERE lease_until > 0;
 
@@ -58,7 +62,10 @@ CREATE TABLE sentinel_tools (
     name       TEXT NOT NULL,  -- the server's own name for it
     id         TEXT NOT NULL,
     created_at BIGINT NOT NULL,
-    definition TEXT NOT NULL,  -- as first seen
+    pinned     TEXT,           -- its definition, as first seen or last accepted
+    pin_seal   BLOB,           -- signs that
+    offered    TEXT,           -- another definition that its server offers now
+    offered_at BIGINT,
     PRIMARY KEY (server, name)
 );
 
@@ -85,4 +92,28 @@ CREATE TABLE sentinel_job_log (
     number BIGINT NOT NULL,
     entry  BLOB NOT NULL,  -- encrypted
     PRIMARY KEY (job, number)
+);
+
+-- Which node feeds each audit sink, and how far along each chain it has come.
+CREATE TABLE sentinel_sinks (
+    name TEXT PRIMARY KEY,
+    node BIGINT NOT NULL
+);
+CREATE TABLE sentinel_sink_cursors (
+    sink  TEXT NOT NULL,
+    chain BIGINT NOT NULL,
+    event BIGINT NOT NULL,  -- the last one delivered
+    PRIMARY KEY (sink, chain)
+);
+
+-- Statistics. They are written every few seconds, and are not part of history.
+CREATE TABLE sentinel_tallies (
+    minute   BIGINT NOT NULL,  -- since the Unix epoch
+    decision TEXT NOT NULL,
+    calls    BIGINT NOT NULL,
+    PRIMARY KEY (minute, decision)
+) WITHOUT ROWID;
+CREATE TABLE sentinel_rule_hits (
+    rule TEXT PRIMARY KEY,  -- its id, or else a hash of what it says
+    hits BIGINT NOT NULL
 );

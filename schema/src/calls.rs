@@ -5,6 +5,7 @@ use sentinel_actors::doors::Reply;
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
 use crate::context::{Context, Result, int};
+use crate::history::MomentType;
 use crate::scalar::{DateTime, Json, Scalar};
 
 /// What came of proposing, approving or denying a call.
@@ -224,6 +225,16 @@ impl ToolCallType {
 
     fn created_at(&self) -> DateTime {
         self.0.created_at().into()
+    }
+
+    /// When it last moved.
+    fn updated_at(&self) -> DateTime {
+        self.0.updated_at().into()
+    }
+
+    /// Everything that has happened to it, oldest first.
+    fn timeline(&self) -> Vec<MomentType> {
+        self.0.timeline().map(Into::into).collect()
     }
 
     /// When a held call expires if nobody decides it.

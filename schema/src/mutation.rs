@@ -114,6 +114,17 @@ impl Mutation {
         Ok(server.ok_or_else(|| Error::Conflict(format!("the server {name} was replaced meanwhile")))?.into())
     }
 
+    /// Pins a tool's new definition. With the `pin` of the change that was reviewed, no later change can be accepted by mistake.
+    async fn accept_tool_change(
+        context: &Context,
+        server_name: String,
+        tool_name: String,
+        pin: Option<String>,
+    ) -> Result<bool> {
+        context.runtime.accept_tool(context.principal(), &server_name, &tool_name, pin.as_deref()).await?;
+        Ok(true)
+    }
+
     /// Lists a server's tools afresh. Behind a stdio gateway, a new name makes a new logical server.
     async fn sync_mcp_tools(context: &Context, server_name: String) -> Result<SyncResult> {
         context.caller.require_unless_local(Role::Admin, "sync a server")?;

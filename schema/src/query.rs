@@ -1,12 +1,20 @@
+use std::str::FromStr;
+
+use juniper::GraphQLObject;
 use juniper::graphql_object;
 use sentinel_actors::doors::{CallFilter, JobFilter};
+use sentinel_actors::json;
 use sentinel_actors::{CallRecord, Error, Kind, Role};
 
 use crate::calls::{DecisionType, ToolCallType, ToolDecision};
 use crate::context::{Context, Result, call_id, int, optional, page_size};
+use crate::history::{self, DecisionCountType, ToolCallPage, VerificationType};
+use crate::policy::{ExplanationType, ReplayPage, RuleType};
 use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
 use crate::scalar::Scalar;
+use crate::scalar::{DateTime, Json};
+use crate::servers::ToolChangeType;
 use crate::servers::{ServerType, ToolType};
 
 pub(crate) struct Query;
@@ -16,6 +24,23 @@ async fn newest_calls(context: &Context, limit: i32) -> Result<Vec<CallRecord>> 
         .runtime
         .calls(context.principal(), CallFilter { limit: page_size(limit)?, ..CallFilter::default() })
         .await?)
+}
+
+/// The most records or calls in a page that is meant for a program.
+const BULK: usize = 2000;
+
+fn parsed<T: FromStr>(name: &str, text: Option<String>) -> Result<Option<T>, Error> {
+    text.map(|text| text.trim().parse().map_err(|_| Error::Invalid(format!("{text:.80} is not a valid {name}"))))
+        .transpose()
+}
+
+/// Whom a key belongs to.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+struct ViewerType {
+    name: String,
+    /// agent, approver or admin.
+    role: String,
 }
 
 fn patience(seconds: i32) -> std::time::Duration {
@@ -89,6 +114,112 @@ impl Query {
             .into_iter()
             .map(ToolCallType)
             .collect())
+    }
+
+    fn viewer(context: &Context) -> ViewerType {
+        ViewerType { name: context.principal().name().into(), role: context.principal().role().to_string() }
+    }
+
+    /// `toolName` may hold `*`. A filtered page searches at most 100,000 calls, so it can be short or empty and still have a `next`.
+    #[expect(clippy::too_many_arguments, reason = "they are the field's")]
+    async fn tool_calls(
+        context: &Context,
+        status: Option<String>,
+        decision: Option<String>,
+        principal: Option<String>,
+        tool_name: Option<String>,
+        since: Option<DateTime>,
+        until: Option<DateTime>,
+        after: Option<String>,
+        #[graphql(default = 20)] limit: i32,
+    ) -> Result<ToolCallPage> {
+        let filter = CallFilter {
+            status: parsed("status", status)?,
+            decision: parsed("decision", decision)?,
+            principal,
+            name: tool_name,
+            since: since.map(|time| time.0),
+            until: until.map(|time| time.0),
+            after: parsed("cursor", after)?,
+            is_outside_runs: false,
+            limit: page_size(limit)?,
+        };
+        Ok(context.runtime.call_page(context.principal(), filter).await?.into())
+    }
+
+    /// The last `minutes`, in about this many stretches of whole minutes, oldest first.
+    async fn decision_counts(
+        context: &Context,
+        #[graphql(default = 60)] minutes: i32,
+        #[graphql(default = 60)] buckets: i32,
+    ) -> Result<Vec<DecisionCountType>> {
+        history::decision_counts(context, minutes, buckets).await
+    }
+
+    /// In the order they are tried. The last is the default.
+    async fn policy_rules(context: &Context) -> Result<Vec<RuleType>> {
+        Ok(context.runtime.rules(context.principal()).await?.into_iter().map(Into::into).collect())
+    }
+
+    /// What would be decided if `principal` made this call. Nothing runs, and nothing is recorded. `kind` is tool, prompt or resource.
+    async fn explain_tool_call(
+        context: &Context,
+        tool: String,
+        #[graphql(default = Json::empty_object())] args: Json,
+        principal: Option<String>,
+        agent_role: Option<String>,
+        kind: Option<String>,
+    ) -> Result<ExplanationType> {
+        let arguments = args.into_text().parse().map_err(|error| Error::Invalid(format!("args: {error}")))?;
+        let (caller, kind) = (
+            principal.filter(|name| !name.is_empty()).unwrap_or_else(|| "local".into()),
+            parsed("kind", kind)?.unwrap_or_default(),
+        );
+        Ok(context
+            .runtime
+            .explain(context.principal(), &caller, agent_role, kind, tool.trim(), &arguments)
+            .await?
+            .into())
+    }
+
+    /// Judges a page of recorded calls, newest first, by a candidate `policy`: the `[policy]` table of a config file, as JSON.
+    async fn replay_policy(
+        context: &Context,
+        policy: Json,
+        since: Option<DateTime>,
+        after: Option<String>,
+    ) -> Result<ReplayPage> {
+        let filter = CallFilter {
+            since: since.map(|time| time.0),
+            after: parsed("cursor", after)?,
+            limit: BULK,
+            ..CallFilter::default()
+        };
+        Ok(context.runtime.replay(context.principal(), policy.into_text(), filter).await?.into())
+    }
+
+    /// A JSON array of the records that follow the one with the id `after`, chain by chain. It is empty only at the end.
+    async fn audit_records(context: &Context, after: Option<String>) -> Result<Json> {
+        Ok(Json::new(&json::raw(&context.runtime.audit_records(context.principal(), after.as_deref(), BULK).await?)))
+    }
+
+    async fn audit_record_count(context: &Context) -> Result<f64> {
+        Ok(context.runtime.audit_record_count(context.principal()).await? as f64)
+    }
+
+    /// The newest record of each chain, as `NODE:NUMBER:HASH`.
+    async fn audit_heads(context: &Context) -> Result<Vec<String>> {
+        Ok(context.runtime.audit_heads(context.principal()).await?)
+    }
+
+    /// One step of checking history. `heads` are earlier `auditHeads`, one a line, which the first step compares.
+    async fn verify_audit(context: &Context, after: Option<String>, heads: Option<String>) -> Result<VerificationType> {
+        Ok(context.runtime.verify(context.principal(), after.as_deref(), &heads.unwrap_or_default()).await?.into())
+    }
+
+    /// The tools that are withheld until their new definitions are accepted.
+    async fn tool_changes(context: &Context) -> Result<Vec<ToolChangeType>> {
+        Ok(context.runtime.tool_changes(context.principal()).await?.into_iter().map(Into::into).collect())
     }
 
     async fn tool_call(context: &Context, id: String) -> Result<Option<ToolCallType>> {

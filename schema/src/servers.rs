@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use juniper::{GraphQLObject, graphql_object};
+use sentinel_actors::doors::ToolChange;
 use sentinel_actors::doors::{Item, ServerInfo};
 use sentinel_actors::json::Object;
 
@@ -107,4 +108,30 @@ impl ToolType {
 pub(crate) struct SyncResult {
     pub server_name: String,
     pub tool_count: i32,
+}
+
+/// A tool that is withheld, because its server offers another definition than the pinned one.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct ToolChangeType {
+    server_name: String,
+    /// The server's own name for it.
+    tool_name: String,
+    /// The hash of the offered definition.
+    pin: String,
+    seen_at: DateTime,
+    /// From the pinned definition to the offered one, in unified form.
+    diff: String,
+}
+
+impl From<ToolChange> for ToolChangeType {
+    fn from(change: ToolChange) -> Self {
+        Self {
+            pin: change.pin(),
+            diff: change.diff(),
+            seen_at: change.seen_at.into(),
+            server_name: change.server,
+            tool_name: change.tool,
+        }
+    }
 }

@@ -6,6 +6,7 @@ use sentinel_actors::RunRecord;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
+use crate::calls::ToolCallType;
 use crate::context::{Context, Result};
 use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
@@ -31,6 +32,24 @@ fn received<T: Clone + Send + 'static>(receiver: Receiver<T>) -> impl Stream<Ite
 /// An agent hears only of its own work.
 #[graphql_subscription(context = Context, scalar = Scalar)]
 impl Subscription {
+    /// Each call that comes to wait for a person, on any node.
+    async fn approval_requested(context: &Context) -> Events<ToolCallType> {
+        let context = context.clone();
+        let visible = received(context.runtime.newly_held()).filter_map(move |id| {
+            let context = context.clone();
+            async move { context.runtime.call(context.principal(), id).await.ok().map(ToolCallType) }
+        });
+        visible.boxed()
+    }
+
+    /// Each call as it stands after it has moved, on any node. Past about a thousand calls a second, some are left out.
+    async fn tool_call_updated(context: &Context) -> Result<Events<ToolCallType>> {
+        let viewer = context.principal().clone();
+        let visible = received(context.runtime.moving_calls().await?)
+            .filter(move |call| std::future::ready(viewer.may_see(call.principal())));
+        Ok(visible.map(|call| ToolCallType((*call).clone())).boxed())
+    }
+
     /// A run as it stands, and again whenever it has moved on, until it ends.
     async fn run_updated(context: &Context, id: String) -> Result<Events<RunType>> {
         let (context, first) = (context.clone(), context.runtime.run(context.principal(), run_id(&id)?).await?);

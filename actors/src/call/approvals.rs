@@ -9,13 +9,13 @@ use actix::{Actor, ActorFutureExt, ArbiterHandle, AsyncContext, Context, Handler
 
 use super::{Core, claim};
 use crate::ids::{CallId, NodeId};
+use crate::ledger::Wakeups;
 use crate::ledger::{CallMoved, OpenCall, Step};
 use crate::status::CallStatus;
 use crate::supervise::{Supervised, message};
 use crate::time::Timestamp;
 
-/// The database is the only coordinator, so this is how soon another node's approval is noticed.
-const SWEEP_EVERY: Duration = Duration::from_millis(200);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(super) struct Approvals(Supervised<ApprovalsActor>);
@@ -85,11 +85,22 @@ impl Actor for ApprovalsActor {
 
     fn started(&mut self, context: &mut Context<Self>) {
         self.sweep(context);
-        context.run_interval(SWEEP_EVERY, Self::sweep);
+        self.sweep_when_woken(self.core.ledger.wakeups(), context);
     }
 }
 
 impl ApprovalsActor {
+    fn sweep_when_woken(&self, mut wakeups: Wakeups, context: &mut Context<Self>) {
+        let woken = async move {
+            wakeups.next().await;
+            wakeups
+        };
+        context.spawn(woken.into_actor(self).map(|wakeups, this, context| {
+            this.sweep(context);
+            this.sweep_when_woken(wakeups, context);
+        }));
+    }
+
     fn sweep(&mut self, context: &mut Context<Self>) {
         if std::mem::replace(&mut self.sweep, Sweep::ReadingStale) != Sweep::Idle {
             return;
@@ -123,6 +134,7 @@ impl ApprovalsActor {
             .iter()
             .flat_map(|before| held.difference(before))
             .for_each(|call| _ = self.core.newly_held.send(*call));
+        self.core.metrics.pending.set(held.len() as i64);
         self.held = Some(held);
         if self.core.stopping.is_cancelled() {
             return;
@@ -154,7 +166,7 @@ impl ApprovalsActor {
             };
             if let Err(error) = done {
                 log::debug!("call {id} will be tried again: {error}");
-                core.stopping.run_until_cancelled(tokio::time::sleep(SWEEP_EVERY)).await;
+                core.stopping.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await;
             }
         });
         context.spawn(task.into_actor(self).map(move |_, this, _| _ = this.in_hand.remove(&id)));

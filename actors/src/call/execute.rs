@@ -4,6 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -117,9 +118,12 @@ impl Execution {
             }
             observer = Some(relay);
         }
+        let began = Instant::now();
         let ending = self.invoke(observer, cancel).await;
+        let took = began.elapsed();
         self.request.is_detached |= detached.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
         let (outcome, step) = self.conclude(core, ending);
+        core.metrics.ran(outcome.status, took);
         if let Err(error) = core.ledger.step(step.clone()).await {
             log::error!("the outcome of call {id} is not recorded yet, and will be tried again: {error}");
             core.record_eventually(step);

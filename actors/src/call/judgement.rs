@@ -30,7 +30,10 @@ pub(super) fn judge<'a>(
     };
     let verdict = match (&proposal.via.flaw, verdict) {
         (Some(flaw), _) => Arc::new(Verdict::block(flaw)),
-        (None, Ok(target)) => decide(core, proposal, target),
+        (None, Ok(target)) => at_door(
+            proposal.via.origin.door,
+            core.verdict(target, &proposal.principal, &proposal.via.origin, &proposal.payload.arguments),
+        ),
         (None, Err(why)) => {
             let reason = format!("Unknown {}: {why}. `sentinel tools` lists what there is", proposal.via.kind);
             Arc::new(Verdict::block(Secrets::default().scrub(&reason)))
@@ -53,34 +56,40 @@ impl Core {
         origin: &Origin,
         arguments: &Arguments,
     ) -> Arc<Verdict> {
-        if let Some((given, declared)) = target.lookalike_argument(arguments) {
-            return Arc::new(Verdict::block(format!(
-                "The argument {given} differs only in case from the tool's {declared}; spell it that way"
-            )));
-        }
-        if target.is_servers_own() != (origin.door == Door::Sandbox) {
-            return Arc::new(Verdict::block(
-                "Only the sandbox proposes a session, and only to itself; call sandbox_run",
-            ));
+        if let Some(why) = objection(target, origin, arguments) {
+            return Arc::new(Verdict::block(why));
         }
         let subject =
             Subject { agent_role: origin.trusted_role(), ..target.subject(principal.name(), Some(arguments)) };
-        let verdict = self.judge.policy().decide(&subject);
-        if target.is_servers_own() && verdict.decision == Decision::Allow {
-            let reason = "A script's changes always wait for a person".into();
-            return Arc::new(Verdict { decision: Decision::ApprovalRequired, reason, ..(*verdict).clone() });
-        }
-        verdict
+        self.judge.policy().decide(&subject)
     }
 }
 
-fn decide(core: &Core, Proposal { principal, payload, via, .. }: &Proposal, target: &Target) -> Arc<Verdict> {
-    let verdict = core.verdict(target, principal, &via.origin, &payload.arguments);
-    if via.cannot_wait && verdict.decision == Decision::ApprovalRequired {
-        let reason = format!("It needs a person's approval ({}), which a poll cannot get", verdict.reason);
-        return Arc::new(Verdict { decision: Decision::Block, reason, ..(*verdict).clone() });
+/// Why a call is blocked whatever the rules say.
+fn objection(target: &Target, origin: &Origin, arguments: &Arguments) -> Option<String> {
+    if let Some((given, declared)) = target.lookalike_argument(arguments) {
+        return Some(format!(
+            "The argument {given} differs only in case from the tool's {declared}; spell it that way"
+        ));
     }
-    verdict
+    if target.is_servers_own() != (origin.door == Door::Sandbox) {
+        return Some("Only the sandbox proposes a session, and only to itself; call sandbox_run".into());
+    }
+    target.withheld()
+}
+
+/// What becomes of the rules' verdict at the two doors that cannot take every one.
+pub(crate) fn at_door(door: Door, verdict: Arc<Verdict>) -> Arc<Verdict> {
+    let (decision, reason) = match (door, verdict.decision) {
+        (Door::Sandbox, Decision::Allow) => {
+            (Decision::ApprovalRequired, "A script's changes always wait for a person".into())
+        }
+        (Door::Poll, Decision::ApprovalRequired) => {
+            (Decision::Block, format!("It needs a person's approval ({}), which a poll cannot get", verdict.reason))
+        }
+        _ => return verdict,
+    };
+    Arc::new(Verdict { decision, reason, ..(*verdict).clone() })
 }
 
 /// Its status is yet to be set.
@@ -130,6 +139,7 @@ pub(super) fn entry(
             },
             args,
             verdict: verdict.clone(),
+            unruled: verdict.rule_key.is_none(),
             detail: None,
             expires_at: None,
             digest: idempotency_key.is_some().then(digest),

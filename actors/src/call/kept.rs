@@ -50,7 +50,7 @@ impl KeptRequest {
         if target.mount.fingerprint != self.fingerprint || *target.name != self.name {
             return Err(blocked("its server was reconfigured"));
         }
-        if target.definition_digest() != self.definition.as_deref() {
+        if target.definition_digest() != self.definition.as_deref() || target.withheld().is_some() {
             return Err(blocked(&format!("the {}'s definition changed", self.kind)));
         }
         let subject = Subject {

@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use approvals::Approvals;
+pub(crate) use judgement::at_door;
 pub use outcome::Outcome;
 pub use proposal::{Attendance, Detach, Proposal, Via};
 pub use review::Ruling;
@@ -79,10 +80,10 @@ impl Calls {
         adopts: bool,
     ) -> Self {
         let core = Arc::new(Core {
+            metrics: Metrics::new(ledger.meters()),
             catalog,
             judge,
             ledger,
-            metrics: Metrics::new(),
             settings: ArcSwap::from_pointee(settings),
             throttle: Throttle::start(arbiter),
             joinable: ArcSwapOption::empty(),

@@ -39,8 +39,6 @@ pub struct Via {
     pub origin: Origin,
     /// The same request, while this one is held or uncollected, is the same call.
     pub joins_retries: bool,
-    /// Nobody could be waiting for it, so what would be held is blocked.
-    pub cannot_wait: bool,
     /// The arguments could not be read, for this reason. The call is recorded as blocked.
     pub flaw: Option<String>,
     pub attendance: Attendance,

@@ -101,6 +101,17 @@ impl Target {
         })
     }
 
+    /// Why it may not be called, if its definition is not the pinned one.
+    pub fn withheld(&self) -> Option<String> {
+        let (server, tool) =
+            (&self.mount.name, &self.offer.as_ref().filter(|offer| offer.stored.is_withheld)?.own_name);
+        let words = shlex::try_join([&**server, tool]).unwrap_or_default();
+        Some(format!(
+            "The definition of {} has changed since it was pinned, so it is withheld. An approver can review the change in the console or with `sentinel pins`, and accept it with `sentinel pins accept {words}`",
+            self.name
+        ))
+    }
+
     pub fn is_servers_own(&self) -> bool {
         self.mount.own_tool == Some(&self.own_name)
     }
@@ -183,7 +194,7 @@ impl Index {
         });
         self.spellings[kind as usize]
             .extend(spellings.into_iter().map(|spelling| (Arc::from(&**spelling), item.clone())));
-        if mount.own_tool != Some(own) {
+        if mount.own_tool != Some(own) && !offer.stored.is_withheld {
             self.items[kind as usize].push(item);
         }
     }

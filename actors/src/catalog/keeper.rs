@@ -10,13 +10,14 @@ use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 use super::shelf::Offers;
 use super::{Mount, Notice};
 use crate::backoff::Backoff;
-use crate::json;
 use crate::ledger::Ledger;
+use crate::pin;
 use crate::tool::{Kind, ServerNews};
 
 /// A burst of change notifications becomes one listing once it has paused this long.
 const QUIET: Duration = Duration::from_millis(100);
 const LONGEST_BURST: usize = 10;
+const LOOK_FOR_ACCEPTANCE: Duration = Duration::from_secs(1);
 
 pub(super) type Listed = Result<Arc<Offers>, String>;
 
@@ -39,20 +40,34 @@ impl Keeper {
         let (announced, stale) = (Cell::new([false; 3]), Notify::new());
         let lists = async {
             let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
-            let (mut waiting, mut retry) = (Vec::new(), None);
+            let (mut waiting, mut retry, mut withheld) = (Vec::new(), None, Vec::new());
             loop {
                 if waiting.is_empty() {
                     tokio::select! {
                         order = orders.recv() => match order { Some(order) => waiting.push(order), None => return },
                         () = stale.notified() => settle(&stale).await,
+                        () = self.acceptance(&withheld), if !withheld.is_empty() => {}
                         () = tokio::time::sleep(retry.unwrap_or_default()), if retry.is_some() => {}
                     }
                 }
                 let kinds = announced.take();
                 let listed = self.list().await;
                 retry = listed.is_err().then(|| backoff.next());
-                if listed.is_ok() {
+                if let Ok(offers) = &listed {
                     backoff.reset();
+                    let now: Vec<_> = offers
+                        .of(Kind::Tool)
+                        .iter()
+                        .filter(|tool| tool.stored.is_withheld)
+                        .map(|tool| tool.own_name.clone())
+                        .collect();
+                    for tool in now.iter().filter(|tool| !withheld.contains(*tool)) {
+                        log::warn!(
+                            "server {}: the definition of {tool} has changed, so it is withheld; see `sentinel pins`",
+                            self.mount.name
+                        );
+                    }
+                    withheld = now;
                 }
                 publish(listed.clone(), kinds).await;
                 let (again, served): (Vec<_>, Vec<_>) =
@@ -75,13 +90,30 @@ impl Keeper {
         let listing = self.mount.server.list().await.map_err(|failure| failure.to_string())?;
         let mut offers = Offers::from(listing, &self.mount);
         let tools = &mut offers.by_kind[Kind::Tool as usize];
-        let seen = tools.iter().map(|tool| (tool.own_name.to_string(), json::canonical(&tool.definition))).collect();
+        let seen = tools
+            .iter()
+            .map(|tool| (tool.own_name.to_string(), self.mount.pins.then(|| pin::essence(&tool.definition))))
+            .collect();
         let mut stored =
             self.ledger.enrol_tools(self.mount.name.to_string(), seen).await.map_err(|error| error.to_string())?;
         for tool in tools {
             Arc::make_mut(tool).stored = stored.remove(&*tool.own_name).unwrap_or_default();
         }
         Ok(Arc::new(offers))
+    }
+
+    /// Ready when the change of one of these tools has been accepted, on whichever node.
+    async fn acceptance(&self, withheld: &[Arc<str>]) {
+        loop {
+            tokio::time::sleep(LOOK_FOR_ACCEPTANCE).await;
+            let Ok(changes) = self.ledger.tool_changes().await else { continue };
+            let waits = |tool: &Arc<str>| {
+                changes.iter().any(|change| *change.server == *self.mount.name && *change.tool == **tool)
+            };
+            if !withheld.iter().all(waits) {
+                return;
+            }
+        }
     }
 
     async fn relay_news(&self, announced: &Cell<[bool; 3]>, stale: &Notify) {

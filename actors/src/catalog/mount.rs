@@ -33,6 +33,10 @@ pub(crate) struct Mount {
     /// Its held calls expire after this long, if that is sooner than the others.
     pub longest_wait: Option<Duration>,
     pub is_pollable: bool,
+    /// Its tools are withheld if their definitions change.
+    pub pins: bool,
+    /// What it means if it lists no tools, where that is worth saying.
+    pub when_empty: Option<String>,
     /// The tool that is not listed, that only the server itself proposes, and that always waits for a person.
     pub own_tool: Option<&'static str>,
     pub most_in_flight: usize,

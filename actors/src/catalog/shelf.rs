@@ -77,15 +77,23 @@ impl Offers {
         &self.by_kind[kind as usize]
     }
 
-    /// Without the one that only the server itself can call.
+    /// Without those that are withheld, and the one that only the server itself can call.
     pub fn tool_count(&self, mount: &Mount) -> usize {
-        self.of(Kind::Tool).iter().filter(|tool| mount.own_tool != Some(&*tool.own_name)).count()
+        self.of(Kind::Tool)
+            .iter()
+            .filter(|tool| mount.own_tool != Some(&*tool.own_name) && !tool.stored.is_withheld)
+            .count()
     }
 
     pub(super) fn differ_in(&self, other: &Self, kind: Kind) -> bool {
         let digests = |offers: &Self| -> Vec<_> {
             let templates = offers.templates.iter().filter(|_| kind == Kind::Resource);
-            offers.of(kind).iter().chain(templates).map(|offer| offer.digest.clone()).collect()
+            offers
+                .of(kind)
+                .iter()
+                .chain(templates)
+                .map(|offer| (offer.digest.clone(), offer.stored.is_withheld))
+                .collect()
         };
         digests(self) != digests(other)
     }

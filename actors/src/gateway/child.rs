@@ -208,7 +208,11 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
             let ended = timeout(LAST_WORDS, process.exit()).await.ok().flatten().and_then(process::exit_code);
             let _ = timeout(LAST_WORDS, silence.clone()).await;
             let how = ended.map_or_else(|| "it closed its output".into(), |code| format!("it exited with code {code}"));
-            child.stderr.last_words(&child.upstream).map_or(how.clone(), |words| format!("{how}: {words}"))
+            let diagnosis =
+                super::docker::diagnose(&child.program, &child.stderr.shown(&child.upstream)).map(str::to_owned);
+            diagnosis
+                .or_else(|| child.stderr.last_words(&child.upstream))
+                .map_or(how.clone(), |words| format!("{how}: {words}"))
         }
     };
     link.close(&why);

@@ -4,6 +4,7 @@
 //! and presents every server the way 2026-07-28 would.
 
 mod child;
+mod docker;
 mod exchange;
 mod handshake;
 mod http;
@@ -12,6 +13,7 @@ mod listing;
 mod pending;
 mod pipe;
 mod plain;
+mod runner;
 
 mod questions;
 mod remote;
@@ -28,6 +30,7 @@ use tokio::sync::broadcast;
 
 pub(crate) use plain::PlainServer;
 
+pub(crate) use runner::RunnerServer;
 pub(crate) use server::McpServer;
 pub(crate) use supervisor::Gateways;
 

@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
@@ -14,9 +15,10 @@ use crate::error::Result;
 use crate::ledger::{Job, JobKind, Progress};
 use crate::lock::Lock;
 
-const SWEEP_EVERY: Duration = Duration::from_millis(250);
+/// However often other nodes have news.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// Adopting and forgetting need not be as prompt as hearing of an end.
-const SWEEPS_FOR_CHORES: u64 = 4;
+const CHORES_EVERY: Duration = Duration::from_millis(500);
 /// Longer than any commit takes to become visible.
 const RECENT: Duration = Duration::from_secs(8);
 const ADOPTED_AT_ONCE: usize = 500;
@@ -109,8 +111,8 @@ impl Board {
         means: impl Fn() -> Vec<String>,
         adopt: Option<impl Fn(Job<K>)>,
     ) {
-        let ledger = &self.core.ledger;
-        for sweep in (0..).take_while(|_| !self.core.stopping.is_cancelled()) {
+        let (ledger, mut wakeups, mut chores_due) = (&self.core.ledger, self.core.ledger.wakeups(), Instant::now());
+        for sweep in (0u64..).take_while(|_| !self.core.stopping.is_cancelled()) {
             let known = self.announced.lock().clone();
             if let Ok(recent) = ledger.jobs_ended_within::<K>(RECENT).await {
                 // What ended before this node started is no news.
@@ -121,7 +123,8 @@ impl Board {
                 self.announced.lock().retain(|id| recent.contains(id) || !known.contains(id));
             }
             self.waiting.lock().retain(|_, changed| !changed.is_closed());
-            if let Some(adopt) = adopt.as_ref().filter(|_| sweep % SWEEPS_FOR_CHORES == 0) {
+            if let Some(adopt) = adopt.as_ref().filter(|_| Instant::now() >= chores_due) {
+                chores_due = Instant::now() + CHORES_EVERY;
                 let fingerprints: Vec<_> = self
                     .core
                     .catalog
@@ -141,7 +144,7 @@ impl Board {
                     let _ = ledger.forget_jobs::<K>(span).await;
                 }
             }
-            tokio::time::sleep(SWEEP_EVERY).await;
+            tokio::join!(wakeups.next(), tokio::time::sleep(SHORTEST_PAUSE));
         }
     }
 }

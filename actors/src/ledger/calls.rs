@@ -78,6 +78,9 @@ pub(crate) struct OpenCall {
     pub fingerprint: Option<String>,
 }
 
+pub(super) const OPEN: [CallStatus; 4] =
+    [CallStatus::Pending, CallStatus::Approved, CallStatus::Running, CallStatus::InputRequired];
+
 /// Spelled as in the partial index, since SQLite matches those by their text.
 pub(super) fn is_unusual() -> diesel::expression::SqlLiteral<Bool> {
     diesel::dsl::sql("status <> 'EXECUTED'")
@@ -85,8 +88,14 @@ pub(super) fn is_unusual() -> diesel::expression::SqlLiteral<Bool> {
 
 impl Ledger {
     pub async fn admit(&self, entry: Entry) -> Result<Admission> {
-        let held = entry.fact.status == CallStatus::Pending;
-        self.write(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry)).await
+        let (held, verdict) = (entry.fact.status == CallStatus::Pending, entry.fact.verdict.clone());
+        let admission = self
+            .write(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry))
+            .await?;
+        if matches!(admission, Admission::Recorded) {
+            self.0.tally.lock().count(&verdict);
+        }
+        Ok(admission)
     }
 
     pub async fn step(&self, step: Step) -> Result<Moved> {
@@ -112,9 +121,8 @@ impl Ledger {
     }
 
     pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
-        use CallStatus::{Approved, InputRequired, Pending, Running};
         self.read(|connection| {
-            let open = [Pending, Approved, Running, InputRequired].map(CallStatus::as_str);
+            let open = OPEN.map(CallStatus::as_str);
             let live: Vec<i64> =
                 on!(connection, |db| nodes::table.filter(super::nodes::is_live()).select(nodes::id).load(db))?;
             let columns = (calls::id, calls::status, calls::round, calls::node, calls::expires_at, calls::fingerprint);
@@ -177,6 +185,7 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
     );
     on!(tx.connection, |db| diesel::insert_into(calls::table).values(row).execute(db))?;
     keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
+    tx.has_news |= is_held;
     Ok(Admission::Recorded)
 }
 
@@ -206,6 +215,7 @@ fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
     }
     tx.append(&Fact::CallMoved(Cow::Borrowed(&step.fact)))?;
     step.keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
+    tx.has_news |= step.has_waited || step.expires_at.is_some();
     if step.has_waited && to.is_final() {
         sealed::discard(tx.connection, &Slot::Request.label(&id))?;
     }
@@ -238,8 +248,7 @@ pub(super) fn give_up_running(tx: &mut Tx, node: NodeId, why: &str) -> QueryResu
 
 /// A retry long after a call ended, uncollected, is a new request.
 pub(super) fn stop_joining_expired(connection: &mut Connection) -> QueryResult<()> {
-    let open = [CallStatus::Pending, CallStatus::Approved, CallStatus::Running, CallStatus::InputRequired]
-        .map(CallStatus::as_str);
+    let open = OPEN.map(CallStatus::as_str);
     let stale =
         calls::join_key.is_not_null().and(calls::expires_at.lt(Timestamp::now().0)).and(calls::status.ne_all(open));
     on!(connection, |db| diesel::update(calls::table.filter(stale)).set(calls::join_key.eq(None::<String>)).execute(db))

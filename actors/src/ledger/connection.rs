@@ -168,7 +168,9 @@ impl Connector {
                     .into_iter()
                     .flat_map(|(user, _)| user.splitn(3, ':').nth(2))
                     .for_each(|password| secrets.add(password));
-                secrets.scrub(error.to_string().trim()).into_owned()
+                let lacks_tls = error.to_string().contains("SSL support is not compiled in");
+                let advice = if lacks_tls { "; build Sentinel with `--features postgres-tls`" } else { "" };
+                secrets.scrub(error.to_string().trim()).into_owned() + advice
             }),
         };
         opened.map_err(|problem| Error::Ledger(format!("cannot open {}: {problem}", self.0)))

@@ -1,6 +1,7 @@
 //! The stored form of history. Released fields keep their names and meanings; new ones are optional.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,32 @@ pub(crate) enum Fact<'a> {
         prefix: String,
         by: String,
     },
+    /// First seen, by the server's own names for them.
+    ToolsPinned {
+        server: String,
+        pins: BTreeMap<String, String>,
+    },
+    ToolChanged {
+        server: String,
+        tool: String,
+        pin: String,
+    },
+    ToolAccepted {
+        server: String,
+        tool: String,
+        pin: String,
+        by: String,
+    },
+}
+
+impl Fact<'_> {
+    pub fn call(&self) -> Option<CallId> {
+        match self {
+            Self::CallProposed(proposed) => Some(proposed.call),
+            Self::CallMoved(moved) | Self::LateOutcome(moved) => Some(moved.call),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +88,9 @@ pub(crate) struct CallProposed {
     /// Redacted.
     pub args: Raw,
     pub verdict: Arc<Verdict>,
+    /// It was blocked before any rule was asked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unruled: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

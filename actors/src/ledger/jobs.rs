@@ -71,7 +71,7 @@ type Row = (String, i64, Option<i64>, Vec<u8>, Vec<u8>);
 const COLUMNS: (jobs::id, jobs::created_at, jobs::ended_at, jobs::plan, jobs::state) =
     (jobs::id, jobs::created_at, jobs::ended_at, jobs::plan, jobs::state);
 
-fn label(id: &str, part: impl std::fmt::Display) -> String {
+pub(super) fn label(id: &str, part: impl std::fmt::Display) -> String {
     format!("job/{id}/{part}")
 }
 
@@ -146,6 +146,7 @@ impl Ledger {
                 on!(tx.connection, |db| diesel::delete(old).execute(db))?;
             }
             if let Some(status) = ending {
+                tx.has_news = true;
                 let ended = jobs::ended_at.eq(tx.connection.now()?.0);
                 on!(tx.connection, |db| diesel::update(jobs::table.find(&id)).set(ended).execute(db))?;
                 tx.append(&Fact::JobEnded {

@@ -6,14 +6,20 @@ mod calls;
 mod chain;
 mod connection;
 mod event;
+mod history;
 mod jobs;
 mod migrate;
 mod nodes;
 mod prepared;
+mod prune;
 mod records;
 mod schema;
 mod sealed;
 mod servers;
+mod sinks;
+mod tallies;
+mod tools;
+mod wake;
 mod writer;
 
 use std::sync::Arc;
@@ -23,21 +29,28 @@ use diesel::QueryResult;
 use tokio::sync::Semaphore;
 
 pub(crate) use calls::{Admission, Entry, Moved, OpenCall, Step};
+pub(crate) use chain::{EventId, Head};
 pub use connection::Database;
 use connection::{Connection, Connector};
-pub(crate) use event::{CallMoved, CallProposed};
+pub(crate) use event::{CallMoved, CallProposed, Event};
 pub use event::{Door, Origin};
+pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;
 pub(crate) use jobs::{Filing, Job, JobKind, Progress, Version};
 pub(crate) use nodes::{LEASE, Standing};
-pub use records::{CallFilter, CallRecord, Review};
+pub use records::{CallFilter, CallPage, CallRecord, Moment, Review};
 pub(crate) use sealed::Slot;
-pub(crate) use servers::{StoredServer, StoredTool};
+pub(crate) use servers::StoredServer;
+pub(crate) use sinks::Cursors;
+pub(crate) use tools::StoredTool;
+pub(crate) use wake::Wakeups;
 use writer::{Durability, Tx, Writer};
 
 use crate::error::{Error, Result};
 use crate::ids::NodeId;
 use crate::keyring::Keyring;
+use crate::lock::Lock;
+use crate::metrics::LedgerMeters;
 
 const READERS: u32 = 4;
 
@@ -58,6 +71,8 @@ struct Inner {
     keys: Arc<Keyring>,
     node: NodeId,
     database_id: String,
+    tally: Lock<tallies::Tally>,
+    wakeups: Wakeups,
 }
 
 impl Ledger {
@@ -74,6 +89,7 @@ impl Ledger {
             .error_handler(Box::new(r2d2::NopErrorHandler))
             .build_unchecked(connector.clone());
         let least = if settings.flush_always { Durability::Flushed } else { Durability::Committed };
+        let wakeups = Wakeups::listen(connector.clone());
         let writer = Writer::start(arbiter, connector, connection, keys.clone(), node, least);
         Ok(Self(Arc::new(Inner {
             writer,
@@ -82,6 +98,8 @@ impl Ledger {
             keys,
             node,
             database_id,
+            tally: Lock::default(),
+            wakeups,
         })))
     }
 
@@ -91,6 +109,14 @@ impl Ledger {
 
     pub fn database_id(&self) -> &str {
         &self.0.database_id
+    }
+
+    pub fn wakeups(&self) -> Wakeups {
+        self.0.wakeups.clone()
+    }
+
+    pub fn meters(&self) -> &LedgerMeters {
+        &self.0.writer.meters
     }
 
     pub fn keys(&self) -> &Keyring {

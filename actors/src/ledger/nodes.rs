@@ -47,6 +47,10 @@ pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<N
             nodes::lease_until.eq((connection.now()? + LEASE).0),
             nodes::head.eq(head.id.0),
             nodes::head_seal.eq(head.seal(keys).to_vec()),
+            nodes::tail.eq(head.id.0),
+            nodes::tail_hash.eq(&head.hash),
+            nodes::horizon.eq(0),
+            nodes::tail_seal.eq(head.seal_as_tail(keys, Timestamp(0)).to_vec()),
         );
         on!(connection, |db| diesel::insert_into(nodes::table).values(row).execute(db))?;
         Ok(node)
@@ -66,7 +70,9 @@ impl Membership {
             on!(connection, |db| diesel::update(own_row).set(renewed).execute(db))?;
         }
         let hash = on!(connection, |db| events::table.find(head).select(events::hash).first(db)).optional()?;
-        Ok(Self { node, head: Head { id: EventId(head), hash: hash.unwrap_or_default() }, epoch, rejoined })
+        // A chain that has been idle may have been pruned right up to its head.
+        let hash = hash.map_or_else(|| on!(connection, |db| own_row.select(nodes::tail_hash).first(db)), Ok)?;
+        Ok(Self { node, head: Head { id: EventId(head), hash }, epoch, rejoined })
     }
 
     /// Stores the head, and fails the transaction if the node was declared gone since it last looked.
@@ -127,6 +133,13 @@ impl Ledger {
         .await
     }
 
+    /// Where the newest live `serve` listens, which may be this node.
+    pub async fn served_at(&self) -> Result<Option<String>> {
+        let query =
+            nodes::table.filter(is_live()).filter(nodes::url.is_not_null()).order(nodes::id.desc()).select(nodes::url);
+        Ok(self.read(move |connection| on!(connection, |db| query.first(db)).optional()).await?.flatten())
+    }
+
     pub async fn peers(&self) -> Result<Vec<Peer>> {
         let own = self.node();
         self.read(move |connection| {
@@ -161,6 +174,7 @@ impl Ledger {
 }
 
 fn abandon_work(tx: &mut Tx, node: NodeId, cause: &str) -> QueryResult<usize> {
+    tx.has_news = true;
     calls::give_up_running(
         tx,
         node,

@@ -9,10 +9,12 @@ use super::connection::{Connection, on};
 use super::event::{CallMoved, CallProposed, Event, Fact, Origin};
 use super::schema::{calls, events};
 use super::{Ledger, corrupt};
+use crate::decision::Decision;
 use crate::decision::Verdict;
 use crate::error::Result;
 use crate::ids::CallId;
 use crate::json::RawValue;
+use crate::principal::Principal;
 use crate::status::CallStatus;
 use crate::time::Timestamp;
 use crate::tool::Kind;
@@ -118,6 +120,28 @@ impl CallRecord {
         Some(Review { at: step.at, by: by.as_deref()?, claimed_by: claimed_by.as_deref(), note: note.as_deref() })
     }
 
+    /// Everything that has happened to it, oldest first.
+    #[doc(hidden)]
+    pub fn timeline(&self) -> impl Iterator<Item = Moment<'_>> {
+        let proposed = Moment {
+            at: self.created_at,
+            status: self.proposed.status,
+            by: Some(self.principal()),
+            note: None,
+            detail: self.proposed.detail.as_deref(),
+            is_late: false,
+        };
+        let moves = self.steps.iter().map(|RecordedStep { at, moved, late }| Moment {
+            at: *at,
+            status: moved.status,
+            by: moved.by.as_deref(),
+            note: moved.note.as_deref(),
+            detail: moved.detail.as_deref(),
+            is_late: *late,
+        });
+        std::iter::once(proposed).chain(moves)
+    }
+
     /// How many questions the tool has asked.
     pub(crate) fn round(&self) -> i32 {
         self.steps
@@ -153,48 +177,148 @@ pub struct Review<'a> {
     pub note: Option<&'a str>,
 }
 
+pub struct Moment<'a> {
+    pub at: Timestamp,
+    pub status: CallStatus,
+    pub by: Option<&'a str>,
+    pub note: Option<&'a str>,
+    pub detail: Option<&'a str>,
+    pub is_late: bool,
+}
+
 /// Which calls to list. They come newest first.
 #[derive(Clone, Debug, Default)]
 pub struct CallFilter {
     pub status: Option<CallStatus>,
+    pub decision: Option<Decision>,
     pub principal: Option<String>,
+    /// A name, in which `*` matches any text.
+    pub name: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Only those that come after this one in the list.
+    pub after: Option<CallId>,
     /// Leaves out the calls of agent runs.
     pub is_outside_runs: bool,
     pub limit: usize,
 }
 
+pub struct CallPage {
+    pub calls: Vec<CallRecord>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<CallId>,
+}
+
+/// Most filters have no index, which would slow every call. Instead a page gives up after this many rows.
+const MOST_SEARCHED: i64 = 100_000;
+
 impl Ledger {
     pub async fn call(&self, id: CallId) -> Result<Option<CallRecord>> {
+        Ok(self.calls_by_id(vec![id]).await?.pop())
+    }
+
+    /// Oldest first.
+    pub async fn calls_by_id(&self, ids: Vec<CallId>) -> Result<Vec<CallRecord>> {
         self.read(move |connection| {
-            let lists = on!(connection, |db| calls::table.find(id.to_string()).select(calls::events).load(db))?;
-            Ok(records(connection, &lists)?.into_iter().find(|record| record.id() == id))
+            let query = calls::table
+                .filter(calls::id.eq_any(ids.iter().map(CallId::to_string)))
+                .order(calls::id)
+                .select(calls::events);
+            let lists = on!(connection, |db| query.load(db))?;
+            Ok(records(connection, &lists)?.into_iter().filter(|record| ids.contains(&record.id())).collect())
         })
         .await
     }
 
     pub async fn calls(&self, filter: CallFilter) -> Result<Vec<CallRecord>> {
+        self.read(move |connection| Ok(page(connection, &filter, None)?.calls)).await
+    }
+
+    /// Takes a bounded time, and so may be short, or empty, although more pages follow.
+    pub async fn call_page(&self, filter: CallFilter) -> Result<CallPage> {
         self.read(move |connection| {
-            let lists = on!(connection, |db| {
-                let mut query =
-                    calls::table.select(calls::events).order(calls::id.desc()).limit(filter.limit as i64).into_boxed();
-                if let Some(status) = filter.status {
-                    query = query.filter(calls::status.eq(status.as_str()));
-                    if status != CallStatus::Executed {
-                        query = query.filter(is_unusual());
-                    }
+            let has_index = filter.status.is_some_and(|status| status != CallStatus::Executed);
+            let searches = filter.decision.is_some()
+                || filter.principal.is_some()
+                || filter.name.is_some()
+                || (filter.status.is_some() && !has_index);
+            let floor = on!(connection, |db| {
+                let mut query = calls::table
+                    .select(calls::id)
+                    .filter(calls::id.lt(filter.ceiling()))
+                    .order(calls::id.desc())
+                    .offset(MOST_SEARCHED)
+                    .into_boxed();
+                if let Some(status) = filter.status.filter(|_| has_index) {
+                    query = query.filter(calls::status.eq(status.as_str())).filter(is_unusual());
                 }
-                if filter.is_outside_runs {
-                    query = query.filter(calls::run.is_null());
-                }
-                if let Some(principal) = &filter.principal {
-                    query = query.filter(calls::principal.eq(principal));
-                }
-                query.load(db)
+                searches.then(|| query.first::<String>(db)).transpose().optional()
             })?;
-            records(connection, &lists)
+            page(connection, &filter, floor.flatten().and_then(|id| id.parse().ok()))
         })
         .await
     }
+}
+
+impl CallFilter {
+    /// Narrowed to what `viewer` may see; `None` if that is nothing.
+    pub(crate) fn seen_by(self, viewer: &Principal) -> Option<Self> {
+        let Some(own) = viewer.sees_only() else { return Some(self) };
+        self.principal.as_ref().is_none_or(|asked| *asked == own).then_some(Self { principal: Some(own), ..self })
+    }
+
+    fn ceiling(&self) -> String {
+        self.after
+            .into_iter()
+            .chain(self.until.map(CallId::first_at))
+            .min()
+            .map_or_else(|| "g".into(), |id| id.to_string())
+    }
+}
+
+/// `floor` is the oldest call to look at.
+fn page(connection: &mut Connection, filter: &CallFilter, floor: Option<CallId>) -> QueryResult<CallPage> {
+    let since = filter.since.map(CallId::first_at);
+    let mut rows: Vec<(String, String)> = on!(connection, |db| {
+        let query = calls::table.select((calls::id, calls::events)).filter(calls::id.lt(filter.ceiling()));
+        let mut query = query.order(calls::id.desc()).limit(filter.limit as i64 + 1).into_boxed();
+        if let Some(oldest) = floor.max(since) {
+            query = query.filter(calls::id.ge(oldest.to_string()));
+        }
+        if let Some(status) = filter.status {
+            query = query.filter(calls::status.eq(status.as_str()));
+            if status != CallStatus::Executed {
+                query = query.filter(is_unusual());
+            }
+        }
+        if let Some(decision) = filter.decision {
+            query = query.filter(calls::decision.eq(<&str>::from(decision)));
+        }
+        if filter.is_outside_runs {
+            query = query.filter(calls::run.is_null());
+        }
+        if let Some(principal) = &filter.principal {
+            query = query.filter(calls::principal.eq(principal.replace('\0', "")));
+        }
+        query = match filter.name.as_ref().map(|name| name.replace('\0', "")) {
+            Some(glob) if glob.contains('*') => {
+                let pattern = glob.replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%");
+                query.filter(calls::name.like(pattern).escape('!'))
+            }
+            Some(name) => query.filter(calls::name.eq(name)),
+            None => query,
+        };
+        query.load(db)
+    })?;
+    let is_full = rows.len() > filter.limit;
+    rows.truncate(filter.limit);
+    let next = if is_full {
+        rows.last().and_then(|(id, _)| id.parse().ok()).or(filter.after)
+    } else {
+        floor.filter(|_| floor > since)
+    };
+    let lists: Vec<_> = rows.into_iter().map(|(_, events)| events).collect();
+    Ok(CallPage { calls: records(connection, &lists)?, next })
 }
 
 pub(super) fn event_ids(list: &str) -> impl Iterator<Item = i64> {

@@ -17,6 +17,10 @@ diesel::table! {
         lease_until -> BigInt,
         head -> BigInt,
         head_seal -> Binary,
+        tail -> BigInt,
+        tail_hash -> Binary,
+        horizon -> BigInt,
+        tail_seal -> Binary,
     }
 }
 
@@ -74,7 +78,10 @@ diesel::table! {
         name -> Text,
         id -> Text,
         created_at -> BigInt,
-        definition -> Text,
+        pinned -> Nullable<Text>,
+        pin_seal -> Nullable<Binary>,
+        offered -> Nullable<Text>,
+        offered_at -> Nullable<BigInt>,
     }
 }
 
@@ -100,6 +107,40 @@ diesel::table! {
         job -> Text,
         number -> BigInt,
         entry -> Binary,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_sinks"]
+    sinks (name) {
+        name -> Text,
+        node -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_sink_cursors"]
+    sink_cursors (sink, chain) {
+        sink -> Text,
+        chain -> BigInt,
+        event -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_tallies"]
+    tallies (minute, decision) {
+        minute -> BigInt,
+        decision -> Text,
+        calls -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_rule_hits"]
+    rule_hits (rule) {
+        rule -> Text,
+        hits -> BigInt,
     }
 }
 

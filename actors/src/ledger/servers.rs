@@ -1,6 +1,4 @@
-//! The servers and tools that have been seen, so that their ids are the same on every node and after a restart.
-
-use std::collections::HashMap;
+//! The servers that have been seen, so that their ids are the same on every node and after a restart.
 
 use diesel::prelude::*;
 use serde::Serialize;
@@ -9,19 +7,13 @@ use uuid::Uuid;
 
 use super::connection::{Connection, on};
 use super::event::Fact;
-use super::schema::{servers, tools};
+use super::schema::servers;
 use super::{Durability, Ledger};
 use crate::error::Result;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StoredServer {
-    pub id: String,
-    pub created_at: Timestamp,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct StoredTool {
     pub id: String,
     pub created_at: Timestamp,
 }
@@ -46,39 +38,6 @@ impl Ledger {
     /// The stored identity of each server, which is made if it is new.
     pub async fn enrol_servers(&self, names: Vec<String>) -> Result<Vec<StoredServer>> {
         self.write(Durability::Committed, move |tx| names.iter().map(|name| enrol(tx.connection, name)).collect()).await
-    }
-
-    /// The stored identity of each `(name, definition)`, which is made if it is new.
-    pub async fn enrol_tools(
-        &self,
-        server: String,
-        offered: Vec<(String, String)>,
-    ) -> Result<HashMap<String, StoredTool>> {
-        self.write(Durability::Committed, move |tx| {
-            let stored = |connection: &mut Connection| {
-                let query =
-                    tools::table.filter(tools::server.eq(&server)).select((tools::name, tools::id, tools::created_at));
-                let rows: Vec<(String, String, i64)> = on!(connection, |db| query.load(db))?;
-                let tool = |(name, id, created_at)| (name, StoredTool { id, created_at: Timestamp(created_at) });
-                QueryResult::Ok(rows.into_iter().map(tool).collect::<HashMap<_, _>>())
-            };
-            let known = stored(tx.connection)?;
-            for (name, definition) in offered.iter().filter(|(name, _)| !known.contains_key(name)) {
-                let row = (
-                    tools::server.eq(&server),
-                    tools::name.eq(name),
-                    tools::id.eq(Uuid::new_v4().to_string()),
-                    tools::created_at.eq(Timestamp::now().0),
-                    tools::definition.eq(definition),
-                );
-                on!(tx.connection, |db| diesel::insert_into(tools::table)
-                    .values(row)
-                    .on_conflict_do_nothing()
-                    .execute(db))?;
-            }
-            stored(tx.connection)
-        })
-        .await
     }
 
     /// Stores a server that was added through the API, in place of the one named `replaces`, whose id it takes over.

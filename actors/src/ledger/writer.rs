@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::ids::NodeId;
 use crate::json;
 use crate::keyring::Keyring;
+use crate::metrics::LedgerMeters;
 use crate::supervise::{Supervised, message};
 use crate::time::Timestamp;
 
@@ -36,6 +37,8 @@ pub(super) struct Tx<'a> {
     pub connection: &'a mut Connection,
     pub keys: &'a Keyring,
     pub membership: &'a mut Membership,
+    /// It changes something that another node may be waiting for.
+    pub has_news: bool,
 }
 
 impl Tx<'_> {
@@ -62,6 +65,7 @@ pub(super) struct Writer {
     actor: Supervised<LedgerActor>,
     queue: Semaphore,
     least: Durability,
+    pub meters: LedgerMeters,
 }
 
 impl Writer {
@@ -73,15 +77,17 @@ impl Writer {
         node: NodeId,
         least: Durability,
     ) -> Self {
-        let mut first = Some(connection);
+        let (mut first, meters) = (Some(connection), LedgerMeters::default());
+        let shared = meters.clone();
         let create = move || LedgerActor {
             connector: connector.clone(),
             keys: keys.clone(),
             node,
             session: first.take().map(Session::new),
             batch: Vec::new(),
+            meters: shared.clone(),
         };
-        Self { actor: Supervised::start("Ledger", arbiter, create), queue: Semaphore::new(MOST_QUEUED), least }
+        Self { actor: Supervised::start("Ledger", arbiter, create), queue: Semaphore::new(MOST_QUEUED), least, meters }
     }
 
     pub async fn write<T: Send + 'static>(
@@ -151,6 +157,7 @@ struct LedgerActor {
     node: NodeId,
     session: Option<Session>,
     batch: Vec<Write>,
+    meters: LedgerMeters,
 }
 
 impl Actor for LedgerActor {
@@ -200,6 +207,7 @@ impl LedgerActor {
                 }
             }
         };
+        self.meters.committed(batch.len(), began.elapsed(), committed.is_ok());
         for write in batch {
             write.change.answer(committed.clone());
         }
@@ -225,9 +233,12 @@ impl LedgerActor {
                 Some(membership) => membership,
                 None => Membership::resume(connection, self.node)?,
             };
-            let mut tx = Tx { connection, keys: &self.keys, membership: &mut membership };
+            let mut tx = Tx { connection, keys: &self.keys, membership: &mut membership, has_news: false };
             for (place, write) in batch.iter_mut().enumerate() {
                 write.change.apply(&mut tx).inspect_err(|_| culprit = Some(place))?;
+            }
+            if tx.has_news {
+                super::wake::announce(connection)?;
             }
             membership.fence(connection, &self.keys)?;
             committing = true;

@@ -38,22 +38,12 @@ pub struct RunSettings {
     pub budget: Budget,
     /// For each principal.
     pub most_live: usize,
-    /// How long a run is kept once it has ended.
-    pub keep_for: Option<Duration>,
 }
 
 impl Default for RunSettings {
     fn default() -> Self {
         let (styles, budget) = (Style::usual().collect(), Budget::default());
-        Self {
-            model: None,
-            default: "langgraph".into(),
-            styles,
-            custom: BTreeMap::new(),
-            budget,
-            most_live: 2000,
-            keep_for: None,
-        }
+        Self { model: None, default: "langgraph".into(), styles, custom: BTreeMap::new(), budget, most_live: 2000 }
     }
 }
 
@@ -77,6 +67,8 @@ fn needs_custom(name: &str) -> String {
 pub(crate) struct Runs(Arc<actor::Shared>);
 
 impl Runs {
+    pub const KIND: &str = <Run as crate::ledger::JobKind>::NAME;
+
     pub fn new(arbiter: ArbiterHandle, calls: Calls, settings: RunSettings) -> Self {
         Self(Arc::new(actor::Shared {
             board: Board::new(calls.core.clone()),
@@ -87,7 +79,7 @@ impl Runs {
     }
 
     /// Begins to follow other nodes' runs, once the servers are known.
-    pub fn follow(&self, adopts: bool) {
+    pub fn follow(&self, adopts: bool, keep_for: Option<Duration>) {
         let shared = self.0.clone();
         self.0.arbiter.spawn(async move {
             let means = || {
@@ -100,7 +92,7 @@ impl Runs {
                     .collect()
             };
             let adopt = adopts.then_some(|job: Job<Run>| actor::start(&shared, job.plan));
-            shared.board.sweep::<Run>(|| shared.settings.load().keep_for, means, adopt).await;
+            shared.board.sweep::<Run>(|| keep_for, means, adopt).await;
         });
     }
 

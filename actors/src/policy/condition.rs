@@ -30,6 +30,7 @@ static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
 });
 
 pub(super) struct Condition {
+    pub source: String,
     program: Program,
     /// Converting arguments costs time, so only the variables that the expression names are set.
     variables: Vec<&'static str>,
@@ -50,7 +51,28 @@ impl Condition {
             return Err(format!("there is no variable `{unknown}`; the variables are {}", VARIABLES.join(", ")));
         }
         let variables = VARIABLES.into_iter().filter(|name| references.has_variable(name)).collect();
-        Ok(Self { program, variables })
+        Ok(Self { source: source.into(), program, variables })
+    }
+
+    pub fn reads(&self, variable: &str) -> bool {
+        self.variables.contains(&variable)
+    }
+
+    /// Whether it could look at this argument. It errs toward yes.
+    pub fn may_read_argument(&self, name: &str) -> bool {
+        let is_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+        let reaches = |after: &str| match after
+            .strip_prefix('.')
+            .map(|rest| rest.split_at(rest.find(|letter| !is_name(letter)).unwrap_or(rest.len())))
+        {
+            Some((member, rest)) => member == name || member.is_empty() || rest.trim_start().starts_with('('),
+            None => true,
+        };
+        self.reads("args") && self.source.split("args").skip(1).any(reaches)
+    }
+
+    pub fn is_always_false(&self) -> bool {
+        self.variables.is_empty() && self.holds(&Subject::default()) == Ok(false)
     }
 
     /// An error says what went wrong without quoting any argument, since it is recorded and shown.

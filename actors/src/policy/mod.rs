@@ -2,10 +2,13 @@
 
 mod actor;
 mod condition;
+mod draft;
+mod explain;
 mod rule;
 mod set;
 
 pub(crate) use actor::Judge;
+pub use explain::{RuleInfo, Trial};
 pub use rule::Rule;
 pub use set::Policy;
 pub(crate) use set::RuleSet;

@@ -8,14 +8,18 @@ use super::condition::Condition;
 use super::{Rule, Subject};
 use crate::decision::{Decision, Verdict};
 use crate::error::{Error, Result};
+use crate::json;
 use crate::tool::Kind;
 
 /// Rules in the order they are tried, and what to decide when none matches.
 #[derive(Default)]
 pub struct Policy {
-    rules: RuleSet,
-    default: Decision,
+    pub(super) rules: RuleSet,
+    pub(super) default: Decision,
 }
+
+/// What the hits of the default are counted under.
+pub(super) const DEFAULT_KEY: &str = "default";
 
 impl Policy {
     /// A policy with no rules, which decides `default` for every call.
@@ -29,7 +33,7 @@ impl Policy {
         Ok(self)
     }
 
-    fn candidates<'a>(&'a self, subject: &Subject<'a>) -> impl Iterator<Item = &'a Compiled> {
+    pub(super) fn candidates<'a>(&'a self, subject: &Subject<'a>) -> impl Iterator<Item = &'a Compiled> {
         let subject = *subject;
         std::iter::once(&self.rules)
             .chain(subject.defaults)
@@ -56,7 +60,7 @@ impl Policy {
             }
             _ => "No rule matches, so the policy's default applies".into(),
         };
-        Rule::new(self.default).reason(reason).verdict
+        Verdict { rule_key: Some(DEFAULT_KEY.into()), ..Rule::new(self.default).reason(reason).verdict }
     }
 
     /// Whether some arguments could get the subject past the rules. It errs toward yes.
@@ -76,17 +80,17 @@ impl Policy {
 
 #[derive(Default)]
 pub(crate) struct RuleSet {
-    rules: Vec<Compiled>,
+    pub(super) rules: Vec<Compiled>,
     /// One for each kind, built on first use.
     indexes: [OnceLock<Index>; 3],
 }
 
-struct Compiled {
+pub(super) struct Compiled {
     /// Counted from 1, for messages about a rule with no id.
-    number: usize,
-    globs: Vec<(Kind, Glob)>,
-    condition: Option<Condition>,
-    verdict: Arc<Verdict>,
+    pub number: usize,
+    pub globs: Vec<(Kind, Glob)>,
+    pub condition: Option<Condition>,
+    pub verdict: Arc<Verdict>,
 }
 
 /// Finds the rules that cover a name without trying each in turn.
@@ -103,13 +107,17 @@ impl RuleSet {
         Ok(set)
     }
 
-    fn push(&mut self, Rule { globs, when, verdict }: Rule) -> Result<()> {
+    fn push(&mut self, Rule { globs, when, mut verdict }: Rule) -> Result<()> {
         if globs.is_empty() {
             return Err(Error::Invalid("the rule covers nothing; give it a tool, a resource or a prompt".into()));
         }
         if !(0.0..=1.0).contains(&verdict.risk) {
             return Err(Error::Invalid(format!("the risk is {}; it must be from 0 to 1", verdict.risk)));
         }
+        let said = || {
+            format!("says {}", &blake3::hash(json::text(&(&globs, &when, verdict.decision)).as_bytes()).to_hex()[..16])
+        };
+        verdict.rule_key = Some(verdict.rule.as_ref().map_or_else(said, |id| format!("id {id}")).into());
         let globs = globs.into_iter().map(|(kind, text)| Ok((kind, Glob::new(&text)?)));
         let globs = globs.collect::<Result<_, globset::Error>>().map_err(|error| Error::Invalid(error.to_string()))?;
         let condition = when.as_deref().map(Condition::compile).transpose();
@@ -120,7 +128,7 @@ impl RuleSet {
         Ok(())
     }
 
-    fn covering(&self, kind: Kind, name: &str) -> impl Iterator<Item = &Compiled> + use<'_> {
+    pub(super) fn covering(&self, kind: Kind, name: &str) -> impl Iterator<Item = &Compiled> + use<'_> {
         let index = self.indexes[kind as usize].get_or_init(|| self.index(kind));
         let mut places: Vec<usize> = match &index.globs {
             Some(globs) => globs.matches(name).into_iter().map(|glob| index.rule_of_glob[glob]).collect(),
@@ -147,13 +155,13 @@ impl Compiled {
         self.globs_of(kind).any(|glob| glob.compile_matcher().is_match(name))
     }
 
-    fn applies(&self, subject: &Subject) -> Result<bool, String> {
+    pub fn applies(&self, subject: &Subject) -> Result<bool, String> {
         self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(subject))
     }
 
     fn cannot_judge(&self, problem: &str) -> Verdict {
         let label = self.verdict.rule.clone().unwrap_or_else(|| self.number.to_string());
         let blocked = Verdict::block(format!("Rule {label} could not be evaluated, so the call is blocked: {problem}"));
-        Verdict { rule: self.verdict.rule.clone(), ..blocked }
+        Verdict { rule: self.verdict.rule.clone(), rule_key: self.verdict.rule_key.clone(), ..blocked }
     }
 }

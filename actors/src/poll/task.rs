@@ -109,7 +109,7 @@ impl Fixed {
         let cancel = CancellationToken::new();
         let _cancel_if_dropped = cancel.clone().drop_guard();
         let attendance = Attendance { cancel: Some(cancel), ..Attendance::default() };
-        let via = Via { origin: Door::Poll.into(), cannot_wait: true, attendance, ..Via::default() };
+        let via = Via { origin: Door::Poll.into(), attendance, ..Via::default() };
         let payload = Payload { arguments: self.plan.arguments.clone(), ..Payload::default() };
         let calling = self.shared.calls.submit(Proposal::through(
             via,

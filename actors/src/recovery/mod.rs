@@ -2,8 +2,9 @@
 
 mod presence;
 
+use std::ops::Range;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -11,13 +12,17 @@ use crate::error::Result;
 use crate::lease::{Lease, RENEW_EVERY};
 use crate::ledger::{LEASE, Ledger, Standing};
 use crate::lock::Lock;
+use crate::time::Timestamp;
 use presence::Presence;
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct NodeLease {
     ledger: Ledger,
     presence: Option<Presence>,
-    /// After a sleep everybody's lease looks lapsed, so the others get one lease to renew theirs.
-    judge_from: Lock<Instant>,
+    /// After a sleep everybody's lease looks lapsed. So this ends with the node's own lease, and after a lapse
+    /// it begins only when the others have had one lease to renew theirs.
+    may_judge: Lock<Range<Timestamp>>,
 }
 
 impl NodeLease {
@@ -33,17 +38,33 @@ impl NodeLease {
                 })
                 .ok()
         });
-        Self { ledger, presence, judge_from: Lock::new(Instant::now()) }
+        Self { ledger, presence, may_judge: Lock::default() }
     }
 
     async fn keep(&self) -> Result<()> {
-        if self.ledger.renew_lease().await? == Standing::Lapsed {
-            *self.judge_from.lock() = Instant::now() + LEASE;
+        let began = Timestamp::now();
+        let standing = self.ledger.renew_lease().await?;
+        {
+            let mut judging = self.may_judge.lock();
+            *judging = if standing == Standing::Lapsed { began + LEASE } else { judging.start }..began + LEASE;
         }
-        let may_judge = Instant::now() >= *self.judge_from.lock();
+        self.bury_the_dead().await?;
+        self.ledger.store_tally().await?;
+        self.ledger.discard_expired().await
+    }
+
+    /// Looks for lapsed leases between renewals too, so that orphaned work waits little longer than one lease.
+    pub async fn keep_watch(&self) {
+        loop {
+            tokio::time::sleep(WATCH_EVERY).await;
+            let _ = self.bury_the_dead().await;
+        }
+    }
+
+    async fn bury_the_dead(&self) -> Result<()> {
         for peer in self.ledger.peers().await? {
             let presence = self.presence.as_ref().filter(|presence| presence.is_alive(peer.id) == Some(false));
-            if presence.is_none() && !(may_judge && peer.lapsed) {
+            if presence.is_none() && !(peer.lapsed && self.may_judge.lock().contains(&Timestamp::now())) {
                 continue;
             }
             if let Some(running) = self.ledger.bury(&peer).await? {
@@ -51,7 +72,7 @@ impl NodeLease {
                 presence.inspect(|presence| presence.forget(peer.id));
             }
         }
-        self.ledger.discard_expired().await
+        Ok(())
     }
 
     /// Where a live `serve` of this machine listens, newest first.
@@ -76,6 +97,7 @@ impl Lease for NodeLease {
 
     fn release(&self, (): ()) -> BoxFuture<'_, ()> {
         Box::pin(async {
+            let _ = self.ledger.store_tally().await;
             match self.ledger.release_lease().await {
                 Ok(()) => self.presence.iter().for_each(|presence| presence.forget(self.ledger.node())),
                 Err(error) => log::warn!("could not release this node's lease, which will lapse by itself: {error}"),

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use super::mounting::Workshop;
 use super::{Fleet, Parts, Runtime, Server, StdioGateway, data};
+use crate::audit::{self, AuditSink, Couriers, Feed, Live, Webhook};
 use crate::call::{CallSettings, Calls};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
@@ -84,6 +85,9 @@ pub struct Builder {
     lifespan: Lifespan,
     setup: Setup,
     poll_notifiers: Vec<Notifier>,
+    feeds: Vec<Feed>,
+    webhook: Option<Webhook>,
+    retain: Option<Duration>,
 }
 
 impl Builder {
@@ -96,6 +100,9 @@ impl Builder {
             lifespan: Lifespan::Long,
             setup: Setup::default(),
             poll_notifiers: Vec::new(),
+            feeds: Vec::new(),
+            webhook: None,
+            retain: None,
         }
     }
 
@@ -163,6 +170,22 @@ impl Builder {
         self
     }
 
+    /// Copies history to a sink. The ledger remembers how far the sink of each name has come; a new one starts at the beginning.
+    pub fn audit_sink(mut self, name: impl Into<String>, sink: impl AuditSink) -> Self {
+        self.feeds.push(Feed::new(name.into(), sink));
+        self
+    }
+
+    /// Prunes history, and runs that have ended, once they are this old. By default they are kept for ever.
+    pub fn retain(self, span: Duration) -> Self {
+        Self { retain: Some(span), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn webhook(self, webhook: Webhook) -> Self {
+        Self { webhook: Some(webhook), ..self }
+    }
+
     #[doc(hidden)]
     pub fn setup(self, setup: Setup, lifespan: Lifespan) -> Self {
         Self { setup, lifespan, ..self }
@@ -185,7 +208,22 @@ impl Builder {
     }
 
     async fn assemble(self) -> Result<Runtime> {
-        let Self { data_folder, database, secret_key, flush_always, lifespan, mut setup, poll_notifiers } = self;
+        let Self {
+            data_folder,
+            database,
+            secret_key,
+            flush_always,
+            lifespan,
+            mut setup,
+            poll_notifiers,
+            mut feeds,
+            webhook,
+            retain,
+        } = self;
+        let sinks: Vec<_> = feeds.iter().map(|feed| feed.name.clone()).collect();
+        if let Some((_, name)) = sinks.iter().enumerate().find(|(place, name)| sinks[..*place].contains(name)) {
+            return Err(Error::Invalid(format!("two audit sinks are named {name}; rename one")));
+        }
         let key = match secret_key {
             Some(key) => key,
             None => {
@@ -225,7 +263,7 @@ impl Builder {
         let runs = Runs::new(jobs, calls.clone(), setup.runs.clone());
         let fleet = Fleet::start(
             catalog,
-            ledger,
+            ledger.clone(),
             own_files,
             Workshop::new(gateways.clone(), calls.clone(), polls.clone(), lifespan),
         );
@@ -237,13 +275,25 @@ impl Builder {
             return Err(error);
         }
         polls.follow(lifespan == Lifespan::Long, poll_notifiers);
-        runs.follow(lifespan == Lifespan::Long);
+        runs.follow(lifespan == Lifespan::Long, retain);
+        let couriers = Couriers::default();
+        feeds.extend(webhook.map(|webhook| webhook.into_feed(ledger.clone())));
+        for feed in feeds {
+            couriers.add(feed, &ledger, &calls.core.metrics).await;
+        }
+        if lifespan == Lifespan::Long {
+            let watcher = lease.clone();
+            tokio::spawn(async move { watcher.keep_watch().await });
+            retain.map(|retain| tokio::spawn(audit::keep_pruning(ledger.clone(), retain, sinks, Runs::KIND)));
+        }
         Ok(Runtime(Arc::new(Parts {
             calls,
             polls,
             runs,
             fleet,
             gateways,
+            couriers,
+            live: Live::new(ledger),
             lease,
             heartbeat,
             system: System::current(),

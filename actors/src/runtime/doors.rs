@@ -45,7 +45,10 @@ impl ServerInfo {
         if matches!(health.state, ServerState::Idle | ServerState::Ready) {
             health.state = listed;
         }
-        health.error = health.error.or_else(|| shelf.error().map(str::to_owned));
+        let is_empty = shelf.offers().is_some_and(|offers| offers.of(Kind::Tool).is_empty());
+        health.error = health
+            .error
+            .or_else(|| shelf.error().or(shelf.mount.when_empty.as_deref().filter(|_| is_empty)).map(str::to_owned));
         Self {
             id: stored.id.clone(),
             name: name.to_string(),
@@ -128,17 +131,22 @@ impl Runtime {
         let metrics = &self.0.calls.core.metrics;
         metrics.live_polls.set(self.0.polls.running_here() as i64);
         metrics.live_runs.set(self.0.runs.running_here() as i64);
+        metrics.set_servers(
+            self.servers()
+                .iter()
+                .map(|server| (&*server.name, server.health.state == ServerState::Ready, server.health.restarts)),
+        );
+        let index = self.catalog().index();
+        let tools = index.shelves.iter().filter_map(Shelf::offers).flat_map(|offers| offers.of(Kind::Tool));
+        metrics.withheld.set(tools.filter(|tool| tool.stored.is_withheld).count() as i64);
         metrics.render()
     }
 
-    pub async fn calls(&self, viewer: &Principal, mut filter: CallFilter) -> Result<Vec<CallRecord>> {
-        if let Some(own) = viewer.sees_only() {
-            if filter.principal.as_ref().is_some_and(|asked| *asked != own) {
-                return Ok(Vec::new());
-            }
-            filter.principal = Some(own);
+    pub async fn calls(&self, viewer: &Principal, filter: CallFilter) -> Result<Vec<CallRecord>> {
+        match filter.seen_by(viewer) {
+            Some(filter) => self.0.calls.core.ledger.calls(filter).await,
+            None => Ok(Vec::new()),
         }
-        self.0.calls.core.ledger.calls(filter).await
     }
 
     pub async fn outcome(&self, record: &CallRecord) -> Result<Outcome> {

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::process::Program;
 
 /// A gateway may pull images for minutes before its first answer.
-const STARTUP_TIMEOUT: Duration = Duration::from_secs(900);
+pub(super) const STARTUP_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// `TOOL_BACKEND=mcp_stdio` and its variables.
 #[derive(Clone, PartialEq)]
@@ -25,6 +25,8 @@ pub struct StdioGateway {
     pub strip_prefixes: Vec<String>,
     pub timeout: Option<Duration>,
     pub most_pages: usize,
+    /// The URL and token of the tool runner that holds the children. Without one they are supervised here.
+    pub runner: Option<(String, Option<String>)>,
 }
 
 /// A name that cannot be taken for a flag, a list or nothing at all by the gateway that it is passed to.
@@ -48,17 +50,49 @@ impl StdioGateway {
         )
     }
 
-    fn command_of(&self, server: &str) -> Vec<String> {
-        // Docker's gateway refuses `--servers` beside any of these.
-        let chooses_servers = |word: &String| {
-            ["--servers", "--enable-all-servers", "--profile"].contains(&word.split('=').next().unwrap_or_default())
-        };
-        let is_chosen = server == self.default_server || self.command.iter().any(chooses_servers);
-        self.command
-            .iter()
-            .cloned()
-            .chain(["--servers".into(), server.into()].into_iter().filter(|_| !is_chosen))
-            .collect()
+    /// The values that the command gives a flag.
+    fn values_of(&self, flag: &str) -> impl Iterator<Item = &str> {
+        let following = self.command.iter().skip(1).map(|word| &**word).chain([""]);
+        self.command.iter().zip(following).filter_map(move |(word, next)| {
+            if word == flag { Some(next) } else { word.strip_prefix(flag)?.strip_prefix('=') }
+        })
+    }
+
+    fn has(&self, flag: &str) -> bool {
+        self.values_of(flag).next().is_some()
+    }
+
+    /// Refuses a command that Docker's gateway would refuse, or would take in a dangerous way.
+    pub fn check(&self) -> Result<(), String> {
+        if self.values_of("--servers").any(|names| names.trim_matches([',', ' ']).is_empty()) {
+            return Err(
+                "an empty --servers switches on the gateway's tools that add servers; name some, or leave the flag out"
+                    .into(),
+            );
+        }
+        match ["--profile", "--enable-all-servers"].into_iter().find(|flag| self.has(flag) && self.has("--servers")) {
+            Some(flag) => Err(format!("the gateway does not take --servers together with {flag}; keep one of them")),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn chooses_servers(&self) -> bool {
+        ["--servers", "--enable-all-servers", "--profile"].iter().any(|flag| self.has(flag))
+    }
+
+    /// The command, for one logical server or for none.
+    pub(super) fn program(&self, server: Option<&str>) -> Program {
+        let choice = server
+            .filter(|_| !self.chooses_servers())
+            .into_iter()
+            .flat_map(|server| ["--servers".into(), server.into()]);
+        let mut words = self.command.iter().cloned().chain(choice);
+        Program {
+            command: words.next().unwrap_or_default(),
+            args: words.collect(),
+            inherits_environment: true,
+            ..Program::default()
+        }
     }
 
     fn selection_of(&self, server: &str) -> Selection {
@@ -73,14 +107,16 @@ impl StdioGateway {
     }
 
     pub(super) fn server(&self, name: &str, is_synced: bool) -> Server {
-        let mut words = self.command_of(name).into_iter();
-        let program = Program {
-            command: words.next().unwrap_or_default(),
-            args: words.collect(),
-            inherits_environment: true,
-            ..Program::default()
+        let program = self.program(Some(name).filter(|name| *name != self.default_server));
+        let source = match &self.runner {
+            Some(runner) => Source::Runner(
+                shlex::try_join(std::iter::once(&program.command).chain(&program.args).map(|word| &**word))
+                    .unwrap_or_default(),
+                runner.clone(),
+            ),
+            None => Source::Child(program),
         };
-        let server = Server::new(name, Source::Child(program));
+        let server = Server::new(name, source);
         let stripped = self.strip_prefixes.iter().filter(|_| name == self.default_server);
         Server {
             prefix: self.prefix_of(name),
@@ -106,6 +142,13 @@ impl StdioGateway {
 mod tests {
     use super::*;
 
+impl StdioGateway {
+    fn command_of(&self, server: &str) -> Vec<String> {
+        let Source::Child(Program { command, args, .. }) = self.server(server, true).source else { panic!("not a child") };
+        [vec![command], args].concat()
+    }
+}
+
     fn gateway(command: &str) -> StdioGateway {
         StdioGateway {
             command: command.split(' ').map(str::to_owned).collect(),
@@ -116,7 +159,7 @@ mod tests {
             prefix_overrides: [("github-official".into(), "gh".into())].into(),
             strip_prefixes: Vec::new(),
             timeout: None,
-            most_pages: 100,
+            runner: None, most_pages: 100,
         }
     }
 

@@ -4,10 +4,12 @@ mod builder;
 mod data;
 mod doors;
 mod fleet;
+mod governance;
 mod logical;
 mod mounting;
 mod polls;
 mod registration;
+mod runner;
 mod runs;
 mod server;
 
@@ -18,10 +20,13 @@ pub use builder::{Builder, Lifespan, Setup};
 pub use data::secret_file;
 pub use doors::{ServerInfo, Subscription};
 use fleet::Fleet;
+pub use governance::{Explanation, RuleStanding};
 pub use logical::StdioGateway;
 pub use registration::HttpRegistration;
+pub use runner::{RunnerFault, ToolRunner};
 pub use server::Server;
 
+use crate::audit::{Couriers, Live};
 use crate::call::{Calls, Outcome, Proposal, Ruling};
 use crate::error::Result;
 use crate::gateway::Gateways;
@@ -47,6 +52,8 @@ struct Parts {
     runs: Runs,
     fleet: Arc<Fleet>,
     gateways: Gateways,
+    couriers: Couriers,
+    live: Live,
     lease: Arc<NodeLease>,
     heartbeat: Heartbeat<NodeLease>,
     system: actix::System,
@@ -115,6 +122,7 @@ impl Runtime {
         self.0.fleet.dismantle().await;
         self.0.gateways.stop_all().await;
         self.0.calls.drain(Duration::from_secs(1)).await;
+        self.0.couriers.finish().await;
         self.0.heartbeat.release().await;
     }
 }

@@ -18,7 +18,8 @@ use crate::builtin::sandbox::{self, Sandbox};
 use crate::call::Calls;
 use crate::catalog::{Mount, Start};
 use crate::error::{Error, Result};
-use crate::gateway::{Gateways, McpServer, PlainServer, Tuning, Upstream};
+use crate::gateway::RunnerServer;
+use crate::gateway::{Gateways, McpServer, PlainServer, Upstream};
 use crate::json;
 use crate::keyring::Keyring;
 use crate::ledger::StoredServer;
@@ -58,19 +59,13 @@ impl Workshop {
 
     pub async fn mount(&mut self, server: &Server, stored: StoredServer, keys: &Keyring) -> Result<Mount> {
         let secrets = secrets_of(&server.source);
-        let tuning = Tuning {
-            max_message_size: self.max_message_size,
-            startup_timeout: server.startup_timeout,
-            health_interval: server.health_interval,
-            most_pages: server.most_pages,
-            revision: server.revision,
-        };
-        let upstream = Upstream::new(&server.name, tuning, secrets.clone());
+        let upstream = Upstream::new(&server.name, server.tuning(self.max_message_size), secrets.clone());
         let is_senteniel_style = matches!(server.provenance, Provenance::Implied | Provenance::Registered);
         let is_files = server.provenance == Provenance::Implied && server.prefix == "fs.";
         let known_tools = if is_files { files::definitions() } else { Vec::new() };
         let mut rules = if is_files { files::default_rules() } else { Vec::new() };
         let mut takes_unlisted = server.prefix.is_empty();
+        let mut speaks_mcp = matches!(server.source, Source::Child(_) | Source::Runner(..) | Source::Http { .. });
         let (tools, location, identity): (Arc<dyn ToolServer>, String, String) = match &server.source {
             Source::Child(program) => (
                 self.child(server, program, upstream).await?,
@@ -83,7 +78,7 @@ impl Workshop {
                         (Arc::new(McpServer::remote(upstream, endpoint.clone(), *sse)), endpoint.shown(), url.clone())
                     }
                     Ok(base) => {
-                        takes_unlisted = true;
+                        (takes_unlisted, speaks_mcp) = (true, false);
                         let endpoint = base.join("tools").map_err(Error::Invalid)?;
                         let plain =
                             PlainServer { upstream, endpoint, prefix: server.prefix.clone(), tools: known_tools };
@@ -91,6 +86,18 @@ impl Workshop {
                     }
                     Err(why) => (Arc::new(Broken(why)), String::new(), String::new()),
                 }
+            }
+            Source::Runner(command, (url, token)) => {
+                let runner = token
+                    .iter()
+                    .try_fold(Endpoint::new(url, []).map_err(Error::Invalid)?, |runner, token| runner.bearer(token))
+                    .map_err(Error::Invalid)?;
+                // Without the URL, since each replica may have a runner of its own.
+                (
+                    Arc::new(RunnerServer::new(upstream, runner, command.clone(), server.timeout)),
+                    String::new(),
+                    format!("runner {command}"),
+                )
             }
             Source::Files(folder) => {
                 let folder: Arc<Path> = std::path::absolute(folder).unwrap_or_else(|_| folder.clone()).into();
@@ -163,6 +170,14 @@ impl Workshop {
             longest_wait: server.is_sandbox().then_some(sandbox::SESSION_LIFE),
             own_tool: server.is_sandbox().then_some(sandbox::SESSION_TOOL),
             is_pollable: server.source != Source::Polls,
+            // The rest are part of Sentinel, or of the program that embeds it.
+            pins: server.pins && speaks_mcp,
+            when_empty: matches!(server.provenance, Provenance::Logical(_)).then(|| {
+                format!(
+                    "the gateway offers no tools for {}; check the name, and MCP_STDIO_SERVER_TOOL_MARKERS",
+                    server.name
+                )
+            }),
             base_folder: is_files.then_some(files::ROOT),
             secrets,
         })
@@ -180,7 +195,7 @@ impl Workshop {
 }
 
 /// The values in a server's description that could be secret, so that what it prints can be scrubbed of them.
-fn secrets_of(source: &Source) -> Secrets {
+pub(super) fn secrets_of(source: &Source) -> Secrets {
     let mut secrets = Secrets::default();
     let mut consider = |name: &str, value: &str| {
         let is_plain_word = value.chars().all(|letter| letter.is_ascii_lowercase());
@@ -231,6 +246,7 @@ fn secrets_of(source: &Source) -> Secrets {
                 .flat_map(url::Url::query_pairs)
                 .for_each(|(name, value)| consider(&name, &value));
         }
+        Source::Runner(_, (_, token)) => token.iter().for_each(|token| consider("token", token)),
         _ => {}
     }
     secrets

@@ -6,6 +6,7 @@ use crate::builtin::hosted::{Hosted, Invoker, Tool};
 use crate::builtin::pets::PetSettings;
 use crate::builtin::sandbox::SandboxSettings;
 use crate::catalog::{Selection, Start};
+use crate::gateway::Tuning;
 use crate::mcp::Revision;
 use crate::process::Program;
 
@@ -32,12 +33,15 @@ pub struct Server {
     pub(super) most_pages: usize,
     pub(super) revision: Option<Revision>,
     pub(super) start: Start,
+    pub(super) pins: bool,
     pub(super) provenance: Provenance,
 }
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Source {
     Child(Program),
+    /// A command, as shell words, at the tool runner with this URL and token.
+    Runner(String, (String, Option<String>)),
     Http {
         url: String,
         headers: BTreeMap<String, String>,
@@ -81,8 +85,14 @@ impl Server {
             most_pages: 100,
             revision: None,
             start: Start::AtOnce,
+            pins: true,
             provenance: Provenance::Configured,
         }
+    }
+
+    pub(super) fn tuning(&self, max_message_size: usize) -> Tuning {
+        let Self { startup_timeout, health_interval, most_pages, revision, .. } = *self;
+        Tuning { max_message_size, startup_timeout, health_interval, most_pages, revision }
     }
 
     pub(super) fn is_builtin(&self) -> bool {
@@ -163,6 +173,11 @@ impl Server {
     pub fn prefix(self, prefix: &str) -> Self {
         let dot = if prefix.is_empty() || prefix.ends_with('.') { "" } else { "." };
         Self { prefix: format!("{prefix}{dot}"), ..self }
+    }
+
+    /// Chooses whether an MCP server's tools are withheld when their definitions change, as they are by default.
+    pub fn pin(self, pins: bool) -> Self {
+        Self { pins, ..self }
     }
 
     /// Bounds each call; by default, to ten minutes.

@@ -1,0 +1,133 @@
+//! Carrying history to sinks. Of the nodes that have a sink of one name, one feeds it, from cursors in the database.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::follow::Follower;
+use super::{AuditRecord, AuditSink, SinkError};
+use crate::backoff::Backoff;
+use crate::ledger::Ledger;
+use crate::metrics::Metrics;
+
+const BATCH: usize = 1000;
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+/// What is not delivered by then is left for the next node.
+const LAST_DELIVERIES: Duration = Duration::from_secs(3);
+
+type Write = Box<dyn Fn(Vec<AuditRecord>) -> BoxFuture<'static, Result<(), SinkError>> + Send + Sync>;
+
+/// A sink, under the name that its progress is kept by.
+pub(crate) struct Feed {
+    pub name: String,
+    pub skips_the_past: bool,
+    write: Write,
+}
+
+impl Feed {
+    pub fn new(name: String, sink: impl AuditSink) -> Self {
+        let sink = Arc::new(sink);
+        let write: Write = Box::new(move |records| {
+            let sink = sink.clone();
+            Box::pin(async move { sink.write(&records).await })
+        });
+        Self { name, skips_the_past: false, write }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Couriers {
+    tasks: TaskTracker,
+    closing: CancellationToken,
+}
+
+impl Couriers {
+    /// A sink that skips the past has its starting point by the time this returns.
+    pub async fn add(&self, feed: Feed, ledger: &Ledger, metrics: &Metrics) {
+        let mut courier =
+            Courier { behind: metrics.sink_behind(&feed.name), feed, ledger: ledger.clone(), follower: None };
+        let _ = courier.claim().await;
+        self.tasks.spawn(courier.run(self.closing.clone()));
+    }
+
+    pub async fn finish(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        let _ = tokio::time::timeout(LAST_DELIVERIES, self.tasks.wait()).await;
+    }
+}
+
+struct Courier {
+    feed: Feed,
+    ledger: Ledger,
+    behind: Gauge,
+    /// `None` while another node feeds the sink.
+    follower: Option<Follower>,
+}
+
+impl Courier {
+    async fn run(mut self, closing: CancellationToken) {
+        let (mut backoff, mut is_failing) = (Backoff::new(LOOK_EVERY, Duration::from_secs(10)), false);
+        loop {
+            let is_last = closing.is_cancelled();
+            let delivered = self.deliver().await;
+            match (&delivered, std::mem::replace(&mut is_failing, delivered.is_err())) {
+                (Err(error), false) => {
+                    log::warn!("the sink {} is failing, and will get what it has missed: {error}", self.feed.name)
+                }
+                (Ok(_), true) => log::info!("the sink {} works again", self.feed.name),
+                _ => {}
+            }
+            let pause = match delivered {
+                Ok(true) => continue,
+                _ if is_last => return,
+                Ok(false) => {
+                    backoff.reset();
+                    LOOK_EVERY
+                }
+                Err(_) => backoff.next(),
+            };
+            closing.run_until_cancelled(tokio::time::sleep(pause)).await;
+        }
+    }
+
+    async fn claim(&mut self) -> Result<(), SinkError> {
+        if self.follower.is_none() && self.ledger.claim_sink(&self.feed.name, self.feed.skips_the_past).await? {
+            self.follower = Some(Follower::new(self.ledger.clone(), self.ledger.sink_cursors(&self.feed.name).await?));
+        }
+        Ok(())
+    }
+
+    /// Delivers one batch, and says whether more is waiting.
+    async fn deliver(&mut self) -> Result<bool, SinkError> {
+        self.claim().await?;
+        let Some(follower) = &mut self.follower else { return Ok(false) };
+        let (events, read) = follower.unread(BATCH).await?;
+        self.behind.set(follower.behind);
+        if read.is_empty() {
+            return Ok(false);
+        }
+        let records: Vec<_> = events.iter().map(AuditRecord::of).collect();
+        if !records.is_empty() {
+            let writing = AssertUnwindSafe((self.feed.write)(records)).catch_unwind();
+            tokio::time::timeout(WRITE_PATIENCE, writing)
+                .await
+                .map_err(|_| "it did not answer in time")?
+                .map_err(|_| "it panicked")??;
+        }
+        let has_more = follower.behind > events.len() as i64;
+        follower.advance(read.clone());
+        if !self.ledger.advance_sink(&self.feed.name, read).await? {
+            self.follower = None;
+            self.behind.set(0);
+        }
+        Ok(has_more)
+    }
+}

@@ -1,0 +1,66 @@
+//! An event of history, in the form in which it leaves Sentinel.
+
+use serde::Serialize;
+
+use crate::json::{self, Object, Raw, RawValue};
+use crate::ledger::StoredEvent;
+use crate::time::Timestamp;
+
+/// One record of history. It serializes as `{"id", "at", "type", "v", "hash", "data"}`, and holds no secrets.
+#[derive(Clone, Debug, Serialize)]
+pub struct AuditRecord {
+    id: String,
+    #[serde(serialize_with = "as_text")]
+    at: Timestamp,
+    #[serde(rename = "type")]
+    kind: String,
+    v: u32,
+    hash: String,
+    data: Raw,
+}
+
+fn as_text<S: serde::Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(time)
+}
+
+impl AuditRecord {
+    /// A body that has been damaged is passed on as it is, so that a copy has no gap.
+    pub(crate) fn of(event: &StoredEvent) -> Self {
+        let body = Object::open_or_empty(serde_json::from_str::<&RawValue>(&event.body).ok());
+        let fact = body.child("event").iter().next().map(|(kind, data)| (kind.to_owned(), data.to_owned()));
+        let (kind, data) = fact.unwrap_or_else(|| ("unreadable".into(), json::raw(&event.body)));
+        // A caller's arguments keep its line breaks, which JSON Lines has no room for.
+        let data = match data.get().contains(['\n', '\r']) {
+            true => RawValue::from_string(data.get().replace(['\n', '\r'], " ")).unwrap_or(data),
+            false => data,
+        };
+        Self {
+            id: event.id.to_string(),
+            at: body.read("at").unwrap_or_default(),
+            kind,
+            v: body.read("v").unwrap_or_default(),
+            hash: hex::encode(&event.hash),
+            data,
+        }
+    }
+
+    /// `NODE:NUMBER`, which no other record has. Each node numbers its own from 1, without gaps.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// When it was written.
+    pub fn at(&self) -> Timestamp {
+        self.at
+    }
+
+    /// What happened, such as `call_proposed` or `call_moved`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The particulars, as JSON text.
+    pub fn data(&self) -> &str {
+        self.data.get()
+    }
+}

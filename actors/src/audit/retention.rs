@@ -1,0 +1,79 @@
+//! Pruning what is older than `[ledger] retain`, but nothing that is still needed.
+
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::ids::NodeId;
+use crate::ledger::{Chain, Chains, Cursors, EventId, Ledger, StoredEvent};
+use crate::time::Timestamp;
+
+/// Small enough that the calls which share its commit hardly wait.
+const BATCH: usize = 500;
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// `sinks` have yet to get some of it, and a live job of `job_kind` may yet repeat a call by its key.
+pub(crate) async fn keep_pruning(ledger: Ledger, retain: Duration, sinks: Vec<String>, job_kind: &'static str) {
+    loop {
+        if let Err(error) = prune(&ledger, retain, &sinks, job_kind).await {
+            log::warn!("old history was not pruned: {error}");
+        }
+        tokio::time::sleep((retain / 4).clamp(Duration::from_millis(250), LONGEST_PAUSE)).await;
+    }
+}
+
+async fn prune(ledger: &Ledger, retain: Duration, sinks: &[String], job_kind: &'static str) -> Result<()> {
+    let horizon = Timestamp::now() - retain;
+    let horizon = ledger.oldest_unfinished(job_kind).await?.map_or(horizon, |oldest| oldest.min(horizon));
+    let mut delivered = Vec::<Cursors>::new();
+    for sink in sinks {
+        delivered.push(ledger.sink_cursors(sink).await?);
+    }
+    let mut from = NodeId(0);
+    loop {
+        let chains = ledger.chains(Chains::From(from, 1000)).await?;
+        let Some(last) = chains.last() else { return Ok(()) };
+        from = NodeId(last.node.0 + 1);
+        for chain in chains {
+            let through = delivered
+                .iter()
+                .map(|cursors| cursors.get(&chain.node).copied().unwrap_or(chain.tail.id))
+                .fold(chain.head, EventId::min);
+            prune_chain(ledger, chain, through, horizon).await?;
+        }
+    }
+}
+
+async fn prune_chain(ledger: &Ledger, mut chain: Chain, through: EventId, horizon: Timestamp) -> Result<()> {
+    // Most chains have nothing old, which their first event shows.
+    let mut limit = 1;
+    while chain.tail.id < through {
+        let events = ledger.events(Some(chain.tail.id), Some(through), std::mem::replace(&mut limit, BATCH)).await?;
+        // Pruning signs the new tail, so it must not pass over evidence of tampering.
+        let mut is_sound = chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon);
+        let (mut tail, mut calls, mut last) = (chain.tail.clone(), Vec::new(), None::<&StoredEvent>);
+        for stored in &events {
+            let next = tail.extended(ledger.keys(), &stored.body);
+            is_sound &= (next.id, &next.hash) == (stored.id, &stored.hash);
+            let Some(event) = stored.parse().filter(|event| {
+                is_sound && event.at < horizon && event.event.call().is_none_or(|call| call.time() < horizon)
+            }) else {
+                break;
+            };
+            calls.extend(event.event.call());
+            (tail, last) = (next, Some(stored));
+        }
+        if !is_sound {
+            log::error!(
+                "the chain of node {} does not verify, so it is not pruned; run `sentinel audit verify`",
+                chain.node
+            );
+        }
+        let Some(last) = last else { break };
+        if ledger.prune(&chain, last, calls, horizon).await?.is_none() {
+            break;
+        }
+        let Some(pruned) = ledger.chains(Chains::From(chain.node, 1)).await?.pop() else { break };
+        chain = pruned;
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Places that history is copied to.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::AuditRecord;
+use crate::error::{Error, Result};
+use crate::json;
+use crate::lock::Lock;
+use crate::net::{self, Endpoint};
+
+/// Why a sink did not take some records. It goes to the log, and they are offered again.
+pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Gets every record of the ledger, each node's in order, and goes on where it left off after a failure or a restart.
+/// A record can come twice, with the same [id](AuditRecord::id). A slow sink never slows a call.
+pub trait AuditSink: Send + Sync + 'static {
+    /// Takes all of these, or fails.
+    fn write(&self, records: &[AuditRecord]) -> impl Future<Output = Result<(), SinkError>> + Send;
+}
+
+/// Keeps every record that it gets, without bound, which suits tests. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct MemorySink(Arc<Lock<Vec<AuditRecord>>>);
+
+impl MemorySink {
+    /// The records so far.
+    pub fn records(&self) -> Vec<AuditRecord> {
+        self.0.lock().clone()
+    }
+}
+
+impl AuditSink for MemorySink {
+    async fn write(&self, records: &[AuditRecord]) -> Result<(), SinkError> {
+        self.0.lock().extend_from_slice(records);
+        Ok(())
+    }
+}
+
+fn lines(records: &[AuditRecord]) -> String {
+    records.iter().map(|record| json::text(record) + "\n").collect()
+}
+
+/// Appends a line of JSON for each record to a file, which may be rotated by renaming it.
+#[derive(Clone, Debug)]
+pub struct JsonLinesSink(PathBuf);
+
+impl JsonLinesSink {
+    /// The file is made if it is missing, for its owner alone to read.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+}
+
+fn append(path: &Path, lines: &str) -> io::Result<()> {
+    let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+    let (found, mut last) = (file.metadata()?, [b'\n']);
+    // A crash or a full disk may have left half a line.
+    if let Some(end) = found.len().checked_sub(1) {
+        file.read_exact_at(&mut last, end)?;
+    }
+    file.write_all(if last == [b'\n'] { b"" } else { b"\n" })?;
+    file.write_all(lines.as_bytes())?;
+    if found.is_file() { file.sync_data() } else { Ok(()) }
+}
+
+impl AuditSink for JsonLinesSink {
+    async fn write(&self, records: &[AuditRecord]) -> Result<(), SinkError> {
+        let (path, lines) = (self.0.clone(), lines(records));
+        Ok(tokio::task::spawn_blocking(move || append(&path, &lines))
+            .await?
+            .map_err(|error| format!("{}: {error}", self.0.display()))?)
+    }
+}
+
+/// Posts records as JSON Lines, up to a thousand at a time. Any 2xx status means that they have been taken.
+#[derive(Clone)]
+pub struct HttpSink(Endpoint);
+
+impl HttpSink {
+    /// A sink at this URL. Nothing is contacted yet.
+    pub fn new(url: &str) -> Result<Self> {
+        Endpoint::new(url, [("content-type", "application/x-ndjson")]).map(Self).map_err(Error::Invalid)
+    }
+
+    /// Sends this header with every request.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
+        self.0.set_header(name, value).map(|()| self).map_err(Error::Invalid)
+    }
+}
+
+impl AuditSink for HttpSink {
+    async fn write(&self, records: &[AuditRecord]) -> Result<(), SinkError> {
+        let response = self.0.post(lines(records)).await?;
+        let status = response.status();
+        let _ = net::read_body(response, 64 * 1024).await;
+        if status.is_success() { Ok(()) } else { Err(format!("it answered HTTP {status}").into()) }
+    }
+}

@@ -1,0 +1,152 @@
+//! Checking each node's chain, from its signed tail to its signed head.
+
+use super::{Stop, Verification, calls};
+use crate::error::Error;
+use crate::ids::NodeId;
+use crate::ledger::{Chain, Chains, EventId, Head, Ledger, StoredEvent};
+use crate::time::Timestamp;
+
+const BATCH: usize = 2000;
+
+fn fault<T>(text: String) -> Result<T, Stop> {
+    Err(Stop::Fault(text))
+}
+
+fn check_tail(ledger: &Ledger, chain: &Chain) -> Result<(), Stop> {
+    match chain.tail.id.node() == chain.node && chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon)
+    {
+        true => Ok(()),
+        false => fault(format!(
+            "the start of chain {} is not as Sentinel signed it; records up to {} may have been removed",
+            chain.node, chain.tail.id
+        )),
+    }
+}
+
+/// The calls from before this time may have been pruned.
+pub(super) async fn horizon(ledger: &Ledger) -> Result<Timestamp, Stop> {
+    ledger
+        .most_pruned()
+        .await?
+        .map_or(Ok(Timestamp::default()), |chain| check_tail(ledger, &chain).map(|()| chain.horizon))
+}
+
+async fn chain_of(ledger: &Ledger, node: NodeId) -> Result<Option<Chain>, Stop> {
+    Ok(ledger.chains(Chains::From(node, 1)).await?.pop().filter(|chain| chain.node == node))
+}
+
+pub(super) async fn compare_head(ledger: &Ledger, head: &str, found: &mut Verification) -> Result<(), Stop> {
+    let read = |(id, hash): (&str, &str)| Some((id.parse::<EventId>().ok()?, hex::decode(hash).ok()?));
+    let (id, hash) = head
+        .rsplit_once(':')
+        .and_then(read)
+        .ok_or_else(|| Error::Invalid(format!("{head:.100} is not a head; one is NODE:NUMBER:HASH")))?;
+    let event = ledger.events_by_id(vec![id]).await?.pop();
+    let tail = chain_of(ledger, id.node()).await?.map(|chain| chain.tail);
+    match event.map(|event| event.hash).or_else(|| tail.clone().filter(|tail| tail.id == id).map(|tail| tail.hash)) {
+        Some(stored) if stored == hash => {}
+        Some(_) => {
+            return fault(format!(
+                "record {id} is not the one whose head was kept: history up to it has been rewritten"
+            ));
+        }
+        None if tail.is_some_and(|tail| tail.id > id) => found.pruned_heads.push(head.into()),
+        None => {
+            return fault(format!(
+                "record {id}, whose head was kept, is missing: history has been cut short or rolled back"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Checks some of what follows `after`, and says where to go on; `None` after the last chain.
+pub(super) async fn check(
+    ledger: &Ledger,
+    after: EventId,
+    horizon: Timestamp,
+    found: &mut Verification,
+) -> Result<Option<EventId>, Stop> {
+    let (node, newest) = (after.node(), ledger.newest_node().await?);
+    let next_chain = EventId::origin(NodeId(node.0 + 1));
+    let stray = |event: Option<StoredEvent>| {
+        event.map_or(Ok(()), |event| fault(format!("record {} belongs to no chain", event.id)))
+    };
+    if node.0 == 0 {
+        return stray(ledger.events(None, Some(next_chain), 1).await?.pop()).map(|()| Some(next_chain));
+    }
+    let Some(chain) = chain_of(ledger, node).await? else {
+        if node <= newest {
+            return fault(format!("chain {node} has been removed"));
+        }
+        let beyond = ledger.events(Some(EventId::origin(NodeId(node.0 - 1)).end_of_chain()), None, 1).await?.pop();
+        // A node may have joined just now.
+        return if ledger.newest_node().await? > newest { Ok(Some(after)) } else { stray(beyond).map(|()| None) };
+    };
+    check_tail(ledger, &chain)?;
+    if after <= chain.tail.id {
+        stray(
+            ledger
+                .events(Some(EventId::origin(NodeId(node.0 - 1)).end_of_chain()), Some(chain.tail.id), 1)
+                .await?
+                .pop(),
+        )?;
+    }
+    match check_stretch(ledger, &chain, after, horizon, found).await {
+        Ok(reached) => Ok(Some(reached.unwrap_or(next_chain))),
+        // What was pruned while it was being read is not missing.
+        Err(Stop::Fault(_)) if chain_of(ledger, node).await?.is_some_and(|now| now.tail.id > chain.tail.id) => {
+            Ok(Some(after))
+        }
+        Err(stop) => Err(stop),
+    }
+}
+
+/// Gives the last event checked, or `None` at the end of the chain.
+async fn check_stretch(
+    ledger: &Ledger,
+    chain: &Chain,
+    after: EventId,
+    horizon: Timestamp,
+    found: &mut Verification,
+) -> Result<Option<EventId>, Stop> {
+    let hash_at = async |id: EventId| match id <= chain.tail.id {
+        true => Ok(chain.tail.clone()),
+        false => match ledger.events_by_id(vec![id]).await?.pop() {
+            Some(event) => Ok(Head { id, hash: event.hash }),
+            None => fault(format!("record {id} has been removed")),
+        },
+    };
+    let mut previous = hash_at(after).await?;
+    let events = ledger.events(Some(previous.id), Some(after.end_of_chain()), BATCH).await?;
+    for event in &events {
+        let expected = previous.extended(ledger.keys(), &event.body);
+        if event.id != expected.id {
+            return fault(format!("record {} has been removed", expected.id));
+        }
+        if event.hash != expected.hash {
+            return fault(format!("record {} has been edited, moved or inserted", event.id));
+        }
+        previous = expected;
+    }
+    calls::check_listed(ledger, &events, horizon).await?;
+    found.chained += events.len() as u64;
+    if previous.id < chain.head {
+        return if events.is_empty() {
+            fault(format!("record {} has been removed", previous.id.next()))
+        } else {
+            Ok(Some(previous.id))
+        };
+    }
+    if chain.head.node() != chain.node
+        || chain.head < chain.tail.id
+        || chain.head_seal != hash_at(chain.head).await?.seal(ledger.keys())
+    {
+        return fault(format!(
+            "the end of chain {} is not as Sentinel signed it; records from {} on may have been removed",
+            chain.node,
+            previous.id.next()
+        ));
+    }
+    Ok(None)
+}

@@ -1,0 +1,117 @@
+//! A stdio server that a tool runner holds, reached through the runner's two routes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::StatusCode;
+use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Upstream, http::failure};
+use crate::json::{self, Object, Raw, RawValue};
+use crate::mcp::{RpcError, content};
+use crate::net::{self, Endpoint};
+use crate::tool::{Failure, Kind, Listing, Reply, Request, ServerNews, ToolServer};
+
+/// The runner cannot announce a change, so this is how long one can go unnoticed.
+const LIST_EVERY: Duration = Duration::from_secs(10);
+
+pub(crate) struct RunnerServer {
+    upstream: Arc<Upstream>,
+    runner: Endpoint,
+    /// As shell words.
+    command: String,
+    timeout: Duration,
+    ticker: std::sync::OnceLock<AbortOnDropHandle<()>>,
+}
+
+impl RunnerServer {
+    pub fn new(upstream: Arc<Upstream>, runner: Endpoint, command: String, timeout: Duration) -> Self {
+        Self { upstream, runner, command, timeout, ticker: std::sync::OnceLock::new() }
+    }
+
+    async fn post(&self, route: &str, body: Object<'_>, timeout: Duration) -> Result<(StatusCode, Raw), Failure> {
+        let body = json::text(&body.with("command", &self.command).with("timeout", &timeout.as_secs_f64()));
+        let endpoint = self.runner.join(route).map_err(Failure::NotSent)?;
+        let fail = |error| match failure(&self.upstream, &error) {
+            Failure::NotSent(why) => Failure::NotSent(format!(
+                "the tool runner at {} is down ({why}); start `sentinel tool-runner`, or check MCP_TOOL_RUNNER_URL",
+                self.runner.shown()
+            )),
+            Failure::Lost(why) => Failure::Lost(format!("the tool runner went away: {why}")),
+        };
+        let response = endpoint.post(body).await.map_err(fail)?;
+        let status = response.status();
+        // A result comes twice: whole, and in Senteniel's short form.
+        let body =
+            net::read_body(response, self.upstream.tuning.max_message_size.saturating_mul(3)).await.map_err(fail)?;
+        Ok((
+            status,
+            serde_json::from_slice(&body)
+                .unwrap_or_else(|_| Object::new().with("detail", &self.upstream.quote(&body)).to_raw()),
+        ))
+    }
+
+    fn refusal(&self, status: StatusCode, answer: &Object) -> Failure {
+        let why = format!(
+            "the tool runner answered HTTP {status}: {}",
+            self.upstream.quote(answer.string("detail").unwrap_or_default().as_bytes())
+        );
+        if status.is_client_error() || answer.read("delivered") == Some(false) {
+            Failure::NotSent(why)
+        } else {
+            Failure::Lost(why)
+        }
+    }
+}
+
+impl ToolServer for RunnerServer {
+    fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
+        Box::pin(async {
+            let (tuning, upstream) = (&self.upstream.tuning, self.upstream.clone());
+            self.ticker.get_or_init(|| {
+                AbortOnDropHandle::new(tokio::spawn(async move {
+                    loop {
+                        tokio::time::sleep(LIST_EVERY).await;
+                        upstream.announce(ServerNews::Connected);
+                    }
+                }))
+            });
+            let asking = self.post(
+                "v1/mcp/list-tools",
+                Object::new().with("max_pages", &tuning.most_pages),
+                tuning.startup_timeout,
+            );
+            let late = |_| Failure::NotSent("the tool runner did not answer".into());
+            let (status, answer) =
+                tokio::time::timeout(tuning.startup_timeout + LIST_EVERY, asking).await.map_err(late)??;
+            let answer = Object::open_or_empty(Some(&answer));
+            let tools =
+                answer.read("tools").filter(|_| status.is_success()).ok_or_else(|| self.refusal(status, &answer))?;
+            Ok(Listing { tools, instructions: answer.read("instructions"), ..Listing::default() })
+        })
+    }
+
+    fn call(&self, request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
+        Box::pin(async move {
+            if request.kind != Kind::Tool {
+                return Ok(Reply::Error(RpcError::method_not_found(request.kind.method())));
+            }
+            let body = Object::new()
+                .with("tool_name", &request.name)
+                .with("args", &request.payload.arguments)
+                .with("params", &request.payload.extra);
+            let (status, answer) = self.post("v1/mcp/call-tool", body, self.timeout).await?;
+            let answer = Object::open_or_empty(Some(&answer));
+            // Senteniel's own runner gives only the short form.
+            let short = || answer.get("result").filter(|_| status.is_success()).map(content::value_result);
+            let result = answer.get("mcp_result").map(RawValue::to_owned).or_else(short).map(Reply::Result);
+            result.or_else(|| answer.read("mcp_error").map(Reply::Error)).ok_or_else(|| self.refusal(status, &answer))
+        })
+    }
+
+    fn news(&self) -> Option<broadcast::Receiver<ServerNews>> {
+        Some(self.upstream.news.subscribe())
+    }
+}

@@ -1,0 +1,72 @@
+//! Deleting history from the old end of a chain, and signing where it now begins.
+
+use diesel::prelude::*;
+
+use super::Ledger;
+use super::calls::{OPEN, is_unusual};
+use super::chain::{EventId, Head};
+use super::connection::on;
+use super::history::{Chain, StoredEvent};
+use super::schema::{calls, events, jobs, nodes, tallies};
+use super::writer::Durability;
+use crate::error::Result;
+use crate::ids::CallId;
+use crate::time::Timestamp;
+
+impl Ledger {
+    /// When the oldest thing began whose calls must still be found: a call that is open or uncollected, or a live job of this kind.
+    pub async fn oldest_unfinished(&self, job_kind: &'static str) -> Result<Option<Timestamp>> {
+        self.read(move |connection| {
+            let open = calls::table
+                .filter(is_unusual())
+                .filter(calls::status.eq_any(OPEN.map(<&str>::from)))
+                .select(calls::id);
+            let mut ids: Vec<String> = on!(connection, |db| open.load(db))?;
+            ids.extend(on!(connection, |db| calls::table
+                .filter(calls::join_key.gt(""))
+                .select(calls::id)
+                .load::<String>(db))?);
+            let live = jobs::table
+                .filter(jobs::ended_at.is_null())
+                .filter(jobs::kind.eq(job_kind))
+                .select(diesel::dsl::min(jobs::created_at));
+            let job: Option<i64> = on!(connection, |db| live.first(db))?;
+            Ok(ids.iter().filter_map(|id| id.parse().ok()).map(CallId::time).chain(job.map(Timestamp)).min())
+        })
+        .await
+    }
+
+    /// Deletes a chain up to `last`, with these calls, and gives the chain's new tail. `None` if another node has pruned it meanwhile.
+    pub async fn prune(
+        &self,
+        chain: &Chain,
+        last: &StoredEvent,
+        of_calls: Vec<CallId>,
+        horizon: Timestamp,
+    ) -> Result<Option<EventId>> {
+        let (node, before, tail) = (chain.node, chain.tail.id, Head { id: last.id, hash: last.hash.clone() });
+        let horizon = horizon.max(chain.horizon);
+        self.write(Durability::Committed, move |tx| {
+            let row = nodes::table.find(node.0).filter(nodes::tail.eq(before.0));
+            let anchor = (
+                nodes::tail.eq(tail.id.0),
+                nodes::tail_hash.eq(&tail.hash),
+                nodes::horizon.eq(horizon.0),
+                nodes::tail_seal.eq(tail.seal_as_tail(tx.keys, horizon).to_vec()),
+            );
+            if on!(tx.connection, |db| diesel::update(row).set(anchor).execute(db))? == 0 {
+                return Ok(None);
+            }
+            let old = events::table.filter(events::id.gt(before.0)).filter(events::id.le(tail.id.0));
+            on!(tx.connection, |db| diesel::delete(old).execute(db))?;
+            let rows = calls::table.filter(calls::id.eq_any(of_calls.iter().map(CallId::to_string)));
+            on!(tx.connection, |db| diesel::delete(rows).execute(db))?;
+            on!(tx.connection, |db| diesel::delete(
+                tallies::table.filter(tallies::minute.lt(super::tallies::minute_of(horizon)))
+            )
+            .execute(db))?;
+            Ok(Some(tail.id))
+        })
+        .await
+    }
+}

@@ -1,0 +1,73 @@
+//! Which node feeds each audit sink, and how far it has come.
+
+use std::collections::BTreeMap;
+
+use diesel::prelude::*;
+
+use super::Ledger;
+use super::chain::EventId;
+use super::connection::{Connection, on};
+use super::prepared::{self, Bind};
+use super::schema::{nodes, sink_cursors, sinks};
+use super::writer::Durability;
+use crate::error::Result;
+use crate::ids::NodeId;
+
+/// The last event that has been seen of each chain.
+pub(crate) type Cursors = BTreeMap<NodeId, EventId>;
+
+fn owner(connection: &mut Connection, sink: &str) -> QueryResult<Option<(i64, bool)>> {
+    let Some(node) = on!(connection, |db| sinks::table.find(sink).select(sinks::node).first::<i64>(db)).optional()?
+    else {
+        return Ok(None);
+    };
+    let live: i64 =
+        on!(connection, |db| nodes::table.find(node).filter(super::nodes::is_live()).count().get_result(db))?;
+    Ok(Some((node, live > 0)))
+}
+
+impl Ledger {
+    /// Makes this node the one that feeds a sink, unless a live one does. A new sink begins with the oldest event, or with the next.
+    pub async fn claim_sink(&self, sink: &str, skips_the_past: bool) -> Result<bool> {
+        let (name, sink, own) = (sink.to_owned(), sink.to_owned(), self.node().0);
+        let seen = self.read(move |connection| owner(connection, &name)).await?;
+        if let Some((node, true)) = seen {
+            return Ok(node == own);
+        }
+        self.write(Durability::Committed, move |tx| {
+            if let Some((gone, _)) = seen {
+                let row = sinks::table.find(&sink).filter(sinks::node.eq(gone));
+                return Ok(on!(tx.connection, |db| diesel::update(row).set(sinks::node.eq(own)).execute(db))? > 0);
+            }
+            let sql = "INSERT INTO sentinel_sinks VALUES (?, ?) ON CONFLICT DO NOTHING";
+            let is_new = prepared::execute(tx.connection, sql, &[Bind::Text(&sink), Bind::Integer(own)])? > 0;
+            if is_new && skips_the_past {
+                let sql = "INSERT INTO sentinel_sink_cursors SELECT ?, id, head FROM sentinel_nodes WHERE head > tail";
+                prepared::execute(tx.connection, sql, &[Bind::Text(&sink)])?;
+            }
+            Ok(is_new)
+        })
+        .await
+    }
+
+    pub async fn sink_cursors(&self, sink: &str) -> Result<Cursors> {
+        let query = sink_cursors::table.filter(sink_cursors::sink.eq(sink.to_owned())).select(sink_cursors::event);
+        let ids: Vec<i64> = self.read(move |connection| on!(connection, |db| query.load(db))).await?;
+        Ok(ids.into_iter().map(EventId).map(|event| (event.node(), event)).collect())
+    }
+
+    /// `false` if another node has taken the sink over.
+    pub async fn advance_sink(&self, sink: &str, delivered: Cursors) -> Result<bool> {
+        let sink = sink.to_owned();
+        self.write(Durability::Committed, move |tx| {
+            let sql = "UPDATE sentinel_sinks SET node = node WHERE name = ? AND node = ?";
+            let own = tx.node().0;
+            if prepared::execute(tx.connection, sql, &[Bind::Text(&sink), Bind::Integer(own)])? == 0 { return Ok(false); }
+            for (chain, event) in &delivered {
+                let sql = "INSERT INTO sentinel_sink_cursors VALUES (?, ?, ?) ON CONFLICT (sink, chain) DO UPDATE SET event = excluded.event";
+                prepared::execute(tx.connection, sql, &[Bind::Text(&sink), Bind::Integer(chain.0), Bind::Integer(event.0)])?;
+            }
+            Ok(true)
+        }).await
+    }
+}

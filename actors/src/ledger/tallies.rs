@@ -1,0 +1,89 @@
+//! Counts of decisions by minute and by rule. They gather in memory, so that they cost a call no write.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use diesel::prelude::*;
+
+use super::connection::on;
+use super::prepared::{self, Bind};
+use super::schema::{rule_hits, tallies};
+use super::writer::Durability;
+use super::{Ledger, corrupt};
+use crate::decision::{Decision, Verdict};
+use crate::error::Result;
+use crate::time::Timestamp;
+
+const MINUTE: i64 = 60_000;
+
+pub(super) fn minute_of(time: Timestamp) -> i64 {
+    time.0 / MINUTE
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    decisions: HashMap<(i64, Decision), i64>,
+    hits: HashMap<Arc<str>, i64>,
+}
+
+impl Tally {
+    pub fn count(&mut self, verdict: &Verdict) {
+        *self.decisions.entry((minute_of(Timestamp::now()), verdict.decision)).or_default() += 1;
+        if let Some(rule) = &verdict.rule_key {
+            *self.hits.entry(rule.clone()).or_default() += 1;
+        }
+    }
+}
+
+impl Ledger {
+    pub async fn store_tally(&self) -> Result<()> {
+        let Tally { decisions, hits } = std::mem::take(&mut *self.0.tally.lock());
+        if decisions.is_empty() {
+            return Ok(());
+        }
+        // In one order on every node, so that two cannot wait for each other's rows.
+        let mut decisions: Vec<_> =
+            decisions.into_iter().map(|((minute, decision), calls)| (minute, <&str>::from(decision), calls)).collect();
+        let mut hits: Vec<_> = hits.into_iter().collect();
+        decisions.sort_unstable();
+        hits.sort_unstable();
+        self.write(Durability::Committed, move |tx| {
+            for (minute, decision, calls) in &decisions {
+                let sql = "INSERT INTO sentinel_tallies VALUES (?, ?, ?) \
+                    ON CONFLICT (minute, decision) DO UPDATE SET calls = sentinel_tallies.calls + excluded.calls";
+                prepared::execute(
+                    tx.connection,
+                    sql,
+                    &[Bind::Integer(*minute), Bind::Text(decision), Bind::Integer(*calls)],
+                )?;
+            }
+            for (rule, count) in &hits {
+                let sql = "INSERT INTO sentinel_rule_hits VALUES (?, ?) \
+                    ON CONFLICT (rule) DO UPDATE SET hits = sentinel_rule_hits.hits + excluded.hits";
+                prepared::execute(tx.connection, sql, &[Bind::Text(rule), Bind::Integer(*count)])?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// How many calls got each decision, in each minute since `since` that had any.
+    pub async fn decisions_since(&self, since: Timestamp) -> Result<Vec<(Timestamp, Decision, i64)>> {
+        self.store_tally().await?;
+        self.read(move |connection| {
+            let rows: Vec<(i64, String, i64)> =
+                on!(connection, |db| tallies::table.filter(tallies::minute.ge(minute_of(since))).load(db))?;
+            rows.into_iter()
+                .map(|(minute, decision, calls)| {
+                    Ok((Timestamp(minute * MINUTE), decision.parse().map_err(corrupt)?, calls))
+                })
+                .collect()
+        })
+        .await
+    }
+
+    pub async fn rule_hits(&self) -> Result<HashMap<String, i64>> {
+        self.store_tally().await?;
+        self.read(|connection| Ok(on!(connection, |db| rule_hits::table.load(db))?.into_iter().collect())).await
+    }
+}

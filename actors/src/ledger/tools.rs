@@ -1,0 +1,157 @@
+//! The tools that have been seen, and the definition that each is pinned to.
+
+use std::collections::{BTreeMap, HashMap};
+
+use diesel::prelude::*;
+use uuid::Uuid;
+
+use super::Ledger;
+use super::connection::{Connection, on};
+use super::event::Fact;
+use super::schema::tools;
+use super::writer::{Durability, Tx};
+use crate::error::Result;
+use crate::keyring::Keyring;
+use crate::pin::{self, ToolChange};
+use crate::time::Timestamp;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StoredTool {
+    pub id: String,
+    pub created_at: Timestamp,
+    /// Its server offers another definition than the pinned one.
+    pub is_withheld: bool,
+}
+
+#[derive(Queryable)]
+struct Row {
+    server: String,
+    name: String,
+    id: String,
+    created_at: i64,
+    pinned: Option<String>,
+    pin_seal: Option<Vec<u8>>,
+    offered: Option<String>,
+    offered_at: Option<i64>,
+}
+
+fn seal(keys: &Keyring, server: &str, name: &str, definition: &str) -> Vec<u8> {
+    keys.sign("pin", &[server, name, definition].map(str::as_bytes)).as_bytes().to_vec()
+}
+
+impl Row {
+    fn is_sound(&self, keys: &Keyring) -> bool {
+        self.pin_seal == self.pinned.as_ref().map(|pinned| seal(keys, &self.server, &self.name, pinned))
+    }
+
+    fn change(self) -> Option<ToolChange> {
+        let (pinned, offered) = (self.pinned.unwrap_or_default(), self.offered?);
+        Some(ToolChange {
+            server: self.server,
+            tool: self.name,
+            seen_at: Timestamp(self.offered_at.unwrap_or_default()),
+            pinned,
+            offered,
+        })
+    }
+}
+
+fn of_server(connection: &mut Connection, server: &str) -> QueryResult<HashMap<String, Row>> {
+    let rows: Vec<Row> = on!(connection, |db| tools::table.filter(tools::server.eq(server)).load(db))?;
+    Ok(rows.into_iter().map(|row| (row.name.clone(), row)).collect())
+}
+
+fn set_offered(tx: &mut Tx, server: &str, name: &str, offered: Option<&str>) -> QueryResult<()> {
+    let values = (tools::offered.eq(offered), tools::offered_at.eq(offered.map(|_| Timestamp::now().0)));
+    on!(tx.connection, |db| diesel::update(tools::table.find((server, name))).set(values).execute(db)).map(drop)
+}
+
+/// Pins what is new, and says whether it was: of nodes that see a tool together, one wins.
+fn add(tx: &mut Tx, server: &str, name: &str, definition: Option<&str>) -> QueryResult<bool> {
+    let pin =
+        (tools::pinned.eq(definition), tools::pin_seal.eq(definition.map(|text| seal(tx.keys, server, name, text))));
+    let row = (
+        tools::server.eq(server),
+        tools::name.eq(name),
+        tools::id.eq(Uuid::new_v4().to_string()),
+        tools::created_at.eq(Timestamp::now().0),
+    );
+    on!(tx.connection, |db| diesel::insert_into(tools::table).values(row).on_conflict_do_nothing().execute(db))?;
+    let unpinned = tools::table.find((server, name)).filter(tools::pinned.is_null());
+    Ok(definition.is_some() && on!(tx.connection, |db| diesel::update(unpinned).set(pin).execute(db))? > 0)
+}
+
+impl Ledger {
+    /// Compares each `(name, definition)` with its pin, which is made if the tool is new. With no definition a tool is not pinned.
+    pub async fn enrol_tools(
+        &self,
+        server: String,
+        offered: Vec<(String, Option<String>)>,
+    ) -> Result<HashMap<String, StoredTool>> {
+        self.write(Durability::Committed, move |tx| {
+            let (known, mut pins) = (of_server(tx.connection, &server)?, BTreeMap::new());
+            for (name, definition) in &offered {
+                let is_new = known.get(name).is_none_or(|row| row.pinned.is_none() && definition.is_some());
+                if is_new && add(tx, &server, name, definition.as_deref())? {
+                    pins.extend(definition.as_deref().map(|definition| (name.clone(), pin::hash(definition))));
+                }
+            }
+            if !pins.is_empty() {
+                tx.append(&Fact::ToolsPinned { server: server.clone(), pins })?;
+            }
+            let (mut known, mut stored) = (of_server(tx.connection, &server)?, HashMap::new());
+            for (name, definition) in &offered {
+                let Some(row) = known.remove(name) else { continue };
+                let changed = definition
+                    .as_deref()
+                    .filter(|definition| row.pinned.as_deref() != Some(definition) || !row.is_sound(tx.keys));
+                if changed != row.offered.as_deref() {
+                    set_offered(tx, &server, name, changed)?;
+                    if let Some(pin) = changed.map(pin::hash) {
+                        tx.append(&Fact::ToolChanged { server: server.clone(), tool: name.clone(), pin })?;
+                    }
+                }
+                stored.insert(
+                    row.name,
+                    StoredTool { id: row.id, created_at: Timestamp(row.created_at), is_withheld: changed.is_some() },
+                );
+            }
+            Ok(stored)
+        })
+        .await
+    }
+
+    /// The changes that wait to be accepted, on whichever node they were seen.
+    pub async fn tool_changes(&self) -> Result<Vec<ToolChange>> {
+        let query = tools::table.filter(tools::offered.is_not_null()).order((tools::server, tools::name));
+        let rows: Vec<Row> = self.read(move |connection| on!(connection, |db| query.load(db))).await?;
+        Ok(rows.into_iter().filter_map(Row::change).collect())
+    }
+
+    /// Pins the offered definition. `false` if that is no longer the one on offer.
+    pub async fn accept_tool(&self, change: ToolChange, by: String) -> Result<bool> {
+        self.write(Durability::Flushed, move |tx| {
+            let ToolChange { server, tool, offered, .. } = &change;
+            let row = tools::table.find((server, tool)).filter(tools::offered.eq(offered));
+            let pin = (tools::pinned.eq(offered), tools::pin_seal.eq(seal(tx.keys, server, tool, offered)));
+            if on!(tx.connection, |db| diesel::update(row).set(pin).execute(db))? == 0 {
+                return Ok(false);
+            }
+            set_offered(tx, server, tool, None)?;
+            tx.append(&Fact::ToolAccepted {
+                server: server.clone(),
+                tool: tool.clone(),
+                pin: change.pin(),
+                by: by.clone(),
+            })?;
+            Ok(true)
+        })
+        .await
+    }
+
+    /// The server and name of a tool whose pin is not as Sentinel wrote it.
+    pub async fn unsound_pin(&self) -> Result<Option<(String, String)>> {
+        let rows: Vec<Row> = self.read(|connection| on!(connection, |db| tools::table.load(db))).await?;
+        Ok(rows.into_iter().find(|row| !row.is_sound(self.keys())).map(|row| (row.server, row.name)))
+    }
+}

@@ -1,0 +1,107 @@
+//! History in bulk: pages of calls, counts over time, and verification.
+
+use std::time::Duration;
+
+use juniper::GraphQLObject;
+use sentinel_actors::doors::{CallPage, Moment, Verification};
+use sentinel_actors::{Decision, Error, Timestamp};
+
+use crate::calls::ToolCallType;
+use crate::context::{Context, Result};
+use crate::scalar::{DateTime, Scalar};
+
+const MOST_MINUTES: i32 = 31 * 24 * 60;
+const MOST_BUCKETS: i32 = 1000;
+
+#[derive(GraphQLObject)]
+#[graphql(context = Context, scalar = Scalar)]
+pub(crate) struct ToolCallPage {
+    calls: Vec<ToolCallType>,
+    /// The `after` of the next page; null on the last.
+    next: Option<String>,
+}
+
+impl From<CallPage> for ToolCallPage {
+    fn from(CallPage { calls, next }: CallPage) -> Self {
+        Self { calls: calls.into_iter().map(ToolCallType).collect(), next: next.map(|id| id.to_string()) }
+    }
+}
+
+/// One step in a call's life.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct MomentType {
+    at: DateTime,
+    status: String,
+    by: Option<String>,
+    note: Option<String>,
+    detail: Option<String>,
+    /// It came after the call was given up as UNKNOWN, and so did not move it.
+    late: bool,
+}
+
+impl From<Moment<'_>> for MomentType {
+    fn from(Moment { at, status, by, note, detail, is_late }: Moment) -> Self {
+        let [by, note, detail] = [by, note, detail].map(|text| text.map(str::to_owned));
+        Self { at: at.into(), status: status.to_string(), by, note, detail, late: is_late }
+    }
+}
+
+/// How policy decided the calls of one stretch of time.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct DecisionCountType {
+    /// When the stretch begins.
+    at: DateTime,
+    allowed: f64,
+    held: f64,
+    blocked: f64,
+}
+
+pub(crate) async fn decision_counts(context: &Context, minutes: i32, buckets: i32) -> Result<Vec<DecisionCountType>> {
+    if !(1..=MOST_MINUTES).contains(&minutes) || !(1..=MOST_BUCKETS).contains(&buckets) {
+        return Err(Error::Invalid(format!(
+            "minutes must be from 1 to {MOST_MINUTES}, and buckets from 1 to {MOST_BUCKETS}"
+        ))
+        .into());
+    }
+    let (minutes, now) = (minutes.unsigned_abs(), Timestamp::now());
+    let minutes_each = minutes.div_ceil(buckets.unsigned_abs());
+    let (width, buckets) = (Duration::from_mins(minutes_each.into()), minutes.div_ceil(minutes_each));
+    // On round times, so that the bars stay put from one look to the next.
+    let start =
+        now - Duration::from_millis(now.millis().unsigned_abs() % width.as_millis() as u64) - width * (buckets - 1);
+    let empty = |place| DecisionCountType { at: (start + width * place).into(), allowed: 0.0, held: 0.0, blocked: 0.0 };
+    let mut counts: Vec<_> = (0..buckets).map(empty).collect();
+    for (at, decision, calls) in context.runtime.decisions_since(context.principal(), start).await? {
+        let Some(count) = counts.get_mut((at.since(start).as_secs() / width.as_secs()) as usize) else { continue };
+        *match decision {
+            Decision::Allow => &mut count.allowed,
+            Decision::ApprovalRequired => &mut count.held,
+            Decision::Block => &mut count.blocked,
+        } += calls as f64;
+    }
+    Ok(counts)
+}
+
+/// One step of a verification.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct VerificationType {
+    /// How many records this step checked in their chains.
+    chained: f64,
+    /// How many it checked against the index of calls, which comes second.
+    indexed: f64,
+    /// The first thing that is wrong.
+    fault: Option<String>,
+    /// The heads given that have since been pruned, and so could not be compared.
+    pruned_heads: Vec<String>,
+    /// The `after` of the next step; null at the end, and after a fault.
+    next: Option<String>,
+}
+
+impl From<Verification> for VerificationType {
+    fn from(Verification { chained, indexed, fault, pruned_heads, next }: Verification) -> Self {
+        Self { chained: chained as f64, indexed: indexed as f64, fault, pruned_heads, next }
+    }
+}

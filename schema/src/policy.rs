@@ -1,0 +1,136 @@
+//! The rules, and what they would decide.
+
+use juniper::GraphQLObject;
+use sentinel_actors::Kind;
+use sentinel_actors::doors::{Explanation, Replay, Replayed, RuleInfo, RuleStanding, Trial};
+
+use crate::calls::ToolCallType;
+use crate::context::{Context, int};
+use crate::scalar::Scalar;
+
+fn covers(rule: &RuleInfo) -> Vec<String> {
+    rule.globs
+        .iter()
+        .map(|(kind, glob)| if *kind == Kind::Tool { glob.clone() } else { format!("{kind} {glob}") })
+        .collect()
+}
+
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct RuleType {
+    /// Counted from 1, among the operator's rules or among one built-in's; 0 for the default.
+    number: i32,
+    label: String,
+    id: Option<String>,
+    /// The built-in whose own rule it is.
+    server_name: Option<String>,
+    /// Its globs. Those that are not for tools follow the word prompt or resource.
+    covers: Vec<String>,
+    when: Option<String>,
+    decision: String,
+    risk: f64,
+    reason: String,
+    /// How many calls it has decided, on all nodes. The count follows its id, or else what it says.
+    hits: f64,
+    /// Why it can never decide.
+    warning: Option<String>,
+}
+
+impl From<RuleStanding> for RuleType {
+    fn from(RuleStanding { rule, hits, warning }: RuleStanding) -> Self {
+        let (label, covers, RuleInfo { number, server, when, verdict, .. }) = (rule.label(), covers(&rule), rule);
+        let decision = verdict.decision.to_string();
+        Self {
+            number: int(number),
+            label,
+            id: verdict.rule,
+            server_name: server,
+            covers,
+            when,
+            decision,
+            risk: verdict.risk,
+            reason: verdict.reason,
+            hits: hits as f64,
+            warning,
+        }
+    }
+}
+
+/// One rule, asked about one call.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct TrialType {
+    label: String,
+    covers: Vec<String>,
+    when: Option<String>,
+    decision: String,
+    decides: bool,
+    why: String,
+}
+
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct ExplanationType {
+    /// The name that policy judges.
+    tool_name: String,
+    decision: String,
+    reason: String,
+    risk: f64,
+    /// In order, up to the rule that decides. Empty if the call is blocked before any rule is asked.
+    trials: Vec<TrialType>,
+}
+
+impl From<Explanation> for ExplanationType {
+    fn from(Explanation { name, verdict, trials }: Explanation) -> Self {
+        let trial = |Trial { rule, decides, why }| TrialType {
+            label: rule.label(),
+            covers: covers(&rule),
+            decision: rule.verdict.decision.to_string(),
+            when: rule.when,
+            decides,
+            why,
+        };
+        Self {
+            tool_name: name,
+            decision: verdict.decision.to_string(),
+            reason: verdict.reason.clone(),
+            risk: verdict.risk,
+            trials: trials.into_iter().map(trial).collect(),
+        }
+    }
+}
+
+/// A recorded call that a candidate policy would decide otherwise, or cannot judge.
+#[derive(GraphQLObject)]
+#[graphql(context = Context, scalar = Scalar)]
+pub(crate) struct ReplayedType {
+    call: ToolCallType,
+    /// Null if it cannot be judged.
+    decision: Option<String>,
+    /// The candidate's reason, or why it cannot judge.
+    reason: String,
+}
+
+#[derive(GraphQLObject)]
+#[graphql(context = Context, scalar = Scalar)]
+pub(crate) struct ReplayPage {
+    examined: i32,
+    findings: Vec<ReplayedType>,
+    /// The `after` of the next page; null on the last.
+    next: Option<String>,
+}
+
+impl From<Replay> for ReplayPage {
+    fn from(Replay { examined, findings, next }: Replay) -> Self {
+        let finding = |Replayed { call, verdict }| ReplayedType {
+            call: ToolCallType(call),
+            decision: verdict.as_ref().ok().map(|verdict| verdict.decision.to_string()),
+            reason: verdict.map_or_else(|why| why, |verdict| verdict.reason.clone()),
+        };
+        Self {
+            examined: int(examined),
+            findings: findings.into_iter().map(finding).collect(),
+            next: next.map(|id| id.to_string()),
+        }
+    }
+}
