@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
+use sentinel_actors::Builder;
 use sentinel_actors::Runtime;
 use sentinel_actors::doors::Lifespan;
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,6 +22,7 @@ impl Node {
         let Config { storage, setup, settings, .. } = config;
         let mut builder =
             Runtime::builder(storage.folder).flush_every_commit(storage.flush_every_commit).setup(setup, lifespan);
+        builder = storage.retain.into_iter().fold(storage.outlets.add_to(builder), Builder::retain);
         if let Some(database) = storage.database {
             builder = builder.database(database);
         }

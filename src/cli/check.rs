@@ -14,6 +14,10 @@ use super::output::print_json;
 use crate::config::{Config, Search, locate};
 use crate::terminal;
 
+/// Rules can cover these, although no server lists them.
+const OWN_TOOLS: [&str; 5] =
+    ["mcp_sentinel_poll", "mcp_sentinel_status", "mcp_sentinel_attach", "mcp_sentinel_read", "sandbox_session"];
+
 #[derive(clap::Args)]
 pub struct Patience {
     /// How long each server may take to start
@@ -61,9 +65,19 @@ pub async fn try_servers(setup: Setup, Patience { timeout }: &Patience) -> Resul
 
 pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
     let path = locate(global.config, Search::Everywhere);
-    let Config { setup, unresolved, .. } = Config::load(path.as_deref())?;
+    let Config { mut setup, unresolved, .. } = Config::load(path.as_deref())?;
+    let policy = std::mem::take(&mut setup.policy);
+    let can_see_all = setup.stdio_gateway.is_none();
     let needs_sandbox = setup.servers.iter().any(Server::is_sandbox);
     let (trials, sandbox) = (try_servers(setup, &patience).await?, Equipment::find().await);
+    // A server with no tools listed may take any name, and a logical server may be added later.
+    let tools: Option<Vec<_>> =
+        trials.iter().map(|trial| trial.tools.as_ref().ok().filter(|tools| can_see_all && !tools.is_empty())).collect();
+    let names: Option<Vec<_>> =
+        tools.map(|tools| tools.into_iter().flatten().map(|tool| &*tool.name).chain(OWN_TOOLS).collect());
+    let rules = policy.describe();
+    let warning = |(number, why): (usize, String)| format!("{} can never match: {why}", rules[number - 1].label());
+    let warnings: Vec<_> = policy.dead_rules(names.as_deref()).into_iter().map(warning).collect();
     let is_reported =
         |problem: &&String| trials.iter().any(|trial| trial.tools.as_ref().is_err_and(|why| why.contains(*problem)));
     let problems: Vec<_> = unresolved.iter().filter(|problem| !is_reported(problem)).collect();
@@ -73,7 +87,7 @@ pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
         let server = |trial: &Trial| json!({"name": trial.server, "tools": trial.tools.as_ref().ok().map(Vec::len), "error": trial.tools.as_ref().err()});
         let servers: Vec<_> = trials.iter().map(server).collect();
         print_json(&sentinel_actors::json::raw(
-            &json!({"ok": is_sound, "config": path, "problems": problems, "servers": servers, "sandbox": {"runtime": sandbox.as_ref().ok(), "error": sandbox.as_ref().err()}}),
+            &json!({"ok": is_sound, "config": path, "problems": problems, "warnings": warnings, "servers": servers, "sandbox": {"runtime": sandbox.as_ref().ok(), "error": sandbox.as_ref().err()}}),
         ));
     } else {
         terminal::print(&format!(
@@ -82,6 +96,7 @@ pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
         ));
         problems.iter().for_each(|problem| terminal::print(&format!("FAILED  {problem}")));
         trials.iter().for_each(|trial| terminal::print(&trial.line()));
+        warnings.iter().for_each(|warning| terminal::print(&format!("warning {}", terminal::visible(warning))));
         terminal::print(&match sandbox {
             Ok(Equipment { bubblewrap, python }) => {
                 format!("ok      scripts: a trial ran under {}, seccomp and {}", bubblewrap.display(), python.display())

@@ -2,17 +2,23 @@
 
 mod api;
 mod approvals;
+mod audit;
 mod call;
 mod check;
 mod harness;
 mod init;
 mod inspect;
+mod key;
 mod mcp;
 mod output;
+mod pins;
+mod policy;
 mod polls;
+mod progress;
 mod run;
 mod serve;
 mod standalone;
+mod tool_runner;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,6 +30,7 @@ use log::LevelFilter;
 use crate::config::variable;
 use crate::logging;
 use api::Api;
+use clap::CommandFactory;
 
 /// Sentinel stands between AI agents and their tools: it decides each call by policy, holds risky ones for a
 /// person, records every call before it runs, and runs it at most once.
@@ -54,7 +61,7 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve MCP, GraphQL and metrics
+    /// Serve MCP, GraphQL, metrics and the console
     Serve(serve::Options),
     /// Serve MCP over standard input and output; with --url, as a bridge to a running Sentinel
     Mcp(harness::Options),
@@ -62,12 +69,19 @@ enum Command {
     Sandbox(standalone::SandboxOptions),
     /// Serve the desktop pet alone, over standard input and output
     Pets(standalone::PetOptions),
+    /// Hold the stdio children of MCP_STDIO_CMD for a `serve` that runs elsewhere
+    ToolRunner(tool_runner::Options),
     /// Write a first sentinel.toml from the servers in your MCP clients' config files
     Init(init::Options),
     /// Validate the config, and try every server
     Check(check::Patience),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Make keys
+    #[command(subcommand)]
+    Key(key::Action),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The commands that are GraphQL clients.
@@ -94,6 +108,19 @@ enum ClientCommand {
         #[command(subcommand)]
         action: Option<approvals::Action>,
     },
+    /// Review and accept the tools whose definitions have changed
+    Pins {
+        #[command(subcommand)]
+        action: Option<pins::Action>,
+    },
+    /// List the rules, explain a decision, or try other rules on history
+    Policy {
+        #[command(subcommand)]
+        action: Option<policy::Action>,
+    },
+    /// List, verify and export history
+    #[command(subcommand)]
+    Audit(audit::Action),
 }
 
 impl Cli {
@@ -114,6 +141,14 @@ impl Cli {
             Command::Pets(options) => standalone::pets(global.config, options).await,
             Command::Init(options) => init::run(global.config, options).await,
             Command::Check(patience) => check::run(global, patience).await,
+            Command::ToolRunner(options) => tool_runner::run(global.config, options).await,
+            Command::Key(action) => key::run(action, global.json),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "sentinel", &mut script);
+                crate::terminal::print(&String::from_utf8_lossy(&script));
+                Ok(ExitCode::SUCCESS)
+            }
             Command::Client(command) => {
                 let api = Api::connect(&global, matches!(command, ClientCommand::Approvals { .. })).await?;
                 let outcome = command.run(&api).await;
@@ -132,6 +167,9 @@ impl ClientCommand {
             Self::Tools { server } => inspect::tools(api, server).await,
             Self::Polls { action } => polls::run(api, action.unwrap_or(polls::Action::List)).await,
             Self::Servers => inspect::servers(api).await,
+            Self::Pins { action } => pins::run(api, action.unwrap_or(pins::Action::List)).await,
+            Self::Policy { action } => policy::run(api, action.unwrap_or(policy::Action::List)).await,
+            Self::Audit(action) => audit::run(api, action).await,
             Self::Approvals { action } => approvals::run(api, action.unwrap_or(approvals::Action::List)).await,
         }
     }

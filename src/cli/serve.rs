@@ -71,8 +71,10 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
     node.runtime.advertise(local_url(address)).await?;
-    let server = http::serve(node.clone(), listener, options.workers.map(Into::into))?;
+    let (invitation, token) = http::Invitation::new();
+    let server = http::serve(node.clone(), invitation, listener, options.workers.map(Into::into))?;
     let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));
+    crate::terminal::print(&format!("Console: {}/#login={token}", local_url(address)));
     log::info!("listening on http://{address} (MCP at /mcp, GraphQL at /graphql)");
 
     stop.await;

@@ -1,5 +1,9 @@
 //! `${VARIABLE}` in the strings of `sentinel.toml`. Expansion happens once, after parsing.
 
+use toml::Spanned;
+
+use super::source::Source;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unexpandable {
     #[error("the variable {0} is not set; set it, or write ${{{0}:-default}}")]
@@ -55,6 +59,23 @@ fn special(reference: &str) -> Option<Result<String, Unexpandable>> {
 
 pub fn from_environment(text: &str) -> Result<String, Unexpandable> {
     expand(text, |name| std::env::var(name).ok())
+}
+
+/// `None`, with a note in `unresolved`, where it names a variable that is not set.
+pub fn expanded(
+    source: &Source,
+    written: Option<&Spanned<String>>,
+    unresolved: &mut Vec<String>,
+) -> anyhow::Result<Option<String>> {
+    let Some(written) = written else { return Ok(None) };
+    match from_environment(written.get_ref()) {
+        Ok(text) => return Ok(Some(text)),
+        Err(problem @ (Unexpandable::Unset(_) | Unexpandable::Unreadable(_))) => {
+            unresolved.push(source.error_at(written.span(), problem).to_string())
+        }
+        Err(problem) => return Err(source.error_at(written.span(), problem)),
+    }
+    Ok(None)
 }
 
 #[cfg(test)]

@@ -29,6 +29,7 @@ pub struct File {
     pub crews: BTreeMap<Spanned<String>, Crew>,
     pub chats: BTreeMap<Spanned<String>, Chat>,
     pub ledger: Ledger,
+    pub audit: Audit,
     pub mcp: Mcp,
     pub registration: Registration,
 }
@@ -47,6 +48,7 @@ pub struct ServerTable {
     pub protocol: Option<Revision>,
     pub prefix: Option<String>,
     pub enabled: Option<bool>,
+    pub pin: Option<bool>,
     pub only_tools: Option<Vec<String>>,
     pub except_tools: Vec<String>,
     pub timeout: Option<Span>,
@@ -95,6 +97,7 @@ pub struct Approvals {
     pub hold: Option<Span>,
     pub expire: Option<Span>,
     pub max_pending: Option<usize>,
+    pub webhook: Option<WebhookTable>,
 }
 
 #[derive(Deserialize)]
@@ -138,6 +141,23 @@ pub enum FolderOrSwitch {
 #[serde(default, deny_unknown_fields)]
 pub struct Ledger {
     pub durability: Durability,
+    pub retain: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub file: Option<Spanned<String>>,
+    pub url: Option<Spanned<String>>,
+    pub headers: BTreeMap<String, Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookTable {
+    pub url: Spanned<String>,
+    pub secret: Option<Spanned<String>>,
+    pub console_url: Option<Spanned<String>>,
 }
 
 #[derive(Default, PartialEq, Eq, Deserialize)]

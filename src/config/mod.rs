@@ -8,6 +8,7 @@ pub mod import;
 mod keys;
 mod limits;
 mod locate;
+mod outlets;
 mod rules;
 mod runs;
 mod servers;
@@ -23,10 +24,12 @@ use sentinel_actors::doors::{SandboxSettings, Setup, secret_file};
 use sentinel_actors::{Database, SecretKey, Server};
 
 use file::File;
+pub use keys::check_name as check_key_name;
 pub use locate::{Search, locate};
+use sentinel_actors::Policy;
 pub use servers::{import_problem, imported_server};
 use source::Source;
-pub use variables::variable;
+pub use variables::{auth_is_off, stdio_gateway, variable};
 
 use crate::access::{Access, KEY_PREFIX};
 
@@ -51,6 +54,8 @@ pub struct Storage {
     pub database: Option<Database>,
     pub secret_key: Option<SecretKey>,
     pub flush_every_commit: bool,
+    pub retain: Option<Duration>,
+    pub outlets: outlets::Outlets,
 }
 
 /// What the doors read.
@@ -108,6 +113,8 @@ impl Config {
             database: variables::parsed("DATABASE_URL")?,
             secret_key: variables::parsed("SENTINEL_SECRET_KEY")?,
             flush_every_commit: file.ledger.durability == file::Durability::Full,
+            retain: file.ledger.retain.map(|span| span.0),
+            outlets: outlets::Outlets::read(&source, &file, &mut unresolved)?,
         };
         let admin_key = match variable("SENTINEL_ADMIN_KEY") {
             Some(key) => key.trim().into(),
@@ -124,15 +131,9 @@ impl Config {
                 .map(|origin| origin.trim_end_matches('/').to_owned())
                 .collect(),
         };
-        Ok(Self {
-            files: setup.hidden.clone(),
-            storage,
-            setup,
-            settings,
-            admin_key,
-            sandbox: builtins::sandbox(&source, &file)?,
-            unresolved,
-        })
+        let files = setup.hidden.clone();
+        setup.hidden.extend(storage.outlets.file());
+        Ok(Self { files, storage, setup, settings, admin_key, sandbox: builtins::sandbox(&source, &file)?, unresolved })
     }
 
     /// The same rules, keys and ledger, with one server in place of all.
@@ -149,6 +150,19 @@ impl Config {
         }
         Ok(self)
     }
+}
+
+/// The policy that would be in force with this config file.
+pub fn policy_of(path: &Path) -> Result<Policy> {
+    let (source, mut setup) = (Source::read(path)?, Setup::default());
+    variables::add_backend(&mut setup, builtins::Files::Off, false)?;
+    rules::policy(&source, &source.parse_toml::<File>()?.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)
+}
+
+/// All that the tool runner takes from a config file. It has no data folder.
+pub fn max_message_size(path: Option<&Path>) -> Result<usize> {
+    let file: File = path.map_or_else(|| Ok(Source::empty()), Source::read)?.parse_toml()?;
+    Ok(file.mcp.max_message_size.map_or(sentinel_actors::mcp::MAX_MESSAGE_SIZE, |size| size.0))
 }
 
 /// The admin key of this machine's data folder, if it has one.

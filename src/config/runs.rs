@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use sentinel_actors::Model;
 use sentinel_actors::doors::{RunSettings, Style};
-use toml::Spanned;
 
-use super::expand::{self, Unexpandable};
+use super::expand::expanded;
 use super::file::{File, ModelTable};
 use super::source::Source;
 use super::variable;
@@ -36,23 +35,6 @@ pub fn settings(source: &Source, file: &File, unresolved: &mut Vec<String>) -> R
     settings.most_live = runs.max_live.unwrap_or(settings.most_live);
     settings.model = model(source, &file.model, unresolved)?;
     Ok(settings)
-}
-
-/// `None`, with a note in `unresolved`, where it names a variable that is not set.
-pub fn expanded(
-    source: &Source,
-    written: Option<&Spanned<String>>,
-    unresolved: &mut Vec<String>,
-) -> Result<Option<String>> {
-    let Some(written) = written else { return Ok(None) };
-    match expand::from_environment(written.get_ref()) {
-        Ok(text) => return Ok(Some(text)),
-        Err(problem @ (Unexpandable::Unset(_) | Unexpandable::Unreadable(_))) => {
-            unresolved.push(source.error_at(written.span(), problem).to_string())
-        }
-        Err(problem) => return Err(source.error_at(written.span(), problem)),
-    }
-    Ok(None)
 }
 
 /// There is no default URL, so nothing is contacted that the user did not name.

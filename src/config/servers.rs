@@ -145,5 +145,5 @@ fn tuned(server: Server, table: &ServerTable) -> Server {
     let server = table.startup_timeout.iter().fold(server, |server, span| server.startup_timeout(span.0));
     let server = table.health_interval.iter().fold(server, |server, span| server.health_interval(span.0));
     let server = table.max_in_flight.iter().fold(server, |server, most| server.max_in_flight(most.get() as usize));
-    server.tools(table.only_tools.clone(), table.except_tools.clone())
+    server.pin(table.pin != Some(false)).tools(table.only_tools.clone(), table.except_tools.clone())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -75,7 +76,9 @@ pub fn add_backend(setup: &mut Setup, files: Files, has_no_servers: bool) -> Res
         (None, None) => {}
         (Some("mcp_http" | "mcp" | "http"), None) => wants_files = true,
         (Some("mock" | "fake" | "eval"), _) => setup.servers.extend(Server::mocks()),
-        (Some("mcp_stdio" | "stdio" | "mcp_gateway" | "gateway"), _) => setup.stdio_gateway = Some(stdio_gateway()?),
+        (Some("mcp_stdio" | "stdio" | "mcp_gateway" | "gateway"), _) => {
+            setup.stdio_gateway = Some(with_runner(stdio_gateway()?)?)
+        }
         (Some(other), _) => bail!("TOOL_BACKEND: unknown backend `{other}`; use mcp_http, mcp_stdio or mock"),
     }
     match files {
@@ -91,12 +94,35 @@ fn as_default_server(server: Server) -> Server {
     variable("MCP_DEFAULT_PREFIX").iter().fold(server, |server, prefix| server.prefix(prefix.trim()))
 }
 
+fn is_installed(program: &str) -> bool {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    if program.contains('/') {
+        Path::new(program).is_file()
+    } else {
+        std::env::split_paths(&folders).any(|folder| folder.join(program).is_file())
+    }
+}
+
+/// With no URL, the runner is used only where this machine lacks the gateway's program.
+fn with_runner(gateway: StdioGateway) -> Result<StdioGateway> {
+    let usual = || {
+        gateway.command.first().is_some_and(|program| !is_installed(program)).then(|| "http://tool-runner:8100".into())
+    };
+    let Some(url) = variable("MCP_TOOL_RUNNER_URL").map(|url| url.trim().to_owned()).or_else(usual) else {
+        return Ok(gateway);
+    };
+    Endpoint::new(&url, []).map_err(|problem| anyhow!("MCP_TOOL_RUNNER_URL: {problem}"))?;
+    let timeout = gateway.timeout.into_iter().chain(seconds("MCP_TOOL_RUNNER_TIMEOUT")?).min();
+    Ok(StdioGateway { runner: Some((url, variable("MCP_TOOL_RUNNER_TOKEN"))), timeout, ..gateway })
+}
+
 pub fn stdio_gateway() -> Result<StdioGateway> {
     let or = |name, default: &str| variable(name).map_or_else(|| default.to_owned(), |value| value.trim().to_owned());
     let command = shlex::split(&or("MCP_STDIO_CMD", "docker mcp gateway run")).filter(|words| !words.is_empty());
     let markers: BTreeMap<String, OneOrMany> = from_json("MCP_STDIO_SERVER_TOOL_MARKERS")?;
     let usable = |markers: OneOrMany| markers.0.into_iter().filter(|marker| !marker.trim().is_empty()).collect();
-    Ok(StdioGateway {
+    let gateway = StdioGateway {
+        runner: None,
         command: command.context("MCP_STDIO_CMD has an unclosed quote, or no command")?,
         default_server: or("MCP_STDIO_SERVER_NAME", "gateway"),
         placeholder_url: or("MCP_STDIO_PLACEHOLDER_URL", "http://docker-mcp-gateway:7001"),
@@ -109,7 +135,8 @@ pub fn stdio_gateway() -> Result<StdioGateway> {
             .collect(),
         timeout: seconds("MCP_STDIO_TIMEOUT")?,
         most_pages: parsed::<std::num::NonZeroUsize>("MCP_STDIO_LIST_MAX_PAGES")?.map_or(100, Into::into),
-    })
+    };
+    gateway.check().map(|()| gateway).map_err(|problem| anyhow!("MCP_STDIO_CMD: {problem}"))
 }
 
 #[derive(Deserialize)]

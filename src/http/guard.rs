@@ -57,12 +57,16 @@ pub fn is_listed(origins: &[String], origin: &str) -> bool {
     origins.iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(origin))
 }
 
-pub fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Refusal> {
-    let key = text(request, header::AUTHORIZATION).map(|credentials| match credentials.split_once(' ') {
+/// Credentials of another scheme are a key that matches nothing.
+pub fn bearer(request: &HttpRequest) -> Option<&str> {
+    text(request, header::AUTHORIZATION).map(|credentials| match credentials.split_once(' ') {
         Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => key,
         _ => "",
-    });
-    identify_with(state, request, key)
+    })
+}
+
+pub fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Refusal> {
+    identify_with(state, request, bearer(request))
 }
 
 pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
@@ -105,7 +109,7 @@ pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) ->
     }
 }
 
-fn is_loopback_name(host: &str) -> bool {
+pub fn is_loopback_name(host: &str) -> bool {
     let name = host
         .rsplit_once(':')
         .filter(|(_, port)| port.bytes().all(|digit| digit.is_ascii_digit()))

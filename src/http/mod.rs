@@ -6,8 +6,10 @@ mod cors;
 mod graphql;
 mod guard;
 mod health;
+mod login;
 mod mcp;
 mod pages;
+pub mod runner;
 mod sessions;
 mod stream;
 mod websocket;
@@ -22,18 +24,27 @@ use actix_web::{App, HttpServer, web};
 use crate::node::Node;
 use sessions::Sessions;
 
+pub use login::Invitation;
+
 pub struct State {
     node: Node,
     sessions: Sessions,
+    invitation: Invitation,
     /// Only this machine can reach the listener.
     is_loopback: bool,
 }
 
-pub fn serve(node: Node, listener: TcpListener, workers: Option<usize>) -> std::io::Result<Server> {
+pub fn serve(
+    node: Node,
+    invitation: Invitation,
+    listener: TcpListener,
+    workers: Option<usize>,
+) -> std::io::Result<Server> {
     let has_cors = !node.settings.load().cors_origins.is_empty();
     let state = web::Data::new(State {
         node,
         sessions: Sessions::default(),
+        invitation,
         is_loopback: listener.local_addr()?.ip().is_loopback(),
     });
     let server = HttpServer::new(move || {
@@ -45,6 +56,8 @@ pub fn serve(node: Node, listener: TcpListener, workers: Option<usize>) -> std::
             .service(web::resource("/agent/run").get(agent::run).post(agent::run))
             .service(web::resource("/agent/crew/run").get(agent::crew).post(agent::crew))
             .service(web::resource("/agent/autogen/run").get(agent::autogen).post(agent::autogen))
+            .service(web::resource("/").get(async || pages::console()))
+            .service(web::resource("/console/login").post(login::post))
             .service(web::resource("/healthz").to(health::alive))
             .service(web::resource("/readyz").to(health::ready))
             .service(web::resource(["/metrics", "/metrics/"]).get(health::metrics))

@@ -16,6 +16,10 @@ fn page(kind: &str, content: impl Into<web::Bytes>) -> HttpResponse {
         .body(content.into())
 }
 
+pub fn console() -> HttpResponse {
+    page("text/html", include_str!("../console/index.html"))
+}
+
 pub fn explorer() -> HttpResponse {
     page("text/html", include_str!("../console/explorer.html"))
 }

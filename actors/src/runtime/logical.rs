@@ -142,12 +142,14 @@ impl StdioGateway {
 mod tests {
     use super::*;
 
-impl StdioGateway {
-    fn command_of(&self, server: &str) -> Vec<String> {
-        let Source::Child(Program { command, args, .. }) = self.server(server, true).source else { panic!("not a child") };
-        [vec![command], args].concat()
+    impl StdioGateway {
+        fn command_of(&self, server: &str) -> Vec<String> {
+            let Source::Child(Program { command, args, .. }) = self.server(server, true).source else {
+                panic!("not a child")
+            };
+            [vec![command], args].concat()
+        }
     }
-}
 
     fn gateway(command: &str) -> StdioGateway {
         StdioGateway {
@@ -159,7 +161,8 @@ impl StdioGateway {
             prefix_overrides: [("github-official".into(), "gh".into())].into(),
             strip_prefixes: Vec::new(),
             timeout: None,
-            runner: None, most_pages: 100,
+            runner: None,
+            most_pages: 100,
         }
     }
 

@@ -1,0 +1,152 @@
+//! `sentinel policy`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use sentinel_actors::json::{self, Object, Raw};
+
+use super::api::Api;
+use super::call::read_arguments;
+use super::check::counted;
+use super::output::{print_json, text_at};
+use super::progress::Progress;
+use crate::{config, terminal};
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// List the rules in the order they are tried, with how often each has decided
+    List,
+    /// Show each rule that a call would be tried against, and why it does or does not match. Nothing runs
+    Explain(Explain),
+    /// List the recorded calls that another config's rules would decide otherwise. Nothing runs
+    Replay {
+        /// A config file with the candidate [policy]
+        file: PathBuf,
+        /// A time such as 2031-05-02T14:00:00Z, or an age such as 2h
+        #[arg(long, value_name = "WHEN", value_parser = super::audit::moment)]
+        since: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Explain {
+    /// The tool, such as fs.read_file
+    tool: String,
+    /// Its arguments as a JSON object, or - to read them from standard input
+    #[arg(default_value = "{}")]
+    args: String,
+    /// Who makes the call
+    #[arg(long, value_name = "NAME", default_value = "local")]
+    principal: String,
+    /// The role that acts, in an agent run
+    #[arg(long, value_name = "ROLE")]
+    agent_role: Option<String>,
+    /// What TOOL names
+    #[arg(long, default_value = "tool", value_parser = ["tool", "prompt", "resource"])]
+    kind: String,
+}
+
+pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
+    match action {
+        Action::List => {
+            let rules = api
+                .ask("{ policyRules { label id covers when decision risk reason hits warning } }", Object::new())
+                .await?;
+            api.print_table(
+                &rules,
+                &[
+                    ("RULE", "label"),
+                    ("COVERS", "covers"),
+                    ("DECISION", "decision"),
+                    ("HITS", "hits"),
+                    ("WHEN", "when"),
+                ],
+                "",
+            );
+        }
+        Action::Explain(call) => explain(api, call).await?,
+        Action::Replay { file, since } => replay(api, config::policy_of(&file)?.to_draft(), since).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }: Explain) -> Result<()> {
+    let query = "query($tool: String!, $args: JSON!, $principal: String, $role: String, $kind: String) { \
+        explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $role, kind: $kind) { \
+        toolName decision reason risk trials { label covers when decision decides why } } }";
+    let call = Object::new()
+        .with("tool", &tool)
+        .with("args", &read_arguments(&args)?)
+        .with("principal", &principal)
+        .with("role", &agent_role)
+        .with("kind", &kind);
+    let answer = api.ask(query, call).await?;
+    if api.wants_json {
+        print_json(&answer);
+        return Ok(());
+    }
+    let (explained, say) =
+        (Object::open_or_empty(Some(&answer)), |line: String| terminal::print(&terminal::visible(&line)));
+    for trial in explained.read::<Vec<Object>>("trials").unwrap_or_default() {
+        let ([label, decision, when, why], covers) = (
+            ["label", "decision", "when", "why"].map(|field| text_at(&trial, field)),
+            trial.read::<Vec<String>>("covers").unwrap_or_default(),
+        );
+        let when = if when.is_empty() { when } else { format!(" when {when}") };
+        say(format!(
+            "{} {label}: {decision} {}{when}",
+            if trial.is_true("decides") { "MATCH" } else { "no   " },
+            covers.join(", ")
+        )
+        .trim_end()
+        .into());
+        say(format!("        {why}"));
+    }
+    let [decision, name, reason] = ["decision", "toolName", "reason"].map(|field| text_at(&explained, field));
+    say(format!("{decision}  {name}  {reason}"));
+    Ok(())
+}
+
+/// Findings are printed as they come, so that there can be any number of them.
+async fn replay(api: &Api, policy: Raw, since: Option<String>) -> Result<()> {
+    let query = "query($policy: JSON!, $since: DateTime, $after: String) { replayPolicy(policy: $policy, since: $since, after: $after) { \
+        examined next findings { decision reason call { id createdAt principal toolName decision { decision } } } } }";
+    let (mut after, mut examined, mut changed, mut unjudged, mut progress) =
+        (None::<String>, 0, 0, 0, Progress::start());
+    loop {
+        let page =
+            api.ask(query, Object::new().with("policy", &policy).with("since", &since).with("after", &after)).await?;
+        let page = Object::open_or_empty(Some(&page));
+        progress.clear();
+        for finding in page.read::<Vec<Object>>("findings").unwrap_or_default() {
+            let [id, who, tool, was, now, why] =
+                ["call.id", "call.principal", "call.toolName", "call.decision.decision", "decision", "reason"]
+                    .map(|path| text_at(&finding, path));
+            *if now.is_empty() { &mut unjudged } else { &mut changed } += 1;
+            match api.wants_json {
+                true => print_json(&json::raw(&finding)),
+                false => terminal::print(&terminal::visible(&format!(
+                    "{id}  {who}  {tool}  {was} -> {}  {why}",
+                    if now.is_empty() { "cannot be judged" } else { &now }
+                ))),
+            }
+        }
+        (after, examined) = (page.read("next"), examined + page.read::<usize>("examined").unwrap_or_default());
+        if after.is_none() {
+            break;
+        }
+        progress.show(format_args!("Replayed {examined} calls"));
+    }
+    progress.clear();
+    match api.wants_json {
+        true => {
+            print_json(&json::raw(&serde_json::json!({"examined": examined, "changed": changed, "unjudged": unjudged})))
+        }
+        false => terminal::print(&format!(
+            "{} replayed: {changed} would be decided otherwise, and {unjudged} cannot be judged.",
+            counted(examined, "call")
+        )),
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! `sentinel tool-runner`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use actix_web::web;
+use anyhow::{Result, bail};
+use sentinel_actors::doors::ToolRunner;
+
+use super::serve::bind;
+use crate::access::KeyHash;
+use crate::config::{self, Search, locate, variable};
+use crate::http::runner::{self, Admission, Runner};
+use crate::node::stop_signal;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The address to listen on; beyond loopback, MCP_TOOL_RUNNER_TOKEN must be set
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// The port to listen on; 0 picks a free one
+    #[arg(long, default_value_t = 8100)]
+    port: u16,
+}
+
+pub async fn run(config: Option<PathBuf>, Options { host, port }: Options) -> Result<ExitCode> {
+    let (stop, gateway, listener) = (stop_signal()?, config::stdio_gateway()?, bind(&host, port)?);
+    let (address, max_message_size) =
+        (listener.local_addr()?, config::max_message_size(locate(config, Search::Everywhere).as_deref())?);
+    let admission = match variable("MCP_TOOL_RUNNER_TOKEN") {
+        Some(token) => Admission::Token(KeyHash::of(token.trim())),
+        None if address.ip().is_loopback() => Admission::Local,
+        None if config::auth_is_off()? => {
+            log::warn!("SENTINEL_AUTH=none: whoever can reach this runner can call its tools, past all policy");
+            Admission::Open
+        }
+        None => bail!(
+            "whoever can reach the tool runner can call its tools, so on {host} it needs MCP_TOOL_RUNNER_TOKEN; give `serve` the same one"
+        ),
+    };
+    let runner =
+        web::Data::new(Runner { tools: ToolRunner::start(gateway, max_message_size), admission, max_message_size });
+    let server = runner::serve(runner.clone(), listener)?;
+    let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));
+    log::info!("listening on http://{address} (the tool runner)");
+    stop.await;
+    handle.stop(true).await;
+    runner.tools.stop().await;
+    serving.await??;
+    Ok(ExitCode::SUCCESS)
+}

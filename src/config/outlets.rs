@@ -1,0 +1,70 @@
+//! `[audit]` and `[approvals.webhook]`: where news of history goes.
+
+use anyhow::Result;
+use sentinel_actors::doors::Webhook;
+use sentinel_actors::{Builder, HttpSink, JsonLinesSink};
+
+use super::expand::expanded;
+use super::file::{Audit, File, WebhookTable};
+use super::source::Source;
+
+pub struct Outlets {
+    file: Option<std::path::PathBuf>,
+    http: Option<HttpSink>,
+    webhook: Option<Webhook>,
+}
+
+impl Outlets {
+    /// One that names an unset variable is left out, for a node that has the variable to feed.
+    pub fn read(source: &Source, file: &File, unresolved: &mut Vec<String>) -> Result<Self> {
+        Ok(Self {
+            file: expanded(source, file.audit.file.as_ref(), unresolved)?
+                .map(|path| source.resolve(&path))
+                .transpose()?,
+            http: http(source, &file.audit, unresolved)?,
+            webhook: file.approvals.webhook.as_ref().map_or(Ok(None), |table| webhook(source, table, unresolved))?,
+        })
+    }
+
+    /// The built-in tools must not reach it.
+    pub fn file(&self) -> Option<std::path::PathBuf> {
+        self.file.clone()
+    }
+
+    pub fn add_to(self, builder: Builder) -> Builder {
+        // Each machine has files of its own.
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let builder = self.file.into_iter().fold(builder, |builder, path| {
+            builder.audit_sink(format!("{machine}:{}", path.display()), JsonLinesSink::new(path))
+        });
+        let builder = self.http.into_iter().fold(builder, |builder, sink| builder.audit_sink("http", sink));
+        self.webhook.into_iter().fold(builder, Builder::webhook)
+    }
+}
+
+fn http(source: &Source, table: &Audit, unresolved: &mut Vec<String>) -> Result<Option<HttpSink>> {
+    let Some(written) = &table.url else {
+        return table
+            .headers
+            .values()
+            .next()
+            .map_or(Ok(None), |header| Err(source.error_at(header.span(), "audit.headers go with audit.url")));
+    };
+    let Some(url) = expanded(source, Some(written), unresolved)? else { return Ok(None) };
+    let mut sink = HttpSink::new(&url).map_err(|problem| source.error_at(written.span(), problem))?;
+    for (name, written) in &table.headers {
+        let Some(value) = expanded(source, Some(written), unresolved)? else { return Ok(None) };
+        sink = sink.header(name, &value).map_err(|problem| source.error_at(written.span(), problem))?;
+    }
+    Ok(Some(sink))
+}
+
+fn webhook(source: &Source, table: &WebhookTable, unresolved: &mut Vec<String>) -> Result<Option<Webhook>> {
+    let known = unresolved.len();
+    let mut read = |written| expanded(source, written, unresolved);
+    let (url, secret, console_url) =
+        (read(Some(&table.url))?, read(table.secret.as_ref())?, read(table.console_url.as_ref())?);
+    let webhook =
+        url.filter(|_| unresolved.len() == known).map(|url| Webhook::new(&url, secret.as_deref(), console_url));
+    webhook.transpose().map_err(|problem| source.error_at(table.url.span(), problem))
+}

@@ -1,0 +1,45 @@
+//! The console's one-time link, which stands in for the admin key.
+
+use std::time::Duration;
+
+use actix_web::{HttpResponse, web};
+use sentinel_actors::Timestamp;
+use sentinel_actors::doors::{Lock, random_token};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::State;
+use crate::access::KeyHash;
+
+/// Standard output often ends up in a log, where the link should soon be worthless.
+const LINK_LIFE: Duration = Duration::from_hours(1);
+const KEY_LIFE: Duration = Duration::from_hours(12);
+
+pub struct Invitation(Lock<Option<(KeyHash, Timestamp)>>);
+
+impl Invitation {
+    /// With its token.
+    pub fn new() -> (Self, String) {
+        let token = random_token();
+        (Self(Lock::new(Some((KeyHash::of(&token), Timestamp::now() + LINK_LIFE)))), token)
+    }
+
+    fn redeem(&self, token: &str) -> bool {
+        self.0.lock().take_if(|(hash, until)| hash.matches(&KeyHash::of(token)) && Timestamp::now() < *until).is_some()
+    }
+}
+
+#[derive(Deserialize)]
+struct Login {
+    token: String,
+}
+
+pub async fn post(state: web::Data<State>, body: web::Bytes) -> HttpResponse {
+    let is_invited = serde_json::from_slice(&body).is_ok_and(|Login { token }| state.invitation.redeem(&token));
+    match state.node.settings.load().access.console_key((Timestamp::now() + KEY_LIFE).millis()).filter(|_| is_invited) {
+        Some(key) => HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(json!({"key": key})),
+        None => HttpResponse::Unauthorized().json(json!({
+            "detail": "That link has been used, or has expired. Sign in with a key: the admin key is SENTINEL_ADMIN_KEY, or admin.key in Sentinel's data folder",
+        })),
+    }
+}
