@@ -6,6 +6,43 @@ use actix_web::{HttpResponse, web};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+macro_rules! assets {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../console/", $name)))),*] };
+}
+
+const ASSETS: &[(&str, &str)] = assets![
+    "activity.js",
+    "api.js",
+    "approvals.js",
+    "base.css",
+    "call.js",
+    "chart.js",
+    "dom.js",
+    "explorer.css",
+    "explorer.js",
+    "format.js",
+    "icon.svg",
+    "icons.js",
+    "jobs.js",
+    "keyboard.js",
+    "layout.css",
+    "live.js",
+    "main.js",
+    "pager.js",
+    "policy.js",
+    "polls.js",
+    "ruling.js",
+    "runs.js",
+    "script.js",
+    "servers.js",
+    "shell.js",
+    "signin.js",
+    "split.js",
+    "values.js",
+    "views.css",
+    "widgets.js",
+];
+
 fn page(kind: &str, content: impl Into<web::Bytes>) -> HttpResponse {
     HttpResponse::Ok()
         .content_type(format!("{kind}; charset=utf-8"))
@@ -25,10 +62,16 @@ pub fn explorer() -> HttpResponse {
 }
 
 pub async fn asset(name: web::Path<String>) -> HttpResponse {
-    match name.as_str() {
-        "explorer.js" => page("text/javascript", include_str!("../console/explorer.js")),
-        "explorer.css" => page("text/css", include_str!("../console/explorer.css")),
-        "schema.graphql" => page("text/plain", sentinel_schema::sdl()),
-        _ => HttpResponse::NotFound().finish(),
+    if name.as_str() == "schema.graphql" {
+        return page("text/plain", sentinel_schema::sdl());
     }
+    let Some((name, content)) = ASSETS.iter().find(|(known, _)| *known == name.as_str()) else {
+        return HttpResponse::NotFound().finish();
+    };
+    let kind = match name.rsplit('.').next() {
+        Some("css") => "text/css",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript",
+    };
+    page(kind, *content)
 }

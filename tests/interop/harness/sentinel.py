@@ -36,6 +36,11 @@ class Sentinel:
         key = (self.home / "data/sentinel/admin.key").read_text().strip()
         return {"Authorization": f"Bearer {key}"}
 
+    @property
+    def console_link(self) -> str:
+        log = self.home / "serve.log"
+        return until("the console's link", lambda: re.search(r"Console: (\S+)\n", log.read_text()))[1]
+
     def query(self, document: str) -> Any:
         """Runs GraphQL as the admin, and gives its data."""
         headers = {"Content-Type": "application/json", **self.admin_headers}
@@ -83,7 +88,9 @@ def serve(
     log = home / "serve.log"
     with log.open("wb") as stderr:
         command = [*launcher, BINARY, "serve", "--port", "0"]
-        process = subprocess.Popen(command, cwd=home, env=environment, stdin=subprocess.DEVNULL, stderr=stderr)
+        process = subprocess.Popen(
+            command, cwd=home, env=environment, stdin=subprocess.DEVNULL, stdout=stderr, stderr=stderr
+        )
 
     def announcement() -> re.Match[str] | None:
         assert process.poll() is None, "sentinel ended before it listened"

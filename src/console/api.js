@@ -1,0 +1,75 @@
+// The key, and requests to Sentinel.
+
+const STORED_KEY = "sentinel.key";
+
+/** Fires "refused" when Sentinel no longer takes the key. */
+export const access = new EventTarget();
+
+export class Refused extends Error {}
+
+/** A number that JavaScript would round. An approver must see the digits that the tool will get. */
+export class ExactNumber {
+  /** @param {string} digits */
+  constructor(digits) {
+    this.digits = digits;
+  }
+}
+
+/** @param {string} _name @param {unknown} value @param {{source?: string}} [context] */
+function keepDigits(_name, value, context) {
+  if (typeof value !== "number") return value;
+  if (!context?.source) return Math.abs(value) > Number.MAX_SAFE_INTEGER ? new ExactNumber(`about ${value}`) : value;
+  return context.source.replace(/\.0$/, "") === String(value) ? value : new ExactNumber(context.source);
+}
+
+/** @param {string} text */
+export const parse = (text) => JSON.parse(text, keepDigits);
+
+export const storedKey = () => sessionStorage.getItem(STORED_KEY) ?? localStorage.getItem(STORED_KEY);
+
+export function forgetKey() {
+  sessionStorage.removeItem(STORED_KEY);
+  localStorage.removeItem(STORED_KEY);
+}
+
+/** @param {string} key @param {boolean} outlivesTab */
+export function storeKey(key, outlivesTab) {
+  forgetKey();
+  (outlivesTab ? localStorage : sessionStorage).setItem(STORED_KEY, key);
+}
+
+/** @param {string | null} key @returns {Record<string, string>} */
+export const credentials = (key) => (key ? { authorization: `Bearer ${key}` } : {});
+
+/** @param {string} path @param {object} body @param {string | null} key */
+async function post(path, body, key) {
+  const headers = { "content-type": "application/json", ...credentials(key) };
+  const response = await fetch(path, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
+    throw new Error("Sentinel cannot be reached.");
+  });
+  const isJson = response.headers.get("content-type")?.includes("json");
+  const reply = isJson ? parse(await response.text()) : {};
+  const problem = reply.errors?.[0]?.message ?? reply.detail ?? `Sentinel answered with HTTP ${response.status}.`;
+  if (response.status === 401) throw new Refused(problem);
+  if (!response.ok || reply.errors) throw new Error(problem);
+  return reply;
+}
+
+/** @param {string} query @param {object} [variables] @returns {Promise<any>} */
+export async function ask(query, variables = {}) {
+  try {
+    return (await post("/graphql", { query, variables }, storedKey())).data;
+  } catch (error) {
+    if (error instanceof Refused) access.dispatchEvent(new Event("refused"));
+    throw error;
+  }
+}
+
+/** @param {string | null} key @returns {Promise<import("./types.js").Viewer>} */
+export const holderOf = async (key) => (await post("/graphql", { query: "{ viewer { name role } }" }, key)).data.viewer;
+
+/** Trades the token of a one-time link for a key. @param {string} token @returns {Promise<string>} */
+export const redeem = async (token) => (await post("/console/login", { token }, null)).key;
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

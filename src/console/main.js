@@ -1,0 +1,62 @@
+// Starts the console: finds out who is there, and shows either the sign-in page or the views.
+
+import { Refused, access, forgetKey, holderOf, messageOf, redeem, storeKey, storedKey } from "./api.js";
+import { fill } from "./dom.js";
+import { succession } from "./live.js";
+import { applyTheme, shell } from "./shell.js";
+import { signInPage } from "./signin.js";
+
+const SPENT_LINK = "That link has been used, or has expired. Sign in with a key.";
+const SPENT_KEY = "Your key has expired, or is no longer known. Sign in again.";
+
+const nextSession = succession(new AbortController().signal);
+
+function showSignIn(problem = "") {
+  nextSession();
+  document.title = "Sign in to Sentinel";
+  fill(document.body, signInPage(problem, start)).querySelector("input")?.focus();
+}
+
+function signOut(problem = "") {
+  forgetKey();
+  showSignIn(problem);
+}
+
+/** @returns {Promise<string>} what went wrong, if anything did */
+async function redeemLink() {
+  const token = location.hash.match(/^#login=(.*)/)?.[1];
+  if (token === undefined) return "";
+  history.replaceState(null, "", location.pathname);
+  try {
+    // The key outlives the tab, so that a link to an approval opens signed in.
+    storeKey(await redeem(token), true);
+    return "";
+  } catch (error) {
+    return error instanceof Refused ? SPENT_LINK : messageOf(error);
+  }
+}
+
+async function start() {
+  const signal = nextSession();
+  const problem = await redeemLink();
+  const key = storedKey();
+  try {
+    const viewer = await holderOf(key);
+    if (signal.aborted) return;
+    // Without a key this is the agent `local`, unless authentication is off.
+    if (!key && viewer.role === "agent") return showSignIn(problem);
+    document.title = "Sentinel";
+    fill(
+      document.body,
+      shell({ viewer, signal }, () => signOut()),
+    );
+  } catch (error) {
+    if (error instanceof Refused) signOut(problem || (key ? SPENT_KEY : ""));
+    else showSignIn(messageOf(error));
+  }
+}
+
+access.addEventListener("refused", () => document.querySelector(".shell") && signOut(SPENT_KEY));
+addEventListener("hashchange", () => location.hash.startsWith("#login=") && start());
+applyTheme();
+start();
