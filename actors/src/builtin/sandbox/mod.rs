@@ -134,7 +134,7 @@ impl Sandbox {
         [
             tool(
                 "sandbox_run",
-                "Run a Python 3 script to diagnose this machine. It can read files, and run the profile's commands through subprocess; it has no network. \
+                "Run a Python 3 script to diagnose this machine. It can read files, and run the profile's commands through subprocess; it has no network, and the machine's connections are in `cat /proc/1/net/tcp`, not in /proc/net. \
                  Any other command, write or deletion is recorded, not done, and waits for a person: the reply is then pending_approval. \
                  After approval the script runs again and must do exactly the same, so keep what it writes free of times and random values.",
                 json!({

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hidden::{Hidden, real_entry, real_path};
 
-const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+pub(super) const LARGEST_FILE: u64 = 4 * 1024 * 1024;
 const DIFF_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The shim sends these too, without the members that have defaults.
@@ -188,7 +188,6 @@ impl Recorder {
     pub fn record(&mut self, action: Action, content: &[u8]) -> io::Result<Operation> {
         let before = action.victim().and_then(|path| self.state(path));
         let after = match &action {
-            Action::Write { .. } if content.len() as u64 > LARGEST_FILE => return Err(Errno::FBIG.into()),
             Action::Write { path } | Action::Delete { path } if path.is_dir() && !path.is_symlink() => {
                 return Err(Errno::ISDIR.into());
             }

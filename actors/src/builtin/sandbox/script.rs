@@ -15,12 +15,12 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::census;
 use super::jail::{self, Finished, Jail};
-use super::operation::{Action, Operation, Recorder, Snapshot, digest};
+use super::operation::{Action, LARGEST_FILE, Operation, Recorder, Snapshot, digest};
 use super::profile::Profile;
 use super::shell::{self, Standing};
 use crate::json;
 
-const LARGEST_REQUEST: u64 = 8 * 1024 * 1024;
+const LARGEST_REQUEST: u64 = 2 * LARGEST_FILE;
 const LONGEST_LINE: usize = 32 * 1024;
 /// More than a person could review.
 const MOST_OPERATIONS: usize = 500;
@@ -164,12 +164,20 @@ impl Gate<'_> {
     }
 
     async fn answer(&mut self, request: &[u8]) -> Result<Value, Stop> {
-        let garbled = || broke(format!("it sent a request that is malformed, or larger than {LARGEST_REQUEST} bytes"));
+        let garbled = || broke("it sent a malformed request");
+        let too_large =
+            || broke(format!("it passed the limit of {} MiB for a file or a command's input", LARGEST_FILE >> 20));
+        if request.len() as u64 >= LARGEST_REQUEST {
+            return Err(too_large());
+        }
         let envelope: Envelope = serde_json::from_slice(request).map_err(|_| garbled())?;
         if envelope.kind == "out_of_memory" {
             return Err(broke(census::out_of_memory()));
         }
         let content = BASE64_STANDARD.decode(envelope.content).map_err(|_| garbled())?;
+        if content.len() as u64 > LARGEST_FILE {
+            return Err(too_large());
+        }
         let patience =
             envelope.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(Duration::MAX);
         let action = match serde_json::from_slice::<Action>(request)
@@ -239,9 +247,14 @@ impl Gate<'_> {
         if next.premises().any(|premise| has_changed(&premise)) {
             return Err(broke(format!("the file has changed since its diff was made: {next}")));
         }
+        let changed = next.action.change_files(content);
+        // A write happens as the file is closed, and Python ignores an error there unless the script closes it by name.
+        if let (Action::Write { .. }, Err(error)) = (&next.action, &changed) {
+            return Err(broke(format!("it could not {next}: {error}")));
+        }
         self.operations.push(next.clone());
         let Action::Command { line, folder, .. } = &next.action else {
-            return Ok(next.action.change_files(content).map_or_else(|error| refusal(&error), |()| json!({})));
+            return Ok(changed.map_or_else(|error| refusal(&error), |()| json!({})));
         };
         let began = Instant::now();
         let reply = command_reply(patience, jail::run_approved(line, folder, content)).await;

@@ -24,8 +24,8 @@ import weakref
 from typing import Any, Callable, Dict, List, Optional
 
 tempfile.tempdir = "/dev/shm"
-requests = open(os.dup(0), "wb")
-replies = open(os.dup(0), "rb")
+requests = os.fdopen(os.dup(0), "wb")
+replies = os.fdopen(os.dup(0), "rb")
 os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
 turn = threading.Lock()
 real_open, real_stat = open, os.stat
@@ -166,12 +166,22 @@ def passed_on(kind: str, real: Callable[..., None]) -> Callable[..., None]:
     return change
 
 
+def entries_of(folder: str) -> List[str]:
+    """The paths in a folder, as what has been recorded would leave it."""
+    if not stat.S_ISDIR(os.stat(folder).st_mode):
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
+    paths = {path for path in [*recorded, *recorded_folders] if os.path.dirname(path) == folder}
+    if os.access(folder, os.F_OK):
+        paths.update(os.path.join(folder, name) for name in os.listdir(folder))
+    return sorted(path for path in paths if recorded.get(path, b"") is not None)
+
+
 def remove_tree(path: Any, ignore_errors: bool = False, *_: Any, **__: Any) -> None:
     try:
         if os.path.islink(path):
             raise OSError("Cannot call rmtree on a symbolic link")
-        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-            (remove_tree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+        for entry in entries_of(os.path.abspath(os.fsdecode(path))):
+            (remove_tree if stat.S_ISDIR(os.lstat(entry).st_mode) else os.unlink)(entry)
         os.rmdir(path)
     except OSError:
         if not ignore_errors:
