@@ -58,8 +58,8 @@ def test_every_kind_of_change_ends_as_it_would_without_a_sandbox(sandbox, folder
         os.mkdir("old/passing")
         pathlib.Path("old/passing/note").touch()
         shutil.rmtree("old")
-        os.remove("a")
-        print(os.path.exists("a"), os.path.getsize("new/copy"))
+        pathlib.Path("a").unlink()
+        print(pathlib.Path("a").exists(), os.path.getsize("new/copy"))
     """
     account, twin = sandbox.account, sandbox.account.new_folder()
     account.write(twin / "a", (folder / "a").read_text())

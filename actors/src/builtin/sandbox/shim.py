@@ -280,6 +280,20 @@ def timed(real: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **options: real(*args, patience=options.get("timeout"), **options)
 
 
+def install_in_pathlib() -> None:
+    # Before Python 3.11 it copies functions into a class as it is imported, where ours would become methods.
+    sys.modules.pop("pathlib", None)
+    import pathlib
+
+    accessor = vars(pathlib).get("_normal_accessor")
+    for name, function in vars(type(accessor)).items():
+        if getattr(function, "__globals__", None) is globals():
+            setattr(accessor, name, function)
+    methods = {"open": open_file, "touch": lambda path, *_, **__: open_file(path, "ab").close()}
+    for name, method in methods.items():
+        setattr(pathlib.Path, name, method)
+
+
 def install() -> None:
     kinds = {"remove": "delete", "unlink": "delete", "replace": "rename"}
     for name in ("remove", "unlink", "rename", "replace", "mkdir", "rmdir", "chmod"):
@@ -291,12 +305,7 @@ def install() -> None:
     threading.stack_size(2 * 1024 * 1024)
     vars(os)["system"] = lambda line: Popen(line, shell=True).wait() << 8
     vars(shutil).update(rmtree=remove_tree, copystat=shutil.copymode)
-    # Older versions of pathlib bind these functions as they are imported.
-    sys.modules.pop("pathlib", None)
-    import pathlib
-
-    touch: Any = lambda path, *_, **__: open_file(path, "ab").close()  # noqa: E731
-    pathlib.Path.touch = touch  # type: ignore[method-assign]
+    install_in_pathlib()
 
 
 def finish() -> None:
