@@ -14,7 +14,9 @@ import { badge, empty, menu } from "./widgets.js";
 
 const DECISIONS = ["ALLOW", "APPROVAL_REQUIRED", "BLOCK"];
 const STATUSES =
-  "PENDING APPROVED RUNNING INPUT_REQUIRED EXECUTED FAILED UNKNOWN BLOCKED THROTTLED DENIED EXPIRED CANCELLED".split(" ");
+  "PENDING APPROVED RUNNING INPUT_REQUIRED EXECUTED FAILED UNKNOWN BLOCKED THROTTLED DENIED EXPIRED CANCELLED".split(
+    " ",
+  );
 const TYPING_PAUSE_MS = 250;
 const QUERY = `query($status: String, $decision: String, $principal: String, $toolName: String, $since: DateTime,
     $until: DateTime, $after: String, $limit: Int!) {

@@ -12,6 +12,8 @@ import { badge, empty, riskMeter } from "./widgets.js";
 
 export const MOST_WAITING = 200;
 const MOST_DECIDED = 10;
+const WAITING = `{ pendingApprovals(limit: ${MOST_WAITING}) { ${CALL_IN_LIST} } }`;
+const HELD = `{ toolCalls(decision: "APPROVAL_REQUIRED", limit: ${3 * MOST_DECIDED}) { calls { ${CALL_IN_LIST} } } }`;
 const EXAMPLE = `sentinel call fs.write_file '{"path": "hello.txt", "content": "Hello"}'`;
 
 /** @param {Call} call */
@@ -41,18 +43,22 @@ export function approvals({ viewer, signal }) {
     detail: (id, signal) => callDetail(id, { viewer, signal }),
   });
 
-  async function load() {
-    /** @type {{waiting: Call[], held: {calls: Call[]}}} */
-    const { waiting, held } = await ask(`{
-      waiting: pendingApprovals(limit: ${MOST_WAITING}) { ${CALL_IN_LIST} }
-      held: toolCalls(decision: "APPROVAL_REQUIRED", limit: ${3 * MOST_DECIDED}) { calls { ${CALL_IN_LIST} } } }`);
-    const decided = held.calls.filter((call) => call.status !== "PENDING").slice(0, MOST_DECIDED);
-    showWaiting(waiting.filter((call) => !decided.some(({ id }) => id === call.id)));
+  async function loadWaiting() {
+    /** @type {Call[]} */
+    const waiting = (await ask(WAITING)).pendingApprovals;
+    showWaiting(waiting);
     showRemark(waiting.length);
-    showDecided(decided);
-    decidedHeading.hidden = !decided.length;
     view.openIfIdle(waiting[0]?.id);
   }
-  keepFresh(signal, load, { on: wasHeld });
+  // On its own, because it searches history and must not hold up the calls that wait.
+  async function loadDecided() {
+    /** @type {Call[]} */
+    const held = (await ask(HELD)).toolCalls.calls;
+    const decided = held.filter((call) => call.status !== "PENDING").slice(0, MOST_DECIDED);
+    showDecided(decided);
+    decidedHeading.hidden = !decided.length;
+  }
+  keepFresh(signal, loadWaiting, { on: wasHeld });
+  keepFresh(signal, loadDecided, { on: (call) => wasHeld(call) && call.status !== "PENDING", everyMs: 60_000 });
   return view;
 }

@@ -12,11 +12,15 @@ import { badge, facts, muted, notice, riskMeter, section, toneOf } from "./widge
 /** @typedef {import("./types.js").Call} Call */
 
 export const CALL_IN_LIST = "id toolName principal door status argsRedacted createdAt decision { risk }";
-const CALL = `id toolName serverName principal door agentRole runId argsRedacted status detail result createdAt expiresAt
-  decision { decision reason risk policyCitations controlRefs incidentRefs } timeline { at status by note detail late }`;
+const CALL = `id toolName serverName principal door agentRole runId argsRedacted status detail result
+  createdAt expiresAt decision { decision reason risk policyCitations controlRefs incidentRefs }
+  timeline { at status by note detail late }`;
 
 /** @type {Record<string, string>} */
 const DOORS = { mcp: "MCP", graphql: "GraphQL", poll: "a poll task", run: "an agent run", sandbox: "the sandbox" };
+
+/** @type {Record<string, string>} */
+const VERDICTS = { ALLOW: "Allowed by policy", APPROVAL_REQUIRED: "Held by policy", BLOCK: "Blocked by policy" };
 
 /** @param {Call} call */
 export function callSummary({ door, argsRedacted }) {
@@ -27,7 +31,8 @@ export function callSummary({ door, argsRedacted }) {
 /** @param {Call} call */
 function timeline({ timeline, createdAt }) {
   const moments = timeline.map(({ at, status, by, note, detail, late }, index) => {
-    const what = h("div", "", h("strong", "", inWords(status)), by && ` by ${by}`, late && " (reported late)");
+    const who = by && (index === 0 ? muted(` · asked by ${by}`) : ` by ${by}`);
+    const what = h("div", "", h("strong", "", inWords(status)), who, late && " (reported late)");
     const passed = index > 0 && `+${duration(Math.max(0, Date.parse(at) - Date.parse(createdAt)))} · `;
     const remarks = [note && h("q", "", note), detail && h("p", "muted", detail)];
     return h("li", toneOf(status), what, muted(passed, clockTime(at)), remarks);
@@ -42,10 +47,12 @@ function draw(call, viewer) {
   const args = call.args ?? call.argsRedacted;
   const exactness = call.args ? "exact" : "as recorded, with secrets redacted";
   const isSession = call.door === "sandbox" && Array.isArray(args?.operations);
+  const isSettled = !isWaiting && decision.decision !== "BLOCK";
+  const verdict = isWaiting ? "Approval required" : VERDICTS[decision.decision];
   const door = DOORS[call.door] ?? call.door;
   return [
     detailHeader(h("code", "", call.toolName), badge(call.status)),
-    notice(toneOf(decision.decision), h("strong", "", `${inWords(decision.decision)}: `), decision.reason),
+    notice(isSettled ? "plain" : toneOf(decision.decision), h("strong", "", `${verdict}: `), decision.reason),
     facts({
       "Asked by": [h("strong", "", call.principal), call.agentRole && ` as ${call.agentRole}`],
       Risk: riskMeter(decision.risk),

@@ -15,7 +15,8 @@ const SERIES = /** @type {const} */ ([
   ["held", "warn"],
   ["blocked", "bad"],
 ]);
-const QUERY = `query($minutes: Int!) { decisionCounts(minutes: $minutes, buckets: ${BUCKETS}) { at allowed held blocked } }`;
+const QUERY = `query($minutes: Int!) {
+  decisionCounts(minutes: $minutes, buckets: ${BUCKETS}) { at allowed held blocked } }`;
 
 /** @param {Bucket} bucket */
 const total = (bucket) => bucket.allowed + bucket.held + bucket.blocked;
@@ -54,10 +55,10 @@ function plot(buckets, onPick) {
 /** @param {AbortSignal} signal @param {(since: number, until: number) => void} onPick told of a click on a bar */
 export function decisionChart(signal, onPick) {
   const span = menu("Span of the chart", [
-    ["60", "Last hour"],
-    ["360", "Last 6 hours"],
-    ["1440", "Last 24 hours"],
-    ["10080", "Last 7 days"],
+    ["60", "1 hour"],
+    ["360", "6 hours"],
+    ["1440", "24 hours"],
+    ["10080", "7 days"],
   ]);
   const [legend, figure] = [h("div", "legend"), h("div", "plot")];
   const show = drawer(figure, (/** @type {Bucket[]} */ buckets) => {

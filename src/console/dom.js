@@ -39,7 +39,10 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** A function among the attributes is a listener. @template {Element} E @param {E} element @param {Attributes} attributes */
+/**
+ * A function among the attributes is a listener.
+ * @template {Element} E @param {E} element @param {Attributes} attributes
+ */
 function dress(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.replace(/^on/, ""), value);

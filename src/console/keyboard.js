@@ -14,7 +14,8 @@ const HELP = [
 ];
 
 export function helpDialog() {
-  const keys = (/** @type {string} */ names) => names.split(" ").map((key) => (key === "–" ? key : h("kbd", "", key)));
+  /** @param {string} names */
+  const keys = (names) => names.split(" ").map((key) => (key === "–" ? key : h("kbd", "", key)));
   const rows = HELP.map(([names, effect]) => h("div", "", h("dt", "", keys(names)), h("dd", "", effect)));
   const dialog = h("dialog", { "aria-label": "Keyboard" }, h("h2", "", "Keyboard"), h("dl", "keys", rows));
   dialog.append(h("button", { type: "button", onclick: () => dialog.close() }, "Close"));
@@ -27,7 +28,8 @@ function openNeighbour(step) {
   const current = rows.findIndex((row) => row.ariaCurrent);
   // From a call that has been decided, the next is the first that still waits.
   const waiting = document.querySelector(".waiting a.row");
-  const target = waiting && step > 0 && !rows[current]?.closest(".waiting") ? waiting : rows[current < 0 ? 0 : current + step];
+  const target =
+    waiting && step > 0 && !rows[current]?.closest(".waiting") ? waiting : rows[current < 0 ? 0 : current + step];
   if (!(target instanceof HTMLAnchorElement)) return;
   location.replace(target.href);
   target.scrollIntoView({ block: "nearest" });
@@ -42,7 +44,9 @@ export function onKey(event) {
     if (key === "escape") target.blur();
     return;
   }
-  const owner = [...document.querySelectorAll("[data-key]")].find((element) => element.getAttribute("data-key") === key);
+  const owner = [...document.querySelectorAll("[data-key]")].find(
+    (element) => element.getAttribute("data-key") === key,
+  );
   if (key === "j" || key === "k") openNeighbour(key === "j" ? 1 : -1);
   else if (key === "escape") /** @type {HTMLElement?} */ (document.querySelector("a.back"))?.click();
   else if (!(owner instanceof HTMLElement)) return;

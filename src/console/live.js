@@ -6,15 +6,18 @@ import { access, credentials, messageOf, storedKey } from "./api.js";
 /** @typedef {import("./types.js").CallNews} CallNews */
 
 const SHORTEST_PAUSE_MS = 700;
+const LONGEST_PAUSE_MS = 3000;
 const LONGEST_RETRY_MS = 10_000;
 const SUBSCRIPTIONS = ["approvalRequested", "toolCallUpdated"];
 
+/** @typedef {"call" | "connection" | "trouble" | "change"} Topic */
+
 const news = new EventTarget();
 
-/** @param {"call" | "connection" | "trouble" | "change"} kind @param {unknown} [detail] */
+/** @param {Topic} kind @param {unknown} [detail] */
 const tell = (kind, detail) => news.dispatchEvent(new CustomEvent(kind, { detail }));
 
-/** @param {"call" | "connection" | "trouble" | "change"} kind @param {AbortSignal} signal @param {(detail: any) => void} hear */
+/** @param {Topic} kind @param {AbortSignal} signal @param {(detail: any) => void} hear */
 export function listen(kind, signal, hear) {
   news.addEventListener(kind, (event) => hear(/** @type {CustomEvent} */ (event).detail), { signal });
 }
@@ -79,9 +82,12 @@ export function keepFresh(signal, load, { everyMs = 10_000, on, whileHidden = fa
     isBusy = true;
     while (isStale && !signal.aborted) {
       isStale = false;
+      const started = performance.now();
       const problem = await load().then(() => undefined, messageOf);
       if (!signal.aborted) report(load, problem);
-      await new Promise((resume) => setTimeout(resume, SHORTEST_PAUSE_MS));
+      // A costly query is repeated less often, so that an open console never keeps the ledger busy.
+      const pause = Math.min(Math.max(SHORTEST_PAUSE_MS, 4 * (performance.now() - started)), LONGEST_PAUSE_MS);
+      await new Promise((resume) => setTimeout(resume, pause));
     }
     isBusy = false;
   }

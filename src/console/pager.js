@@ -30,6 +30,8 @@ export function pager(signal, { fetch, draw, whenEmpty, onLoad, isPaused, when }
   /** @type {string | null} */
   let next = null;
   let isSearching = false;
+  // Counted so that the words for an empty list are drawn anew.
+  let filterings = 0;
 
   /** @param {string} label @param {unknown} isEnabled @param {() => void} onclick */
   const button = (label, isEnabled, onclick) => h("button", { type: "button", disabled: !isEnabled, onclick }, label);
@@ -95,7 +97,6 @@ export function pager(signal, { fetch, draw, whenEmpty, onLoad, isPaused, when }
     rows.closest(".list-pane")?.scrollTo(0, 0);
   }
 
-  let filterings = 0;
   turnTo([null]);
   return {
     element: h("div", "paged", rows, footer),

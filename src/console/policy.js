@@ -7,11 +7,12 @@ import { keepFresh } from "./live.js";
 import { badge, field, muted, notice, riskMeter, section, toneOf } from "./widgets.js";
 
 /** @typedef {{label: string, covers: string[], when: string?, decision: string}} RuleHead */
-/** @typedef {RuleHead & {number: number, serverName: string?, risk: number, reason: string, hits: number, warning: string?}} Rule */
+/** @typedef {{number: number, id: string?, serverName: string?}} RulePlace */
+/** @typedef {RuleHead & RulePlace & {risk: number, reason: string, hits: number, warning: string?}} Rule */
 /** @typedef {RuleHead & {decides: boolean, why: string}} Trial */
 /** @typedef {{toolName: string, decision: string, reason: string, risk: number, trials: Trial[]}} Explanation */
 
-const RULES = "{ policyRules { number label serverName covers when decision risk reason hits warning } }";
+const RULES = "{ policyRules { number id serverName covers when decision risk reason hits warning } }";
 const EXPLAIN = `query($tool: String!, $args: JSON!, $principal: String, $agentRole: String) {
   explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $agentRole) {
     toolName decision reason risk trials { label covers when decision decides why } } }`;
@@ -28,13 +29,26 @@ const drawRule = (rule) =>
     h(
       "div",
       "",
-      h("div", "", coverage(rule), " ", muted(rule.label)),
+      h("div", "", coverage(rule), " ", muted(rule.id)),
       rule.when && h("pre", "when", muted("when "), lines(rule.when)),
       h("p", "muted", rule.reason),
-      rule.warning && notice("warn", rule.warning),
+      rule.warning && notice("warn", h("strong", "", "Never decides: "), rule.warning),
     ),
     h("div", "verdict", badge(rule.decision), muted(`risk ${rule.risk} · ${counted(rule.hits, "hit")}`)),
   );
+
+/** @param {Rule} rule */
+function groupOf({ number, serverName }) {
+  if (number === 0) return "When no rule matches";
+  return serverName ? `Built in, for the server ${serverName} only` : "Your rules";
+}
+
+/** The rules, with a heading before each group. @param {Rule[]} rules */
+const grouped = (rules) =>
+  rules.flatMap((rule, index) => (index && groupOf(rules[index - 1]) === groupOf(rule) ? rule : [groupOf(rule), rule]));
+
+/** @param {Rule | string} entry */
+const drawEntry = (entry) => (typeof entry === "string" ? h("li", "group", entry) : drawRule(entry));
 
 /** @param {Explanation} explanation */
 function drawExplanation({ toolName, decision, reason, risk, trials }) {
@@ -102,8 +116,8 @@ function trialBox() {
 /** @param {import("./types.js").Visit} visit @returns {import("./types.js").View} */
 export function policy({ signal }) {
   const rules = h("ol", "rules");
-  const show = listDrawer(rules, drawRule);
-  keepFresh(signal, async () => show((await ask(RULES)).policyRules), { everyMs: 3000 });
+  const show = listDrawer(rules, drawEntry);
+  keepFresh(signal, async () => show(grouped((await ask(RULES)).policyRules)), { everyMs: 3000 });
   const heading = h("header", "bar", h("h1", "", "Policy"), muted("The first rule that matches decides."));
   return { element: h("div", "policy", h("div", "", heading, rules), trialBox()) };
 }

@@ -94,7 +94,7 @@ export const polls = ({ viewer, signal }) =>
       empty(
         "polls",
         "No poll tasks",
-        "An agent that waits for a long job can have Sentinel do the asking, and hear back once. It starts a task with this tool:",
+        "An agent that waits for a long job can leave the asking to Sentinel, with this tool:",
         "mcp_sentinel_poll",
       ),
     detail: (id, signal) =>

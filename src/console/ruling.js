@@ -38,7 +38,8 @@ export function rulingForm(id) {
     form.disabled = true;
     try {
       const { ruled } = await ask(
-        `mutation($id: String!, $note: String) { ruled: ${verb}ToolCall(toolCallId: $id, note: $note) { finalStatus reason } }`,
+        `mutation($id: String!, $note: String) {
+          ruled: ${verb}ToolCall(toolCallId: $id, note: $note) { finalStatus reason } }`,
         { id, note: note.value.trim() || null },
       );
       const { finalStatus, reason } = ruled;

@@ -67,7 +67,9 @@ function drawStep({ at, kind, role, stage, text, requests, toolName, toolCallId,
     h("div", "", heading),
     muted(clockTime(at)),
     text && (kind === "result" ? resultBlock(text) : textBlock(text, "prose")),
-    requests.map((asked) => h("p", "muted", "asks for ", h("code", "", asked.toolName), " ", summary(asked.argsRedacted))),
+    requests.map((asked) =>
+      h("p", "muted", "asks for ", h("code", "", asked.toolName), " ", summary(asked.argsRedacted)),
+    ),
   );
 }
 
@@ -107,7 +109,12 @@ export const runs = ({ viewer, signal }) =>
     fields: IN_LIST,
     draw: drawRow,
     whenEmpty: () =>
-      empty("runs", "No agent runs", "Give Sentinel a task in words, and follow its steps here:", 'sentinel run "list files"'),
+      empty(
+        "runs",
+        "No agent runs",
+        "Give Sentinel a task in words, and follow its steps here:",
+        'sentinel run "list files"',
+      ),
     detail: (id, signal) =>
       liveDetail(signal, {
         noun: "run",

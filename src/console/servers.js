@@ -59,7 +59,11 @@ function drawChange({ serverName, toolName, pin, seenAt, diff }) {
 function drawTool({ name, description, inputSchema, annotations }) {
   const hint = annotations?.readOnlyHint ? "read-only" : annotations?.destructiveHint ? "destructive" : null;
   const gist = muted(description?.split("\n", 1)[0].slice(0, 200));
-  const tool = h("details", "tool", h("summary", "", h("code", "", name), gist, hint && h("span", "badge plain", hint)));
+  const tool = h(
+    "details",
+    "tool",
+    h("summary", "", h("code", "", name), gist, hint && h("span", "badge plain", hint)),
+  );
   const expand = () =>
     tool.append(h("div", "", h("p", "prose", lines(description ?? "")), textBlock(jsonText(inputSchema))));
   tool.addEventListener("toggle", expand, { once: true });
@@ -111,7 +115,9 @@ export function servers({ viewer, signal }) {
   const [rows, remark] = [h("div", "rows"), h("div")];
   const showRows = listDrawer(rows, drawRow);
   const advice = "Add a [servers.NAME] table to sentinel.toml, or take over the servers that your clients have:";
-  const showRemark = drawer(remark, (isEmpty) => (isEmpty ? empty("servers", "No servers", advice, "sentinel init") : null));
+  const showRemark = drawer(remark, (isEmpty) =>
+    isEmpty ? empty("servers", "No servers", advice, "sentinel init") : null,
+  );
   const view = split({
     page: "servers",
     signal,

@@ -56,7 +56,7 @@ function account({ viewer, signal }, signOut, help) {
   listen("connection", signal, (isLive) => {
     fill(connection, isLive ? "Live" : "Reconnecting").className = `connection ${isLive ? "good" : "warn"}`;
   });
-  /** @param {import("./icons.js").IconName} name @param {string} label @param {() => void} onclick @param {string} [key] */
+  /** @type {(name: import("./icons.js").IconName, label: string, onclick: () => void, key?: string) => Element} */
   const tool = (name, label, onclick, key) =>
     h("button", { class: `quiet ${name}`, title: label, "aria-label": label, "data-key": key, onclick }, icon(name));
   return h(
@@ -96,7 +96,13 @@ export function shell(visit, signOut) {
   const { viewer, signal } = visit;
   const pages = PAGES.filter((page) => !page.isForApprovers || viewer.role !== "agent");
   const links = pages.map(({ name }, index) =>
-    h("a", { href: address(name), "data-key": index + 1 }, icon(name), h("span", "", inWords(name)), h("span", "count")),
+    h(
+      "a",
+      { href: address(name), "data-key": index + 1 },
+      icon(name),
+      h("span", "", inWords(name)),
+      h("span", "count"),
+    ),
   );
   const nav = h("nav", { "aria-label": "Pages" }, links);
   const [main, help] = [h("main"), helpDialog()];

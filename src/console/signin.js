@@ -6,7 +6,7 @@ import { field, notice } from "./widgets.js";
 
 /** @param {string} problem why the person is here, if something went wrong @param {() => void} onSignedIn */
 export function signInPage(problem, onSignedIn) {
-  const key = h("input", { type: "password", required: true, autofocus: true, autocomplete: "current-password" });
+  const key = h("input", { type: "password", required: true, autocomplete: "current-password" });
   const remember = h("input", { type: "checkbox" });
   const alert = h("div", { role: "alert" }, problem && notice("warn", problem));
 

@@ -65,7 +65,8 @@ export function split({ page, signal, list, detail }) {
  * A record that is kept current.
  * @template T
  * @param {AbortSignal} signal
- * @param {{noun: string, load: () => Promise<T | null>, draw: (record: T) => Child} & Parameters<typeof keepFresh>[2]} how
+ * @param {{noun: string, load: () => Promise<T | null>, draw: (record: T) => Child}
+ *   & Parameters<typeof keepFresh>[2]} how
  */
 export function liveDetail(signal, { noun, load, draw, ...when }) {
   const element = h("article", "detail");

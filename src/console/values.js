@@ -95,6 +95,11 @@ export function argumentTable(args) {
 /** One line for a list. @param {unknown} args */
 export function summary(args) {
   const shown = (/** @type {unknown} */ value) => (typeof value === "string" ? value : jsonText(value, null));
-  const parts = isObject(args) ? Object.entries(args).map(([name, value]) => `${name}: ${shown(value)}`) : [shown(args)];
-  return parts.join(" · ").slice(0, SUMMARY_LENGTH).replace(/[\n\t ]+/g, " ");
+  const parts = isObject(args)
+    ? Object.entries(args).map(([name, value]) => `${name}: ${shown(value)}`)
+    : [shown(args)];
+  return parts
+    .join(" · ")
+    .slice(0, SUMMARY_LENGTH)
+    .replace(/[\n\t ]+/g, " ");
 }

@@ -49,7 +49,7 @@ export const facts = (values) =>
 /** @param {string} tone @param {Child[]} content */
 export const notice = (tone, ...content) => h("div", `notice ${tone}`, ...content);
 
-/** @param {import("./icons.js").IconName} picture @param {string} title @param {Child} advice @param {string} [example] */
+/** @type {(picture: import("./icons.js").IconName, title: string, advice: Child, example?: string) => Element} */
 export const empty = (picture, title, advice, example) =>
   h("div", "empty", icon(picture), h("h2", "", title), h("p", "", advice), example && h("code", "example", example));
 

@@ -48,7 +48,7 @@ def new_page(serve, browser):
             errors.append(message.text)
 
     def open_page(url, **options):
-        page = browser.new_page(**options)
+        page = browser.new_page(locale="en-US", **options)
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("console", on_message)
         page.on("pageerror", lambda error: errors.append(error.stack))
@@ -161,6 +161,29 @@ def test_a_call_is_denied_by_keyboard_and_its_link_still_shows_it(serve, new_pag
     assert phone.evaluate("document.documentElement.scrollWidth") == 375
 
 
+def test_long_arguments_say_how_much_is_not_yet_shown(serve, new_page):
+    sentinel = serve(CONFIG)
+    propose(sentinel, "fs.write_file", path="long.txt", content="x" * 30_000 + "the end")
+    page = new_page(sentinel.console_link)
+    page.get_by_role("button", name="Show more (10,007 characters not shown)").click()
+    expect(page.locator(".arguments dd").last).to_have_text("x" * 30_000 + "the end")
+
+
+def test_the_console_reconnects_and_signs_out_a_key_that_is_withdrawn(serve, new_page):
+    sentinel = serve(CONFIG)
+    page, sockets = new_page("about:blank"), []
+    page.route_web_socket("**/graphql", lambda socket: sockets.append((socket, socket.connect_to_server())))
+    page.goto(sentinel.url)
+    sign_in(page, KEYS["oncall"])
+    expect(page.locator(".connection")).to_have_text("Live")
+    sockets[0][0].close()
+    until("a second connection", lambda: page.evaluate("1") and len(sockets) > 1)
+    expect(page.locator(".connection")).to_have_text("Live")
+
+    (sentinel.home / "sentinel.toml").write_text(CONFIG.replace(KEYS["oncall"], "another-key-for-the-approver"))
+    expect(page.get_by_role("alert")).to_contain_text("Your key has expired, or is no longer known")
+
+
 def test_a_script_shows_its_commands_and_diffs(serve, new_page, documents):
     settings = documents / "settings.ini"
     settings.write_text("workers = 2\n")
@@ -184,6 +207,9 @@ def test_activity_is_live_and_can_be_filtered_and_paged(serve, new_page):
         propose(sentinel, "fs.list_dir")
     expect(page.locator(".legend > span")).to_have_text(["52 allowed", "0 held", "1 blocked"])
     expect(rows).to_have_count(50)
+    page.locator(".plot g").first.click()
+    expect(page.get_by_text("No call matches")).to_be_visible()
+    page.get_by_role("button", name="Clear").click()
     page.get_by_role("button", name="Older").click()
     expect(rows).to_have_count(3)
 
@@ -304,6 +330,10 @@ def test_without_authentication_every_page_opens_with_no_key(serve, new_page):
         page.keyboard.press(str(number))
         expect(page.get_by_role("heading", level=1)).to_have_text(name)
         expect(page.get_by_role("main")).to_contain_text(sign)
+    page.get_by_role("button", name="Switch between light and dark").click()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.keyboard.press("?")
+    page.get_by_role("dialog").get_by_role("button", name="Close").click()
     for name in ["approvals", "activity", "servers", "polls", "runs"]:
         page.goto(f"{sentinel.url}/#/{name}/%3Cb%3E%")
         expect(page.locator(f".{name} article")).to_contain_text("No such")
