@@ -202,13 +202,21 @@ fn open_sqlite(path: &Path) -> Result<Connection, Cause> {
 }
 
 fn open_postgres(url: &str) -> Result<Connection, Cause> {
-    let separator = if url.contains('?') { '&' } else { '?' };
-    let limit = if url.contains("connect_timeout=") {
-        String::new()
-    } else {
-        format!("{separator}connect_timeout={}", PATIENCE.as_secs())
-    };
-    let mut db = PgConnection::establish(&format!("{url}{limit}"))?;
+    // Left to itself, TCP takes up to two hours to notice a server that has vanished, as one does in a failover.
+    let defaults = [
+        ("connect_timeout", PATIENCE.as_secs()),
+        ("keepalives_idle", PATIENCE.as_secs()),
+        ("keepalives_interval", 1),
+        ("keepalives_count", PATIENCE.as_secs()),
+        ("tcp_user_timeout", 2000 * PATIENCE.as_secs()),
+    ];
+    let mut url = url.to_owned();
+    for (name, value) in defaults {
+        if !url.contains(&format!("{name}=")) {
+            url += &format!("{}{name}={value}", if url.contains('?') { '&' } else { '?' });
+        }
+    }
+    let mut db = PgConnection::establish(&url)?;
     // A node that is paused inside a transaction must not hold its locks past its lease.
     db.batch_execute(&format!(
         "SET lock_timeout = {0}; SET idle_in_transaction_session_timeout = {0}; SET client_min_messages = error",

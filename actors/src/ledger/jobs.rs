@@ -1,6 +1,7 @@
 //! Poll tasks and agent runs. Each is owned by one node, whose every write is conditional on that.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use diesel::prelude::*;
@@ -12,8 +13,9 @@ use super::event::Fact;
 use super::prepared::{self, Bind};
 use super::schema::{job_log, jobs, nodes};
 use super::{Durability, Ledger};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::json::Raw;
+use crate::lock::Lock;
 use crate::time::Timestamp;
 
 /// The stored types of one kind of job.
@@ -67,6 +69,9 @@ pub struct JobFilter {
     pub limit: usize,
 }
 
+/// Nodes are numbered from 1.
+const NO_NODE: i64 = 0;
+
 type Row = (String, i64, Option<i64>, Vec<u8>, Vec<u8>);
 const COLUMNS: (jobs::id, jobs::created_at, jobs::ended_at, jobs::plan, jobs::state) =
     (jobs::id, jobs::created_at, jobs::ended_at, jobs::plan, jobs::state);
@@ -111,6 +116,30 @@ impl Ledger {
             Ok(true)
         })
         .await
+        .inspect_err(|error| self.doubt::<K>(error, [job.id.clone()]))
+    }
+
+    fn doubt<K: JobKind>(&self, error: &Error, ids: impl IntoIterator<Item = String>) {
+        if matches!(error, Error::CommitInDoubt(_)) {
+            self.0.doubted_jobs.lock().extend(ids.into_iter().map(|id| (K::NAME, id)));
+        }
+    }
+
+    /// Makes orphans of the doubted jobs, since nobody would take them from a node that is alive.
+    async fn disown_doubted<K: JobKind>(&self) -> Result<()> {
+        let ids: Vec<_> =
+            self.0.doubted_jobs.lock().iter().filter(|(kind, _)| *kind == K::NAME).map(|(_, id)| id.clone()).collect();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let disowned = ids.clone();
+        self.write(Durability::Committed, move |tx| {
+            let own = jobs::table.filter(jobs::id.eq_any(&ids)).filter(jobs::node.eq(tx.node().0));
+            on!(tx.connection, |db| diesel::update(own).set(jobs::node.eq(NO_NODE)).execute(db))
+        })
+        .await?;
+        self.0.doubted_jobs.lock().retain(|(_, id)| !disowned.contains(id));
+        Ok(())
     }
 
     /// `false` if the job has ended, or is no longer this node's, so that nothing was written.
@@ -240,19 +269,24 @@ impl Ledger {
                 Connection::Postgres(db) => query.for_update().skip_locked().load(db),
             }
         };
+        self.disown_doubted::<K>().await?;
         let looked_for = fingerprints.clone();
         if self.read(move |connection| orphans(connection, &looked_for)).await?.is_empty() {
             return Ok(Vec::new());
         }
+        let tried = Arc::new(Lock::<Vec<String>>::default());
+        let trying = tried.clone();
         let rows = self
             .write(Durability::Committed, move |tx| {
                 let rows = orphans(tx.connection, &fingerprints)?;
+                *trying.lock() = rows.iter().map(|row| row.0.clone()).collect();
                 let taken = jobs::table.filter(jobs::id.eq_any(rows.iter().map(|row| &row.0)));
                 let own = jobs::node.eq(tx.node().0);
                 on!(tx.connection, |db| diesel::update(taken).set(own).execute(db))?;
                 Ok(rows)
             })
-            .await?;
+            .await
+            .inspect_err(|error| self.doubt::<K>(error, tried.lock().clone()))?;
         Ok(rows.iter().filter_map(|row| self.open_job(row).inspect_err(|error| log::error!("{error}")).ok()).collect())
     }
 

@@ -72,6 +72,8 @@ struct Inner {
     node: NodeId,
     database_id: String,
     tally: Lock<tallies::Tally>,
+    /// By kind, the jobs that a commit in doubt may have made this node's, and which it has not started.
+    doubted_jobs: Lock<Vec<(&'static str, String)>>,
     wakeups: Wakeups,
 }
 
@@ -99,6 +101,7 @@ impl Ledger {
             node,
             database_id,
             tally: Lock::default(),
+            doubted_jobs: Lock::default(),
             wakeups,
         })))
     }

@@ -62,7 +62,11 @@ impl Membership {
     pub fn resume(connection: &mut Connection, node: NodeId) -> QueryResult<Self> {
         let own_row = nodes::table.find(node.0);
         let columns = (nodes::epoch, nodes::lease_until, nodes::head);
-        let (epoch, lease_until, head): (i64, i64, i64) = on!(connection, |db| own_row.select(columns).first(db))?;
+        let (epoch, lease_until, head): (i64, i64, i64) = match connection {
+            Connection::Sqlite(db) => own_row.select(columns).first(db)?,
+            // The lock waits out a commit of the connection that was lost, whose head would otherwise be overwritten.
+            Connection::Postgres(db) => own_row.select(columns).for_update().first(db)?,
+        };
         let rejoined = lease_until == GONE;
         if rejoined {
             log::warn!("node {node} had been given up for dead, and rejoins");
