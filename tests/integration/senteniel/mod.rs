@@ -2,5 +2,7 @@
 
 mod backends;
 mod calls;
+mod docker_gateway;
 mod logical_servers;
 mod registration;
+mod runner;
