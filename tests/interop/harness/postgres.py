@@ -15,36 +15,67 @@ from typing import Any
 from .wait import PATIENCE_SECONDS, until
 
 
-@contextmanager
-def serve() -> Iterator[str]:
-    """Gives the URL of a superuser, who may create databases."""
-    with tempfile.TemporaryDirectory(prefix="sentinel-postgres-") as folder:
-        owner: dict[str, Any] = {"cwd": folder}
+class Cluster:
+    """It can be stopped, and started again at the same address."""
+
+    def __init__(self, folder: str) -> None:
+        self._owner: dict[str, Any] = {"cwd": folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             user = pwd.getpwnam("nobody")
             os.chown(folder, user.pw_uid, user.pw_gid)
-            owner |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+            self._owner |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
         password = secrets.token_hex(16)
         Path(folder, "password").write_text(password)
         Path(folder, "password").chmod(0o644)
         login = ["--username=sentinel", "--pwfile=password", "--auth=scram-sha-256"]
-        subprocess.run(["initdb", *login, "--encoding=UTF8", "--no-locale", "--no-sync", "data"], check=True, **owner)
+        layout = ["--encoding=UTF8", "--no-locale", "--no-sync", "data"]
+        subprocess.run(["initdb", *login, *layout], check=True, **self._owner)
+        self._port = str(_free_port())
+        self._server: subprocess.Popen[bytes] | None = None
+        # A superuser's, who may create databases.
+        self.url = f"postgres://sentinel:{password}@127.0.0.1:{self._port}/postgres"
 
-        port = str(_free_port())
-        address = ["-h", "127.0.0.1", "-p", port]
+    def start(self) -> None:
+        address = ["-h", "127.0.0.1", "-p", self._port]
         settings = ["--unix_socket_directories=", "--fsync=off", "--max_connections=500"]
-        server = subprocess.Popen(["postgres", "-D", "data", *address, *settings], **owner)
+        server = self._server = subprocess.Popen(["postgres", "-D", "data", *address, *settings], **self._owner)
 
         def is_ready() -> bool:
             assert server.poll() is None, "postgres ended as it started"
             return subprocess.run(["pg_isready", "--quiet", *address]).returncode == 0
 
+        until("postgres to accept connections", is_ready)
+
+    def stop(self, how: signal.Signals = signal.SIGINT) -> None:
+        """SIGINT is an orderly end, and SIGQUIT a crash."""
+        if self._server:
+            self._server.send_signal(how)
+            self._server.wait(PATIENCE_SECONDS)
+
+
+@contextmanager
+def cluster() -> Iterator[Cluster]:
+    with tempfile.TemporaryDirectory(prefix="sentinel-postgres-") as folder:
+        running = Cluster(folder)
         try:
-            until("postgres to accept connections", is_ready)
-            yield f"postgres://sentinel:{password}@127.0.0.1:{port}/postgres"
+            running.start()
+            yield running
         finally:
-            server.send_signal(signal.SIGINT)
-            server.wait(PATIENCE_SECONDS)
+            running.stop()
+
+
+@contextmanager
+def serve() -> Iterator[str]:
+    """Gives the URL of a superuser, who may create databases."""
+    with cluster() as running:
+        yield running.url
+
+
+def new_database(url: str) -> str:
+    """Gives the URL of an empty database on the same server."""
+    name = f"test_{secrets.token_hex(8)}"
+    subprocess.run(["createdb", "--maintenance-db", url, name], check=True)
+    return f"{url.rpartition('/')[0]}/{name}"
 
 
 def _free_port() -> int:

@@ -33,7 +33,7 @@ class Sentinel:
 
     @property
     def admin_headers(self) -> dict[str, str]:
-        key = (self.home / "data/sentinel/admin.key").read_text().strip()
+        key = self.environment.get("SENTINEL_ADMIN_KEY") or (self.home / "data/sentinel/admin.key").read_text().strip()
         return {"Authorization": f"Bearer {key}"}
 
     @property
@@ -72,7 +72,8 @@ class Sentinel:
         def settled() -> bool:
             servers = self.query("{ mcpServers { name state error stderrTail } }")["mcpServers"]
             assert all(server["state"] != "DOWN" for server in servers), servers
-            return all(server["state"] == "READY" for server in servers)
+            # The default server behind a stdio gateway is idle until its first call.
+            return all(server["state"] == "READY" for server in servers if server["name"] != "gateway")
 
         until("every server to be ready", settled)
 

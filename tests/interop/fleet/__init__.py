@@ -1,0 +1,1 @@
+"""Several Sentinels on one database, and the means to trouble them."""
