@@ -36,6 +36,7 @@ CREATE TABLE sentinel_calls (
     events      TEXT NOT NULL
 );
 CREATE INDEX sentinel_calls_status ON sentinel_calls (status, id) WHERE status <> 'EXECUTED';
+CREATE INDEX sentinel_calls_run ON sentinel_calls (run, id) WHERE run IS NOT NULL;
 CREATE UNIQUE INDEX sentinel_calls_join ON sentinel_calls (join_key) WHERE join_key IS NOT NULL;
 CREATE UNIQUE INDEX sentinel_calls_repeat ON sentinel_calls (repeat_key) WHERE repeat_key IS NOT NULL;
 

@@ -142,6 +142,7 @@ impl Query {
             until: until.map(|time| time.0),
             after: parsed("cursor", after)?,
             is_outside_runs: false,
+            run: None,
             limit: page_size(limit)?,
         };
         Ok(context.runtime.call_page(context.principal(), filter).await?.into())

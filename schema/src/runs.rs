@@ -1,11 +1,14 @@
 //! Agent runs.
 
 use juniper::{GraphQLObject, graphql_object};
+use sentinel_actors::doors::CallFilter;
 use sentinel_actors::{CallRecord, CallStatus, Error, RunId, RunRecord, RunStatus, RunStep};
 
 use crate::calls::ToolCallType;
-use crate::context::{Context, Result, int, optional};
+use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Json, Scalar};
+
+const MOST_CALLS_SHOWN: usize = 10_000;
 
 pub(crate) enum RunType {
     Agent(RunRecord),
@@ -78,17 +81,13 @@ impl RunType {
     }
 
     async fn tool_calls(&self, context: &Context) -> Result<Vec<ToolCallType>> {
-        if let Self::Call(call) = self {
-            return Ok(vec![ToolCallType((**call).clone())]);
-        }
-        let mut ids: Vec<_> = self.all_steps(context).await?.iter().filter_map(RunStep::call).collect();
-        ids.sort();
-        ids.dedup();
-        let mut calls = Vec::new();
-        for id in ids {
-            calls.extend(optional(context.runtime.call(context.principal(), id).await.map(ToolCallType))?);
-        }
-        Ok(calls)
+        let run = match self {
+            Self::Agent(run) => run.id(),
+            Self::Call(call) => return Ok(vec![ToolCallType((**call).clone())]),
+        };
+        // From the ledger, since a call that is running, or was when the run was cancelled, is in no step.
+        let filter = CallFilter { run: Some(run), limit: MOST_CALLS_SHOWN, ..CallFilter::default() };
+        Ok(context.runtime.calls(context.principal(), filter).await?.into_iter().rev().map(ToolCallType).collect())
     }
 
     /// Redacted.

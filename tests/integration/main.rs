@@ -24,6 +24,7 @@ mod promises;
 mod protocol;
 mod readme;
 mod reload;
+mod runs;
 mod senteniel;
 mod shutdown;
 mod stdio_door;

@@ -12,7 +12,7 @@ use super::{Ledger, corrupt};
 use crate::decision::Decision;
 use crate::decision::Verdict;
 use crate::error::Result;
-use crate::ids::CallId;
+use crate::ids::{CallId, RunId};
 use crate::json::RawValue;
 use crate::principal::Principal;
 use crate::status::CallStatus;
@@ -200,6 +200,7 @@ pub struct CallFilter {
     pub after: Option<CallId>,
     /// Leaves out the calls of agent runs.
     pub is_outside_runs: bool,
+    pub run: Option<RunId>,
     pub limit: usize,
 }
 
@@ -296,6 +297,9 @@ fn page(connection: &mut Connection, filter: &CallFilter, floor: Option<CallId>)
         }
         if filter.is_outside_runs {
             query = query.filter(calls::run.is_null());
+        }
+        if let Some(run) = filter.run {
+            query = query.filter(calls::run.eq(run.to_string()));
         }
         if let Some(principal) = &filter.principal {
             query = query.filter(calls::principal.eq(principal.replace('\0', "")));

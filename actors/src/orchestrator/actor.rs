@@ -152,6 +152,9 @@ impl<O: Orchestrator + ?Sized> RunActor<O> {
             next @ (Next::Ask(_) | Next::Call { .. }) => {
                 overspent(&self.fixed.plan, state, steps).map_or(next, Next::Fail)
             }
+            Next::Fail(why) if state.worked >= self.fixed.plan.budget.time => {
+                Next::Fail(format!("{}. {why}", out_of_time(&self.fixed.plan)))
+            }
             next => next,
         }
     }
@@ -210,7 +213,8 @@ impl Fixed {
             }
             Next::Ask(turn) => {
                 let settings = shared.settings.load_full();
-                let asking = thinking::ask(&shared.calls.core, settings.model.as_ref(), &plan.principal, turn, state);
+                let asking =
+                    thinking::ask(&shared.calls.core, settings.model.as_ref(), &plan.principal, turn, state, time_left);
                 let Some(asked) =
                     self.stop.run_until_cancelled(tokio::time::timeout(time_left, Box::pin(asking))).await
                 else {

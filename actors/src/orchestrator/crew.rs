@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::moves::{Move, Orchestrator, Turn, compile_globs};
-use super::step::{RunStep, awaits_tools, exchanges};
+use super::step::{RunStep, awaits_tools, exchanges, last_text};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -84,7 +84,7 @@ impl Orchestrator for Crew {
         let Some((place, task, agent)) =
             open.and_then(|(place, task)| Some((place, task, self.agents.get(&task.agent)?)))
         else {
-            return Move::finish(steps.last().map(RunStep::text).unwrap_or_default());
+            return Move::finish(last_text(steps));
         };
         let context = task
             .context

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::moves::{Move, Next, Orchestrator, Turn, compile_globs};
-use super::step::{RunStep, awaits_tools, exchanges};
+use super::step::{RunStep, awaits_tools, exchanges, last_text};
 use crate::status::CallStatus;
 
 const END: &str = "end";
@@ -133,7 +133,7 @@ impl Orchestrator for Graph {
         // A tool node with nothing to run is passed through.
         for _ in 0..=self.nodes.len() {
             match self.nodes.get(name) {
-                None => return Move::finish(steps.last().map(RunStep::text).unwrap_or_default()),
+                None => return Move::finish(last_text(steps)),
                 Some(node) if node.kind == NodeKind::Model => {
                     return Move::ask(Turn::new(name, &node.prompt).tools(&node.tools).user(task).recall(steps));
                 }

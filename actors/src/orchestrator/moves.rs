@@ -125,6 +125,8 @@ impl Turn {
         turn.messages.push(Said::Assistant(message.clone()));
         turn.messages.extend(exchange.message.requests.iter().enumerate().map(|(place, request)| {
             let content = exchange.result(place).map_or("This call was not made.", RunStep::text);
+            // Strict servers refuse an empty message.
+            let content = if content.is_empty() { "(nothing)" } else { content };
             Said::Tool(json::raw(&json!({"role": "tool", "tool_call_id": request.id, "content": content})))
         }));
         turn

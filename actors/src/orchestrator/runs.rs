@@ -20,6 +20,7 @@ use crate::json::Object;
 use crate::ledger::{Filing, Job, JobFilter, Progress, Version};
 use crate::principal::{Principal, Role};
 use crate::redact::Secrets;
+use crate::status::CallStatus;
 use crate::time::Timestamp;
 use crate::tool::Kind;
 
@@ -216,6 +217,23 @@ impl Runs {
                 self.0.withdraw(by, &held).await;
                 return Ok(RunRecord(Arc::new(Job { ended_at: Some(Timestamp::now()), ..job })));
             }
+        }
+    }
+
+    /// A run whose held calls have all been decided is as good as running.
+    pub async fn wait_for_pause(&self, viewer: &Principal, id: RunId) -> Result<RunRecord> {
+        let mut seen = 0;
+        loop {
+            let run =
+                self.watch(viewer, id, |run| run.status() == RunStatus::Suspended && run.step_count() > seen).await?;
+            let mut has_paused = run.status().is_final() || self.0.calls.stopping().is_cancelled();
+            for call in run.held_calls() {
+                has_paused = has_paused || self.0.calls.record(viewer, *call).await?.status() == CallStatus::Pending;
+            }
+            if has_paused {
+                return Ok(run);
+            }
+            seen = run.step_count();
         }
     }
 

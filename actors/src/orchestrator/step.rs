@@ -148,3 +148,8 @@ impl<'a> Exchange<'a> {
 pub(super) fn awaits_tools(steps: &[RunStep]) -> bool {
     exchanges(steps).next_back().is_some_and(Exchange::is_open)
 }
+
+/// A last speaker who says nothing, or only asks for a tool, does not blank the answer.
+pub(super) fn last_text(steps: &[RunStep]) -> &str {
+    steps.iter().map(RunStep::text).rfind(|text| !text.trim().is_empty()).unwrap_or_default()
+}

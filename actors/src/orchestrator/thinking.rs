@@ -1,5 +1,7 @@
 //! One turn of the model: the tools that it is offered, and what is made of its reply.
 
+use std::time::Duration;
+
 use globset::GlobSet;
 
 use super::model::{self, Function, Model, Wanted};
@@ -25,6 +27,7 @@ pub(super) async fn ask(
     principal: &Principal,
     mut turn: Turn,
     state: &mut State,
+    time_left: Duration,
 ) -> Result<RunStep, String> {
     let (model, allowed, role) = (model.ok_or(model::MISSING)?, compile_globs(&turn.tools)?, turn.role.clone());
     let index = core.catalog.settled_index().await;
@@ -41,7 +44,7 @@ pub(super) async fn ask(
         ));
     }
     let has_tools = !functions.is_empty();
-    let reply = model.complete(&turn.take_messages(), functions).await?;
+    let reply = model.complete(&turn.take_messages(), functions, time_left).await?;
     state.input_tokens = state.input_tokens.saturating_add(reply.input_tokens);
     state.output_tokens = state.output_tokens.saturating_add(reply.output_tokens);
     if reply.calls.len() > MOST_CALLS {

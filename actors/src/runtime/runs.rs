@@ -4,7 +4,7 @@ use super::Runtime;
 use crate::error::Result;
 use crate::ids::RunId;
 use crate::ledger::JobFilter;
-use crate::orchestrator::{RunRecord, RunRequest, RunStatus, RunStep};
+use crate::orchestrator::{RunRecord, RunRequest, RunStep};
 use crate::principal::Principal;
 
 impl Runtime {
@@ -25,7 +25,7 @@ impl Runtime {
 
     /// Waits until a run ends or is suspended for an approval, or the runtime shuts down.
     pub async fn wait_for_run_to_pause(&self, viewer: &Principal, id: RunId) -> Result<RunRecord> {
-        self.watch_run(viewer, id, |run| run.status() != RunStatus::Running).await
+        self.0.runs.wait_for_pause(viewer, id).await
     }
 
     /// Waits until a run ends, through any approvals, or the runtime shuts down.

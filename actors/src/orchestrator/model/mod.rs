@@ -3,7 +3,7 @@
 mod function;
 mod reply;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use http::header::RETRY_AFTER;
@@ -71,7 +71,13 @@ impl Model {
         Self { streams, ..self }
     }
 
-    pub(super) async fn complete(&self, messages: &[Raw], mut functions: Vec<Function>) -> Result<Reply, String> {
+    pub(super) async fn complete(
+        &self,
+        messages: &[Raw],
+        mut functions: Vec<Function>,
+        time_left: Duration,
+    ) -> Result<Reply, String> {
+        let began = Instant::now();
         let (mut backoff, mut attempts, mut dropped) =
             (Backoff::new(Duration::from_millis(250), Duration::from_secs(4)), 0, 0);
         let failure =
@@ -84,7 +90,12 @@ impl Model {
                     if attempts == MOST_ATTEMPTS {
                         return Err(failure(format!("failed {attempts} times: {why}")));
                     }
-                    tokio::time::sleep(pause.unwrap_or_else(|| backoff.next())).await;
+                    let pause = pause.unwrap_or_else(|| backoff.next());
+                    if pause >= time_left.saturating_sub(began.elapsed()) {
+                        let pause = humantime::format_duration(Duration::from_secs(pause.as_secs().max(1)));
+                        return Err(failure(format!("failed, and a pause of {pause} would pass runs.timeout: {why}")));
+                    }
+                    tokio::time::sleep(pause).await;
                 }
                 // One tool whose schema it dislikes must not cost the run all the others.
                 Err(Trouble::Refused(status, why)) => {

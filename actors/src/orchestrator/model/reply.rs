@@ -8,6 +8,7 @@ use crate::keyring::random_token;
 
 /// For servers that report no usage.
 const BYTES_IN_A_TOKEN: usize = 4;
+const LONGEST_NAME: usize = 64;
 /// These arrive whole, though perhaps more than once. Other text arrives in pieces.
 const WHOLE: [&str; 4] = ["role", "id", "type", "name"];
 
@@ -51,6 +52,11 @@ fn merge(whole: &mut Map<String, Value>, part: Map<String, Value>) {
             (_, value) => _ = whole.insert(key, value),
         }
     }
+}
+
+fn echoable(name: &str) -> String {
+    let plain = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
+    if name.is_empty() { "unnamed".into() } else { name.chars().take(LONGEST_NAME).map(plain).collect() }
 }
 
 impl Draft {
@@ -102,7 +108,8 @@ impl Draft {
                 .filter(|id| !id.is_empty() && calls.iter().all(|other| other.id != *id));
             let id = given.map_or_else(|| format!("call_{}", &random_token()[..16]), str::to_owned);
             let name = function.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
-            // Servers refuse a history with broken arguments in it, even their own.
+            // Servers refuse a history with a broken name or broken arguments in it, even their own.
+            function.insert("name".into(), echoable(&name).into());
             function.insert("arguments".into(), arguments.as_ref().map_or("{}", Arguments::as_str).into());
             call.extend([
                 ("id".into(), json!(id)),
