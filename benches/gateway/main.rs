@@ -1,5 +1,6 @@
 //! Measures the release binary between a load generator and an echo server, beside a direct connection.
 
+mod api;
 mod echo;
 mod load;
 mod process;
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use report::{Round, Row};
-use scenarios::{Scenario, Target, polls};
+use scenarios::{Scenario, Target, polls, runs};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -36,6 +37,9 @@ struct Options {
     /// How many live tasks the scenario `polls` is measured with
     #[arg(long, value_delimiter = ',', default_value = "1000,10000", value_parser = clap::value_parser!(u32).range(1..))]
     tasks: Vec<u32>,
+    /// How many runs the scenario `runs` suspends at once
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
     /// Makes this process the upstream
     #[arg(long, hide = true)]
     echo: Option<echo::Transport>,
@@ -63,6 +67,9 @@ async fn main() -> Result<()> {
     if is_chosen(polls::NAME) {
         polls::run(&options.tasks).await.context("measuring polls")?;
     }
+    if is_chosen(runs::NAME) {
+        runs::run(options.runs).await.context("measuring runs")?;
+    }
     Ok(())
 }
 
@@ -85,7 +92,7 @@ async fn compare(scenarios: &[&Scenario], options: &Options) -> Result<()> {
 }
 
 fn choice(names: &[String]) -> Result<impl Fn(&str) -> bool> {
-    let known: Vec<_> = scenarios::ALL.iter().map(|scenario| scenario.name).chain([polls::NAME]).collect();
+    let known: Vec<_> = scenarios::ALL.iter().map(|scenario| scenario.name).chain([polls::NAME, runs::NAME]).collect();
     if let Some(unknown) = names.iter().find(|name| !known.iter().any(|scenario| scenario.contains(*name))) {
         bail!("no scenario matches {unknown:?}; there are {}", known.join(", "));
     }

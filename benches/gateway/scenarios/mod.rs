@@ -1,10 +1,11 @@
-//! What is measured. A scenario is one file here and one entry in [`ALL`]; `polls` has a table of its own.
+//! What is measured. A scenario is one file here and one entry in [`ALL`]; `polls` and `runs` have tables of their own.
 
 mod direct;
 mod door_http;
 mod door_stdio;
 mod graphql;
 pub mod polls;
+pub mod runs;
 mod sandbox;
 
 use std::net::SocketAddr;

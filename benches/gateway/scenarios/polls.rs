@@ -6,14 +6,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Target, door_http};
+use crate::api::Api;
 use crate::process::Process;
-use crate::wire::Connection;
-use crate::workload::Workload;
-use crate::{WARM_UP, load, report, sentinel};
+use crate::{WARM_UP, load, report};
 
 pub const NAME: &str = "polls";
 
@@ -67,7 +65,7 @@ async fn measure(tasks: u32) -> Result<[String; HEADINGS.len()]> {
 
 /// Spread over one interval, as tasks that have nothing to do with each other would be.
 async fn start_evenly(target: &Target, tasks: u32) -> Result<Vec<Value>> {
-    let (mut api, began, mut ids) = (Api::connect(target).await?, Instant::now(), Vec::new());
+    let (mut api, began, mut ids) = (Api::connect(target.address).await?, Instant::now(), Vec::new());
     for number in 0..tasks {
         let due = began + INTERVAL * number / tasks;
         if due > Instant::now() {
@@ -81,7 +79,7 @@ async fn start_evenly(target: &Target, tasks: u32) -> Result<Vec<Value>> {
 /// Of the beats that fell in `window`, the share whose result had come within [`ON_TIME`]. A missed beat is late.
 async fn share_on_time(target: &Target, ids: &[Value], window: &Range<SystemTime>) -> Result<f64> {
     let time = |text: &Value| anyhow::Ok(humantime::parse_rfc3339(text.as_str().context("a time is missing")?)?);
-    let (mut api, mut due, mut on_time) = (Api::connect(target).await?, 0, 0);
+    let (mut api, mut due, mut on_time) = (Api::connect(target.address).await?, 0, 0);
     for id in ids {
         let task = api.ask(READ, json!({"id": id})).await?;
         ensure!(task["status"] == "polling", "a task has ended: {task}");
@@ -99,25 +97,4 @@ async fn share_on_time(target: &Target, ids: &[Value], window: &Range<SystemTime
         }
     }
     Ok(f64::from(on_time) / f64::from(due))
-}
-
-struct Api {
-    connection: Connection,
-    head: String,
-}
-
-impl Api {
-    async fn connect(target: &Target) -> Result<Self> {
-        let mut connection = Connection::new(TcpStream::connect(target.address).await?)?;
-        let head = Workload::GraphQl { tool: sentinel::TOOL }.open(&mut connection, target.address).await?;
-        Ok(Self { connection, head })
-    }
-
-    /// The operation's one field, which it names `it`.
-    async fn ask(&mut self, query: &str, variables: Value) -> Result<Value> {
-        self.connection.send(&self.head, &json!({"query": query, "variables": variables}).to_string()).await?;
-        let mut reply: Value = serde_json::from_str(self.connection.receive().await?.body)?;
-        ensure!(reply["errors"].is_null(), "{reply}");
-        Ok(reply["data"]["it"].take())
-    }
 }

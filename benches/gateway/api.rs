@@ -1,0 +1,32 @@
+//! A GraphQL client, for setting a scenario up and reading its results.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+
+use crate::sentinel;
+use crate::wire::Connection;
+use crate::workload::Workload;
+
+pub struct Api {
+    connection: Connection,
+    head: String,
+}
+
+impl Api {
+    pub async fn connect(address: SocketAddr) -> Result<Self> {
+        let mut connection = Connection::new(TcpStream::connect(address).await?)?;
+        let head = Workload::GraphQl { tool: sentinel::TOOL }.open(&mut connection, address).await?;
+        Ok(Self { connection, head })
+    }
+
+    /// The operation's one field, which it names `it`.
+    pub async fn ask(&mut self, query: &str, variables: Value) -> Result<Value> {
+        self.connection.send(&self.head, &json!({"query": query, "variables": variables}).to_string()).await?;
+        let mut reply: Value = serde_json::from_str(self.connection.receive().await?.body)?;
+        ensure!(reply["errors"].is_null(), "{reply}");
+        Ok(reply["data"]["it"].take())
+    }
+}
