@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use juniper::parser::{Lexer, ScalarToken, Token};
+use juniper::parser::{Lexer, ScalarToken, StringLiteral, Token};
 use sentinel_actors::json::{self, MAX_DEPTH, Object};
 
 /// The arguments of type `JSON`, which take inline lists as well.
@@ -39,6 +39,9 @@ pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<C
         if tokens.len() >= MOST_TOKENS {
             return Err(format!("The document has more than {MOST_TOKENS} tokens; send large arguments as variables"));
         }
+        if matches!(token.item, Token::Scalar(ScalarToken::String(StringLiteral::Block(text))) if is_ragged(text)) {
+            return Err("A block string's indentation mixes in non-ASCII spaces; send the text as a variable".into());
+        }
         tokens.push((token.item, byte_of(token.span.start.index())..byte_of(token.span.end.index())));
     }
     let lifter =
@@ -58,6 +61,13 @@ pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<C
         }
     }
     Ok(Cow::Owned(lifted + &document[copied..]))
+}
+
+/// Whether a block string's common indentation ends inside a character. juniper cuts it off by bytes, and would panic.
+fn is_ragged(block: &str) -> bool {
+    let lines = || block.strip_suffix(r#"""""#).unwrap_or(block).lines().skip(1);
+    let indents = lines().filter_map(|line| line.find(|letter: char| !letter.is_whitespace()));
+    indents.min().is_some_and(|indent| lines().any(|line| indent < line.len() && !line.is_char_boundary(indent)))
 }
 
 impl<'a> Lifter<'a> {
@@ -253,6 +263,16 @@ mod tests {
         assert!(lifted("{ f(args: {p: $p}) }", "{}").unwrap_err().contains("\"$p\" is not defined"));
         assert!(lifted(r#"{ f(args: {"p": 1}) }"#, "{}").unwrap_err().contains("no quotes"));
         assert!(lifted(&format!("{{ f(args: {}", "[".repeat(10_000)), "{}").unwrap_err().contains("depth limit"));
+    }
+
+    #[test]
+    fn a_block_string_that_juniper_would_panic_on_is_refused() {
+        let inline = |text: &str| lifted(&format!(r#"{{ f(args: {{a: """{text}"""}}) }}"#), "{}");
+        for text in ["\n a\n\u{a0}b", "\n  a\n\u{3000}\n  b"] {
+            assert!(inline(text).unwrap_err().contains("indentation"));
+            assert!(lifted(&format!(r#"{{ f(tool: """{text}""") }}"#), "{}").unwrap_err().contains("indentation"));
+        }
+        assert!(inline("\n a\n \u{a0}b\n").unwrap().contains("a\\\\n\u{a0}b"));
     }
 
     proptest! {
