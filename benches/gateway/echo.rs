@@ -15,6 +15,8 @@ use crate::process::Process;
 use crate::wire::Connection;
 use crate::workload::REVISION;
 
+const TOOLS: &str = "ECHO_TOOLS";
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Transport {
     Http,
@@ -39,11 +41,18 @@ struct Params<'a> {
 struct Arguments<'a> {
     #[serde(borrow)]
     message: &'a RawValue,
+    /// Asks for a text of this many bytes instead.
+    bytes: Option<usize>,
 }
 
 /// Runs this program again, as an HTTP upstream.
 pub fn start_http() -> Result<(Process, SocketAddr)> {
-    Process::listening(Command::new(std::env::current_exe()?).args(["--echo", "http"]))
+    start_http_with(1)
+}
+
+/// With this many tools in all. `echo` is the first.
+pub fn start_http_with(tools: usize) -> Result<(Process, SocketAddr)> {
+    Process::listening(Command::new(std::env::current_exe()?).args(["--echo", "http"]).env(TOOLS, tools.to_string()))
 }
 
 /// The keys of a server in `sentinel.toml` that run this program as a stdio upstream.
@@ -113,7 +122,10 @@ fn answer(request: &str, reply: &mut String) -> Result<()> {
     let Request { id: Some(id), method, params } = serde_json::from_str(request)? else { return Ok(()) };
     write!(reply, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
     let result = match (method, params.arguments) {
-        ("tools/call", Some(Arguments { message })) => {
+        ("tools/call", Some(Arguments { bytes: Some(bytes), .. })) => {
+            json!({"content": [{"type": "text", "text": "A long text. ".repeat(bytes / 13)}]})
+        }
+        ("tools/call", Some(Arguments { message, .. })) => {
             return Ok(write!(reply, r#""result":{{"content":[{{"type":"text","text":{message}}}]}}}}"#)?);
         }
         ("initialize", _) => json!({
@@ -121,10 +133,12 @@ fn answer(request: &str, reply: &mut String) -> Result<()> {
             "capabilities": {"tools": {}},
             "serverInfo": {"name": "echo", "version": "1"},
         }),
-        ("tools/list", _) => json!({"tools": [{
-            "name": "echo",
-            "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}},
-        }]}),
+        ("tools/list", _) => {
+            let others = (1..std::env::var(TOOLS).map_or(Ok(1), |count| count.parse())?)
+                .map(|number: usize| format!("tool{number}"));
+            let tool = |name| json!({"name": name, "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}}});
+            json!({"tools": std::iter::once("echo".into()).chain(others).map(tool).collect::<Vec<_>>()})
+        }
         ("ping", _) => json!({}),
         _ => return Ok(write!(reply, r#""error":{{"code":-32601,"message":"Method not found"}}}}"#)?),
     };

@@ -3,6 +3,7 @@
 mod api;
 mod echo;
 mod load;
+mod outside;
 mod process;
 mod report;
 mod scenarios;
@@ -16,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use report::{Round, Row};
-use scenarios::{Scenario, Target, polls, runs};
+use scenarios::{Scenario, Target, limits, polls, runs, soak};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -40,6 +41,9 @@ struct Options {
     /// How many runs the scenario `runs` suspends at once
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// How long the scenario `soak` lasts. It runs only when it is named
+    #[arg(long, default_value_t = 10)]
+    minutes: u16,
     /// Makes this process the upstream
     #[arg(long, hide = true)]
     echo: Option<echo::Transport>,
@@ -61,8 +65,18 @@ async fn main() -> Result<()> {
 
     let is_chosen = choice(&options.names)?;
     let compared: Vec<_> = scenarios::ALL.iter().filter(|scenario| is_chosen(scenario.name)).collect();
-    if !compared.is_empty() {
-        compare(&compared, &options).await?;
+    let mut targets = Vec::new();
+    if is_chosen(soak::NAME) && !options.names.is_empty() {
+        targets.push(("after-soak", soak::run(options.minutes, options.connections).await.context("soaking")?));
+    }
+    for Scenario { name, start } in compared {
+        targets.push((name, start().with_context(|| format!("starting {name}"))?));
+    }
+    if !targets.is_empty() {
+        compare(targets, &options).await?;
+    }
+    if is_chosen(limits::NAME) {
+        limits::run().await.context("measuring the limits")?;
     }
     if is_chosen(polls::NAME) {
         polls::run(&options.tasks).await.context("measuring polls")?;
@@ -73,10 +87,9 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-async fn compare(scenarios: &[&Scenario], options: &Options) -> Result<()> {
+async fn compare(targets: Vec<(&'static str, Target)>, options: &Options) -> Result<()> {
     let mut running = Vec::new();
-    for Scenario { name, start } in scenarios {
-        let target = start().with_context(|| format!("starting {name}"))?;
+    for (name, target) in targets {
         load::run(&target, options.connections, WARM_UP).await.with_context(|| format!("warming up {name}"))?;
         running.push((target, Row { name, rounds: Vec::new() }));
     }
@@ -87,12 +100,13 @@ async fn compare(scenarios: &[&Scenario], options: &Options) -> Result<()> {
             row.rounds.push(measure(target, options).await.with_context(|| format!("measuring {}", row.name))?);
         }
     }
-    report::print(running.iter().map(|(_, row)| row));
+    report::print(&running.iter().map(|(_, row)| row).collect::<Vec<_>>());
     Ok(())
 }
 
 fn choice(names: &[String]) -> Result<impl Fn(&str) -> bool> {
-    let known: Vec<_> = scenarios::ALL.iter().map(|scenario| scenario.name).chain([polls::NAME, runs::NAME]).collect();
+    let known: Vec<_> =
+        scenarios::ALL.iter().map(|scenario| scenario.name).chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME]).collect();
     if let Some(unknown) = names.iter().find(|name| !known.iter().any(|scenario| scenario.contains(*name))) {
         bail!("no scenario matches {unknown:?}; there are {}", known.join(", "));
     }

@@ -14,6 +14,8 @@ pub struct Process {
     child: Child,
     /// Removed once the process has ended.
     folder: Option<TempDir>,
+    /// Its children do its work, and so count toward its usage.
+    has_workers: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -27,18 +29,47 @@ pub struct Usage {
 impl Process {
     /// Starts a program that names its address on its error stream, and passes on what it writes there later.
     pub fn listening(command: &mut Command) -> Result<(Self, SocketAddr)> {
+        let (process, rest) = Self::start(command, "listening on http://", io::stderr())?;
+        Ok((process, rest.split_whitespace().next().unwrap_or_default().parse()?))
+    }
+
+    /// Starts a program, and waits until it says this on its error stream.
+    pub fn saying(command: &mut Command, words: &str) -> Result<Self> {
+        Ok(Self::start(command, words, io::sink())?.0)
+    }
+
+    fn start(command: &mut Command, words: &str, mut later: impl io::Write + Send + 'static) -> Result<(Self, String)> {
         let child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
-        let mut process = Self { child, folder: None };
+        let mut process = Self { child, folder: None, has_workers: false };
         let mut log = BufReader::new(process.child.stderr.take().context("it has no error stream")?);
         let mut said = String::new();
         while log.read_line(&mut said)? > 0 {
-            if let Some((_, rest)) = said.split_once("listening on http://") {
-                let address = rest.split_whitespace().next().unwrap_or_default().parse()?;
-                std::thread::spawn(move || io::copy(&mut log, &mut io::stderr()));
-                return Ok((process, address));
+            if let Some((_, rest)) = said.split_once(words) {
+                std::thread::spawn(move || io::copy(&mut log, &mut later));
+                return Ok((process, rest.into()));
             }
         }
         bail!("{:?} ended before it listened:\n{said}", command.get_program())
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub fn with_workers(mut self) -> Self {
+        self.has_workers = true;
+        self
+    }
+
+    /// The most resident bytes that it has had.
+    pub fn peak_memory(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+    }
+
+    /// The size of Sentinel's SQLite file, without its write-ahead log.
+    pub fn ledger_bytes(&self) -> Option<u64> {
+        Some(fs::metadata(self.folder.as_ref()?.path().join("sentinel/sentinel.db")).ok()?.len())
     }
 
     pub fn owning(mut self, folder: TempDir) -> Self {
@@ -48,7 +79,20 @@ impl Process {
 
     /// `None` on a system without Linux's `/proc`.
     pub fn usage(&self) -> Option<Usage> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id())).ok()?;
+        let id = self.child.id().to_string();
+        let workers = if self.has_workers {
+            fs::read_to_string(format!("/proc/{id}/task/{id}/children")).ok()?
+        } else {
+            String::new()
+        };
+        let add = |all: Usage, worker| {
+            Self::usage_of(worker).map(|one| Usage { cpu: all.cpu + one.cpu, memory: all.memory + one.memory })
+        };
+        workers.split_whitespace().try_fold(Self::usage_of(&id)?, add)
+    }
+
+    fn usage_of(id: &str) -> Option<Usage> {
+        let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
         // Numbered as in proc(5). The second field is the program's name, which may hold spaces.
         let field = |number: usize| stat.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse::<u64>().ok();
         let (user_ticks, system_ticks, resident_pages) = (field(14)?, field(15)?, field(24)?);
@@ -61,7 +105,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        let _ = self.signal(Signal::TERM).and(self.signal(Signal::CONT));
         let _ = self.child.wait();
     }
 }

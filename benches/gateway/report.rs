@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-const HEADINGS: [&str; 7] = ["scenario", "calls/s", "p50", "p99", "CPU per call", "memory", "one caller's p50"];
+const HEADINGS: [&str; 8] =
+    ["scenario", "calls/s", "share of nginx", "p50", "p99", "CPU per call", "memory", "one caller's p50"];
 
 pub struct Round {
     pub calls_per_second: f64,
@@ -19,11 +20,12 @@ pub struct Row {
 }
 
 impl Row {
-    fn cells(&self) -> [String; HEADINGS.len()] {
+    fn cells(&self, nginx: Option<f64>) -> [String; HEADINGS.len()] {
         let micros = |time: Duration| time.as_secs_f64() * 1e6;
         [
             self.name.into(),
             self.median("", |round| Some(round.calls_per_second)),
+            self.calls_per_second().zip(nginx).map(|(own, nginx)| format!("{:.2}", own / nginx)).unwrap_or_default(),
             self.median(" µs", |round| Some(micros(round.p50))),
             self.median(" µs", |round| Some(micros(round.p99))),
             self.median(" µs", |round| round.cpu_per_call.map(micros)),
@@ -32,17 +34,31 @@ impl Row {
         ]
     }
 
+    fn calls_per_second(&self) -> Option<f64> {
+        self.middle(|round| Some(round.calls_per_second))
+    }
+
     /// Empty where nothing was measured.
     fn median(&self, unit: &str, figure: impl Fn(&Round) -> Option<f64>) -> String {
+        self.middle(figure).map(|median| format!("{median:.0}{unit}")).unwrap_or_default()
+    }
+
+    fn middle(&self, figure: impl Fn(&Round) -> Option<f64>) -> Option<f64> {
         let mut figures: Vec<_> = self.rounds.iter().filter_map(figure).collect();
         figures.sort_by(f64::total_cmp);
-        let Some(last) = figures.len().checked_sub(1) else { return String::new() };
-        format!("{:.0}{unit}", figures[last / 2].midpoint(figures[last.div_ceil(2)]))
+        let last = figures.len().checked_sub(1)?;
+        Some(figures[last / 2].midpoint(figures[last.div_ceil(2)]))
     }
 }
 
-pub fn print<'a>(rows: impl Iterator<Item = &'a Row>) {
-    print_table(HEADINGS, rows.map(Row::cells));
+/// Empty where nothing was measured.
+pub fn megabytes(bytes: Option<u64>) -> String {
+    bytes.map(|bytes| format!("{:.1} MB", bytes as f64 / 1e6)).unwrap_or_default()
+}
+
+pub fn print(rows: &[&Row]) {
+    let nginx = rows.iter().find(|row| row.name == "nginx").and_then(|row| row.calls_per_second());
+    print_table(HEADINGS, rows.iter().map(|row| row.cells(nginx)));
 }
 
 pub fn print_table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {

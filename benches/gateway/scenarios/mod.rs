@@ -1,12 +1,10 @@
-//! What is measured. A scenario is one file here and one entry in [`ALL`]; `polls` and `runs` have tables of their own.
+//! What is measured. Those in [`ALL`] share a table, and each of the others has its own.
 
-mod direct;
-mod door_http;
-mod door_stdio;
-mod graphql;
+pub mod limits;
 pub mod polls;
 pub mod runs;
-mod sandbox;
+pub mod soak;
+mod throughput;
 
 use std::net::SocketAddr;
 
@@ -16,11 +14,16 @@ use crate::process::Process;
 use crate::workload::Workload;
 
 pub const ALL: &[Scenario] = &[
-    Scenario { name: "direct", start: direct::start },
-    Scenario { name: "door-http", start: door_http::start },
-    Scenario { name: "door-stdio", start: door_stdio::start },
-    Scenario { name: "graphql", start: graphql::start },
-    Scenario { name: "sandbox", start: sandbox::start },
+    Scenario { name: "direct", start: throughput::direct },
+    Scenario { name: "nginx", start: throughput::nginx },
+    Scenario { name: "door-http", start: throughput::door_http },
+    Scenario { name: "door-stdio", start: throughput::door_stdio },
+    Scenario { name: "graphql", start: throughput::graphql },
+    Scenario { name: "many-tools", start: throughput::many_tools },
+    Scenario { name: "many-rules", start: throughput::many_rules },
+    Scenario { name: "full-durability", start: throughput::full_durability },
+    Scenario { name: "postgres", start: throughput::postgres },
+    Scenario { name: "sandbox", start: throughput::sandbox },
 ];
 
 pub struct Scenario {
@@ -34,5 +37,5 @@ pub struct Target {
     pub workload: Workload,
     /// Whatever stands between caller and upstream; its CPU and memory are reported.
     pub gateway: Option<Process>,
-    pub _upstream: Option<Process>,
+    pub _behind: Vec<Process>,
 }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Target, door_http};
 use crate::api::Api;
+use super::{Target, throughput};
 use crate::process::Process;
 use crate::{WARM_UP, load, report};
 
@@ -37,7 +37,7 @@ pub async fn run(sizes: &[u32]) -> Result<()> {
 }
 
 async fn measure(tasks: u32) -> Result<[String; HEADINGS.len()]> {
-    let target = door_http::start()?;
+    let target = throughput::door_http()?;
     let usage = || target.gateway.as_ref().and_then(Process::usage);
     load::run(&target, 1, WARM_UP).await?;
     let empty = usage();

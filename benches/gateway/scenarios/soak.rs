@@ -1,0 +1,34 @@
+//! Minutes of steady load on one Sentinel: its memory over time, and then its speed beside a fresh one.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Target, throughput};
+use crate::load;
+use crate::process::Process;
+use crate::report::{megabytes, print_table};
+
+pub const NAME: &str = "soak";
+
+/// Gives the Sentinel, with all those calls in its ledger.
+pub async fn run(minutes: u16, connections: u16) -> Result<Target> {
+    let (target, mut calls, mut rows) = (throughput::door_http()?, 0, Vec::new());
+    for minute in 1..=minutes {
+        eprintln!("minute {minute} of {minutes}");
+        let sample = load::run(&target, connections, Duration::from_mins(1)).await?;
+        calls += sample.calls();
+        let (memory, bytes) =
+            (target.gateway.as_ref().and_then(Process::usage), target.gateway.as_ref().and_then(Process::ledger_bytes));
+        let per_call = bytes.map(|bytes| (bytes / calls as u64).to_string()).unwrap_or_default();
+        rows.push([
+            minute.to_string(),
+            format!("{:.0}", sample.calls_per_second()),
+            calls.to_string(),
+            megabytes(memory.map(|usage| usage.memory)),
+            per_call,
+        ]);
+    }
+    print_table(["minute", "calls/s", "calls recorded", "memory", "ledger bytes per call"], rows);
+    Ok(target)
+}
