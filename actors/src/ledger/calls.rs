@@ -90,7 +90,7 @@ impl Ledger {
     pub async fn admit(&self, entry: Entry) -> Result<Admission> {
         let (held, verdict) = (entry.fact.status == CallStatus::Pending, entry.fact.verdict.clone());
         let admission = self
-            .write(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry))
+            .write_briefly(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry))
             .await?;
         if matches!(admission, Admission::Recorded) {
             self.0.tally.lock().count(&verdict);
@@ -99,7 +99,7 @@ impl Ledger {
     }
 
     pub async fn step(&self, step: Step) -> Result<Moved> {
-        self.write(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
+        self.write_briefly(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
             advance(tx, &step)
         })
         .await

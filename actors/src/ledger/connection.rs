@@ -124,6 +124,11 @@ impl Connection {
         done
     }
 
+    /// For the writer, which waits in its own way.
+    pub fn stop_waiting_for_locks(&mut self) -> QueryResult<()> {
+        if matches!(self, Self::Sqlite(_)) { self.run("PRAGMA busy_timeout = 0") } else { Ok(()) }
+    }
+
     /// Whether commits wait for the disk. PostgreSQL's own setting is left alone.
     pub fn set_flushing(&mut self, flush: bool) -> QueryResult<()> {
         match self {
@@ -196,7 +201,7 @@ fn open_sqlite(path: &Path) -> Result<Connection, Cause> {
         std::thread::sleep(Duration::from_millis(10));
     }
     db.batch_execute(
-        "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864",
+        "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 32000; PRAGMA journal_size_limit = 67108864",
     )?;
     Ok(Connection::Sqlite(db))
 }

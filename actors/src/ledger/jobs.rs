@@ -151,7 +151,7 @@ impl Ledger {
             .into_iter()
             .map(|(number, entry)| (number as i64, self.keys().seal(&label(&id, number), entry)))
             .collect();
-        self.write(Durability::Committed, move |tx| {
+        self.write_briefly(Durability::Committed, move |tx| {
             let (sql, condition) = match &by {
                 Some((_, Version(read))) => (
                     "UPDATE sentinel_jobs SET state = ? WHERE id = ? AND ended_at IS NULL AND state = ?",

@@ -4,6 +4,8 @@
 
 mod calls;
 mod chain;
+mod checkpoint;
+mod commit;
 mod connection;
 mod event;
 mod history;
@@ -30,6 +32,7 @@ use tokio::sync::Semaphore;
 
 pub(crate) use calls::{Admission, Entry, Moved, OpenCall, Step};
 pub(crate) use chain::{EventId, Head};
+use commit::{Committer, Durability, Tx};
 pub use connection::Database;
 use connection::{Connection, Connector};
 pub(crate) use event::{CallMoved, CallProposed, Event};
@@ -44,7 +47,7 @@ pub(crate) use servers::StoredServer;
 pub(crate) use sinks::Cursors;
 pub(crate) use tools::StoredTool;
 pub(crate) use wake::Wakeups;
-use writer::{Durability, Tx, Writer};
+use writer::Writer;
 
 use crate::error::{Error, Result};
 use crate::ids::NodeId;
@@ -75,6 +78,7 @@ struct Inner {
     /// By kind, the jobs that a commit in doubt may have made this node's, and which it has not started.
     doubted_jobs: Lock<Vec<(&'static str, String)>>,
     wakeups: Wakeups,
+    meters: LedgerMeters,
 }
 
 impl Ledger {
@@ -92,7 +96,13 @@ impl Ledger {
             .build_unchecked(connector.clone());
         let least = if settings.flush_always { Durability::Flushed } else { Durability::Committed };
         let wakeups = Wakeups::listen(connector.clone());
-        let writer = Writer::start(arbiter, connector, connection, keys.clone(), node, least);
+        let meters = LedgerMeters::default();
+        let writer = Writer::start(
+            arbiter,
+            connector.clone(),
+            Committer::new(connector, connection, keys.clone(), node, meters.clone()),
+            least,
+        );
         Ok(Self(Arc::new(Inner {
             writer,
             readers,
@@ -103,6 +113,7 @@ impl Ledger {
             tally: Lock::default(),
             doubted_jobs: Lock::default(),
             wakeups,
+            meters,
         })))
     }
 
@@ -119,7 +130,7 @@ impl Ledger {
     }
 
     pub fn meters(&self) -> &LedgerMeters {
-        &self.0.writer.meters
+        &self.0.meters
     }
 
     pub fn keys(&self) -> &Keyring {
@@ -132,7 +143,16 @@ impl Ledger {
         durability: Durability,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.writer.write(durability, change).await
+        self.0.writer.write(durability, false, change).await
+    }
+
+    /// Like [`Ledger::write`], for a change that touches a few rows by their keys.
+    async fn write_briefly<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.writer.write(durability, true, change).await
     }
 
     async fn read<T: Send + 'static>(

@@ -6,10 +6,10 @@ use diesel::prelude::*;
 
 use super::Ledger;
 use super::chain::EventId;
+use super::commit::Durability;
 use super::connection::{Connection, on};
 use super::prepared::{self, Bind};
 use super::schema::{nodes, sink_cursors, sinks};
-use super::writer::Durability;
 use crate::error::Result;
 use crate::ids::NodeId;
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 
+use super::commit::Durability;
 use super::connection::on;
 use super::prepared::{self, Bind};
 use super::schema::{rule_hits, tallies};
-use super::writer::Durability;
 use super::{Ledger, corrupt};
 use crate::decision::{Decision, Verdict};
 use crate::error::Result;

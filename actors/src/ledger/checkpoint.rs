@@ -1,0 +1,54 @@
+//! Copying SQLite's write-ahead log into the database on a thread of its own, so that commits hardly wait for the disk.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use super::commit::Committer;
+use super::connection::Connector;
+use crate::error::Result;
+use crate::lock::Lock;
+
+/// Estimated. SQLite's own checkpoint, at a higher mark, catches whatever the estimate misses.
+const PAGES_BETWEEN: usize = 8000;
+const PAGES_IN_ANY_COMMIT: usize = 5;
+const WRITES_IN_A_PAGE: usize = 4;
+
+pub(super) struct Checkpointer {
+    pages: AtomicUsize,
+    due: SyncSender<()>,
+}
+
+impl Checkpointer {
+    pub fn start(connector: Connector, committer: Arc<Lock<Committer>>) -> Self {
+        let (due, orders) = sync_channel(1);
+        if connector.0.file().is_some() {
+            let committer = Arc::downgrade(&committer);
+            std::thread::spawn(move || {
+                for committer in orders.iter().map_while(|()| committer.upgrade()) {
+                    if let Err(error) = checkpoint(&connector, &committer) {
+                        log::debug!("no checkpoint was made: {error}");
+                    }
+                }
+            });
+        }
+        Self { pages: AtomicUsize::new(0), due }
+    }
+
+    pub fn committed(&self, writes: usize) {
+        if self.pages.fetch_add(PAGES_IN_ANY_COMMIT + writes / WRITES_IN_A_PAGE, Ordering::Relaxed) >= PAGES_BETWEEN {
+            self.pages.store(0, Ordering::Relaxed);
+            let _ = self.due.try_send(());
+        }
+    }
+}
+
+fn checkpoint(connector: &Connector, committer: &Lock<Committer>) -> Result<()> {
+    let mut connection = connector.open()?;
+    let mut catch_up = || connection.run("PRAGMA wal_checkpoint(PASSIVE)");
+    catch_up()?;
+    catch_up()?;
+    // The log starts over only if nothing is added to it during the last, short, pass.
+    let _paused = committer.lock();
+    Ok(catch_up()?)
+}
