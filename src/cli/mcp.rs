@@ -49,7 +49,7 @@ pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio:
         caller.map(|caller| caller.principal)
     };
     let principal = identify(&config.settings)?;
-    let files = config.files.clone();
+    let files = reload::Loaded::of(&config);
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
     Ok(stdio::door::serve(&node, principal, identify, stop).await)

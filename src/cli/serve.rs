@@ -67,7 +67,7 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     }
     let listener = bind(&options.host, options.port)?;
     let address = listener.local_addr()?;
-    let files = config.files.clone();
+    let files = reload::Loaded::of(&config);
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
     node.runtime.advertise(local_url(address)).await?;

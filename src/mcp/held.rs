@@ -57,7 +57,7 @@ pub(super) async fn hold(following: &Following<'_>, outcome: Outcome) -> Result<
     let reassure = async {
         // In thousandths, so that the tool's own progress, once it runs, is a rise.
         for tick in (0..).take_while(|_| outcome.status() == CallStatus::Pending) {
-            let progress = json!({"progress": f64::from(tick + 1) / 1000.0, "message": format!("Waiting for a person to approve call {id}")});
+            let progress = json!({"progress": f64::from(tick + 1) / 1000.0, "message": format!("Waiting for a person to approve call {id}, and for it to run")});
             observer(Report::Progress(json::raw(&progress)));
             tokio::time::sleep(PROGRESS_EVERY).await;
         }
