@@ -21,13 +21,19 @@ fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
 pub struct Loaded(Vec<PathBuf>, Vec<Option<Vec<u8>>>);
 
 impl Loaded {
-    pub fn of(config: &Config) -> Self { Self(config.files.clone(), contents(&config.files)) }
+    pub fn of(config: &Config) -> Self {
+        Self(config.files.clone(), contents(&config.files))
+    }
 }
 
 /// Reloads on SIGHUP, and when one of the files changes. The signal is taken over before this returns.
-pub fn follow(node: Node, Loaded(mut files, mut loaded): Loaded, load: impl Fn() -> Result<Config> + 'static) -> Result<()> {
+pub fn follow(
+    node: Node,
+    Loaded(mut files, mut loaded): Loaded,
+    load: impl Fn() -> Result<Config> + 'static,
+) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
-    
+
     actix_web::rt::spawn(async move {
         let (mut last_seen, mut failure) = (loaded.clone(), None);
         while !node.runtime.stopping().is_cancelled() {

@@ -105,8 +105,11 @@ async fn compare(targets: Vec<(&'static str, Target)>, options: &Options) -> Res
 }
 
 fn choice(names: &[String]) -> Result<impl Fn(&str) -> bool> {
-    let known: Vec<_> =
-        scenarios::ALL.iter().map(|scenario| scenario.name).chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME]).collect();
+    let known: Vec<_> = scenarios::ALL
+        .iter()
+        .map(|scenario| scenario.name)
+        .chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME])
+        .collect();
     if let Some(unknown) = names.iter().find(|name| !known.iter().any(|scenario| scenario.contains(*name))) {
         bail!("no scenario matches {unknown:?}; there are {}", known.join(", "));
     }

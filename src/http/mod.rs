@@ -47,12 +47,17 @@ pub fn serve(
         invitation,
         is_loopback: listener.local_addr()?.ip().is_loopback(),
     });
+    // One resource for each spelling, since several patterns in one are matched by a regular expression.
+    let mcp = |path: &str| web::resource(path).post(mcp::post).get(mcp::get).delete(mcp::delete);
+    let graphql = |path: &str| web::resource(path).post(graphql::post).get(graphql::get);
     let server = HttpServer::new(move || {
         App::new()
             .app_data(state.clone())
             .wrap(Condition::new(has_cors, from_fn(cors::share)))
-            .service(web::resource(["/mcp", "/mcp/"]).post(mcp::post).get(mcp::get).delete(mcp::delete))
-            .service(web::resource(["/graphql", "/graphql/"]).post(graphql::post).get(graphql::get))
+            .service(mcp("/mcp"))
+            .service(graphql("/graphql"))
+            .service(mcp("/mcp/"))
+            .service(graphql("/graphql/"))
             .service(web::resource("/agent/run").get(agent::run).post(agent::run))
             .service(web::resource("/agent/crew/run").get(agent::crew).post(agent::crew))
             .service(web::resource("/agent/autogen/run").get(agent::autogen).post(agent::autogen))

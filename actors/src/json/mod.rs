@@ -25,7 +25,12 @@ pub fn raw<T: Serialize + ?Sized>(value: &T) -> Raw {
 
 /// Like [`raw`], as a string.
 pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
-    Box::<str>::from(raw(value)).into_string()
+    // Room for most records, so that it seldom has to grow.
+    let mut text = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut text, value)
+        .ok()
+        .and_then(|()| String::from_utf8(text).ok())
+        .expect("our own types serialize, as UTF-8")
 }
 
 /// Reads a value as `T`, or gives `None` if it has another shape.

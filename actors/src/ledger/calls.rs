@@ -8,7 +8,7 @@ use diesel::sql_types::Bool;
 
 use super::connection::{Connection, on};
 use super::event::{CallMoved, CallProposed, Fact};
-use super::prepared::{self, Bind};
+use super::prepared::{self, Bind, sql};
 use super::schema::{calls, nodes};
 use super::sealed::{self, Keep, Slot};
 use super::{Durability, Ledger, Tx, corrupt};
@@ -168,22 +168,27 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
         }
     }
     let event = tx.append(&Fact::CallProposed(Cow::Borrowed(fact)))?;
-    let row = (
-        calls::id.eq(fact.call.to_string()),
-        calls::status.eq(fact.status.as_str()),
-        calls::round.eq(0),
-        calls::node.eq(tx.node().0),
-        calls::principal.eq(&*fact.principal),
-        calls::name.eq(&*fact.name),
-        calls::decision.eq(<&str>::from(fact.verdict.decision)),
-        calls::expires_at.eq(fact.expires_at.unwrap_or_default().0),
-        calls::run.eq(fact.origin.run.map(|run| run.to_string())),
-        calls::fingerprint.eq(fingerprint),
-        calls::join_key.eq(join_key.as_ref().filter(|_| is_held)),
-        calls::repeat_key.eq(repeat_key.filter(|_| takes_key)),
-        calls::events.eq(event.0.to_string()),
+    let sql = sql!(
+        "INSERT INTO sentinel_calls \
+         (id, status, round, node, principal, name, decision, run, expires_at, fingerprint, join_key, repeat_key, events) \
+         VALUES (?, ?, 0, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
     );
-    on!(tx.connection, |db| diesel::insert_into(calls::table).values(row).execute(db))?;
+    let (id, run, event) = (fact.call.to_string(), fact.origin.run.map(|run| run.to_string()), event.0.to_string());
+    let binds = [
+        Bind::Text(&id),
+        Bind::Text(fact.status.as_str()),
+        Bind::Integer(tx.node().0),
+        Bind::Text(&fact.principal),
+        Bind::Text(&fact.name),
+        Bind::Text(fact.verdict.decision.into()),
+        Bind::TextOrNull(run.as_deref()),
+        Bind::Integer(fact.expires_at.unwrap_or_default().0),
+        Bind::TextOrNull(fingerprint.as_deref()),
+        Bind::TextOrNull(join_key.as_deref().filter(|_| is_held)),
+        Bind::TextOrNull(repeat_key.filter(|_| takes_key).map(String::as_str)),
+        Bind::Text(&event),
+    ];
+    prepared::execute(tx.connection, sql, &binds)?;
     keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
     tx.has_news |= is_held;
     Ok(Admission::Recorded)
@@ -193,9 +198,11 @@ fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
     let (id, to) = (step.fact.call.to_string(), step.fact.status);
     let takes_over = to == CallStatus::Running;
     let must_be_in_time = takes_over || to == CallStatus::Approved;
-    let sql = "UPDATE sentinel_calls SET status = ?, round = ?, events = events || ?, \
+    let sql = sql!(
+        "UPDATE sentinel_calls SET status = ?, round = ?, events = events || ?, \
                node = coalesce(nullif(?, 0), node), expires_at = coalesce(nullif(?, 0), expires_at) \
-               WHERE id = ? AND status = ? AND round = ? AND expires_at >= ? AND node = coalesce(nullif(?, 0), node)";
+               WHERE id = ? AND status = ? AND round = ? AND expires_at >= ? AND node = coalesce(nullif(?, 0), node)"
+    );
     let event = format!(" {}", tx.next_event().0);
     let binds = [
         Bind::Text(to.as_str()),

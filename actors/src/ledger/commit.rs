@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use diesel::prelude::*;
+use diesel::QueryResult;
 use tokio::sync::oneshot;
 
 use super::chain::{EventId, Head};
-use super::connection::{Connection, Connector, PATIENCE, on};
+use super::connection::{Connection, Connector, PATIENCE};
 use super::event::{Event, Fact, VERSION};
 use super::nodes::Membership;
-use super::schema::events;
+use super::prepared::{self, Bind, sql};
 use crate::error::{Error, Result};
 use crate::ids::NodeId;
 use crate::json;
@@ -51,8 +51,12 @@ impl Tx<'_> {
     pub fn append(&mut self, fact: &Fact) -> QueryResult<EventId> {
         let body = json::text(&Event { v: VERSION, at: Timestamp::now(), event: fact });
         let head: Head = self.membership.head.extended(self.keys, &body);
-        let row = (events::id.eq(head.id.0), events::body.eq(&body), events::hash.eq(&head.hash));
-        on!(self.connection, |db| diesel::insert_into(events::table).values(row).execute(db))?;
+        let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
+        prepared::execute(
+            self.connection,
+            sql,
+            &[Bind::Integer(head.id.0), Bind::Text(&body), Bind::Bytes(&head.hash)],
+        )?;
         self.membership.head = head;
         Ok(self.membership.head.id)
     }

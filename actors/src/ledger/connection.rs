@@ -13,6 +13,7 @@ use diesel::sql_types::BigInt;
 use diesel::{Connection as _, PgConnection, SqliteConnection};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::prepared::{self, sql};
 use crate::error::{Error, Result};
 use crate::redact::Secrets;
 use crate::time::Timestamp;
@@ -114,9 +115,11 @@ impl Connection {
 
     /// Runs `work` in a write transaction, which on SQLite takes the lock at once so that it cannot fail midway.
     pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> QueryResult<T>) -> QueryResult<T> {
-        let begin = if matches!(self, Self::Sqlite(_)) { "BEGIN IMMEDIATE" } else { "BEGIN" };
-        super::prepared::execute(self, begin, &[])?;
-        let done = work(self).and_then(|value| super::prepared::execute(self, "COMMIT", &[]).map(|_| value));
+        match self {
+            Self::Sqlite(_) => prepared::execute(self, sql!("BEGIN IMMEDIATE"), &[])?,
+            Self::Postgres(_) => prepared::execute(self, sql!("BEGIN"), &[])?,
+        };
+        let done = work(self).and_then(|value| prepared::execute(self, sql!("COMMIT"), &[]).map(|_| value));
         if done.is_err() {
             // This fails where the database has rolled back by itself, which is just as good.
             let _ = self.run("ROLLBACK");

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::connection::{Connection, on};
 use super::event::Fact;
-use super::prepared::{self, Bind};
+use super::prepared::{self, Bind, sql};
 use super::schema::{job_log, jobs, nodes};
 use super::{Durability, Ledger};
 use crate::error::{Error, Result};
@@ -152,22 +152,28 @@ impl Ledger {
             .map(|(number, entry)| (number as i64, self.keys().seal(&label(&id, number), entry)))
             .collect();
         self.write_briefly(Durability::Committed, move |tx| {
-            let (sql, condition) = match &by {
-                Some((_, Version(read))) => (
-                    "UPDATE sentinel_jobs SET state = ? WHERE id = ? AND ended_at IS NULL AND state = ?",
-                    Bind::Bytes(read),
-                ),
-                None => (
-                    "UPDATE sentinel_jobs SET state = ? WHERE id = ? AND ended_at IS NULL AND node = ?",
-                    Bind::Integer(tx.node().0),
-                ),
+            let binds = |condition| [Bind::Bytes(&state), Bind::Text(&id), condition];
+            let saved = match &by {
+                Some((_, Version(read))) => {
+                    let sql =
+                        sql!("UPDATE sentinel_jobs SET state = ? WHERE id = ? AND ended_at IS NULL AND state = ?");
+                    prepared::execute(tx.connection, sql, &binds(Bind::Bytes(read)))?
+                }
+                None => {
+                    let (sql, own) = (
+                        sql!("UPDATE sentinel_jobs SET state = ? WHERE id = ? AND ended_at IS NULL AND node = ?"),
+                        tx.node(),
+                    );
+                    prepared::execute(tx.connection, sql, &binds(Bind::Integer(own.0)))?
+                }
             };
-            if prepared::execute(tx.connection, sql, &[Bind::Bytes(&state), Bind::Text(&id), condition])? == 0 {
+            if saved == 0 {
                 return Ok(false);
             }
             for (number, entry) in &entries {
                 // A commit that was in doubt is made again.
-                let sql = "INSERT INTO sentinel_job_log (job, number, entry) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+                let sql =
+                    sql!("INSERT INTO sentinel_job_log (job, number, entry) VALUES (?, ?, ?) ON CONFLICT DO NOTHING");
                 prepared::execute(tx.connection, sql, &[Bind::Text(&id), Bind::Integer(*number), Bind::Bytes(entry)])?;
             }
             if forget_through > 0 {

@@ -7,7 +7,7 @@ use diesel::sql_types::Bool;
 
 use super::chain::{EventId, Head};
 use super::connection::{Connection, on};
-use super::prepared::{self, Bind};
+use super::prepared::{self, Bind, sql};
 use super::schema::{events, meta, nodes};
 use super::{Durability, Ledger, Tx, calls, migrate};
 use crate::error::Result;
@@ -84,7 +84,7 @@ impl Membership {
         let seal = self.head.seal(keys);
         let binds =
             [Bind::Integer(self.head.id.0), Bind::Bytes(&seal), Bind::Integer(self.node.0), Bind::Integer(self.epoch)];
-        let sql = "UPDATE sentinel_nodes SET head = ?, head_seal = ? WHERE id = ? AND epoch = ?";
+        let sql = sql!("UPDATE sentinel_nodes SET head = ?, head_seal = ? WHERE id = ? AND epoch = ?");
         match prepared::execute(connection, sql, &binds)? {
             0 => Err(diesel::result::Error::QueryBuilderError("this node's lease was taken away".into())),
             _ => Ok(()),

@@ -1,35 +1,51 @@
-//! Statements that are prepared once. diesel prepares an UPDATE anew each time, which costs more than running it.
+//! Statements that are prepared once, and found again by their type. diesel prepares an UPDATE anew each time, and
+//! spells an INSERT out to look it up, either of which costs more than running it.
+
+use std::marker::PhantomData;
 
 use diesel::backend::Backend;
 use diesel::prelude::*;
 use diesel::query_builder::{AstPass, QueryFragment, QueryId};
 use diesel::serialize::ToSql;
-use diesel::sql_types::{BigInt, Binary, HasSqlType, Text};
+use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text};
 
 use super::connection::{Connection, on};
+
+pub(super) trait Sql: 'static {
+    const TEXT: &'static str;
+}
+
+/// Gives a statement a type of its own.
+macro_rules! sql {
+    ($text:literal) => {{
+        struct Statement;
+        impl $crate::ledger::prepared::Sql for Statement {
+            const TEXT: &'static str = $text;
+        }
+        Statement
+    }};
+}
+pub(super) use sql;
 
 pub(super) enum Bind<'a> {
     Integer(i64),
     Text(&'a str),
+    TextOrNull(Option<&'a str>),
     Bytes(&'a [u8]),
 }
 
-/// Runs `sql` with each `?` bound in turn, and gives the number of rows it changed.
-pub(super) fn execute(connection: &mut Connection, sql: &'static str, binds: &[Bind]) -> QueryResult<usize> {
-    on!(connection, |db| diesel::query_dsl::methods::ExecuteDsl::execute(Statement { sql, binds }, db))
+/// Runs a statement with each `?` bound in turn, and gives the number of rows it changed. The types of its binds must not vary.
+pub(super) fn execute<S: Sql>(connection: &mut Connection, _: S, binds: &[Bind]) -> QueryResult<usize> {
+    on!(connection, |db| diesel::query_dsl::methods::ExecuteDsl::execute(Bound::<S>(binds, PhantomData), db))
 }
 
-struct Statement<'a> {
-    sql: &'static str,
-    binds: &'a [Bind<'a>],
+struct Bound<'a, S>(&'a [Bind<'a>], PhantomData<S>);
+
+impl<S: Sql> QueryId for Bound<'_, S> {
+    type QueryId = S;
 }
 
-impl QueryId for Statement<'_> {
-    type QueryId = ();
-    const HAS_STATIC_QUERY_ID: bool = false;
-}
-
-impl<DB> QueryFragment<DB> for Statement<'_>
+impl<S: Sql, DB> QueryFragment<DB> for Bound<'_, S>
 where
     DB: Backend + HasSqlType<BigInt> + HasSqlType<Text> + HasSqlType<Binary>,
     i64: ToSql<BigInt, DB>,
@@ -37,16 +53,18 @@ where
     [u8]: ToSql<Binary, DB>,
 {
     fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        let mut binds = self.binds.iter();
-        for piece in self.sql.split('?') {
-            out.push_sql(piece);
-            match binds.next() {
-                Some(Bind::Integer(number)) => out.push_bind_param::<BigInt, _>(number)?,
-                Some(Bind::Text(text)) => out.push_bind_param::<Text, _>(*text)?,
-                Some(Bind::Bytes(bytes)) => out.push_bind_param::<Binary, _>(*bytes)?,
-                None => {}
+        let mut written = 0;
+        for (mark, bind) in memchr::memchr_iter(b'?', S::TEXT.as_bytes()).zip(self.0) {
+            out.push_sql(&S::TEXT[written..mark]);
+            written = mark + 1;
+            match bind {
+                Bind::Integer(number) => out.push_bind_param::<BigInt, _>(number)?,
+                Bind::Text(text) => out.push_bind_param::<Text, _>(*text)?,
+                Bind::TextOrNull(text) => out.push_bind_param::<Nullable<Text>, _>(text)?,
+                Bind::Bytes(bytes) => out.push_bind_param::<Binary, _>(*bytes)?,
             }
         }
+        out.push_sql(&S::TEXT[written..]);
         Ok(())
     }
 }

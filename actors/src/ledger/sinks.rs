@@ -8,7 +8,7 @@ use super::Ledger;
 use super::chain::EventId;
 use super::commit::Durability;
 use super::connection::{Connection, on};
-use super::prepared::{self, Bind};
+use super::prepared::{self, Bind, sql};
 use super::schema::{nodes, sink_cursors, sinks};
 use crate::error::Result;
 use crate::ids::NodeId;
@@ -39,10 +39,11 @@ impl Ledger {
                 let row = sinks::table.find(&sink).filter(sinks::node.eq(gone));
                 return Ok(on!(tx.connection, |db| diesel::update(row).set(sinks::node.eq(own)).execute(db))? > 0);
             }
-            let sql = "INSERT INTO sentinel_sinks VALUES (?, ?) ON CONFLICT DO NOTHING";
+            let sql = sql!("INSERT INTO sentinel_sinks VALUES (?, ?) ON CONFLICT DO NOTHING");
             let is_new = prepared::execute(tx.connection, sql, &[Bind::Text(&sink), Bind::Integer(own)])? > 0;
             if is_new && skips_the_past {
-                let sql = "INSERT INTO sentinel_sink_cursors SELECT ?, id, head FROM sentinel_nodes WHERE head > tail";
+                let sql =
+                    sql!("INSERT INTO sentinel_sink_cursors SELECT ?, id, head FROM sentinel_nodes WHERE head > tail");
                 prepared::execute(tx.connection, sql, &[Bind::Text(&sink)])?;
             }
             Ok(is_new)
@@ -60,11 +61,11 @@ impl Ledger {
     pub async fn advance_sink(&self, sink: &str, delivered: Cursors) -> Result<bool> {
         let sink = sink.to_owned();
         self.write(Durability::Committed, move |tx| {
-            let sql = "UPDATE sentinel_sinks SET node = node WHERE name = ? AND node = ?";
+            let sql = sql!("UPDATE sentinel_sinks SET node = node WHERE name = ? AND node = ?");
             let own = tx.node().0;
             if prepared::execute(tx.connection, sql, &[Bind::Text(&sink), Bind::Integer(own)])? == 0 { return Ok(false); }
             for (chain, event) in &delivered {
-                let sql = "INSERT INTO sentinel_sink_cursors VALUES (?, ?, ?) ON CONFLICT (sink, chain) DO UPDATE SET event = excluded.event";
+                let sql = sql!("INSERT INTO sentinel_sink_cursors VALUES (?, ?, ?) ON CONFLICT (sink, chain) DO UPDATE SET event = excluded.event");
                 prepared::execute(tx.connection, sql, &[Bind::Text(&sink), Bind::Integer(chain.0), Bind::Integer(event.0)])?;
             }
             Ok(true)

@@ -7,7 +7,7 @@ use diesel::prelude::*;
 
 use super::commit::Durability;
 use super::connection::on;
-use super::prepared::{self, Bind};
+use super::prepared::{self, Bind, sql};
 use super::schema::{rule_hits, tallies};
 use super::{Ledger, corrupt};
 use crate::decision::{Decision, Verdict};
@@ -49,8 +49,10 @@ impl Ledger {
         hits.sort_unstable();
         self.write(Durability::Committed, move |tx| {
             for (minute, decision, calls) in &decisions {
-                let sql = "INSERT INTO sentinel_tallies VALUES (?, ?, ?) \
-                    ON CONFLICT (minute, decision) DO UPDATE SET calls = sentinel_tallies.calls + excluded.calls";
+                let sql = sql!(
+                    "INSERT INTO sentinel_tallies VALUES (?, ?, ?) \
+                    ON CONFLICT (minute, decision) DO UPDATE SET calls = sentinel_tallies.calls + excluded.calls"
+                );
                 prepared::execute(
                     tx.connection,
                     sql,
@@ -58,8 +60,10 @@ impl Ledger {
                 )?;
             }
             for (rule, count) in &hits {
-                let sql = "INSERT INTO sentinel_rule_hits VALUES (?, ?) \
-                    ON CONFLICT (rule) DO UPDATE SET hits = sentinel_rule_hits.hits + excluded.hits";
+                let sql = sql!(
+                    "INSERT INTO sentinel_rule_hits VALUES (?, ?) \
+                    ON CONFLICT (rule) DO UPDATE SET hits = sentinel_rule_hits.hits + excluded.hits"
+                );
                 prepared::execute(tx.connection, sql, &[Bind::Text(rule), Bind::Integer(*count)])?;
             }
             Ok(())

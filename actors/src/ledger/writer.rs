@@ -19,6 +19,9 @@ use crate::supervise::{Supervised, message};
 const MOST_QUEUED: usize = 16_384;
 /// More would keep a caller's thread from its other work for over a millisecond or two.
 const MOST_AT_ONCE: usize = 256;
+/// A group this large has little to gain from growing.
+const PLENTY: usize = 16;
+const MOST_TURNS: usize = 4;
 
 #[derive(Default)]
 struct Queue {
@@ -82,13 +85,9 @@ impl Writer {
         };
         if is_first {
             let turn = Turn(self);
-            if is_brief {
-                // The thread's other calls get to add their writes.
-                tokio::task::yield_now().await;
-                // Whoever has begun the next group meanwhile has a turn of its own.
-                if self.shared.commit_at_once() {
-                    std::mem::forget(turn);
-                }
+            // Whoever has begun the next group meanwhile has a turn of its own.
+            if is_brief && self.shared.gather_and_commit().await {
+                std::mem::forget(turn);
             }
         }
         outcome.await.unwrap_or_else(|_| Err(Error::Ledger("its writer stopped".into())))
@@ -96,20 +95,36 @@ impl Writer {
 }
 
 impl Shared {
-    /// Says whether it did.
-    fn commit_at_once(&self) -> bool {
-        let Some(mut committer) = self.committer.try_lock() else { return false };
+    /// Lets the thread's other calls add their writes for as long as more keep coming, and says whether it then committed them.
+    async fn gather_and_commit(&self) -> bool {
+        let mut gathered = 1;
+        for turns_left in (0..MOST_TURNS).rev() {
+            tokio::task::yield_now().await;
+            let before = std::mem::replace(&mut gathered, self.queue.lock().writes.len());
+            if gathered > before && gathered < PLENTY && turns_left > 0 {
+                continue;
+            }
+            if let Some(committed) = self.commit_at_once() {
+                return committed;
+            }
+        }
+        false
+    }
+
+    /// `None` while another thread is committing.
+    fn commit_at_once(&self) -> Option<bool> {
+        let mut committer = self.committer.try_lock()?;
         let batch = {
             let mut queue = self.queue.lock();
             if queue.is_actors || !(1..=MOST_AT_ONCE).contains(&queue.writes.len()) {
-                return false;
+                return Some(false);
             }
             std::mem::take(&mut queue.writes)
         };
         let count = batch.len();
         let committed =
             committer.commit_at_once(batch).map_err(|batch| drop(self.queue.lock().writes.splice(..0, batch)));
-        committed.map(|()| self.checkpointer.committed(count)).is_ok()
+        Some(committed.map(|()| self.checkpointer.committed(count)).is_ok())
     }
 }
 

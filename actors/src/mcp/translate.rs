@@ -8,7 +8,7 @@ use crate::json::{self, Object, Raw, RawValue};
 
 /// Removes what belonged to the hop from the server, leaving a result that is in no revision.
 pub fn neutral_result(result: Raw) -> Raw {
-    let mentions = |marker: &str| memchr::memmem::find(result.get().as_bytes(), marker.as_bytes()).is_some();
+    let mentions = |marker: &str| result.get().contains(marker);
     if !mentions("\"resultType\"") && !mentions("io.modelcontextprotocol") {
         return result;
     }
@@ -32,7 +32,7 @@ pub fn set_meta(members: &mut Object, edit: impl FnOnce(&mut Object)) {
 pub fn result(result: Raw, method: &str, revision: Revision) -> Raw {
     let fits = revision.era() == Era::Legacy
         && revision >= Revision::V2025_06_18
-        && memchr::memmem::find(result.get().as_bytes(), b"\"structuredContent\"").is_none();
+        && !result.get().contains("\"structuredContent\"");
     let Some(mut members) = (!fits).then(|| Object::open(&result)).flatten() else { return result };
     match revision.era() {
         Era::Modern => modernize(&mut members, method),

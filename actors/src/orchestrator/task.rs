@@ -66,7 +66,8 @@ pub(crate) fn parse(task: &str, has_files: bool) -> Result<Option<Explicit>, Str
     let (first, rest) =
         trimmed.split_at(trimmed.find(|letter: char| letter.is_whitespace() || letter == '{').unwrap_or(trimmed.len()));
     let rest = rest.trim_start();
-    if !(is_name(first) && first.contains('.') && !first.ends_with('.') && !first.contains("://")) {
+    let is_tool = is_name(first) && first.contains('.') && !first.ends_with('.') && !first.contains("://");
+    if !is_tool {
         return if has_files { phrase(task, first, rest) } else { Ok(None) };
     }
     let given = if rest.starts_with('{') {

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::api::Api;
 use super::{Target, throughput};
+use crate::api::Api;
 use crate::process::Process;
 use crate::{WARM_UP, load, report};
 
