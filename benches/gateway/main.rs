@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use report::{Round, Row};
-use scenarios::{Scenario, Target, limits, polls, runs, soak};
+use scenarios::{Scenario, Target, history, limits, polls, runs, soak};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -44,6 +44,9 @@ struct Options {
     /// How long the scenario `soak` lasts. It runs only when it is named
     #[arg(long, default_value_t = 10)]
     minutes: u16,
+    /// How many calls the scenario `history` puts in the ledger
+    #[arg(long, default_value_t = 1_000_000)]
+    calls: usize,
     /// Makes this process the upstream
     #[arg(long, hide = true)]
     echo: Option<echo::Transport>,
@@ -84,6 +87,9 @@ async fn main() -> Result<()> {
     if is_chosen(runs::NAME) {
         runs::run(options.runs).await.context("measuring runs")?;
     }
+    if is_chosen(history::NAME) {
+        history::run(options.calls).await.context("measuring history")?;
+    }
     Ok(())
 }
 
@@ -108,8 +114,9 @@ fn choice(names: &[String]) -> Result<impl Fn(&str) -> bool> {
     let known: Vec<_> = scenarios::ALL
         .iter()
         .map(|scenario| scenario.name)
-        .chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME])
+        .chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME, history::NAME])
         .collect();
+
     if let Some(unknown) = names.iter().find(|name| !known.iter().any(|scenario| scenario.contains(*name))) {
         bail!("no scenario matches {unknown:?}; there are {}", known.join(", "));
     }

@@ -61,10 +61,8 @@ impl Process {
         self
     }
 
-    /// The most resident bytes that it has had.
     pub fn peak_memory(&self) -> Option<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
-        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+        peak_memory(self.child.id())
     }
 
     /// The size of Sentinel's SQLite file, without its write-ahead log.
@@ -101,6 +99,12 @@ impl Process {
             memory: resident_pages * rustix::param::page_size() as u64,
         })
     }
+}
+
+/// The most bytes that a process has had resident.
+pub fn peak_memory(id: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }
 
 impl Drop for Process {

@@ -141,6 +141,15 @@ async fn list(api: &Api, Filter { status, decision, principal, tool, since, limi
     Ok(ExitCode::SUCCESS)
 }
 
+async fn heads(api: &Api) -> Result<Vec<String>> {
+    Ok(json::read(&api.ask("{ auditHeads }", Object::new()).await?).unwrap_or_default())
+}
+
+/// The node and number that a record's id, or a head, begins with.
+fn place(id: &str) -> Vec<u64> {
+    id.split(':').take(2).filter_map(|part| part.parse().ok()).collect()
+}
+
 async fn record_count(api: &Api) -> Result<f64> {
     Ok(json::read(&api.ask("{ auditRecordCount }", Object::new()).await?).unwrap_or_default())
 }
@@ -178,7 +187,7 @@ fn kept_heads(path: &PathBuf) -> Result<String> {
 async fn verify(api: &Api, kept: Option<PathBuf>) -> Result<ExitCode> {
     let query = "query($after: String, $heads: String) { verifyAudit(after: $after, heads: $heads) { chained indexed fault prunedHeads next } }";
     // The heads are read first, so that everything up to them has been checked when they are printed.
-    let heads: Vec<String> = json::read(&api.ask("{ auditHeads }", Object::new()).await?).unwrap_or_default();
+    let heads = heads(api).await?;
     let (mut kept, total, mut progress) =
         (kept.as_ref().map(kept_heads).transpose()?, record_count(api).await?, Progress::start());
     let (mut after, mut chained, mut indexed, mut pruned) = (None, 0.0, 0.0, Vec::new());
@@ -242,6 +251,8 @@ async fn export(api: &Api, format: Format) -> Result<ExitCode> {
     let (total, mut progress, mut out) =
         (record_count(api).await?, Progress::start(), BufWriter::with_capacity(1 << 16, std::io::stdout()));
     let (mut after, mut written) = (None::<String>, 0);
+    // While calls keep coming no page is empty, so the export ends where history did when it began.
+    let end = heads(api).await?.last().map(|head| place(head));
     if matches!(format, Format::Csv) {
         out.write_all(&csv_lines([COLUMNS.map(|(name, _)| name.into())].into_iter())?)?;
     }
@@ -260,6 +271,9 @@ async fn export(api: &Api, format: Format) -> Result<ExitCode> {
         }
         (after, written) = (Some(text_at(&Object::open_or_empty(Some(last)), "id")), written + records.len());
         progress.show(format_args!("Exported {written} of {total} records"));
+        if after.as_deref().map(place) >= end {
+            break;
+        }
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)

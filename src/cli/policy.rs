@@ -49,26 +49,33 @@ pub struct Explain {
 
 pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
     match action {
-        Action::List => {
-            let rules = api
-                .ask("{ policyRules { label id covers when decision risk reason hits warning } }", Object::new())
-                .await?;
-            api.print_table(
-                &rules,
-                &[
-                    ("RULE", "label"),
-                    ("COVERS", "covers"),
-                    ("DECISION", "decision"),
-                    ("HITS", "hits"),
-                    ("WHEN", "when"),
-                ],
-                "",
-            );
-        }
+        Action::List => list(api).await?,
         Action::Explain(call) => explain(api, call).await?,
         Action::Replay { file, since } => replay(api, config::policy_of(&file)?.to_draft(), since).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn list(api: &Api) -> Result<()> {
+    let answer =
+        api.ask("{ policyRules { label id covers when decision risk reason hits warning } }", Object::new()).await?;
+    if api.wants_json {
+        print_json(&answer);
+        return Ok(());
+    }
+    let mut rules: Vec<Object> = json::read(&answer).unwrap_or_default();
+    for rule in &mut rules {
+        rule.set("covers", &rule.read::<Vec<String>>("covers").unwrap_or_default().join(", "));
+    }
+    let columns =
+        [("RULE", "label"), ("COVERS", "covers"), ("DECISION", "decision"), ("HITS", "hits"), ("WHEN", "when")];
+    api.print_table(&json::raw(&rules), &columns, "");
+    for [label, why] in rules.iter().map(|rule| ["label", "warning"].map(|field| text_at(rule, field))) {
+        if !why.is_empty() {
+            terminal::print(&terminal::visible(&format!("warning {label} can never match: {why}")));
+        }
+    }
+    Ok(())
 }
 
 async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }: Explain) -> Result<()> {

@@ -108,13 +108,15 @@ impl Config {
         setup.registrable_hosts = file.registration.allow_hosts.clone();
 
         let named_keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut unresolved)).transpose()?;
+        let outlets = outlets::Outlets::read(&source, &file, &mut unresolved)?;
         let storage = Storage {
             folder: locate::data_folder()?,
             database: variables::parsed("DATABASE_URL")?,
             secret_key: variables::parsed("SENTINEL_SECRET_KEY")?,
             flush_every_commit: file.ledger.durability == file::Durability::Full,
-            retain: file.ledger.retain.map(|span| span.0),
-            outlets: outlets::Outlets::read(&source, &file, &mut unresolved)?,
+            // A node that has left a sink out cannot tell what that has yet to get.
+            retain: file.ledger.retain.map(|span| span.0).filter(|_| !outlets.lacks_a_sink_of(&file.audit)),
+            outlets,
         };
         let admin_key = match variable("SENTINEL_ADMIN_KEY") {
             Some(key) => key.trim().into(),

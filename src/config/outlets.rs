@@ -26,6 +26,10 @@ impl Outlets {
         })
     }
 
+    pub fn lacks_a_sink_of(&self, table: &Audit) -> bool {
+        self.file.is_some() != table.file.is_some() || self.http.is_some() != table.url.is_some()
+    }
+
     /// The built-in tools must not reach it.
     pub fn file(&self) -> Option<std::path::PathBuf> {
         self.file.clone()

@@ -18,6 +18,7 @@ mod init;
 mod limits;
 mod mcp_approval;
 mod mcp_door;
+mod operator;
 mod policy;
 mod polls;
 mod promises;

@@ -1,10 +1,12 @@
 //! Pruning what is older than `[ledger] retain`, but nothing that is still needed.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use super::webhook;
 use crate::error::Result;
 use crate::ids::NodeId;
-use crate::ledger::{Chain, Chains, Cursors, EventId, Ledger, StoredEvent};
+use crate::ledger::{Chain, Chains, Cursors, EventId, Ledger};
 use crate::time::Timestamp;
 
 /// Small enough that the calls which share its commit hardly wait.
@@ -24,8 +26,10 @@ pub(crate) async fn keep_pruning(ledger: Ledger, retain: Duration, sinks: Vec<St
 async fn prune(ledger: &Ledger, retain: Duration, sinks: &[String], job_kind: &'static str) -> Result<()> {
     let horizon = Timestamp::now() - retain;
     let horizon = ledger.oldest_unfinished(job_kind).await?.map_or(horizon, |oldest| oldest.min(horizon));
-    let mut delivered = Vec::<Cursors>::new();
-    for sink in sinks {
+    // Another node may feed a sink that this one does not know. The webhook tells only of open calls, which stay.
+    let (mut others, mut delivered) = (ledger.fed_sinks().await?, Vec::<Cursors>::new());
+    others.retain(|sink| sink != webhook::FEED_NAME && !sinks.contains(sink));
+    for sink in sinks.iter().chain(&others) {
         delivered.push(ledger.sink_cursors(sink).await?);
     }
     let mut from = NodeId(0);
@@ -34,6 +38,10 @@ async fn prune(ledger: &Ledger, retain: Duration, sinks: &[String], job_kind: &'
         let Some(last) = chains.last() else { return Ok(()) };
         from = NodeId(last.node.0 + 1);
         for chain in chains {
+            // On PostgreSQL, two live nodes that pruned each other's chains would deadlock on their rows.
+            if chain.is_live && chain.node != ledger.node() {
+                continue;
+            }
             let through = delivered
                 .iter()
                 .map(|cursors| cursors.get(&chain.node).copied().unwrap_or(chain.tail.id))
@@ -50,7 +58,7 @@ async fn prune_chain(ledger: &Ledger, mut chain: Chain, through: EventId, horizo
         let events = ledger.events(Some(chain.tail.id), Some(through), std::mem::replace(&mut limit, BATCH)).await?;
         // Pruning signs the new tail, so it must not pass over evidence of tampering.
         let mut is_sound = chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon);
-        let (mut tail, mut calls, mut last) = (chain.tail.clone(), Vec::new(), None::<&StoredEvent>);
+        let (mut tail, mut old) = (chain.tail.clone(), Vec::new());
         for stored in &events {
             let next = tail.extended(ledger.keys(), &stored.body);
             is_sound &= (next.id, &next.hash) == (stored.id, &stored.hash);
@@ -59,8 +67,8 @@ async fn prune_chain(ledger: &Ledger, mut chain: Chain, through: EventId, horizo
             }) else {
                 break;
             };
-            calls.extend(event.event.call());
-            (tail, last) = (next, Some(stored));
+            old.push((stored, event.event.call()));
+            tail = next;
         }
         if !is_sound {
             log::error!(
@@ -68,7 +76,16 @@ async fn prune_chain(ledger: &Ledger, mut chain: Chain, through: EventId, horizo
                 chain.node
             );
         }
-        let Some(last) = last else { break };
+        // A call goes with its first record, so that stays until the call's last is old too.
+        let calls = ledger.calls_by_id(old.iter().filter_map(|(_, call)| *call).collect()).await?;
+        let recent: HashSet<_> = calls
+            .iter()
+            .filter(|call| !call.status().is_final() || call.updated_at() >= horizon)
+            .map(|call| Some(call.id()))
+            .collect();
+        old.truncate(old.iter().take_while(|(_, call)| !recent.contains(call)).count());
+        let Some((last, _)) = old.last() else { break };
+        let calls = old.iter().filter_map(|(_, call)| *call).collect();
         if ledger.prune(&chain, last, calls, horizon).await?.is_none() {
             break;
         }

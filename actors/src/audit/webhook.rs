@@ -17,6 +17,7 @@ use crate::status::CallStatus;
 use crate::time::Timestamp;
 use crate::visible::visible;
 
+pub(super) const FEED_NAME: &str = "webhook";
 const USUAL_CONSOLE: &str = "http://127.0.0.1:8000";
 
 pub struct Webhook {
@@ -40,7 +41,7 @@ impl Webhook {
     }
 
     pub(crate) fn into_feed(self, ledger: Ledger) -> Feed {
-        let mut feed = Feed::new("webhook".into(), Notifier { webhook: self, ledger, sent: Lock::default() });
+        let mut feed = Feed::new(FEED_NAME.into(), Notifier { webhook: self, ledger, sent: Lock::default() });
         feed.skips_the_past = true;
         feed
     }

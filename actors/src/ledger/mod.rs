@@ -35,7 +35,7 @@ pub(crate) use chain::{EventId, Head};
 use commit::{Committer, Durability, Tx};
 pub use connection::Database;
 use connection::{Connection, Connector};
-pub(crate) use event::{CallMoved, CallProposed, Event};
+pub(crate) use event::{CallMoved, CallProposed, Event, Fact};
 pub use event::{Door, Origin};
 pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;

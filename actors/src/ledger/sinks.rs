@@ -51,6 +51,16 @@ impl Ledger {
         .await
     }
 
+    /// The sinks that live nodes feed.
+    pub async fn fed_sinks(&self) -> Result<Vec<String>> {
+        self.read(|connection| {
+            let live = nodes::table.filter(super::nodes::is_live()).select(nodes::id);
+            let live: Vec<i64> = on!(connection, |db| live.load(db))?;
+            on!(connection, |db| sinks::table.filter(sinks::node.eq_any(live)).select(sinks::name).load(db))
+        })
+        .await
+    }
+
     pub async fn sink_cursors(&self, sink: &str) -> Result<Cursors> {
         let query = sink_cursors::table.filter(sink_cursors::sink.eq(sink.to_owned())).select(sink_cursors::event);
         let ids: Vec<i64> = self.read(move |connection| on!(connection, |db| query.load(db))).await?;

@@ -1,6 +1,6 @@
 //! The tools that have been seen, and the definition that each is pinned to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use diesel::prelude::*;
 use uuid::Uuid;
@@ -116,6 +116,10 @@ impl Ledger {
                     StoredTool { id: row.id, created_at: Timestamp(row.created_at), is_withheld: changed.is_some() },
                 );
             }
+            // A change that is no longer on offer must not wait to be accepted. The pin stays, should the tool return.
+            for withdrawn in known.values().filter(|row| row.offered.is_some()) {
+                set_offered(tx, &server, &withdrawn.name, None)?;
+            }
             Ok(stored)
         })
         .await
@@ -147,6 +151,12 @@ impl Ledger {
             Ok(true)
         })
         .await
+    }
+
+    pub async fn pinned_tools(&self, server: String) -> Result<HashSet<String>> {
+        let query =
+            tools::table.filter(tools::server.eq(server)).filter(tools::pinned.is_not_null()).select(tools::name);
+        Ok(self.read(move |connection| on!(connection, |db| query.load(db))).await?.into_iter().collect())
     }
 
     /// The server and name of a tool whose pin is not as Sentinel wrote it.

@@ -1,5 +1,6 @@
 //! What is measured. Those in [`ALL`] share a table, and each of the others has its own.
 
+pub mod history;
 pub mod limits;
 pub mod polls;
 pub mod runs;

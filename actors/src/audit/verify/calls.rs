@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use super::{Stop, Verification};
-use crate::ledger::{CallRecord, CallRow, Event, EventId, Ledger, StoredEvent};
+use crate::ledger::{CallRecord, CallRow, Event, EventId, Ledger};
 use crate::time::Timestamp;
 
 const BATCH: usize = 500;
 
 /// Every event of a call must be in that call's row, or it would be hidden from whoever looks at the call.
-pub(super) async fn check_listed(ledger: &Ledger, events: &[StoredEvent], horizon: Timestamp) -> Result<(), Stop> {
-    let of_calls: Vec<_> = events.iter().filter_map(|event| Some((event.id, event.parse()?.event.call()?))).collect();
+pub(super) async fn check_listed(ledger: &Ledger, events: &[(EventId, Event)], horizon: Timestamp) -> Result<(), Stop> {
+    let of_calls: Vec<_> = events.iter().filter_map(|(id, event)| Some((*id, event.event.call()?))).collect();
     let rows = ledger.call_rows(of_calls.iter().map(|(_, call)| call.to_string()).collect()).await?;
     let rows: HashMap<_, _> = rows.iter().map(|row| (&*row.id, row)).collect();
     for (event, call) in of_calls {
@@ -47,7 +47,8 @@ pub(super) async fn check_rows(
             )));
         }
     }
-    Ok(rows.pop().map(|row| row.id))
+    // Waiting for an empty batch would never end while calls keep coming.
+    Ok(rows.pop().filter(|_| rows.len() + 1 == BATCH).map(|row| row.id))
 }
 
 fn disagreement(row: &CallRow, events: &mut HashMap<EventId, Event>) -> Option<&'static str> {

@@ -3,7 +3,7 @@
 use super::{Stop, Verification, calls};
 use crate::error::Error;
 use crate::ids::NodeId;
-use crate::ledger::{Chain, Chains, EventId, Head, Ledger, StoredEvent};
+use crate::ledger::{Chain, Chains, Event, EventId, Fact, Head, Ledger, StoredEvent};
 use crate::time::Timestamp;
 
 const BATCH: usize = 2000;
@@ -129,7 +129,9 @@ async fn check_stretch(
         }
         previous = expected;
     }
-    calls::check_listed(ledger, &events, horizon).await?;
+    let parsed: Vec<_> = events.iter().filter_map(|event| Some((event.id, event.parse()?))).collect();
+    calls::check_listed(ledger, &parsed, horizon).await?;
+    check_pinned(ledger, &parsed).await?;
     found.chained += events.len() as u64;
     if previous.id < chain.head {
         return if events.is_empty() {
@@ -149,4 +151,16 @@ async fn check_stretch(
         ));
     }
     Ok(None)
+}
+
+/// A tool whose pin has been removed would be pinned afresh, to whatever its server offers.
+async fn check_pinned(ledger: &Ledger, events: &[(EventId, Event)]) -> Result<(), Stop> {
+    for (id, event) in events {
+        let Fact::ToolsPinned { server, pins } = &event.event else { continue };
+        let pinned = ledger.pinned_tools(server.clone()).await?;
+        if let Some(tool) = pins.keys().find(|tool| !pinned.contains(*tool)) {
+            return fault(format!("the pin of {tool} on the server {server}, made in record {id}, has been removed"));
+        }
+    }
+    Ok(())
 }

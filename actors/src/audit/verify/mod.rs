@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::ids::NodeId;
 use crate::json;
-use crate::ledger::{Chains, EventId, Ledger};
+use crate::ledger::{Chains, EventId, Head, Ledger};
 
 /// About how many records one step looks at.
 const STEP: u64 = 20_000;
@@ -22,6 +22,17 @@ enum Place {
     Chains(EventId),
     Calls(String),
     Jobs(String),
+}
+
+impl Place {
+    fn read(cursor: &str) -> Result<Self> {
+        let is_possible = |place: &Self| match place {
+            Self::Chains(after) => after.node().0 >= 0 && EventId::at(NodeId(after.node().0 + 1), 0).is_some(),
+            Self::Calls(after) | Self::Jobs(after) => !after.contains('\0'),
+        };
+        let place = serde_json::from_str(cursor).ok().filter(is_possible);
+        place.ok_or_else(|| Error::Invalid("that is not a cursor that verifyAudit gave".into()))
+    }
 }
 
 /// What one step found.
@@ -51,10 +62,7 @@ impl From<Error> for Stop {
 
 /// `kept` are heads from an earlier time, as [`heads`] gives them. The first step compares them.
 pub(crate) async fn verify(ledger: &Ledger, from: Option<&str>, kept: &str) -> Result<Verification> {
-    let from = from
-        .map(serde_json::from_str)
-        .transpose()
-        .map_err(|_| Error::Invalid("that is not a cursor that verifyAudit gave".into()))?;
+    let from = from.map(Place::read).transpose()?;
     let mut found = Verification::default();
     match step(ledger, from, kept, &mut found).await {
         Ok(next) => found.next = next.as_ref().map(json::text),
@@ -107,13 +115,19 @@ async fn step(
 
 /// The newest record of each chain that has any, as `NODE:NUMBER:HASH`.
 pub(crate) async fn heads(ledger: &Ledger) -> Result<Vec<String>> {
-    let chains = ledger.chains(Chains::From(NodeId(0), i32::MAX as usize)).await?;
+    let mut chains = ledger.chains(Chains::From(NodeId(0), i32::MAX as usize)).await?;
+    chains.retain(|chain| chain.head.place() > 0);
     let mut heads = Vec::new();
     for some in chains.chunks(200) {
         let events = ledger.events_by_id(some.iter().map(|chain| chain.head).collect()).await?;
-        for chain in some.iter().filter(|chain| chain.head.place() > 0) {
-            let hash = events.iter().find(|event| event.id == chain.head).map_or(&chain.tail.hash, |event| &event.hash);
-            heads.push(format!("{}:{}", chain.head, hex::encode(hash)));
+        for chain in some {
+            let head = match events.iter().find(|event| event.id == chain.head) {
+                Some(event) => Head { id: event.id, hash: event.hash.clone() },
+                None if chain.tail.id == chain.head => chain.tail.clone(),
+                // It has been pruned since the chains were read.
+                None => ledger.chains(Chains::From(chain.node, 1)).await?.first().unwrap_or(chain).tail.clone(),
+            };
+            heads.push(format!("{}:{}", head.id, hex::encode(head.hash)));
         }
     }
     Ok(heads)
