@@ -167,7 +167,11 @@ impl<'a> Lifter<'a> {
             Token::Scalar(ScalarToken::String(text)) => {
                 out.push_str(&json::text(&text.parse().map_err(|error| error.to_string())?))
             }
-            Token::Scalar(ScalarToken::Int(digits) | ScalarToken::Float(digits)) => out.push_str(digits),
+            Token::Scalar(ScalarToken::Int(digits) | ScalarToken::Float(digits)) => {
+                // The lexer lets through some numbers that neither GraphQL nor JSON allows.
+                serde_json::from_str::<&json::RawValue>(digits).map_err(|_| format!("`{digits}` is not a number"))?;
+                out.push_str(digits);
+            }
             Token::Name(word @ ("true" | "false" | "null")) => out.push_str(word),
             Token::Name(word) => out.push_str(&json::text(word)),
             Token::Dollar => return self.variable(out),
@@ -262,6 +266,12 @@ mod tests {
     fn bad_literals_are_named() {
         assert!(lifted("{ f(args: {p: $p}) }", "{}").unwrap_err().contains("\"$p\" is not defined"));
         assert!(lifted(r#"{ f(args: {"p": 1}) }"#, "{}").unwrap_err().contains("no quotes"));
+        for number in ["01", "0-15e6"] {
+            assert_eq!(
+                lifted(&format!("{{ f(args: {{n: {number}}}) }}"), "{}"),
+                Err(format!("`{number}` is not a number"))
+            );
+        }
         assert!(lifted(&format!("{{ f(args: {}", "[".repeat(10_000)), "{}").unwrap_err().contains("depth limit"));
     }
 
