@@ -24,7 +24,8 @@ fn complaint(reply: &Value) -> &str {
 #[test]
 fn a_node_writes_only_protocol_and_takes_its_servers_with_it() {
     for revision in ERAS {
-        let mut client = Piped::connect(&allowing(""), revision, &["--log-level", "trace"]);
+        let home = allowing("");
+        let mut client = Piped::connect(&home, revision, &["--log-level", "trace"]);
         assert!(client.ask("tools/list", json!({})).to_string().contains("s__echo"));
         client.write("\r\nnot json");
         assert_eq!(client.until(|message| message.get("error").is_some())["error"]["code"], -32700);

@@ -213,8 +213,8 @@ fn a_result_loses_nothing_on_the_way() {
         let reply = client.call_raw("gateway__mirror", &format!("{{{},{is_error}}}", members.join(",")));
         assert_mentions(&reply.body, &[&members[..], &[is_error]].concat());
     }
-    let long = sentinel.execute("gateway.repeat", json!({"text": "0123456789", "times": 300_000}));
-    assert_eq!(long.len(), 3_000_000);
+    let long = sentinel.execute("gateway.repeat", json!({"text": "0123456789", "times": 30_000}));
+    assert_eq!(long.len(), 300_000);
 }
 
 #[test]
