@@ -22,7 +22,11 @@ impl Api {
         Ok(Self { connection, head })
     }
 
-    /// The operation's one field, which it names `it`.
+    pub fn with_key(self, key: &str) -> Self {
+        Self { head: format!("{}authorization: Bearer {key}\r\n", self.head), ..self }
+    }
+
+    /// The field that the operation names `it`, if it has one.
     pub async fn ask(&mut self, query: &str, variables: Value) -> Result<Value> {
         self.connection.send(&self.head, &json!({"query": query, "variables": variables}).to_string()).await?;
         let mut reply: Value = serde_json::from_str(self.connection.receive().await?.body)?;

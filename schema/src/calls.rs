@@ -1,11 +1,11 @@
 //! Calls and decisions, in the shapes that Senteniel's clients know.
 
 use juniper::{GraphQLObject, graphql_object};
+use sentinel_actors::doors::Moment;
 use sentinel_actors::doors::Reply;
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
 use crate::context::{Context, Result, int};
-use crate::history::MomentType;
 use crate::scalar::{DateTime, Json, Scalar};
 
 /// What came of proposing, approving or denying a call.
@@ -240,5 +240,25 @@ impl ToolCallType {
     /// When a held call expires if nobody decides it.
     fn expires_at(&self) -> Option<DateTime> {
         self.0.expires_at().map(DateTime)
+    }
+}
+
+/// One step in a call's life.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct MomentType {
+    at: DateTime,
+    status: String,
+    by: Option<String>,
+    note: Option<String>,
+    detail: Option<String>,
+    /// It came after the call was given up as UNKNOWN, and so did not move it.
+    late: bool,
+}
+
+impl From<Moment<'_>> for MomentType {
+    fn from(Moment { at, status, by, note, detail, is_late }: Moment) -> Self {
+        let [by, note, detail] = [by, note, detail].map(|text| text.map(str::to_owned));
+        Self { at: at.into(), status: status.to_string(), by, note, detail, late: is_late }
     }
 }

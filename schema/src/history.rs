@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use juniper::GraphQLObject;
-use sentinel_actors::doors::{CallPage, Moment, Verification};
+use sentinel_actors::doors::{CallPage, Verification};
 use sentinel_actors::{Decision, Error, Timestamp};
 
 use crate::calls::ToolCallType;
@@ -24,26 +24,6 @@ pub(crate) struct ToolCallPage {
 impl From<CallPage> for ToolCallPage {
     fn from(CallPage { calls, next }: CallPage) -> Self {
         Self { calls: calls.into_iter().map(ToolCallType).collect(), next: next.map(|id| id.to_string()) }
-    }
-}
-
-/// One step in a call's life.
-#[derive(GraphQLObject)]
-#[graphql(scalar = Scalar)]
-pub(crate) struct MomentType {
-    at: DateTime,
-    status: String,
-    by: Option<String>,
-    note: Option<String>,
-    detail: Option<String>,
-    /// It came after the call was given up as UNKNOWN, and so did not move it.
-    late: bool,
-}
-
-impl From<Moment<'_>> for MomentType {
-    fn from(Moment { at, status, by, note, detail, is_late }: Moment) -> Self {
-        let [by, note, detail] = [by, note, detail].map(|text| text.map(str::to_owned));
-        Self { at: at.into(), status: status.to_string(), by, note, detail, late: is_late }
     }
 }
 

@@ -114,6 +114,14 @@ impl Ledger {
         .await
     }
 
+    /// Deletes the sealed values and the keys of retries that have outlived their use.
+    pub async fn discard_expired(&self) -> Result<()> {
+        self.write(Durability::Committed, |tx| {
+            stop_joining_expired(tx.connection).and_then(|()| sealed::discard_expired(tx.connection))
+        })
+        .await
+    }
+
     /// The names under which a held call can still be joined.
     pub async fn joinable_names(&self) -> Result<HashSet<String>> {
         let query = calls::table.filter(calls::join_key.gt("")).select(calls::name);
@@ -254,7 +262,7 @@ pub(super) fn give_up_running(tx: &mut Tx, node: NodeId, why: &str) -> QueryResu
 }
 
 /// A retry long after a call ended, uncollected, is a new request.
-pub(super) fn stop_joining_expired(connection: &mut Connection) -> QueryResult<()> {
+fn stop_joining_expired(connection: &mut Connection) -> QueryResult<()> {
     let open = OPEN.map(CallStatus::as_str);
     let stale =
         calls::join_key.is_not_null().and(calls::expires_at.lt(Timestamp::now().0)).and(calls::status.ne_all(open));

@@ -13,7 +13,6 @@ use diesel::sql_types::BigInt;
 use diesel::{Connection as _, PgConnection, SqliteConnection};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::prepared::{self, sql};
 use crate::error::{Error, Result};
 use crate::redact::Secrets;
 use crate::time::Timestamp;
@@ -111,20 +110,6 @@ pub(super) use on;
 impl Connection {
     pub fn run(&mut self, statements: &str) -> QueryResult<()> {
         on!(self, |db| db.batch_execute(statements))
-    }
-
-    /// Runs `work` in a write transaction, which on SQLite takes the lock at once so that it cannot fail midway.
-    pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> QueryResult<T>) -> QueryResult<T> {
-        match self {
-            Self::Sqlite(_) => prepared::execute(self, sql!("BEGIN IMMEDIATE"), &[])?,
-            Self::Postgres(_) => prepared::execute(self, sql!("BEGIN"), &[])?,
-        };
-        let done = work(self).and_then(|value| prepared::execute(self, sql!("COMMIT"), &[]).map(|_| value));
-        if done.is_err() {
-            // This fails where the database has rolled back by itself, which is just as good.
-            let _ = self.run("ROLLBACK");
-        }
-        done
     }
 
     /// For the writer, which waits in its own way.

@@ -39,6 +39,22 @@ pub(super) fn execute<S: Sql>(connection: &mut Connection, _: S, binds: &[Bind])
     on!(connection, |db| diesel::query_dsl::methods::ExecuteDsl::execute(Bound::<S>(binds, PhantomData), db))
 }
 
+impl Connection {
+    /// Runs `work` in a write transaction, which on SQLite takes the lock at once so that it cannot fail midway.
+    pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> QueryResult<T>) -> QueryResult<T> {
+        match self {
+            Self::Sqlite(_) => execute(self, sql!("BEGIN IMMEDIATE"), &[])?,
+            Self::Postgres(_) => execute(self, sql!("BEGIN"), &[])?,
+        };
+        let done = work(self).and_then(|value| execute(self, sql!("COMMIT"), &[]).map(|_| value));
+        if done.is_err() {
+            // This fails where the database has rolled back by itself, which is just as good.
+            let _ = self.run("ROLLBACK");
+        }
+        done
+    }
+}
+
 struct Bound<'a, S>(&'a [Bind<'a>], PhantomData<S>);
 
 impl<S: Sql> QueryId for Bound<'_, S> {

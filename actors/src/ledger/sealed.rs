@@ -6,9 +6,9 @@ use diesel::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Ledger;
 use super::connection::{Connection, on};
 use super::schema::sealed;
-use super::{Durability, Ledger};
 use crate::error::Result;
 use crate::time::Timestamp;
 
@@ -57,14 +57,9 @@ impl Ledger {
         let data = self.read(move |connection| on!(connection, |db| wanted.first::<Vec<u8>>(db)).optional()).await?;
         data.map(|data| self.keys().open(&label, &data)).transpose()
     }
+}
 
-    /// Deletes the values that have outlived their use.
-    pub async fn discard_expired(&self) -> Result<()> {
-        self.write(Durability::Committed, |tx| {
-            let expired = sealed::table.filter(sealed::expires_at.lt(Timestamp::now().0));
-            super::calls::stop_joining_expired(tx.connection)?;
-            on!(tx.connection, |db| diesel::delete(expired).execute(db)).map(drop)
-        })
-        .await
-    }
+pub(super) fn discard_expired(connection: &mut Connection) -> QueryResult<()> {
+    let expired = sealed::table.filter(sealed::expires_at.lt(Timestamp::now().0));
+    on!(connection, |db| diesel::delete(expired).execute(db)).map(drop)
 }

@@ -9,12 +9,11 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 
 use super::Target;
+use crate::api::Api;
 use crate::process::{Process, peak_memory};
 use crate::report::megabytes;
-use crate::wire::Connection;
 use crate::workload::Workload;
 use crate::{echo, load, report, sentinel};
 
@@ -74,7 +73,7 @@ pub async fn run(calls: usize) -> Result<()> {
     let (oldest, calls) = fill(home, calls).await?;
 
     let (server, address) = serve(home)?;
-    let (mut api, mut pages) = (Api::connect(address).await?, Vec::new());
+    let (mut api, mut pages) = (Api::connect(address).await?.with_key(ADMIN_KEY), Vec::new());
     for (page, fields) in PAGES {
         let query = format!("{{ {} }}", fields.replace("CALL", CALL).replace("OLDEST", &oldest.to_string()));
         pages.push(time_page(&mut api, page, &query).await?);
@@ -110,12 +109,13 @@ fn serve(home: &Path) -> Result<(Process, SocketAddr)> {
 /// Gives the id of the oldest call, and how many were made, which is a few more than `wanted`.
 async fn fill(home: &Path, wanted: usize) -> Result<(Value, usize)> {
     let (gateway, address) = serve(home)?;
-    let (mut api, mut held) = (Api::connect(address).await?, Vec::new());
+    let (mut api, mut held) = (Api::connect(address).await?.with_key(ADMIN_KEY), Vec::new());
     for number in 0..HELD {
         let call = format!(r#"proposeToolCall(tool: "{}", args: {{held: {number}}})"#, sentinel::TOOL);
-        let mut decision = api.ask(&format!("mutation {{ it: {call} {{ toolCallId finalStatus }} }}")).await?;
-        ensure!(decision["it"]["finalStatus"] == "PENDING", "{decision}");
-        held.push(decision["it"]["toolCallId"].take());
+        let mut decision =
+            api.ask(&format!("mutation {{ it: {call} {{ toolCallId finalStatus }} }}"), json!({})).await?;
+        ensure!(decision["finalStatus"] == "PENDING", "{decision}");
+        held.push(decision["toolCallId"].take());
     }
     let workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
     let target = Target { address, workload, gateway: Some(gateway), _behind: Vec::new() };
@@ -133,7 +133,7 @@ async fn time_page(api: &mut Api, page: &str, query: &str) -> Result<[String; 4]
     let mut times = Vec::new();
     for _ in 0..REPEATS {
         let began = Instant::now();
-        api.ask(query).await?;
+        api.ask(query, json!({})).await?;
         times.push(began.elapsed());
     }
     let first = times[0];
@@ -163,25 +163,4 @@ fn time_command(home: &Path, words: &str, sign: &str) -> Result<[String; 5]> {
     ensure!(child.wait()?.success() && has_sign, "`sentinel {words}` failed, or did not print {sign:?}");
     let time = format!("{:.1} s", began.elapsed().as_secs_f64());
     Ok([words.into(), time, megabytes(peak), megabytes(before), megabytes(server_peak)])
-}
-
-/// GraphQL as the admin.
-struct Api {
-    connection: Connection,
-    head: String,
-}
-
-impl Api {
-    async fn connect(address: SocketAddr) -> Result<Self> {
-        let mut connection = Connection::new(TcpStream::connect(address).await?)?;
-        let head = Workload::GraphQl { tool: sentinel::TOOL }.open(&mut connection, address).await?;
-        Ok(Self { connection, head: format!("{head}authorization: Bearer {ADMIN_KEY}\r\n") })
-    }
-
-    async fn ask(&mut self, query: &str) -> Result<Value> {
-        self.connection.send(&self.head, &json!({"query": query}).to_string()).await?;
-        let mut reply: Value = serde_json::from_str(self.connection.receive().await?.body)?;
-        ensure!(reply["errors"].is_null(), "{reply}");
-        Ok(reply["data"].take())
-    }
 }

@@ -137,7 +137,7 @@ fn a_subscriber_hears_a_call_move_on_another_node() {
         wait_until("news that it runs", || next_about(&mut socket, &id)["status"] == "RUNNING");
         rig.open_gate();
     });
-    wait_until("news of its result", || next_about(&mut socket, &id)["result"] == args.to_string());
+    wait_until("news of its result", || next_about(&mut socket, &id)["result"] == *args.to_string());
 }
 
 #[test]
