@@ -3,5 +3,6 @@
 mod at_most_once;
 mod crashes;
 mod exactness;
+mod released;
 mod secrets;
 mod sqlite;
