@@ -47,7 +47,7 @@ pub async fn run(target: &Target, connections: u16, length: Duration) -> Result<
 
 async fn sample(target: &Target, connections: u16, length: Duration) -> Result<Sample> {
     let mut callers = Vec::new();
-    for _ in 0..connections {
+    for _ in 0..connections.min(target.workload.most_callers()) {
         let mut connection = Connection::new(TcpStream::connect(target.address).await?)?;
         let head = target.workload.open(&mut connection, target.address).await?;
         callers.push(Caller { connection, head, workload: target.workload });

@@ -27,6 +27,11 @@ pub enum Workload {
 }
 
 impl Workload {
+    /// The sandbox refuses more than 16 scripts at once.
+    pub fn most_callers(self) -> u16 {
+        if matches!(self, Self::Script) { 4 } else { u16::MAX }
+    }
+
     /// Greets the server if the protocol has a greeting, and gives the head of every later request.
     pub async fn open(self, connection: &mut Connection, address: SocketAddr) -> Result<String> {
         let common = format!("HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\n");
