@@ -155,7 +155,7 @@ impl Bridge {
     async fn pass_on(&self, response: Response, id: Option<&RawValue>) -> Result<(), NetError> {
         if net::is_event_stream(&response) {
             let (mut body, mut events) = (response.into_body(), Events::new(LIMIT));
-            while let Some(chunk) = net::chunk(&mut body).await? {
+            while let Some(chunk) = body.chunk().await? {
                 events.push(&chunk);
                 while let Some(event) = events.pop() {
                     self.deliver(event.map_err(|oversized| NetError::TooLarge(oversized.limit))?.data.into()).await;

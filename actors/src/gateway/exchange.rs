@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::http::ReplyStream;
 use super::link::{Link, Wire};
 use super::pending::{Caller, Incoming, Slot};
+use super::trouble::Trouble;
 use crate::json::{Object, Raw};
 use crate::mcp::{self, Abilities, Answer, Era, Revision, encode, headers, meta, translate};
 use crate::tool::Failure;
@@ -30,25 +31,6 @@ impl<'a> Outgoing<'a> {
 
     pub fn by(self, caller: &Caller) -> Self {
         Self { caller: Some(caller.clone()), ..self }
-    }
-}
-
-/// Why a request has no answer.
-#[derive(Debug)]
-pub(super) enum Trouble {
-    /// The server turned it away unread because the session, or our idea of its era, is out of date.
-    Stale(String),
-    /// The server turned it away unread with 400, 404 or 405, for no reason that a new session would mend.
-    Rejected(String),
-    Failed(Failure),
-}
-
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Stale(why) | Trouble::Rejected(why) => Self::NotSent(why),
-            Trouble::Failed(failure) => failure,
-        }
     }
 }
 

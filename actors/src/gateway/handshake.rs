@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::exchange::{Exchange, Outgoing, Trouble};
+use super::exchange::{Exchange, Outgoing};
 use super::link::{Hello, Link, Wire};
+use super::trouble::Trouble;
 use crate::json::{Object, RawValue};
 use crate::mcp::{self, Abilities, Answer, Era, Revision, encode};
 use crate::tool::Failure;
@@ -53,8 +54,8 @@ pub(super) async fn initialize(link: &Arc<Link>, abilities: Abilities) -> Result
         Wire::Pipe(_) => link.tell(initialized),
         Wire::Http(post) => {
             let delivered = post.deliver(link.revision(), initialized).await;
-            delivered.map_err(|error| Trouble::Failed(super::http::failure(&link.upstream, &error)))?;
-            super::http::listen(link).await;
+            delivered.map_err(|error| Trouble::Failed(super::trouble::failure(&link.upstream, &error)))?;
+            super::streams::listen(link).await;
         }
     }
     if link.capabilities().has("logging") {

@@ -7,8 +7,8 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Upstream;
-use super::http::Post;
 use super::pending::{Incoming, Pending};
+use super::post::Post;
 use crate::json::{self, Object, Raw, RawValue};
 use crate::lock::Lock;
 use crate::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};

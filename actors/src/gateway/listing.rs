@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::exchange::{Outgoing, Trouble};
+use super::exchange::Outgoing;
 use super::link::{Link, Wire};
+use super::trouble::Trouble;
 use crate::json::{Object, Raw};
 use crate::mcp::headers::Mirrored;
 use crate::mcp::{Era, code};

@@ -3,6 +3,7 @@
 //! A [`link::Link`] is one connection in one revision, over any transport. [`McpServer`] hides which,
 //! and presents every server the way 2026-07-28 would.
 
+mod body;
 mod child;
 mod docker;
 mod exchange;
@@ -13,14 +14,17 @@ mod listing;
 mod pending;
 mod pipe;
 mod plain;
-mod runner;
-
+mod post;
 mod questions;
 mod remote;
+mod runner;
 mod server;
 mod stderr;
+mod streams;
 mod supervisor;
+mod task_guard;
 mod tasks;
+mod trouble;
 mod watching;
 
 use std::sync::Arc;
@@ -29,7 +33,6 @@ use std::time::Duration;
 use tokio::sync::broadcast;
 
 pub(crate) use plain::PlainServer;
-
 pub(crate) use runner::RunnerServer;
 pub(crate) use server::McpServer;
 pub(crate) use supervisor::Gateways;

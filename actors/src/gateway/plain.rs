@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{Upstream, http};
+use super::{Upstream, trouble};
 use crate::json::{self, Object, Raw, RawValue};
 use crate::mcp::{RpcError, content};
 use crate::net::{self, Endpoint};
@@ -33,7 +33,7 @@ impl ToolServer for PlainServer {
             let body = Object::new()
                 .with("tool", &format!("{}{}", self.prefix, request.name))
                 .with("args", &request.payload.arguments);
-            let failure = |error| http::failure(&self.upstream, &error);
+            let failure = |error| trouble::failure(&self.upstream, &error);
             let response = self.endpoint.post(json::text(&body)).await.map_err(failure)?;
             let status = response.status();
             let body = net::read_body(response, self.upstream.tuning.max_message_size).await.map_err(failure)?;

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::exchange::{Exchange, Heard};
 use super::pending::Caller;
-use super::tasks::TaskGuard;
+use super::task_guard::TaskGuard;
 use crate::json::{self, Object, Raw, RawValue};
 use crate::keyring::random_token;
 use crate::lock::Lock;

@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use tokio::sync::OnceCell;
 
-use super::exchange::Trouble;
-use super::http::{self, Post};
 use super::link::{Link, Wire};
 use super::pending::Caller;
+use super::post::Post;
+use super::streams;
+use super::trouble::Trouble;
 use super::{Upstream, handshake};
 use crate::lock::Lock;
 use crate::mcp::{Abilities, Era};
@@ -130,7 +131,7 @@ impl Remote {
                 Err(Trouble::Failed(failure)) => return Err(failure),
             }
         }
-        let link = http::open_sse(&self.endpoint, &self.upstream)
+        let link = streams::open_sse(&self.endpoint, &self.upstream)
             .await
             .map_err(|why| Failure::NotSent(refusal.unwrap_or(why)))?;
         handshake::initialize(&link, abilities).await?.map(|()| link).map_err(Failure::NotSent)

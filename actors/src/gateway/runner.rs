@@ -8,7 +8,7 @@ use http::StatusCode;
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Upstream, http::failure};
+use super::{Upstream, trouble::failure};
 use crate::json::{self, Object, Raw, RawValue};
 use crate::mcp::{RpcError, content};
 use crate::net::{self, Endpoint};

@@ -7,13 +7,14 @@ use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use tokio::sync::broadcast;
 
-use super::exchange::{Exchange, Heard, Outgoing, Trouble};
+use super::exchange::{Exchange, Heard, Outgoing};
 use super::link::Link;
 use super::listing::{self, Habits};
 use super::pending::Caller;
 use super::questions::{self, Parking, Resume};
 use super::remote::Remote;
 use super::supervisor::ChildHandle;
+use super::trouble::Trouble;
 use super::watching::Watching;
 use super::{Gateways, Upstream, tasks};
 use crate::error::Result;

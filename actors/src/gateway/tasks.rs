@@ -7,39 +7,12 @@ use super::exchange::Outgoing;
 use super::link::Link;
 use super::pending::Caller;
 use super::questions::{self, Parking, Resume};
+use super::task_guard::{TaskGuard, about};
 use crate::json::{Object, Raw, RawValue};
 use crate::mcp::{Answer, RpcError, code};
-use crate::tool::{Failure, Reply, Report};
+use crate::tool::{Failure, Reply};
 
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
-const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
-
-/// Cancels a task when its call is dropped.
-pub(super) struct TaskGuard(Option<(Arc<Link>, String, Caller)>);
-
-impl TaskGuard {
-    fn new(link: &Arc<Link>, task: &str, caller: &Caller) -> Self {
-        caller.observer.iter().for_each(|observer| observer(Report::Detached));
-        Self(Some((link.clone(), task.to_owned(), Caller { observer: None, wants_progress: false, ..caller.clone() })))
-    }
-
-    pub fn disarm(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for TaskGuard {
-    fn drop(&mut self) {
-        if let Some(((link, task, caller), runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok()) {
-            runtime
-                .spawn(async move { drop(link.ask(about(&task, "tasks/cancel").by(&caller), CANCEL_PATIENCE).await) });
-        }
-    }
-}
-
-fn about<'a>(task: &str, method: &'a str) -> Outgoing<'a> {
-    Outgoing::new(method, Object::new().with("taskId", task))
-}
 
 /// The call was delivered, whatever becomes of the requests that ask after it.
 fn lost(failure: impl Into<Failure>) -> Failure {

@@ -170,7 +170,7 @@ fn retry_after(value: &str) -> Option<Duration> {
 async fn read_stream(response: net::Response, draft: &mut Draft) -> Result<(), Trouble> {
     let (mut body, mut events, mut size) = (response.into_body(), Events::new(MAX_MESSAGE_SIZE), 0);
     loop {
-        let chunk = patiently(net::chunk(&mut body)).await?;
+        let chunk = patiently(body.chunk()).await?;
         size += chunk.as_ref().map_or(0, bytes::Bytes::len);
         // The last event may lack its blank line.
         events.push(chunk.as_deref().unwrap_or(b"\n\n"));

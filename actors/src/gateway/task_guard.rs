@@ -1,0 +1,39 @@
+//! Tying a server's own task to the call that made it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::exchange::Outgoing;
+use super::link::Link;
+use super::pending::Caller;
+use crate::json::Object;
+use crate::tool::Report;
+
+const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Cancels a task when its call is dropped.
+pub(super) struct TaskGuard(Option<(Arc<Link>, String, Caller)>);
+
+impl TaskGuard {
+    pub fn new(link: &Arc<Link>, task: &str, caller: &Caller) -> Self {
+        caller.observer.iter().for_each(|observer| observer(Report::Detached));
+        Self(Some((link.clone(), task.to_owned(), Caller { observer: None, wants_progress: false, ..caller.clone() })))
+    }
+
+    pub fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for TaskGuard {
+    fn drop(&mut self) {
+        if let Some(((link, task, caller), runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok()) {
+            runtime
+                .spawn(async move { drop(link.ask(about(&task, "tasks/cancel").by(&caller), CANCEL_PATIENCE).await) });
+        }
+    }
+}
+
+pub(super) fn about<'a>(task: &str, method: &'a str) -> Outgoing<'a> {
+    Outgoing::new(method, Object::new().with("taskId", task))
+}

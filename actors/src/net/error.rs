@@ -1,0 +1,13 @@
+//! Why a request failed, and whether it may have arrived all the same.
+
+#[derive(Debug, thiserror::Error)]
+pub enum NetError {
+    /// Nothing was sent.
+    #[error("cannot connect: {0}")]
+    Connect(String),
+    /// The request may have arrived.
+    #[error("the connection broke: {0}")]
+    Broken(String),
+    #[error("the reply is larger than the limit of {0} bytes (max_message_size)")]
+    TooLarge(usize),
+}
