@@ -86,6 +86,8 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
             other => other,
         },
         None => {
+            // The request's task ends only with its answer.
+            let attendance = Attendance { stays: true, ..attendance };
             let via = Via { kind, origin: Door::Mcp.into(), joins_retries: true, attendance, ..Via::default() };
             runtime.propose(Proposal::through(via, principal, name.clone(), payload)).await
         }
@@ -115,6 +117,7 @@ impl<'a> Following<'a> {
             observer: Some(self.observer.clone()),
             cancel: Some(self.request.cancel.clone()),
             detach: self.detach,
+            stays: false,
         }
     }
 

@@ -66,7 +66,8 @@ impl Request {
     /// Answers in a task of its own, which a legacy client's hanging up does not stop.
     pub fn start(self, method: &str, params: Option<&RawValue>) {
         let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
-        tokio::spawn(async move {
+        // Boxed, since spawning would copy its kilobytes of state several times.
+        tokio::spawn(Box::pin(async move {
             let answer = match params.as_deref().map_or(Some(Object::new()), Object::open) {
                 Some(params) => self.answer(&method, params).await,
                 None => Err(RpcError::invalid_params("params must be an object")),
@@ -82,7 +83,7 @@ impl Request {
                 error: answer.err().map(|error| error.code),
             };
             let _ = self.outbox.send(outbound).await;
-        });
+        }));
     }
 
     async fn answer(&self, method: &str, params: Object<'_>) -> Answer {

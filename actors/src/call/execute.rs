@@ -7,10 +7,12 @@ use std::time::Duration;
 use std::time::Instant;
 
 use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::kept::KeptRequest;
+use super::proposal::Manner;
 use super::{Attendance, Core, Detach, Outcome, rounds};
 use crate::backoff::Backoff;
 use crate::catalog::Target;
@@ -33,20 +35,28 @@ const LONGEST_DETAIL: usize = 500;
 pub(super) struct Early(Option<oneshot::Sender<Outcome>>);
 
 impl Core {
-    /// Runs `work` as a task of its own, so that a caller who goes away cannot leave it half done.
-    pub(super) async fn unabandonable<F>(&self, detach: Detach, work: impl FnOnce(Early) -> F) -> Result<Outcome>
-    where
-        F: Future<Output = Result<Outcome>> + Send + 'static,
-    {
+    /// Runs `work` where a caller who goes away cannot leave it half done. It is boxed, since a call's state is some
+    /// kilobytes, which would be copied at every turn.
+    pub(super) async fn unabandonable(
+        &self,
+        manner: Manner,
+        work: impl FnOnce(Early) -> BoxFuture<'static, Result<Outcome>>,
+    ) -> Result<Outcome> {
         if self.stopping.is_cancelled() {
             return Err(Error::Unavailable("Sentinel is shutting down; the call was not run".into()));
         }
-        let (early, detached) = (detach != Detach::Never).then(oneshot::channel).unzip();
-        let task = self.tasks.spawn(work(Early(early)));
-        if let Some(Ok(running)) = futures_util::future::OptionFuture::from(detached).await {
-            return Ok(running);
-        }
-        task.await.map_err(|_| {
+        let (early, detached) = (manner == Manner::Detachable).then(oneshot::channel).unzip();
+        let work = work(Early(early));
+        let done = if manner == Manner::InPlace {
+            AssertUnwindSafe(self.tasks.track_future(work)).catch_unwind().await.ok()
+        } else {
+            let task = self.tasks.spawn(work);
+            if let Some(Ok(running)) = OptionFuture::from(detached).await {
+                return Ok(running);
+            }
+            task.await.ok()
+        };
+        done.ok_or_else(|| {
             Error::Unavailable("Sentinel failed while it handled the call; see its log and the call's record".into())
         })?
     }
@@ -104,7 +114,7 @@ enum Ending {
 impl Execution {
     pub async fn run(mut self, core: &Arc<Core>, attendance: Attendance, early: Early) -> Outcome {
         let id = self.outcome.id;
-        let Attendance { mut observer, mut cancel, detach } = attendance;
+        let Attendance { mut observer, mut cancel, detach, .. } = attendance;
         let mut detached = None;
         // A call that may outlast its request is cancelled by its id, and reports to whoever waits for it.
         if detach != Detach::Never || self.request.is_detached {

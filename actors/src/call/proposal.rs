@@ -50,6 +50,8 @@ pub struct Attendance {
     pub observer: Option<Observer>,
     pub cancel: Option<CancellationToken>,
     pub detach: Detach,
+    /// The caller is a task that nothing stops before the call returns, so the call needs none of its own.
+    pub stays: bool,
 }
 
 /// When the caller would rather be told that the call is running, and collect its outcome later.
@@ -60,4 +62,25 @@ pub enum Detach {
     /// If the server makes a task of it.
     IfSlow,
     AtOnce,
+}
+
+/// Where a call runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    /// In its caller's task.
+    InPlace,
+    /// In a task of its own.
+    Apart,
+    /// In a task of its own, which may answer the caller before it ends.
+    Detachable,
+}
+
+impl Attendance {
+    pub(super) fn manner(&self) -> Manner {
+        match self.detach {
+            Detach::Never if self.stays => Manner::InPlace,
+            Detach::Never => Manner::Apart,
+            Detach::IfSlow | Detach::AtOnce => Manner::Detachable,
+        }
+    }
 }

@@ -53,7 +53,8 @@ pub(super) async fn abandon_question(core: &Core, record: &CallRecord) {
 impl Calls {
     pub async fn answer(&self, answers: Answers) -> Result<Outcome> {
         let calls = self.clone();
-        self.core.unabandonable(answers.attendance.detach, async move |early| calls.resume(answers, early).await).await
+        let manner = answers.attendance.manner();
+        self.core.unabandonable(manner, |early| Box::pin(async move { calls.resume(answers, early).await })).await
     }
 
     async fn resume(&self, given: Answers, early: Early) -> Result<Outcome> {

@@ -33,12 +33,11 @@ impl Calls {
     pub async fn submit(&self, proposal: Proposal) -> Result<Outcome> {
         proposal.principal.require(Role::Agent, "call a tool")?;
         let calls = self.clone();
-        self.core
-            .unabandonable(proposal.via.attendance.detach, async move |early| calls.govern(proposal, early).await)
-            .await
+        let manner = proposal.via.attendance.manner();
+        self.core.unabandonable(manner, |early| Box::pin(calls.govern(proposal, early))).await
     }
 
-    async fn govern(&self, proposal: Proposal, early: Early) -> Result<Outcome> {
+    async fn govern(self, proposal: Proposal, early: Early) -> Result<Outcome> {
         let core = &self.core;
         let resolution = core.catalog.resolve(proposal.via.kind, &proposal.name).await;
         let is_unknown_name = matches!(resolution, Resolution::Unknown(_));

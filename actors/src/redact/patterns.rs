@@ -68,7 +68,7 @@ pub(super) fn without_tokens(text: &str) -> Cow<'_, str> {
     if TOKENS.is_match(&text) {
         text = TOKENS.replace_all(&text, format!("${{scheme}}${{user}}{REDACTED}${{at}}")).into_owned().into();
     }
-    if text.contains([':', '=']) && ASSIGNMENTS.is_match(&text) {
+    if memchr::memchr2(b':', b'=', text.as_bytes()).is_some() && ASSIGNMENTS.is_match(&text) {
         let hide = |found: &Captures| match is_surely_secret_name(&found["name"]) {
             true => format!("{}{REDACTED}", &found["lead"]),
             false => found[0].to_owned(),
