@@ -91,7 +91,7 @@ pub mod doors {
     pub use crate::call::{Answers, Attendance, Detach, Via};
     pub use crate::catalog::{Item, Notice};
     pub use crate::keyring::random_token;
-    pub use crate::ledger::{CallFilter, CallPage, Door, JobFilter, Moment, Origin, Review};
+    pub use crate::ledger::{CallFilter, CallPage, Door, JobFilter, Moment, Origin, Review, unlock_sqlite};
     pub use crate::lock::Lock;
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
     pub use crate::pin::ToolChange;

@@ -22,7 +22,7 @@ pub struct Options {
     /// The port to listen on; 0 picks a free one
     #[arg(long, env = "PORT", default_value_t = 8000)]
     port: u16,
-    /// The number of threads that serve requests [default: one for each core]
+    /// The number of threads that serve requests [default: one fewer than there are cores]
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
     /// Accepted for compatibility: the config always reloads

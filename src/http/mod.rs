@@ -68,8 +68,10 @@ pub fn serve(
             .service(web::resource(["/metrics", "/metrics/"]).get(health::metrics))
             .service(web::resource("/assets/{name}").get(pages::asset))
     });
-    let server = workers.into_iter().fold(server, HttpServer::workers);
+    // The ledger's writer wants a core to itself.
+    let spare_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().max(2) - 1);
     Ok(server
+        .workers(workers.unwrap_or_else(spare_cores))
         .disable_signals()
         .shutdown_timeout(2)
         .keep_alive(Duration::from_secs(75))

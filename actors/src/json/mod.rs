@@ -25,8 +25,12 @@ pub fn raw<T: Serialize + ?Sized>(value: &T) -> Raw {
 
 /// Like [`raw`], as a string.
 pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
-    // Room for most records, so that it seldom has to grow.
-    let mut text = Vec::with_capacity(1024);
+    text_with_room(128, value)
+}
+
+/// Like [`text`], with room for this many bytes from the start.
+pub(crate) fn text_with_room<T: Serialize + ?Sized>(room: usize, value: &T) -> String {
+    let mut text = Vec::with_capacity(room);
     serde_json::to_writer(&mut text, value)
         .ok()
         .and_then(|()| String::from_utf8(text).ok())

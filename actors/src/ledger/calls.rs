@@ -90,7 +90,7 @@ impl Ledger {
     pub async fn admit(&self, entry: Entry) -> Result<Admission> {
         let (held, verdict) = (entry.fact.status == CallStatus::Pending, entry.fact.verdict.clone());
         let admission = self
-            .write_briefly(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry))
+            .write(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry))
             .await?;
         if matches!(admission, Admission::Recorded) {
             self.0.tally.lock().count(&verdict);
@@ -99,7 +99,7 @@ impl Ledger {
     }
 
     pub async fn step(&self, step: Step) -> Result<Moved> {
-        self.write_briefly(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
+        self.write(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
             advance(tx, &step)
         })
         .await
@@ -132,7 +132,7 @@ impl Ledger {
         self.read(|connection| {
             let open = OPEN.map(CallStatus::as_str);
             let live: Vec<i64> =
-                on!(connection, |db| nodes::table.filter(super::nodes::is_live()).select(nodes::id).load(db))?;
+                on!(connection, |db| nodes::table.filter(super::membership::is_live()).select(nodes::id).load(db))?;
             let columns = (calls::id, calls::status, calls::round, calls::node, calls::expires_at, calls::fingerprint);
             let query = calls::table.filter(is_unusual()).filter(calls::status.eq_any(open)).select(columns);
             let rows: Vec<(String, String, i32, i64, i64, Option<String>)> = on!(connection, |db| query.load(db))?;
@@ -176,12 +176,13 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
         }
     }
     let event = tx.append(&Fact::CallProposed(Cow::Borrowed(fact)))?;
-    let sql = sql!(
-        "INSERT INTO sentinel_calls \
-         (id, status, round, node, principal, name, decision, run, expires_at, fingerprint, join_key, repeat_key, events) \
-         VALUES (?, ?, 0, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-    );
     let (id, run, event) = (fact.call.to_string(), fact.origin.run.map(|run| run.to_string()), event.0.to_string());
+    let optional = [
+        run.as_deref(),
+        fingerprint.as_deref(),
+        join_key.as_deref().filter(|_| is_held),
+        repeat_key.filter(|_| takes_key).map(String::as_str),
+    ];
     let binds = [
         Bind::Text(&id),
         Bind::Text(fact.status.as_str()),
@@ -189,14 +190,25 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
         Bind::Text(&fact.principal),
         Bind::Text(&fact.name),
         Bind::Text(fact.verdict.decision.into()),
-        Bind::TextOrNull(run.as_deref()),
-        Bind::Integer(fact.expires_at.unwrap_or_default().0),
-        Bind::TextOrNull(fingerprint.as_deref()),
-        Bind::TextOrNull(join_key.as_deref().filter(|_| is_held)),
-        Bind::TextOrNull(repeat_key.filter(|_| takes_key).map(String::as_str)),
         Bind::Text(&event),
+        Bind::Integer(fact.expires_at.unwrap_or_default().0),
     ];
-    prepared::execute(tx.connection, sql, &binds)?;
+    // Most calls have none of the optional columns, and every bind costs time.
+    if optional.iter().all(Option::is_none) {
+        let sql = sql!(
+            "INSERT INTO sentinel_calls (id, status, node, principal, name, decision, events, expires_at, round) \
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)"
+        );
+        prepared::execute(tx.connection, sql, &binds)?;
+    } else {
+        let sql = sql!(
+            "INSERT INTO sentinel_calls \
+             (id, status, node, principal, name, decision, events, expires_at, round, run, fingerprint, join_key, repeat_key) \
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?)"
+        );
+        let binds: Vec<_> = binds.into_iter().chain(optional.map(Bind::TextOrNull)).collect();
+        prepared::execute(tx.connection, sql, &binds)?;
+    }
     keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
     tx.has_news |= is_held;
     Ok(Admission::Recorded)

@@ -6,17 +6,13 @@ use std::time::{Duration, Instant};
 use diesel::QueryResult;
 use tokio::sync::oneshot;
 
-use super::chain::{EventId, Head};
 use super::connection::{Connection, Connector, PATIENCE};
-use super::event::{Event, Fact, VERSION};
-use super::nodes::Membership;
-use super::prepared::{self, Bind, sql};
+use super::membership::Membership;
+use super::tx::Tx;
 use crate::error::{Error, Result};
 use crate::ids::NodeId;
-use crate::json;
 use crate::keyring::Keyring;
 use crate::metrics::LedgerMeters;
-use crate::time::Timestamp;
 
 /// Another process holds SQLite's lock for well under this at a time, and may want it again at once.
 const LOCK_RETRY: Duration = Duration::from_micros(500);
@@ -29,39 +25,6 @@ pub(super) enum Durability {
     Flushed,
 }
 
-/// A write transaction of this node.
-pub(super) struct Tx<'a> {
-    pub connection: &'a mut Connection,
-    pub keys: &'a Keyring,
-    pub membership: &'a mut Membership,
-    /// It changes something that another node may be waiting for.
-    pub has_news: bool,
-}
-
-impl Tx<'_> {
-    pub fn node(&self) -> NodeId {
-        self.membership.node
-    }
-
-    /// The id that the next appended event will get.
-    pub fn next_event(&self) -> EventId {
-        self.membership.head.id.next()
-    }
-
-    pub fn append(&mut self, fact: &Fact) -> QueryResult<EventId> {
-        let body = json::text(&Event { v: VERSION, at: Timestamp::now(), event: fact });
-        let head: Head = self.membership.head.extended(self.keys, &body);
-        let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
-        prepared::execute(
-            self.connection,
-            sql,
-            &[Bind::Integer(head.id.0), Bind::Text(&body), Bind::Bytes(&head.hash)],
-        )?;
-        self.membership.head = head;
-        Ok(self.membership.head.id)
-    }
-}
-
 trait Change: Send {
     fn apply(&mut self, tx: &mut Tx) -> QueryResult<()>;
     fn answer(self: Box<Self>, committed: Result<()>);
@@ -70,7 +33,8 @@ trait Change: Send {
 struct Queued<F, T> {
     change: F,
     output: Option<T>,
-    reply: oneshot::Sender<Result<T>>,
+    /// The change goes back too, since memory is freed faster by the thread that allocated it.
+    reply: oneshot::Sender<(Result<T>, F)>,
 }
 
 impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
@@ -80,9 +44,9 @@ impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
     }
 
     fn answer(self: Box<Self>, committed: Result<()>) {
-        let Self { output, reply, .. } = *self;
+        let Self { change, output, reply } = *self;
         if let Some(outcome) = committed.map(|()| output).transpose() {
-            let _ = reply.send(outcome);
+            let _ = reply.send((outcome, change));
         }
     }
 }
@@ -90,26 +54,19 @@ impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
 pub(super) struct Write {
     change: Box<dyn Change>,
     durability: Durability,
-    /// It touches a few rows by their keys, and waits for no disk.
-    pub is_brief: bool,
 }
 
 impl Write {
-    /// With where its outcome will come.
+    /// With its outcome to come.
     pub fn new<T: Send + 'static>(
         durability: Durability,
-        is_brief: bool,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
-    ) -> (Self, oneshot::Receiver<Result<T>>) {
-        let (reply, outcome) = oneshot::channel();
-        (
-            Self {
-                change: Box::new(Queued { change, output: None, reply }),
-                durability,
-                is_brief: is_brief && durability == Durability::Committed,
-            },
-            outcome,
-        )
+    ) -> (Self, impl Future<Output = Result<T>>) {
+        let (reply, answer) = oneshot::channel();
+        let outcome = async {
+            answer.await.map_or_else(|_| Err(Error::Ledger("its writer stopped".into())), |(outcome, _change)| outcome)
+        };
+        (Self { change: Box::new(Queued { change, output: None, reply }), durability }, outcome)
     }
 }
 
@@ -159,17 +116,6 @@ impl Committer {
         Self { connector, keys, node, session: Session::new(connection).ok(), meters }
     }
 
-    /// Commits brief writes if that needs no waiting. Otherwise nothing is written, and they are given back.
-    pub fn commit_at_once(&mut self, mut batch: Vec<Write>) -> Result<(), Vec<Write>> {
-        let began = Instant::now();
-        let is_ready = self.session.as_ref().is_some_and(|session| matches!(session.connection, Connection::Sqlite(_)));
-        if !is_ready || !batch.iter().all(|write| write.is_brief) || self.attempt(&mut batch).is_err() {
-            return Err(batch);
-        }
-        self.answer(batch, began, &Ok(()));
-        Ok(())
-    }
-
     /// Commits and answers every write, waiting for the database if need be.
     pub fn commit(&mut self, mut batch: Vec<Write>) {
         let (began, mut second_chance) = (Instant::now(), true);
@@ -190,10 +136,7 @@ impl Committer {
                 Rollback::At(_, error) | Rollback::Clean(error) | Rollback::InDoubt(error) => break Err(error),
             }
         };
-        self.answer(batch, began, &committed.inspect_err(|error| log::error!("{error}")));
-    }
-
-    fn answer(&self, batch: Vec<Write>, began: Instant, committed: &Result<()>) {
+        let committed = committed.inspect_err(|error| log::error!("{error}"));
         self.meters.committed(batch.len(), began.elapsed(), committed.is_ok());
         batch.into_iter().for_each(|write| write.change.answer(committed.clone()));
     }

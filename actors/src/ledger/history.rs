@@ -121,7 +121,7 @@ impl Ledger {
                         .load(db)),
                     Chains::Active(watched, newest) => {
                         let mut ids: Vec<i64> = on!(connection, |db| nodes::table
-                            .filter(super::nodes::is_live())
+                            .filter(super::membership::is_live())
                             .select(nodes::id)
                             .load(db))?;
                         ids.extend(watched.iter().map(|node| node.0));

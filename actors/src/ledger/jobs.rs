@@ -151,7 +151,7 @@ impl Ledger {
             .into_iter()
             .map(|(number, entry)| (number as i64, self.keys().seal(&label(&id, number), entry)))
             .collect();
-        self.write_briefly(Durability::Committed, move |tx| {
+        self.write(Durability::Committed, move |tx| {
             let binds = |condition| [Bind::Bytes(&state), Bind::Text(&id), condition];
             let saved = match &by {
                 Some((_, Version(read))) => {
@@ -264,7 +264,7 @@ impl Ledger {
     /// Takes over up to `limit` live jobs whose nodes are gone, of those that need no server or one of `fingerprints`.
     pub async fn adopt_jobs<K: JobKind>(&self, fingerprints: Vec<String>, limit: usize) -> Result<Vec<Job<K>>> {
         let orphans = move |connection: &mut Connection, fingerprints: &[String]| {
-            let live_nodes = nodes::table.filter(super::nodes::is_live()).select(nodes::id);
+            let live_nodes = nodes::table.filter(super::membership::is_live()).select(nodes::id);
             let live = jobs::table.filter(jobs::ended_at.is_null()).filter(jobs::kind.eq(K::NAME));
             let query = live
                 .filter(jobs::node.ne_all(live_nodes))

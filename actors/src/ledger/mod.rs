@@ -10,6 +10,7 @@ mod connection;
 mod event;
 mod history;
 mod jobs;
+mod membership;
 mod migrate;
 mod nodes;
 mod prepared;
@@ -21,6 +22,7 @@ mod servers;
 mod sinks;
 mod tallies;
 mod tools;
+mod tx;
 mod wake;
 mod writer;
 
@@ -32,20 +34,22 @@ use tokio::sync::Semaphore;
 
 pub(crate) use calls::{Admission, Entry, Moved, OpenCall, Step};
 pub(crate) use chain::{EventId, Head};
-use commit::{Committer, Durability, Tx};
-pub use connection::Database;
+use commit::{Committer, Durability};
 use connection::{Connection, Connector};
+pub use connection::{Database, unlock_sqlite};
 pub(crate) use event::{CallMoved, CallProposed, Event, Fact};
 pub use event::{Door, Origin};
 pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;
 pub(crate) use jobs::{Filing, Job, JobKind, Progress, Version};
-pub(crate) use nodes::{LEASE, Standing};
+pub(crate) use membership::LEASE;
+pub(crate) use nodes::Standing;
 pub use records::{CallFilter, CallPage, CallRecord, Moment, Review};
 pub(crate) use sealed::Slot;
 pub(crate) use servers::StoredServer;
 pub(crate) use sinks::Cursors;
 pub(crate) use tools::StoredTool;
+use tx::Tx;
 pub(crate) use wake::Wakeups;
 use writer::Writer;
 
@@ -87,7 +91,7 @@ impl Ledger {
         let connector = Connector(settings.database);
         let mut connection = connector.open()?;
         let database_id = migrate::run(&mut connection, &keys)?;
-        let node = nodes::join(&mut connection, &keys)?;
+        let node = membership::join(&mut connection, &keys)?;
         let readers = r2d2::Pool::builder()
             .max_size(READERS)
             .min_idle(Some(0))
@@ -143,16 +147,7 @@ impl Ledger {
         durability: Durability,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.writer.write(durability, false, change).await
-    }
-
-    /// Like [`Ledger::write`], for a change that touches a few rows by their keys.
-    async fn write_briefly<T: Send + 'static>(
-        &self,
-        durability: Durability,
-        change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
-    ) -> Result<T> {
-        self.0.writer.write(durability, true, change).await
+        self.0.writer.write(durability, change).await
     }
 
     async fn read<T: Send + 'static>(
@@ -166,6 +161,7 @@ impl Ledger {
     }
 }
 
+#[doc(hidden)]
 impl From<diesel::result::Error> for Error {
     fn from(error: diesel::result::Error) -> Self {
         Self::Ledger(error.to_string())

@@ -1,96 +1,14 @@
 //! Nodes and their leases. The database is the only coordinator.
 
-use std::time::Duration;
-
 use diesel::prelude::*;
-use diesel::sql_types::Bool;
 
-use super::chain::{EventId, Head};
-use super::connection::{Connection, on};
-use super::prepared::{self, Bind, sql};
-use super::schema::{events, meta, nodes};
-use super::{Durability, Ledger, Tx, calls, migrate};
+use super::connection::on;
+use super::membership::{GONE, LEASE, is_live};
+use super::schema::nodes;
+use super::{Durability, Ledger, Tx, calls};
 use crate::error::Result;
 use crate::ids::NodeId;
-use crate::keyring::Keyring;
 use crate::time::Timestamp;
-
-pub(crate) const LEASE: Duration = Duration::from_secs(15);
-/// The value of `lease_until` for a node that has left or was declared gone.
-const GONE: i64 = 0;
-
-/// Spelled as in the partial index, since SQLite matches those by their text.
-pub(super) fn is_live() -> diesel::expression::SqlLiteral<Bool> {
-    diesel::dsl::sql("lease_until > 0")
-}
-
-/// This node's right to write, and the end of its chain.
-pub(super) struct Membership {
-    pub node: NodeId,
-    pub head: Head,
-    epoch: i64,
-    /// It had been declared gone, and has not renewed its lease since it came back.
-    rejoined: bool,
-}
-
-pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<NodeId> {
-    connection.transact(|connection| {
-        connection.exclude_newcomers()?;
-        let last =
-            on!(connection, |db| meta::table.find("last_node").select(meta::value).first::<String>(db)).optional()?;
-        let node = NodeId(last.map_or(Ok(0), |last| last.parse::<i64>()).map_err(super::corrupt)? + 1);
-        migrate::set(connection, "last_node", &node.to_string())?;
-        let head = Head::origin(node);
-        let row = (
-            nodes::id.eq(node.0),
-            nodes::epoch.eq(1),
-            nodes::lease_until.eq((connection.now()? + LEASE).0),
-            nodes::head.eq(head.id.0),
-            nodes::head_seal.eq(head.seal(keys).to_vec()),
-            nodes::tail.eq(head.id.0),
-            nodes::tail_hash.eq(&head.hash),
-            nodes::horizon.eq(0),
-            nodes::tail_seal.eq(head.seal_as_tail(keys, Timestamp(0)).to_vec()),
-        );
-        on!(connection, |db| diesel::insert_into(nodes::table).values(row).execute(db))?;
-        Ok(node)
-    })
-}
-
-impl Membership {
-    /// Reads where this node stands, and rejoins if others have declared it gone.
-    pub fn resume(connection: &mut Connection, node: NodeId) -> QueryResult<Self> {
-        let own_row = nodes::table.find(node.0);
-        let columns = (nodes::epoch, nodes::lease_until, nodes::head);
-        let (epoch, lease_until, head): (i64, i64, i64) = match connection {
-            Connection::Sqlite(db) => own_row.select(columns).first(db)?,
-            // The lock waits out a commit of the connection that was lost, whose head would otherwise be overwritten.
-            Connection::Postgres(db) => own_row.select(columns).for_update().first(db)?,
-        };
-        let rejoined = lease_until == GONE;
-        if rejoined {
-            log::warn!("node {node} had been given up for dead, and rejoins");
-            let renewed = nodes::lease_until.eq((connection.now()? + LEASE).0);
-            on!(connection, |db| diesel::update(own_row).set(renewed).execute(db))?;
-        }
-        let hash = on!(connection, |db| events::table.find(head).select(events::hash).first(db)).optional()?;
-        // A chain that has been idle may have been pruned right up to its head.
-        let hash = hash.map_or_else(|| on!(connection, |db| own_row.select(nodes::tail_hash).first(db)), Ok)?;
-        Ok(Self { node, head: Head { id: EventId(head), hash }, epoch, rejoined })
-    }
-
-    /// Stores the head, and fails the transaction if the node was declared gone since it last looked.
-    pub fn fence(&self, connection: &mut Connection, keys: &Keyring) -> QueryResult<()> {
-        let seal = self.head.seal(keys);
-        let binds =
-            [Bind::Integer(self.head.id.0), Bind::Bytes(&seal), Bind::Integer(self.node.0), Bind::Integer(self.epoch)];
-        let sql = sql!("UPDATE sentinel_nodes SET head = ?, head_seal = ? WHERE id = ? AND epoch = ?");
-        match prepared::execute(connection, sql, &binds)? {
-            0 => Err(diesel::result::Error::QueryBuilderError("this node's lease was taken away".into())),
-            _ => Ok(()),
-        }
-    }
-}
 
 /// Whether a lease ran without a break since it was last renewed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

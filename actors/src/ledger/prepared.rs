@@ -12,7 +12,8 @@ use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text};
 use super::connection::{Connection, on};
 
 pub(super) trait Sql: 'static {
-    const TEXT: &'static str;
+    /// Its text, cut at each `?`.
+    fn pieces() -> &'static [&'static str];
 }
 
 /// Gives a statement a type of its own.
@@ -20,7 +21,10 @@ macro_rules! sql {
     ($text:literal) => {{
         struct Statement;
         impl $crate::ledger::prepared::Sql for Statement {
-            const TEXT: &'static str = $text;
+            fn pieces() -> &'static [&'static str] {
+                static PIECES: std::sync::OnceLock<Vec<&str>> = std::sync::OnceLock::new();
+                PIECES.get_or_init(|| $text.split('?').collect())
+            }
         }
         Statement
     }};
@@ -69,10 +73,10 @@ where
     [u8]: ToSql<Binary, DB>,
 {
     fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, DB>) -> QueryResult<()> {
-        let mut written = 0;
-        for (mark, bind) in memchr::memchr_iter(b'?', S::TEXT.as_bytes()).zip(self.0) {
-            out.push_sql(&S::TEXT[written..mark]);
-            written = mark + 1;
+        let mut binds = self.0.iter();
+        for piece in S::pieces() {
+            out.push_sql(piece);
+            let Some(bind) = binds.next() else { break };
             match bind {
                 Bind::Integer(number) => out.push_bind_param::<BigInt, _>(number)?,
                 Bind::Text(text) => out.push_bind_param::<Text, _>(*text)?,
@@ -80,7 +84,6 @@ where
                 Bind::Bytes(bytes) => out.push_bind_param::<Binary, _>(*bytes)?,
             }
         }
-        out.push_sql(&S::TEXT[written..]);
         Ok(())
     }
 }

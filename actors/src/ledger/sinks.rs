@@ -22,7 +22,7 @@ fn owner(connection: &mut Connection, sink: &str) -> QueryResult<Option<(i64, bo
         return Ok(None);
     };
     let live: i64 =
-        on!(connection, |db| nodes::table.find(node).filter(super::nodes::is_live()).count().get_result(db))?;
+        on!(connection, |db| nodes::table.find(node).filter(super::membership::is_live()).count().get_result(db))?;
     Ok(Some((node, live > 0)))
 }
 
@@ -54,7 +54,7 @@ impl Ledger {
     /// The sinks that live nodes feed.
     pub async fn fed_sinks(&self) -> Result<Vec<String>> {
         self.read(|connection| {
-            let live = nodes::table.filter(super::nodes::is_live()).select(nodes::id);
+            let live = nodes::table.filter(super::membership::is_live()).select(nodes::id);
             let live: Vec<i64> = on!(connection, |db| live.load(db))?;
             on!(connection, |db| sinks::table.filter(sinks::node.eq_any(live)).select(sinks::name).load(db))
         })

@@ -1,0 +1,48 @@
+//! What a change is given to write with.
+
+use diesel::QueryResult;
+
+use super::chain::{EventId, Head};
+use super::connection::Connection;
+use super::event::{Event, Fact, VERSION};
+use super::membership::Membership;
+use super::prepared::{self, Bind, sql};
+use crate::ids::NodeId;
+use crate::json;
+use crate::keyring::Keyring;
+use crate::time::Timestamp;
+
+const USUAL_EVENT_SIZE: usize = 1024;
+
+/// A write transaction of this node.
+pub(super) struct Tx<'a> {
+    pub connection: &'a mut Connection,
+    pub keys: &'a Keyring,
+    pub membership: &'a mut Membership,
+    /// It changes something that another node may be waiting for.
+    pub has_news: bool,
+}
+
+impl Tx<'_> {
+    pub fn node(&self) -> NodeId {
+        self.membership.node
+    }
+
+    /// The id that the next appended event will get.
+    pub fn next_event(&self) -> EventId {
+        self.membership.head.id.next()
+    }
+
+    pub fn append(&mut self, fact: &Fact) -> QueryResult<EventId> {
+        let body = json::text_with_room(USUAL_EVENT_SIZE, &Event { v: VERSION, at: Timestamp::now(), event: fact });
+        let head: Head = self.membership.head.extended(self.keys, &body);
+        let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
+        prepared::execute(
+            self.connection,
+            sql,
+            &[Bind::Integer(head.id.0), Bind::Text(&body), Bind::Bytes(&head.hash)],
+        )?;
+        self.membership.head = head;
+        Ok(self.membership.head.id)
+    }
+}
