@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Backoff;
 use crate::call::Core;
-use crate::error::Result;
-use crate::ledger::{Job, JobKind, Progress};
+use crate::error::{Error, Result};
+use crate::ledger::{Filing, Job, JobKind, Progress};
 use crate::lock::Lock;
 
 /// However often other nodes have news.
@@ -43,6 +43,28 @@ impl Board {
             announced: Lock::default(),
             endings: broadcast::Sender::new(16_384),
         }
+    }
+
+    /// Stores a new job and starts it, unless its principal has `most_live` of this kind already.
+    pub async fn submit<K: JobKind>(
+        &self,
+        job: Job<K>,
+        filing: Filing,
+        most_live: usize,
+        start: impl FnOnce(&Job<K>) + Send + 'static,
+    ) -> Result<Job<K>> {
+        let (ledger, owner, kind) = (self.core.ledger.clone(), filing.principal.clone(), K::NAME);
+        // A job that is stored must also be started, whether or not its caller is still there.
+        let started = tokio::spawn(async move {
+            if !ledger.create_job(&job, filing, most_live).await? {
+                return Err(Error::Throttled(format!(
+                    "{owner} has {most_live} live {kind}s already ({kind}s.max_live); cancel some, or wait for them"
+                )));
+            }
+            start(&job);
+            Ok(job)
+        });
+        started.await.map_err(|error| Error::Unavailable(error.to_string()))?
     }
 
     /// Gives what tells the job to stop: its end, a newer incarnation of it, or a shutdown.

@@ -139,10 +139,9 @@ impl Runs {
         let settings = self.0.settings.load_full();
         let orchestrator = settings.name_of(orchestrator.as_deref())?.to_owned();
         let (conduct, fingerprint) = self.conduct(&settings, &orchestrator, &task).await?;
-        let (owner, most) = (principal.name().to_owned(), settings.most_live);
         let plan = Plan { id: RunId::mint(), principal, task, orchestrator, conduct, budget: settings.budget };
         let summary = Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.shown_task()).to_raw();
-        let filing = Filing { principal: owner.clone(), session: None, fingerprint, summary };
+        let filing = Filing { principal: plan.principal.name().to_owned(), session: None, fingerprint, summary };
         let job = Job::<Run> {
             id: plan.id.to_string(),
             created_at: Timestamp::now(),
@@ -151,17 +150,8 @@ impl Runs {
             state: State::default(),
         };
         let shared = self.0.clone();
-        // A run that is stored must also be started, whether or not its caller is still there.
-        let started = tokio::spawn(async move {
-            if !shared.calls.core.ledger.create_job(&job, filing, most).await? {
-                return Err(Error::Throttled(format!(
-                    "{owner} has {most} live runs already (runs.max_live); cancel some, or wait for them"
-                )));
-            }
-            actor::start(&shared, job.plan.clone());
-            Ok(RunRecord(Arc::new(job)))
-        });
-        started.await.map_err(|error| Error::Unavailable(error.to_string()))?
+        let start = move |job: &Job<Run>| actor::start(&shared, job.plan.clone());
+        Ok(RunRecord(Arc::new(self.0.board.submit(job, filing, settings.most_live, start).await?)))
     }
 
     async fn load(&self, viewer: &Principal, id: RunId) -> Result<(Job<Run>, Version)> {

@@ -130,9 +130,8 @@ impl Polls {
             .with("name", &plan.name)
             .with("args", &arguments)
             .with("timing", &json!([plan.interval_ms, plan.timeout_ms]));
-        let (principal, most) = (plan.principal.name().to_owned(), settings.load().most_live);
         let filing = Filing {
-            principal: principal.clone(),
+            principal: plan.principal.name().to_owned(),
             session: plan.session.clone(),
             fingerprint: Some(target.mount.fingerprint.clone()),
             summary: summary.to_raw(),
@@ -145,18 +144,11 @@ impl Polls {
             plan,
             state: State::default(),
         };
-        let shared = self.0.clone();
-        // A task that is stored must also be started, whether or not its caller is still there.
-        let started = tokio::spawn(async move {
-            if !shared.board.core.ledger.create_job(&job, filing, most).await? {
-                return Err(Error::Throttled(format!(
-                    "{principal} has {most} live polls already (polls.max_live); cancel some, or wait for them"
-                )));
-            }
-            task::start(&shared, Job { id: job.id.clone(), plan: job.plan.clone(), state: job.state.clone(), ..job });
-            Ok(PollRecord(Arc::new(job)))
-        });
-        started.await.map_err(|error| Error::Unavailable(error.to_string()))?
+        let (shared, most_live) = (self.0.clone(), settings.load().most_live);
+        let start = move |job: &Job<Poll>| {
+            task::start(&shared, Job { id: job.id.clone(), plan: job.plan.clone(), state: job.state.clone(), ..*job })
+        };
+        Ok(PollRecord(Arc::new(board.submit(job, filing, most_live, start).await?)))
     }
 
     fn is_forgotten(&self, job: &Job<Poll>) -> bool {
