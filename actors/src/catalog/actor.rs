@@ -10,31 +10,14 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::keeper::{Keeper, Listed, Order};
 use super::shelf::Offers;
-use super::{Index, Mount, Resolution, Shelf, Start, Stock};
+use super::{Index, Mount, Notice, Resolution, Shelf, Start, Stock};
 use crate::error::{Error, Result};
-use crate::json::Raw;
 use crate::ledger::Ledger;
 use crate::supervise::{Supervised, message};
 use crate::tool::Kind;
 
 /// How long a list waits for a server that is starting. One that takes longer is announced when it arrives.
 const STARTUP_WAIT: Duration = Duration::from_secs(8);
-
-/// Something that connected clients may want to hear.
-#[derive(Clone, Debug)]
-pub enum Notice {
-    ListChanged(Kind),
-    ResourceUpdated {
-        server: Arc<str>,
-        uri: String,
-    },
-    /// For all of a principal's sessions, or for one.
-    Log {
-        principal: Arc<str>,
-        session: Option<Arc<str>>,
-        params: Raw,
-    },
-}
 
 #[derive(Clone)]
 pub(crate) struct Catalog {

@@ -1,6 +1,5 @@
 //! Starting, following and cancelling runs.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +8,7 @@ use arc_swap::ArcSwap;
 
 use super::direct::Direct;
 use super::record::{Conduct, Plan, Run, State};
-use super::style::built_in_name;
-use super::{Budget, Model, Orchestrator, RunRecord, RunRequest, RunStatus, RunStep, Style, actor, task};
+use super::{RunRecord, RunRequest, RunSettings, RunStatus, RunStep, actor, task};
 use crate::call::Calls;
 use crate::catalog::Resolution;
 use crate::error::{Error, Result};
@@ -29,36 +27,6 @@ const LONGEST_TASK: usize = 1024 * 1024;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// What a node must have to take a run over, where that is not a server.
 const NEEDS_MODEL: &str = "model";
-
-#[derive(Clone)]
-pub struct RunSettings {
-    pub model: Option<Model>,
-    pub default: String,
-    pub styles: BTreeMap<String, Style>,
-    pub(crate) custom: BTreeMap<String, Arc<dyn Orchestrator>>,
-    pub budget: Budget,
-    /// For each principal.
-    pub most_live: usize,
-}
-
-impl Default for RunSettings {
-    fn default() -> Self {
-        let (styles, budget) = (Style::usual().collect(), Budget::default());
-        Self { model: None, default: "langgraph".into(), styles, custom: BTreeMap::new(), budget, most_live: 2000 }
-    }
-}
-
-impl RunSettings {
-    /// The one name of the orchestrator that is asked for.
-    pub fn name_of<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
-        let asked = asked.map(str::trim).filter(|name| !name.is_empty()).unwrap_or(&self.default);
-        let own = (self.styles.contains_key(asked) || self.custom.contains_key(asked)).then_some(asked);
-        own.or_else(|| built_in_name(asked)).ok_or_else(|| {
-            let known: Vec<_> = self.styles.keys().chain(self.custom.keys()).map(|name| &**name).collect();
-            Error::Invalid(format!("Unknown orchestrator '{asked:.80}'; use one of {}", known.join(", ")))
-        })
-    }
-}
 
 fn needs_custom(name: &str) -> String {
     format!("orchestrator {name}")

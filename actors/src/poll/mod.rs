@@ -3,6 +3,7 @@
 mod condition;
 mod record;
 mod request;
+mod settings;
 mod task;
 mod tick;
 
@@ -14,10 +15,11 @@ use arc_swap::ArcSwap;
 use serde_json::json;
 use tokio::sync::broadcast::error::RecvError;
 
-use condition::Condition;
 use record::{Poll, State};
 pub use record::{PollEntry, PollLog, PollRecord, PollStatus};
 pub use request::PollRequest;
+pub use settings::PollSettings;
+use task::Shared;
 
 use crate::call::Calls;
 use crate::catalog::Notice;
@@ -33,33 +35,10 @@ const MOST_READ_AT_ONCE: usize = 1000;
 /// How long past its deadline a task is left for its own node to end.
 const OWNERS_GRACE: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Debug)]
-pub struct PollSettings {
-    /// For each principal.
-    pub most_live: usize,
-    /// How many of its newest results a task keeps.
-    pub most_logged: u64,
-    /// How long a task is kept once it has ended.
-    pub keep_for: Duration,
-}
-
-impl Default for PollSettings {
-    fn default() -> Self {
-        Self { most_live: 20_000, most_logged: 1000, keep_for: Duration::from_secs(30 * 24 * 3600) }
-    }
-}
-
 pub(crate) type Notifier = Arc<dyn Fn(&PollRecord) + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Polls(Arc<Shared>);
-
-struct Shared {
-    calls: Calls,
-    board: Board,
-    settings: ArcSwap<PollSettings>,
-    arbiter: ArbiterHandle,
-}
 
 impl Polls {
     pub fn new(arbiter: ArbiterHandle, calls: Calls, settings: PollSettings) -> Self {
@@ -241,9 +220,4 @@ impl Polls {
         }
         Ok(record)
     }
-}
-
-fn parse_condition(until: &json::RawValue) -> Result<Condition> {
-    let value = json::read(until).ok_or_else(|| "it is not JSON".to_owned());
-    value.and_then(|value| Condition::parse(&value)).map_err(|why| Error::Invalid(format!("until: {why}")))
 }

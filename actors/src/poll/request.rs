@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::condition::Condition;
 use super::record::Plan;
 use crate::arguments::Arguments;
 use crate::call::Core;
@@ -95,7 +96,7 @@ impl PollRequest {
         if self.arguments.as_str().len() + until.get().len() > LARGEST_ARGUMENTS {
             return Err(Error::Invalid(format!("args and until may together have at most {LARGEST_ARGUMENTS} bytes")));
         }
-        super::parse_condition(&until)?;
+        Condition::of_until(&until)?;
         let target = self.target(core).await?;
         let verdict = core.verdict(&target, &self.principal, &Door::Poll.into(), &self.arguments);
         if verdict.decision != Decision::Allow {

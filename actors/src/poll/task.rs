@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, WrapFuture};
+use actix::{Actor, ActorContext, ActorFutureExt, ArbiterHandle, AsyncContext, Context, WrapFuture};
+use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
-use super::Shared;
 use super::condition::Condition;
-use super::record::{Plan, Poll, PollStatus, State};
+use super::record::{Plan, Poll, PollEntry, PollStatus, State};
+use super::settings::PollSettings;
 use super::tick::{self, Tick};
-use crate::call::{Attendance, Proposal, Via};
+use crate::call::{Attendance, Calls, Proposal, Via};
+use crate::jobs::Board;
 use crate::ledger::{Door, Job, Progress};
 use crate::supervise::Supervised;
 use crate::time::Timestamp;
@@ -20,6 +22,13 @@ use crate::tool::Payload;
 const LAST_CALL: Duration = Duration::from_millis(200);
 /// Timers do not count the time that a machine sleeps, so a long wait looks at the clock now and then.
 const LONGEST_NAP: Duration = Duration::from_secs(60);
+
+pub(super) struct Shared {
+    pub calls: Calls,
+    pub board: Board,
+    pub settings: ArcSwap<PollSettings>,
+    pub arbiter: ArbiterHandle,
+}
 
 /// What does not change while a task runs.
 struct Fixed {
@@ -32,7 +41,7 @@ struct Fixed {
 }
 
 pub(super) fn start(shared: &Arc<Shared>, Job { id, created_at, plan, state, .. }: Job<Poll>) {
-    let condition = match super::parse_condition(&plan.until) {
+    let condition = match Condition::of_until(&plan.until) {
         Ok(condition) => condition,
         Err(error) => return log::error!("poll {id} cannot go on: {error}"),
     };
@@ -149,7 +158,7 @@ impl Fixed {
         self.save(State { status: PollStatus::Timeout, ..state }, None).await
     }
 
-    async fn save(&self, state: State, entry: Option<super::PollEntry>) -> Option<State> {
+    async fn save(&self, state: State, entry: Option<PollEntry>) -> Option<State> {
         let forget_through = state.count.saturating_sub(self.shared.settings.load().most_logged);
         let ending = (state.status != PollStatus::Polling).then(|| state.status.into());
         let entries = || entry.iter().map(|entry| (entry.number, entry)).collect();

@@ -7,73 +7,20 @@ use secrecy::ExposeSecret;
 use tokio::sync::oneshot;
 
 use super::mounting::Workshop;
-use super::{Fleet, Parts, Runtime, Server, StdioGateway, data};
+use super::{Fleet, Lifespan, Parts, Runtime, Server, Setup, data};
 use crate::audit::{self, AuditSink, Couriers, Feed, Live, Webhook};
-use crate::call::{CallSettings, Calls};
+use crate::call::Calls;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::gateway::Gateways;
 use crate::keyring::{Keyring, SecretKey};
 use crate::lease::Heartbeat;
 use crate::ledger::{Database, Ledger, LedgerSettings};
-use crate::mcp::MAX_MESSAGE_SIZE;
-use crate::orchestrator::{Budget, Model, Orchestrator, RunSettings, Runs};
+use crate::orchestrator::{Budget, Model, Orchestrator, Runs};
 use crate::policy::{Judge, Policy};
-use crate::poll::{Notifier, PollRecord, PollSettings, Polls};
+use crate::poll::{Notifier, PollRecord, Polls};
 use crate::recovery::NodeLease;
 use crate::throttle::Limit;
-
-/// What can be changed while Sentinel runs.
-pub struct Setup {
-    pub servers: Vec<Server>,
-    pub stdio_gateway: Option<StdioGateway>,
-    pub policy: Policy,
-    pub approvals_expire: Duration,
-    pub limits: Vec<Limit>,
-    /// For each principal.
-    pub most_held: usize,
-    pub polls: PollSettings,
-    pub runs: RunSettings,
-    pub max_message_size: usize,
-    /// Hosts that `registerMcpServer` accepts, besides loopback and dotless names.
-    pub registrable_hosts: Vec<String>,
-    /// Whether the servers that were added through the API are mounted.
-    pub takes_registered: bool,
-    /// Files that the built-in tools must not reach, besides the data folder and the database.
-    pub hidden: Vec<PathBuf>,
-}
-
-impl Default for Setup {
-    fn default() -> Self {
-        Self {
-            servers: Vec::new(),
-            stdio_gateway: None,
-            policy: Policy::default(),
-            approvals_expire: Duration::from_secs(24 * 3600),
-            limits: Vec::new(),
-            most_held: 2_000,
-            polls: PollSettings::default(),
-            runs: RunSettings::default(),
-            max_message_size: MAX_MESSAGE_SIZE,
-            registrable_hosts: Vec::new(),
-            takes_registered: true,
-            hidden: Vec::new(),
-        }
-    }
-}
-
-impl Setup {
-    pub(super) fn call_settings(&self) -> CallSettings {
-        CallSettings { expire: self.approvals_expire, most_held: self.most_held }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lifespan {
-    Long,
-    /// One command: servers start only when needed, and nobody else's work is adopted.
-    Short,
-}
 
 /// Describes a [`Runtime`] before it starts.
 #[must_use]
@@ -90,8 +37,15 @@ pub struct Builder {
     retain: Option<Duration>,
 }
 
+impl Runtime {
+    /// Starts describing a runtime that keeps its key, and by default its ledger, in `data_folder`.
+    pub fn builder(data_folder: impl Into<PathBuf>) -> Builder {
+        Builder::new(data_folder.into())
+    }
+}
+
 impl Builder {
-    pub(super) fn new(data_folder: PathBuf) -> Self {
+    fn new(data_folder: PathBuf) -> Self {
         Self {
             data_folder,
             database: None,

@@ -12,11 +12,12 @@ mod registration;
 mod runner;
 mod runs;
 mod server;
+mod setup;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use builder::{Builder, Lifespan, Setup};
+pub use builder::Builder;
 pub use data::secret_file;
 pub use doors::{ServerInfo, Subscription};
 use fleet::Fleet;
@@ -25,6 +26,7 @@ pub use logical::StdioGateway;
 pub use registration::HttpRegistration;
 pub use runner::{RunnerFault, ToolRunner};
 pub use server::Server;
+pub use setup::{Lifespan, Setup};
 
 use crate::audit::{Couriers, Live};
 use crate::call::{Calls, Outcome, Proposal, Ruling};
@@ -66,11 +68,6 @@ impl Drop for Parts {
 }
 
 impl Runtime {
-    /// Starts describing a runtime that keeps its key, and by default its ledger, in `data_folder`.
-    pub fn builder(data_folder: impl Into<std::path::PathBuf>) -> Builder {
-        Builder::new(data_folder.into())
-    }
-
     /// Puts a call to policy, and runs it if it is allowed. A held call comes back as [`CallStatus::Pending`].
     ///
     /// Dropping the future does not stop the call.

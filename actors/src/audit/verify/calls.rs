@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::{Stop, Verification};
+use super::finding::{Stop, Verification};
+use super::tails;
 use crate::ledger::{CallRecord, CallRow, Event, EventId, Ledger};
 use crate::time::Timestamp;
 
@@ -17,7 +18,7 @@ pub(super) async fn check_listed(ledger: &Ledger, events: &[(EventId, Event)], h
         match rows.get(&*call.to_string()) {
             Some(row) if row.events().any(|listed| listed == event) => {}
             Some(_) => return Err(Stop::Fault(format!("record {event} has been removed from the call {call}"))),
-            None if call.time() < horizon || call.time() < super::chains::horizon(ledger).await? => {}
+            None if call.time() < horizon || call.time() < tails::horizon(ledger).await? => {}
             None => {
                 return Err(Stop::Fault(format!("the call {call} of record {event} has been removed from the index")));
             }

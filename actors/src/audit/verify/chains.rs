@@ -1,35 +1,14 @@
 //! Checking each node's chain, from its signed tail to its signed head.
 
-use super::{Stop, Verification, calls};
+use super::calls;
+use super::finding::{Stop, Verification, fault};
+use super::tails::check_tail;
 use crate::error::Error;
 use crate::ids::NodeId;
 use crate::ledger::{Chain, Chains, Event, EventId, Fact, Head, Ledger, StoredEvent};
 use crate::time::Timestamp;
 
 const BATCH: usize = 2000;
-
-fn fault<T>(text: String) -> Result<T, Stop> {
-    Err(Stop::Fault(text))
-}
-
-fn check_tail(ledger: &Ledger, chain: &Chain) -> Result<(), Stop> {
-    match chain.tail.id.node() == chain.node && chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon)
-    {
-        true => Ok(()),
-        false => fault(format!(
-            "the start of chain {} is not as Sentinel signed it; records up to {} may have been removed",
-            chain.node, chain.tail.id
-        )),
-    }
-}
-
-/// The calls from before this time may have been pruned.
-pub(super) async fn horizon(ledger: &Ledger) -> Result<Timestamp, Stop> {
-    ledger
-        .most_pruned()
-        .await?
-        .map_or(Ok(Timestamp::default()), |chain| check_tail(ledger, &chain).map(|()| chain.horizon))
-}
 
 async fn chain_of(ledger: &Ledger, node: NodeId) -> Result<Option<Chain>, Stop> {
     Ok(ledger.chains(Chains::From(node, 1)).await?.pop().filter(|chain| chain.node == node))

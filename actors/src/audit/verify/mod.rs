@@ -4,8 +4,13 @@
 
 mod calls;
 mod chains;
+mod finding;
+mod tails;
 
 use serde::{Deserialize, Serialize};
+
+use finding::Stop;
+pub use finding::Verification;
 
 use crate::error::{Error, Result};
 use crate::ids::NodeId;
@@ -35,31 +40,6 @@ impl Place {
     }
 }
 
-/// What one step found.
-#[derive(Default)]
-pub struct Verification {
-    /// How many events it checked in their chains, and how many more in the calls that list them.
-    pub chained: u64,
-    pub indexed: u64,
-    /// The first thing that is wrong.
-    pub fault: Option<String>,
-    /// Heads that could not be compared, because they have been pruned.
-    pub pruned_heads: Vec<String>,
-    /// Where the next step begins; `None` at the end, and after a fault.
-    pub next: Option<String>,
-}
-
-enum Stop {
-    Fault(String),
-    Error(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
-}
-
 /// `kept` are heads from an earlier time, as [`heads`] gives them. The first step compares them.
 pub(crate) async fn verify(ledger: &Ledger, from: Option<&str>, kept: &str) -> Result<Verification> {
     let from = from.map(Place::read).transpose()?;
@@ -84,7 +64,7 @@ async fn step(
         }
     }
     let (mut place, horizon, mut effort) =
-        (from.unwrap_or(Place::Chains(EventId::origin(NodeId(0)))), chains::horizon(ledger).await?, 0);
+        (from.unwrap_or(Place::Chains(EventId::origin(NodeId(0)))), tails::horizon(ledger).await?, 0);
     while effort + found.chained + found.indexed < STEP {
         effort += 10;
         place = match place {

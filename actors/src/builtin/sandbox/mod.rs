@@ -24,6 +24,7 @@ use jail::Jail;
 use profile::Profiles;
 use script::{Mode, Stop};
 use session::Session;
+pub(crate) use session::{SESSION_LIFE, SESSION_TOOL};
 
 use crate::call::Calls;
 use crate::decision::Decision;
@@ -32,9 +33,6 @@ use crate::mcp::{RpcError, code};
 use crate::policy::Rule;
 use crate::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
 
-/// The held call that a session is. Only the sandbox itself can propose it.
-pub(crate) const SESSION_TOOL: &str = "sandbox_session";
-pub(crate) const SESSION_LIFE: Duration = Duration::from_secs(3600);
 const LONGEST_SCRIPT: usize = 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

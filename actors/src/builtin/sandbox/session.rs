@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::SESSION_TOOL;
 use super::jail::Jail;
 use super::operation::Operation;
 use super::profile::Profile;
@@ -18,6 +17,10 @@ use crate::principal::Principal;
 use crate::status::CallStatus;
 use crate::time::Timestamp;
 use crate::tool::{Payload, Request};
+
+/// The held call that a session is. Only the sandbox itself can propose it.
+pub(crate) const SESSION_TOOL: &str = "sandbox_session";
+pub(crate) const SESSION_LIFE: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Session {

@@ -1,0 +1,24 @@
+//! Where each chain begins now that it may have been pruned.
+
+use super::finding::{Stop, fault};
+use crate::ledger::{Chain, Ledger};
+use crate::time::Timestamp;
+
+pub(super) fn check_tail(ledger: &Ledger, chain: &Chain) -> Result<(), Stop> {
+    match chain.tail.id.node() == chain.node && chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon)
+    {
+        true => Ok(()),
+        false => fault(format!(
+            "the start of chain {} is not as Sentinel signed it; records up to {} may have been removed",
+            chain.node, chain.tail.id
+        )),
+    }
+}
+
+/// The calls from before this time may have been pruned.
+pub(super) async fn horizon(ledger: &Ledger) -> Result<Timestamp, Stop> {
+    ledger
+        .most_pruned()
+        .await?
+        .map_or(Ok(Timestamp::default()), |chain| check_tail(ledger, &chain).map(|()| chain.horizon))
+}

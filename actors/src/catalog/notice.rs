@@ -1,0 +1,20 @@
+use std::sync::Arc;
+
+use crate::json::Raw;
+use crate::tool::Kind;
+
+/// Something that connected clients may want to hear.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    ListChanged(Kind),
+    ResourceUpdated {
+        server: Arc<str>,
+        uri: String,
+    },
+    /// For all of a principal's sessions, or for one.
+    Log {
+        principal: Arc<str>,
+        session: Option<Arc<str>>,
+        params: Raw,
+    },
+}
