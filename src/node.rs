@@ -7,7 +7,6 @@ use arc_swap::ArcSwap;
 use sentinel_actors::Builder;
 use sentinel_actors::Runtime;
 use sentinel_actors::doors::Lifespan;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, Settings};
 
@@ -31,15 +30,4 @@ impl Node {
         }
         Ok(Self { runtime: builder.start().await?, settings: Arc::new(ArcSwap::from_pointee(settings)) })
     }
-}
-
-/// Takes over SIGINT and SIGTERM now, and is ready when one arrives.
-pub fn stop_signal() -> Result<impl Future<Output = SignalKind>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => SignalKind::interrupt(),
-            _ = terminate.recv() => SignalKind::terminate(),
-        }
-    })
 }

@@ -1,67 +1,21 @@
-//! `sentinel check`, and trying servers without touching the real ledger.
+//! `sentinel check`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::join_all;
-use sentinel_actors::doors::{Equipment, Item, Lifespan, Setup};
-use sentinel_actors::{Runtime, Server};
+use sentinel_actors::Server;
+use sentinel_actors::doors::Equipment;
 use serde_json::json;
 
 use super::Global;
 use super::output::print_json;
+use super::trial::{Patience, Trial, try_servers};
 use crate::config::{Config, Search, locate};
 use crate::terminal;
 
 /// Rules can cover these, although no server lists them.
 const OWN_TOOLS: [&str; 5] =
     ["mcp_sentinel_poll", "mcp_sentinel_status", "mcp_sentinel_attach", "mcp_sentinel_read", "sandbox_session"];
-
-#[derive(clap::Args)]
-pub struct Patience {
-    /// How long each server may take to start
-    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
-}
-
-pub struct Trial {
-    pub server: String,
-    pub tools: Result<Vec<std::sync::Arc<Item>>, String>,
-}
-
-impl Trial {
-    pub fn line(&self) -> String {
-        terminal::visible(&match &self.tools {
-            Ok(tools) => format!("ok      {}: {}", self.server, counted(tools.len(), "tool")),
-            Err(why) => format!("FAILED  {}: {why}", self.server),
-        })
-    }
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Starts every server, lists it, and stops it.
-pub async fn try_servers(setup: Setup, Patience { timeout }: &Patience) -> Result<Vec<Trial>> {
-    let scratch = tempfile::tempdir()?;
-    let runtime = Runtime::builder(scratch.path()).setup(setup, Lifespan::Short).start().await?;
-    let trials = runtime.servers().into_iter().map(async |server| {
-        let tools = match tokio::time::timeout(*timeout, runtime.sync(&server.name)).await {
-            Ok(Ok(_)) => Ok(runtime.tools_of(&server.name).await),
-            Ok(Err(error)) => Err(error
-                .to_string()
-                .split_once("could not be listed: ")
-                .map_or_else(|| error.to_string(), |(_, why)| why.into())),
-            Err(_) => Err(format!("it did not answer within {} (--timeout)", humantime::format_duration(*timeout))),
-        };
-        Trial { server: server.name, tools }
-    });
-    let trials = join_all(trials).await;
-    runtime.shutdown().await;
-    Ok(trials)
-}
 
 pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
     let path = locate(global.config, Search::Everywhere);

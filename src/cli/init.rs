@@ -12,7 +12,8 @@ use sentinel_actors::doors::{Item, Setup};
 use sentinel_actors::json::{self, Object};
 use serde_json::json;
 
-use super::check::{Patience, Trial, counted, try_servers};
+use super::output::counted;
+use super::trial::{Patience, Trial, try_servers};
 use crate::config::import::{self, Entry};
 use crate::config::{self, variable};
 use crate::terminal;

@@ -7,9 +7,10 @@ use futures_util::FutureExt;
 
 use sentinel_actors::doors::{Lifespan, route};
 
+use super::signal::stop_signal;
 use super::{Global, harness};
 use crate::config::{Config, Search, Settings, locate, variable};
-use crate::node::{Node, stop_signal};
+use crate::node::Node;
 use crate::{reload, stdio};
 
 pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> {

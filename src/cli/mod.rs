@@ -17,8 +17,10 @@ mod polls;
 mod progress;
 mod run;
 mod serve;
+mod signal;
 mod standalone;
 mod tool_runner;
+mod trial;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -74,7 +76,7 @@ enum Command {
     /// Write a first sentinel.toml from the servers in your MCP clients' config files
     Init(init::Options),
     /// Validate the config, and try every server
-    Check(check::Patience),
+    Check(trial::Patience),
     #[command(flatten)]
     Client(ClientCommand),
     /// Make keys

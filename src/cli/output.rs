@@ -19,6 +19,10 @@ pub fn text_at(object: &Object, path: &str) -> String {
     }
 }
 
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn print_json(value: &RawValue) {
     terminal::print(&value.get().replace(['\n', '\r'], " "));
 }

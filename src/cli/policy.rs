@@ -8,8 +8,7 @@ use sentinel_actors::json::{self, Object, Raw};
 
 use super::api::Api;
 use super::call::read_arguments;
-use super::check::counted;
-use super::output::{print_json, text_at};
+use super::output::{counted, print_json, text_at};
 use super::progress::Progress;
 use crate::{config, terminal};
 

@@ -8,8 +8,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use sentinel_actors::doors::Lifespan;
 
+use super::signal::stop_signal;
 use crate::config::{Config, Search, locate};
-use crate::node::{Node, stop_signal};
+use crate::node::Node;
 use crate::{http, reload};
 
 const BACKLOG: i32 = 4096;

@@ -8,10 +8,10 @@ use anyhow::{Result, bail};
 use sentinel_actors::doors::ToolRunner;
 
 use super::serve::bind;
+use super::signal::stop_signal;
 use crate::access::KeyHash;
 use crate::config::{self, Search, locate, variable};
 use crate::http::runner::{self, Admission, Runner};
-use crate::node::stop_signal;
 
 #[derive(clap::Args)]
 pub struct Options {

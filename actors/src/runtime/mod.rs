@@ -11,6 +11,7 @@ mod polls;
 mod registration;
 mod runner;
 mod runs;
+mod secrets;
 mod server;
 mod setup;
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Mutex;
 
 use super::logical::{self, STARTUP_TIMEOUT, StdioGateway};
-use super::mounting::secrets_of;
+use super::secrets::secrets_of;
 use super::server::{Server, Source};
 use crate::gateway::{Gateways, McpServer, Upstream};
 use crate::json::{Object, Raw};
