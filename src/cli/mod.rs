@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod call;
 mod check;
+mod global;
 mod harness;
 mod init;
 mod inspect;
@@ -22,17 +23,16 @@ mod standalone;
 mod tool_runner;
 mod trial;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use log::LevelFilter;
 
 use crate::config::variable;
 use crate::logging;
 use api::Api;
-use clap::CommandFactory;
+use global::Global;
 
 /// Sentinel stands between AI agents and their tools: it decides each call by policy, holds risky ones for a
 /// person, records every call before it runs, and runs it at most once.
@@ -43,22 +43,6 @@ pub struct Cli {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-#[derive(clap::Args)]
-struct Global {
-    /// The config file [default: $SENTINEL_CONFIG, ./sentinel.toml, ~/.config/sentinel/sentinel.toml]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// A running Sentinel to use [default: $GATEWAY_GRAPHQL_URL, else the one on this machine's database]
-    #[arg(long, global = true)]
-    url: Option<String>,
-    /// Print JSON instead of tables
-    #[arg(long, global = true)]
-    json: bool,
-    /// error, warn, info, debug or trace [default: $LOG_LEVEL]
-    #[arg(long, global = true, value_name = "LEVEL", value_parser = logging::parse_level)]
-    log_level: Option<LevelFilter>,
 }
 
 #[derive(Subcommand)]

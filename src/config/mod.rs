@@ -2,6 +2,7 @@
 
 mod builtins;
 mod env_file;
+mod environment;
 mod expand;
 mod file;
 pub mod import;
@@ -21,15 +22,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use secrecy::SecretString;
 use sentinel_actors::doors::{SandboxSettings, Setup, secret_file};
-use sentinel_actors::{Database, SecretKey, Server};
+use sentinel_actors::{Database, Policy, SecretKey, Server};
 
+pub use environment::variable;
 use file::File;
 pub use keys::check_name as check_key_name;
 pub use locate::{Search, locate};
-use sentinel_actors::Policy;
 pub use servers::{import_problem, imported_server};
 use source::Source;
-pub use variables::{auth_is_off, stdio_gateway, variable};
+pub use variables::{auth_is_off, stdio_gateway};
 
 use crate::access::{Access, KEY_PREFIX};
 
@@ -111,8 +112,8 @@ impl Config {
         let outlets = outlets::Outlets::read(&source, &file, &mut unresolved)?;
         let storage = Storage {
             folder: locate::data_folder()?,
-            database: variables::parsed("DATABASE_URL")?,
-            secret_key: variables::parsed("SENTINEL_SECRET_KEY")?,
+            database: environment::parsed("DATABASE_URL")?,
+            secret_key: environment::parsed("SENTINEL_SECRET_KEY")?,
             flush_every_commit: file.ledger.durability == file::Durability::Full,
             // A node that has left a sink out cannot tell what that has yet to get.
             retain: file.ledger.retain.map(|span| span.0).filter(|_| !outlets.lacks_a_sink_of(&file.audit)),
@@ -128,7 +129,7 @@ impl Config {
             max_message_size: setup.max_message_size,
             tools_by_search: file.mcp.tools == file::ToolListing::Search,
             lists_await: true,
-            cors_origins: variables::list("CORS_ORIGINS")
+            cors_origins: environment::list("CORS_ORIGINS")
                 .iter()
                 .map(|origin| origin.trim_end_matches('/').to_owned())
                 .collect(),

@@ -1,10 +1,7 @@
-//! Environment variables, most of them Senteniel's.
+//! What the environment's variables set, most of them Senteniel's.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::path::Path;
-use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use sentinel_actors::doors::{Setup, StdioGateway};
@@ -14,26 +11,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::builtins::Files;
+use super::environment::{list, parsed, seconds, variable};
 use super::file::{AnyCase, OneOrMany};
 use super::source::explain;
-
-/// A blank variable counts as unset, as it does in compose files.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-pub fn parsed<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
-    variable(name).map(|value| value.trim().parse().map_err(|error| anyhow!("{name}: {error}"))).transpose()
-}
-
-pub fn list(name: &str) -> Vec<String> {
-    variable(name)
-        .iter()
-        .flat_map(|value| value.split(','))
-        .map(|item| item.trim().to_owned())
-        .filter(|item| !item.is_empty())
-        .collect()
-}
 
 fn from_json<T: DeserializeOwned + Default>(name: &str) -> Result<T> {
     let Some(text) = variable(name) else { return Ok(T::default()) };
@@ -43,15 +23,6 @@ fn from_json<T: DeserializeOwned + Default>(name: &str) -> Result<T> {
         let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
         anyhow!("{name}, at line {} column {}: {}", error.line(), error.column(), explain(problem))
     })
-}
-
-pub fn seconds(name: &str) -> Result<Option<Duration>> {
-    let span = |seconds: f64| {
-        Duration::try_from_secs_f64(seconds.min(1e9)).ok().filter(|span| !span.is_zero() && !seconds.is_nan())
-    };
-    parsed(name)?
-        .map(|seconds| span(seconds).with_context(|| format!("{name} must be a positive number of seconds")))
-        .transpose()
 }
 
 pub fn auth_is_off() -> Result<bool> {
