@@ -86,6 +86,7 @@ pub use tool::Kind;
 #[doc(hidden)]
 pub mod doors {
     pub use crate::audit::{Replay, Replayed, Verification, Webhook};
+    pub use crate::builtin::OWN_TOOLS;
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{Equipment, SandboxSettings};
     pub use crate::call::{Answers, Attendance, Detach, Via};

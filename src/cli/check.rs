@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use sentinel_actors::Server;
-use sentinel_actors::doors::Equipment;
+use sentinel_actors::doors::{Equipment, OWN_TOOLS};
 use serde_json::json;
 
 use super::Global;
@@ -12,10 +12,6 @@ use super::output::print_json;
 use super::trial::{Patience, Trial, try_servers};
 use crate::config::{Config, Search, locate};
 use crate::terminal;
-
-/// Rules can cover these, although no server lists them.
-const OWN_TOOLS: [&str; 5] =
-    ["mcp_sentinel_poll", "mcp_sentinel_status", "mcp_sentinel_attach", "mcp_sentinel_read", "sandbox_session"];
 
 pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
     let path = locate(global.config, Search::Everywhere);

@@ -18,6 +18,11 @@ use crate::poll::{PollRecord, PollRequest, PollStatus, Polls};
 use crate::principal::{Principal, Role};
 use crate::tool::{Failure, Listing, Reply, Report, Request, ToolServer};
 
+pub(super) const POLL: &str = "mcp_sentinel_poll";
+pub(super) const STATUS: &str = "mcp_sentinel_status";
+pub(super) const ATTACH: &str = "mcp_sentinel_attach";
+pub(super) const READ: &str = "mcp_sentinel_read";
+
 const MOST_LISTED: usize = 200;
 const MOST_FINISHED_LISTED: usize = 20;
 
@@ -39,7 +44,7 @@ fn definitions() -> Vec<Raw> {
                  Operators: eq, ne, gt, gte, lt, lte, contains, match (a JavaScript regex), exists. Without a path, the whole result is tested.";
     vec![
         tool(
-            "mcp_sentinel_poll",
+            POLL,
             "Call a tool again and again in the background until its result meets a condition. Use it to wait for a build, a deployment \
              or any long job, instead of asking repeatedly. It returns at once; then call mcp_sentinel_attach to wait for the end.",
             json!({
@@ -54,21 +59,21 @@ fn definitions() -> Vec<Raw> {
             false,
         ),
         tool(
-            "mcp_sentinel_status",
+            STATUS,
             "Show a poll task and why its condition is not met yet, list your tasks, or cancel one.",
             json!({"action": {"type": "string", "enum": ["status", "list", "cancel"], "default": "status"}, "id": id}),
             &[],
             false,
         ),
         tool(
-            "mcp_sentinel_attach",
+            ATTACH,
             "Wait until a poll task ends, and get its result.",
             json!({"id": id, "timeout": millis(0, "Milliseconds to wait at most; the task goes on regardless")}),
             &["id"],
             true,
         ),
         tool(
-            "mcp_sentinel_read",
+            READ,
             "Read the results that a poll task has collected, by default the last five.",
             json!({"id": id, "offset": {"type": "integer", "minimum": 0}, "limit": {"type": "integer", "minimum": 1, "default": 5}}),
             &["id"],
@@ -223,10 +228,10 @@ impl ToolServer for PollTools {
         Box::pin(async move {
             let owner = Principal::new(request.principal.name(), Role::Agent);
             let asked = Asked { polls: &self.0, given: request.payload.arguments.members(), request: &request, owner };
-            let answered = match request.name.trim_start_matches("mcp_sentinel_") {
-                "poll" => asked.poll().await.map_err(|error| Error::Invalid(error.to_string())),
-                "status" => asked.status().await,
-                "attach" => asked.attach().await,
+            let answered = match &*request.name {
+                POLL => asked.poll().await.map_err(|error| Error::Invalid(error.to_string())),
+                STATUS => asked.status().await,
+                ATTACH => asked.attach().await,
                 _ => asked.read().await,
             };
             Ok(match answered {
