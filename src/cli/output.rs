@@ -13,8 +13,7 @@ pub fn text_at(object: &Object, path: &str) -> String {
         return text_at(&object.child(first), rest);
     }
     match object.get(path).filter(|value| value.get() != "null") {
-        Some(value) => json::string(value)
-            .map_or_else(|| value.get().strip_suffix(".0").unwrap_or(value.get()).to_owned(), Into::into),
+        Some(value) => json::string(value).map_or_else(|| value.get().to_owned(), Into::into),
         None => String::new(),
     }
 }

@@ -65,6 +65,8 @@ async fn list(api: &Api) -> Result<()> {
     let mut rules: Vec<Object> = json::read(&answer).unwrap_or_default();
     for rule in &mut rules {
         rule.set("covers", &rule.read::<Vec<String>>("covers").unwrap_or_default().join(", "));
+        // A Float in the schema, since an Int has only 32 bits.
+        rule.set("hits", &(rule.read::<f64>("hits").unwrap_or_default() as u64));
     }
     let columns =
         [("RULE", "label"), ("COVERS", "covers"), ("DECISION", "decision"), ("HITS", "hits"), ("WHEN", "when")];
