@@ -96,7 +96,7 @@ pub mod doors {
     pub use crate::lock::Lock;
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
     pub use crate::pin::ToolChange;
-    pub use crate::policy::{RuleInfo, Trial};
+    pub use crate::policy::{OneOrMany, RuleInfo, Trial};
     pub use crate::poll::PollSettings;
     pub use crate::remote::{only_field, route};
     pub use crate::runtime::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sentinel_actors::doors::{Chat, Crew, Graph};
+use sentinel_actors::doors::{Chat, Crew, Graph, OneOrMany};
 use sentinel_actors::mcp::Revision;
 use sentinel_actors::{Decision, Role};
 use serde::de::Error;
@@ -243,26 +243,6 @@ impl<'de> Deserialize<'de> for Word {
             toml::Value::Boolean(truth) => Ok(Self(truth.to_string())),
             other => Err(D::Error::custom(format!("found {}, expected a string in quotes", other.type_str()))),
         }
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(from = "Either")]
-pub struct OneOrMany(pub Vec<String>);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string or a list of strings")]
-enum Either {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl From<Either> for OneOrMany {
-    fn from(either: Either) -> Self {
-        Self(match either {
-            Either::One(one) => vec![one],
-            Either::Many(many) => many,
-        })
     }
 }
 

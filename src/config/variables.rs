@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use sentinel_actors::doors::{Setup, StdioGateway};
+use sentinel_actors::doors::{OneOrMany, Setup, StdioGateway};
 use sentinel_actors::net::Endpoint;
 use sentinel_actors::{Rule, Server, json};
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::builtins::Files;
 use super::environment::{list, parsed, seconds, variable};
-use super::file::{AnyCase, OneOrMany};
+use super::file::AnyCase;
 use super::source::explain;
 
 fn from_json<T: DeserializeOwned + Default>(name: &str) -> Result<T> {

@@ -8,6 +8,7 @@ mod rule;
 mod set;
 
 pub(crate) use actor::Judge;
+pub use draft::OneOrMany;
 pub use explain::{RuleInfo, Trial};
 pub use rule::Rule;
 pub use set::Policy;

@@ -167,11 +167,22 @@ fn a_candidate_that_does_not_parse_is_refused() {
     let sentinel = home.serve();
     home.write("candidate.toml", &rule("*", "args.(", "ALLOW"));
     assert_mentions(fails(&home, &["policy", "replay", "candidate.toml"]), &["candidate.toml:"]);
-    for policy in [json!({"rule": []}), json!({"rules": [{"tool": "*", "when": "args.("}]})] {
+    for policy in [
+        json!({"rule": []}),
+        json!({"rules": [{"tool": "*", "when": "args.(", "decision": "ALLOW"}]}),
+        json!({"rules": [{"tool": "*"}]}),
+    ] {
         let reply = sentinel
             .admin("query($policy: JSON!) { replayPolicy(policy: $policy) { examined } }", json!({"policy": policy}));
         assert_error_code(&reply, "INVALID");
     }
+}
+
+#[test]
+fn a_candidate_may_spell_its_decisions_as_a_config_file_may() {
+    let home = Home::new();
+    let query = r#"{ replayPolicy(policy: {default: "block", rules: [{tool: "*", decision: "Allow"}]}) { examined } }"#;
+    assert_eq!(ask(&home.serve(), query)["examined"], 0);
 }
 
 #[test]
