@@ -31,6 +31,11 @@ pub enum Error {
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What parsing a public enum fails with, so that no type of strum's is part of the interface.
+pub(crate) fn unknown_word(word: &str) -> Error {
+    Error::Invalid(format!("unknown value `{word:.80}`"))
+}
+
 /// An error with its causes, which is where libraries keep the useful part.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());

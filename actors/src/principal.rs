@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[strum(parse_err_ty = crate::error::Error, parse_err_fn = crate::error::unknown_word)]
 #[non_exhaustive]
 pub enum Role {
     /// Calls tools, and sees its own work.

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE", ascii_case_insensitive)]
+#[strum(parse_err_ty = crate::error::Error, parse_err_fn = crate::error::unknown_word)]
 #[non_exhaustive]
 pub enum CallStatus {
     /// Policy refused it. It did not run.

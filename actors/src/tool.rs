@@ -28,6 +28,7 @@ use crate::principal::Principal;
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
+#[strum(parse_err_ty = crate::error::Error, parse_err_fn = crate::error::unknown_word)]
 #[non_exhaustive]
 pub enum Kind {
     /// Calling a tool.
