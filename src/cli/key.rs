@@ -26,11 +26,7 @@ pub fn run(Action::New { name, role }: Action, wants_json: bool) -> Result<ExitC
     config::check_key_name(&name).map_err(anyhow::Error::msg)?;
     let key = format!("{KEY_PREFIX}{}", random_token());
     let hash = hex::encode(KeyHash::of(&key).0);
-    let is_bare = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
-    let table = format!(
-        "[keys.{}]\nrole = \"{role}\"\nsha256 = \"{hash}\"",
-        if is_bare { name.clone() } else { json::text(&name) }
-    );
+    let table = format!("[keys.{}]\nrole = \"{role}\"\nsha256 = \"{hash}\"", config::toml_key(&name));
     if wants_json {
         print_json(&json::raw(
             &serde_json::json!({"name": name, "role": role, "key": key, "sha256": hash, "config": table}),

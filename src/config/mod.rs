@@ -30,6 +30,7 @@ pub use keys::check_name as check_key_name;
 pub use locate::{Search, locate};
 pub use servers::{import_problem, imported_server};
 use source::Source;
+pub use source::toml_key;
 pub use variables::{auth_is_off, stdio_gateway};
 
 use crate::access::{Access, KEY_PREFIX};

@@ -110,6 +110,13 @@ pub fn explain(message: &str) -> String {
     }
 }
 
+/// A name as one key of a TOML table's header.
+pub fn toml_key(name: &str) -> String {
+    let is_bare =
+        !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
+    if is_bare { name.to_owned() } else { sentinel_actors::json::text(name) }
+}
+
 pub fn suggest(wrong: &str, valid: &[&str]) -> String {
     let likeness = |name: &&&str| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()) * 1000.0) as u32;
     match valid.iter().max_by_key(likeness) {

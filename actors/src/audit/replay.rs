@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::arguments::Arguments;
 use crate::call::at_door;
-use crate::catalog::{Index, Resolution};
+use crate::catalog::Index;
 use crate::decision::Verdict;
 use crate::ids::CallId;
 use crate::ledger::{CallPage, CallRecord};
@@ -40,10 +40,7 @@ fn judge(policy: &Policy, index: &Index, call: &CallRecord) -> Result<Arc<Verdic
     // Redaction can make two keys one.
     let arguments = Arguments::try_from(call.raw_arguments().to_owned())
         .map_err(|_| "its arguments are too redacted to be read".to_owned())?;
-    let target = match index.resolve(call.kind(), call.name()) {
-        Resolution::Found(target) | Resolution::Unavailable(target, _) => Some(target),
-        Resolution::Unknown(_) => None,
-    };
+    let target = index.resolve(call.kind(), call.name()).into_target();
     let subject = Subject {
         kind: call.kind(),
         name: call.name(),

@@ -116,6 +116,10 @@ impl Target {
         self.mount.own_tool == Some(&self.own_name)
     }
 
+    pub fn definition(&self) -> Option<&RawValue> {
+        self.offer.as_ref().map(|offer| &*offer.definition)
+    }
+
     pub fn definition_digest(&self) -> Option<&str> {
         self.offer.as_ref().map(|offer| &*offer.digest)
     }
@@ -127,6 +131,16 @@ pub(crate) enum Resolution {
     Unavailable(Target, String),
     /// No server offers it, as this says.
     Unknown(String),
+}
+
+impl Resolution {
+    /// Where the name leads, whether or not that server is up.
+    pub fn into_target(self) -> Option<Target> {
+        match self {
+            Self::Found(target) | Self::Unavailable(target, _) => Some(target),
+            Self::Unknown(_) => None,
+        }
+    }
 }
 
 #[derive(Default)]

@@ -10,7 +10,7 @@ use super::direct::Direct;
 use super::record::{Conduct, Plan, Run, State};
 use super::{RunRecord, RunRequest, RunSettings, RunStatus, RunStep, actor, task};
 use crate::call::Calls;
-use crate::catalog::Resolution;
+use crate::catalog::Target;
 use crate::error::{Error, Result};
 use crate::ids::RunId;
 use crate::jobs::Board;
@@ -85,12 +85,8 @@ impl Runs {
             settings.model.as_ref().ok_or_else(|| Error::Invalid(super::model::MISSING.into()))?;
             return Ok((Conduct::Style(style.clone()), Some(NEEDS_MODEL.into())));
         };
-        let target = match catalog.resolve(Kind::Tool, &explicit.tool).await {
-            Resolution::Found(target) | Resolution::Unavailable(target, _) => Some(target),
-            Resolution::Unknown(_) => None,
-        };
-        let definition =
-            Object::open_or_empty(target.as_ref().and_then(|target| Some(&*target.offer.as_ref()?.definition)));
+        let target = catalog.resolve(Kind::Tool, &explicit.tool).await.into_target();
+        let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
         let tool = explicit.tool.clone();
         let arguments = explicit.arguments(&definition.child("inputSchema").child("properties")).map_err(unreadable)?;
         Ok((

@@ -10,7 +10,7 @@ use super::record::State;
 use super::step::{RunStep, ToolRequest};
 use crate::arguments::Arguments;
 use crate::call::Core;
-use crate::catalog::Resolution;
+use crate::catalog::Target;
 use crate::json::{self, Object};
 use crate::policy::Subject;
 use crate::principal::Principal;
@@ -31,7 +31,7 @@ pub(super) async fn ask(
 ) -> Result<RunStep, String> {
     let (model, allowed, role) = (model.ok_or(model::MISSING)?, compile_globs(&turn.tools)?, turn.role.clone());
     let index = core.catalog.settled_index().await;
-    let is_usable = |target: &crate::catalog::Target| {
+    let is_usable = |target: &Target| {
         core.judge.policy().could_permit(&Subject { agent_role: &role, ..target.subject(principal.name(), None) })
     };
     let offered =
@@ -80,12 +80,8 @@ fn looks_like_a_call(text: &str) -> bool {
 }
 
 async fn examine(core: &Core, role: &str, allowed: &GlobSet, Wanted { id, name, arguments }: Wanted) -> ToolRequest {
-    let target = match core.catalog.resolve(Kind::Tool, &name).await {
-        Resolution::Found(target) | Resolution::Unavailable(target, _) => Some(target),
-        Resolution::Unknown(_) => None,
-    };
-    let definition =
-        Object::open_or_empty(target.as_ref().and_then(|target| Some(&*target.offer.as_ref()?.definition)));
+    let target = core.catalog.resolve(Kind::Tool, &name).await.into_target();
+    let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
     let lacking = |arguments: &Arguments| {
         let required: Vec<String> = json::read(definition.child("inputSchema").get("required")?)?;
         required.into_iter().find(|name| !arguments.members().has(name))

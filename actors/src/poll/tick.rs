@@ -9,6 +9,7 @@ use super::record::{Plan, PollEntry, PollStatus, State};
 use crate::call::Outcome;
 use crate::json::{self, Object, Raw, RawValue};
 use crate::mcp::content::Reading;
+use crate::redact::CUT;
 use crate::status::CallStatus;
 use crate::time::Timestamp;
 use crate::tool::Reply;
@@ -60,7 +61,7 @@ impl Tick {
                 let logged = match value.get().len() {
                     ..=LARGEST_ENTRY => value.clone(),
                     size => json::raw(&format!(
-                        "{}… [cut, {size} bytes in all]",
+                        "{}{CUT}{size} bytes in all]",
                         &value.get()[..value.get().floor_char_boundary(LARGEST_ENTRY)]
                     )),
                 };

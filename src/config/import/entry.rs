@@ -6,6 +6,7 @@ use serde_json::Value;
 use toml::Table;
 
 use super::dialect::{self, Dialect};
+use crate::config::source::toml_key;
 
 #[derive(Clone)]
 pub struct Entry {
@@ -31,9 +32,7 @@ impl Entry {
         const FIRST: [&str; 3] = ["command", "url", "args"];
         let mut keys: Vec<_> = self.table.as_ref()?.iter().collect();
         keys.sort_by_key(|(key, _)| FIRST.iter().position(|first| first == key).unwrap_or(FIRST.len()));
-        let is_bare = !self.name.is_empty()
-            && self.name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
-        let name = if is_bare { self.name.clone() } else { sentinel_actors::json::text(&self.name) };
+        let name = toml_key(&self.name);
         Ok(keys.iter().fold(format!("[servers.{name}]\n"), |text, (key, value)| format!("{text}{key} = {value}\n")))
     }
 }
