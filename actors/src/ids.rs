@@ -83,7 +83,7 @@ impl fmt::Display for PollId {
 
 /// Names one process that writes to the ledger, and so one hash chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct NodeId(pub(crate) i64);
+pub(crate) struct NodeId(pub i64);
 
 impl fmt::Display for NodeId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

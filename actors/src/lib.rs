@@ -103,9 +103,7 @@ pub mod doors {
         Explanation, HttpRegistration, Lifespan, RuleStanding, RunnerFault, ServerInfo, Setup, StdioGateway,
         Subscription, ToolRunner, secret_file,
     };
-    pub use crate::tool::{
-        Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report, ServerState,
-    };
+    pub use crate::tool::{Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report};
     pub use crate::visible::{visible, visible_lines};
 }
 

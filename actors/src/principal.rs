@@ -60,8 +60,7 @@ impl Principal {
         self.name.clone()
     }
 
-    #[doc(hidden)]
-    pub fn has(&self, role: Role) -> bool {
+    pub(crate) fn has(&self, role: Role) -> bool {
         self.role == role || self.role == Role::Admin
     }
 

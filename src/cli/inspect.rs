@@ -9,7 +9,7 @@ use super::Api;
 use super::output::text_at;
 use crate::terminal;
 
-pub const SERVERS: &str =
+const SERVERS: &str =
     "{ mcpServers(settle: true) { name state baseUrl toolPrefix toolCount pid restarts exitCode error stderrTail } }";
 
 pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {

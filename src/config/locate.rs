@@ -33,7 +33,7 @@ pub fn base_folder(name: &str, default: &str) -> Result<PathBuf> {
         .map_or_else(|| Ok(home()?.join(default)), Ok)
 }
 
-pub fn user_config_file() -> Result<PathBuf> {
+fn user_config_file() -> Result<PathBuf> {
     Ok(base_folder("XDG_CONFIG_HOME", ".config")?.join("sentinel/sentinel.toml"))
 }
 

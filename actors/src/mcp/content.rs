@@ -58,6 +58,6 @@ impl<'a> Reading<'a> {
 }
 
 /// A plain JSON value as a tool's result: a string as its text, anything else as JSON text.
-pub fn value_result(value: &RawValue) -> Raw {
+pub(crate) fn value_result(value: &RawValue) -> Raw {
     text_result(&json::string(value).unwrap_or(Cow::Borrowed(value.get()))).to_raw()
 }

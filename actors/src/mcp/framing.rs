@@ -75,7 +75,7 @@ impl Lines {
     }
 
     /// Discards what has arrived of an oversized line, and says whether its end has been reached.
-    pub fn skip_oversized(&mut self) -> bool {
+    pub(crate) fn skip_oversized(&mut self) -> bool {
         if self.skipping {
             let end = memchr::memchr(b'\n', &self.buffer);
             let skipped = self.take(end.map_or(self.buffer.len(), |end| end + 1));
@@ -87,7 +87,7 @@ impl Lines {
     }
 
     /// How the last oversized line ended; `None` while it goes on.
-    pub fn end_of_oversized(&self) -> Option<&[u8]> {
+    pub(crate) fn end_of_oversized(&self) -> Option<&[u8]> {
         (!self.skipping).then_some(&self.skipped_end)
     }
 

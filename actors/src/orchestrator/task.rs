@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::arguments::Arguments;
 use crate::json::{self, Object, Raw};
 
-pub(crate) struct Explicit {
+pub(super) struct Explicit {
     pub tool: String,
     given: Given,
 }
@@ -61,7 +61,7 @@ fn is_name(word: &str) -> bool {
 }
 
 /// `None` for a task in words.
-pub(crate) fn parse(task: &str, has_files: bool) -> Result<Option<Explicit>, String> {
+pub(super) fn parse(task: &str, has_files: bool) -> Result<Option<Explicit>, String> {
     let trimmed = task.trim();
     let (first, rest) =
         trimmed.split_at(trimmed.find(|letter: char| letter.is_whitespace() || letter == '{').unwrap_or(trimmed.len()));

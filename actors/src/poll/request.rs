@@ -84,8 +84,7 @@ impl PollRequest {
         Ok(self.interval(interval).timeout(span("timeout", timeout_ms.unwrap_or_default(), Duration::ZERO)?))
     }
 
-    #[doc(hidden)]
-    pub fn in_session(self, session: Option<String>) -> Self {
+    pub(crate) fn in_session(self, session: Option<String>) -> Self {
         Self { session, ..self }
     }
 
