@@ -43,7 +43,8 @@ signal KILL "$1"
 const AFTER_END_OF_INPUT: Duration = Duration::from_secs(1);
 const AFTER_SIGTERM: Duration = Duration::from_secs(2);
 
-/// A command to run, without a shell.
+/// A command to run, without a shell. Its JSON goes into a server's fingerprint, which held calls and jobs keep
+/// across an upgrade, so a new field must be skipped while it has its default.
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub(crate) struct Program {
     pub command: String,

@@ -25,7 +25,8 @@ pub enum CallStatus {
     Throttled,
     /// It waits for a person. Next: approved, denied, expired or cancelled.
     Pending,
-    /// A person approved it. Next: running, or blocked if the policy or the tool changed meanwhile.
+    /// A person approved it. Next: running, cancelled, failed if its server is down, or blocked if the policy or the
+    /// tool changed meanwhile.
     Approved,
     /// A person denied it. It did not run.
     Denied,
@@ -35,7 +36,7 @@ pub enum CallStatus {
     Cancelled,
     /// The tool has it. Next: executed, failed, cancelled, unknown or input required.
     Running,
-    /// The tool asked its caller a question. Next: running, expired or cancelled.
+    /// The tool asked its caller a question. Next: running, expired, cancelled, blocked or failed.
     InputRequired,
     /// The tool ran and answered.
     Executed,

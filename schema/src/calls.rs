@@ -163,7 +163,7 @@ impl ToolCallType {
         self.0.principal()
     }
 
-    /// The way it arrived: mcp, graphql, poll, run or library.
+    /// The way it arrived: mcp, graphql, poll, run, sandbox or library.
     fn door(&self) -> String {
         self.0.origin().door.to_string()
     }

@@ -44,7 +44,7 @@ impl Api {
             .or_else(|| ["GATEWAY_GRAPHQL_URL", "SENTINEL_GRAPHQL_URL"].into_iter().find_map(variable));
         let way = match url {
             Some(url) => {
-                // This machine's admin key is never sent to another.
+                // The key in this machine's data folder is never sent to another.
                 let key = key
                     .or_else(|| variable("SENTINEL_ADMIN_KEY").map(Into::into))
                     .or_else(|| config::stored_admin_key().filter(|_| is_on_this_machine(&url)));

@@ -82,7 +82,7 @@ impl Builder {
         self
     }
 
-    /// Sets the rules. Without any, every call is blocked.
+    /// Sets the rules. Without any, every call is blocked that a built-in's own rules do not decide.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.setup.policy = policy;
         self

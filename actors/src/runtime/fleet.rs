@@ -63,7 +63,7 @@ impl Fleet {
         let hidden: Arc<[PathBuf]> = self.own_files.iter().chain(&setup.hidden).cloned().collect();
         if (setup.max_message_size, &hidden) != (state.workshop.max_message_size, &state.workshop.hidden) {
             let is_outdated = |(server, _): &mut (Server, _)| {
-                setup.max_message_size != state.workshop.max_message_size || server.is_builtin()
+                setup.max_message_size != state.workshop.max_message_size || server.hides_own_files()
             };
             close(state.mounted.extract_if(.., is_outdated).collect()).await;
         }

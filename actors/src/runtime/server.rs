@@ -95,7 +95,8 @@ impl Server {
         Tuning { max_message_size, startup_timeout, health_interval, most_pages, revision }
     }
 
-    pub(super) fn is_builtin(&self) -> bool {
+    /// It is given the list of Sentinel's own files when it is mounted.
+    pub(super) fn hides_own_files(&self) -> bool {
         matches!(self.source, Source::Files(_) | Source::Sandbox(_))
     }
 
