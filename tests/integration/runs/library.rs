@@ -1,8 +1,8 @@
 //! An orchestrator of one's own, and the client for a remote Sentinel.
 
 use sentinel_actors::{
-    Arguments, CallStatus, Decision, Error, Invoker, Move, Orchestrator, Policy, Principal, Remote, Ruling, RunRequest,
-    RunStatus, RunStep, Runtime, Server, StepKind, ToolError,
+    Arguments, Budget, CallStatus, Decision, Error, Invoker, Move, Orchestrator, Policy, Principal, Remote, Ruling,
+    RunRequest, RunStatus, RunStep, Runtime, Server, StepKind, ToolError,
 };
 
 use super::*;
@@ -47,6 +47,28 @@ async fn a_custom_orchestrator_pauses_at_each_held_call_and_its_panic_fails_only
         sentinel.approve(run.held_calls()[0], Ruling::by(boss.clone())).await.unwrap();
     }
     assert_eq!(sentinel.wait_for_run_to_pause(&agent, id).await.unwrap().answer(), Some(r#"{"did":"pay"}"#));
+    sentinel.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_run_is_waited_for_through_its_approval_and_ends_with_its_budget() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut budget = Budget::default();
+    budget.steps = 1;
+    let builder =
+        Runtime::builder(folder.path()).server(Server::from_invoker("bank", Bank)).orchestrator("words", Words);
+    let sentinel = builder.policy(Policy::new(Decision::ApprovalRequired)).run_budget(budget).start().await.unwrap();
+    let agent = Principal::agent("clerk");
+    let request = RunRequest::new(agent.clone(), "bank.reserve bank.pay").orchestrator("words");
+    let id = sentinel.start_run(request).await.unwrap().id();
+    let held = sentinel.wait_for_run_to_pause(&agent, id).await.unwrap().held_calls()[0];
+
+    let (ended, approved) =
+        tokio::join!(sentinel.wait_for_run(&agent, id), sentinel.approve(held, Ruling::by(Principal::root())));
+    assert_eq!(approved.unwrap().status(), CallStatus::Executed);
+    let ended = ended.unwrap();
+    assert_eq!((ended.status(), ended.step_count()), (RunStatus::Failed, 3));
+    assert_mentions(ended.error().unwrap(), &["runs.max_steps"]);
     sentinel.shutdown().await;
 }
 
