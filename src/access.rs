@@ -3,8 +3,7 @@
 use ring::digest::{SHA256, digest};
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
-use sentinel_actors::Principal;
-use sentinel_actors::Timestamp;
+use sentinel_actors::{Principal, Timestamp};
 use sentinel_schema::Caller;
 
 /// Begins the keys that Sentinel makes, so that redaction and secret scanners know one when they see it.

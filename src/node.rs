@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use sentinel_actors::Builder;
-use sentinel_actors::Runtime;
 use sentinel_actors::doors::Lifespan;
+use sentinel_actors::{Builder, Runtime};
 
 use crate::config::{Config, Settings};
 

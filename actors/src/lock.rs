@@ -1,5 +1,4 @@
-use std::sync::TryLockError;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 /// A mutex that stays usable after a panic, so that one failed task does not take its neighbours down.
 #[derive(Debug, Default)]

@@ -1,8 +1,7 @@
 //! Calls and decisions, in the shapes that Senteniel's clients know.
 
 use juniper::{GraphQLObject, graphql_object};
-use sentinel_actors::doors::Moment;
-use sentinel_actors::doors::Reply;
+use sentinel_actors::doors::{Moment, Reply};
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
 use crate::context::{Context, Result, int};

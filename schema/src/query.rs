@@ -12,10 +12,8 @@ use crate::history::{self, DecisionCountType, ToolCallPage, VerificationType};
 use crate::policy::{ExplanationType, ReplayPage, RuleType};
 use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
-use crate::scalar::Scalar;
-use crate::scalar::{DateTime, Json};
-use crate::servers::ToolChangeType;
-use crate::servers::{ServerType, ToolType};
+use crate::scalar::{DateTime, Json, Scalar};
+use crate::servers::{ServerType, ToolChangeType, ToolType};
 
 pub(crate) struct Query;
 
