@@ -1,4 +1,4 @@
-use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A mutex that stays usable after a panic, so that one failed task does not take its neighbours down.
 #[derive(Debug, Default)]
@@ -7,15 +7,6 @@ pub struct Lock<T>(Mutex<T>);
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
         Self(Mutex::new(value))
-    }
-
-    /// `None` if it is held.
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        match self.0.try_lock() {
-            Err(TryLockError::WouldBlock) => None,
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Ok(guard) => Some(guard),
-        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {

@@ -6,10 +6,11 @@ use diesel::prelude::*;
 use uuid::Uuid;
 
 use super::Ledger;
-use super::commit::{Durability, Tx};
+use super::commit::Durability;
 use super::connection::{Connection, on};
 use super::event::Fact;
 use super::schema::tools;
+use super::tx::Tx;
 use crate::error::Result;
 use crate::keyring::Keyring;
 use crate::pin::{self, ToolChange};
