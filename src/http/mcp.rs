@@ -214,7 +214,7 @@ pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse 
         |refusal| refusal,
         |session| {
             let (outbox, mut outbound) = mcp::outbox();
-            session.follow_notices(&state.node, outbox);
+            mcp::follow_notices(&session, &state.node.runtime, outbox);
             events(
                 HttpResponse::Ok(),
                 stream::poll_fn(move |context| outbound.poll_recv(context)).map(Outbound::into_message),

@@ -8,7 +8,7 @@ use sentinel_actors::{Arguments, CallStatus, Error, Outcome};
 use serde_json::json;
 
 use super::Request;
-use super::call::Following;
+use super::following::Following;
 
 pub(super) const AWAIT: &str = "sentinel_await";
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);

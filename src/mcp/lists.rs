@@ -5,10 +5,10 @@ use std::sync::Arc;
 use sentinel_actors::Kind;
 use sentinel_actors::doors::Item;
 use sentinel_actors::json::{Object, Raw};
-use sentinel_actors::mcp::{self, Answer, Era, Revision, RpcError, meta, translate};
+use sentinel_actors::mcp::{self, Answer, Era, Revision, RpcError, meta};
 use serde_json::json;
 
-use super::{Request, held, search};
+use super::{Request, held, render, search};
 
 /// The answer to `initialize` or `server/discover`.
 pub(super) async fn introduce(request: &Request) -> Raw {
@@ -54,8 +54,9 @@ pub(super) async fn list(request: &Request, method: &str, params: &Object<'_>) -
         return Err(RpcError::invalid_params("Invalid cursor: Sentinel's lists have one page"));
     }
     let (runtime, principal) = (request.runtime(), &request.principal);
-    let renamed =
-        |items: Vec<Arc<Item>>, member| items.iter().map(|item| exposed(item, member).to_raw()).collect::<Vec<_>>();
+    let renamed = |items: Vec<Arc<Item>>, member| {
+        items.iter().map(|item| render::exposed(item, member).to_raw()).collect::<Vec<_>>()
+    };
     let (member, definitions) = match method {
         "tools/list" => ("tools", tools(request).await),
         "prompts/list" => ("prompts", renamed(runtime.offered(principal, Kind::Prompt).await, "name")),
@@ -63,10 +64,6 @@ pub(super) async fn list(request: &Request, method: &str, params: &Object<'_>) -
         _ => ("resourceTemplates", renamed(runtime.offered_templates(principal).await, "uriTemplate")),
     };
     Ok(Object::new().with(member, &definitions).to_raw())
-}
-
-fn exposed<'a>(item: &'a Item, name_member: &'static str) -> Object<'a> {
-    Object::open_or_empty(Some(item.definition())).with(name_member, &item.exposed)
 }
 
 async fn tools(request: &Request) -> Vec<Raw> {
@@ -77,22 +74,7 @@ async fn tools(request: &Request) -> Vec<Raw> {
         return search::definitions(&servers);
     }
     let own = offered.iter().filter(|tool| &*tool.exposed != held::AWAIT);
-    own.map(|tool| tool_definition(request, tool))
+    own.map(|tool| render::tool_definition(request, tool))
         .chain(request.node.settings.load().lists_await.then(held::await_definition))
         .collect()
-}
-
-pub(super) fn tool_definition(request: &Request, tool: &Item) -> Raw {
-    let mut definition = exposed(tool, "name");
-    translate::tool(&mut definition, request.client.revision);
-    // Such a client asks for a task only where a tool says that it may, and any call here may be held.
-    let execution = definition.child("execution");
-    if request.era() == Era::Legacy
-        && request.client.has_tasks()
-        && execution.string("taskSupport").as_deref() != Some("required")
-    {
-        let execution = execution.with("taskSupport", "optional").to_raw();
-        definition.set("execution", &execution);
-    }
-    definition.to_raw()
 }

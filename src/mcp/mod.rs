@@ -2,10 +2,14 @@
 //! It never offers approval or administration.
 
 mod call;
+mod following;
 mod held;
 mod inbound;
+mod interest;
 mod lists;
+mod methods;
 mod notices;
+mod receive;
 mod render;
 mod request;
 mod search;
@@ -15,6 +19,7 @@ mod tasks;
 use tokio::sync::mpsc;
 
 pub use inbound::{Inbound, greeting, is_modern, modern_client, stated_version};
+pub use notices::follow_notices;
 pub use request::Request;
 pub use session::Session;
 

@@ -1,54 +1,19 @@
 //! What a client hears without asking each time: list changes, resource updates and stray logs.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
-use sentinel_actors::doors::{Lock, Notice, Subscription};
+use sentinel_actors::doors::{Lock, Notice};
 use sentinel_actors::json::Object;
 use sentinel_actors::mcp::{Answer, RpcError, code, encode, meta};
 use sentinel_actors::{Kind, Runtime};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
+use super::interest::{Interest, Notification};
 use super::{Outbound, Outbox, Request, Session, held, tasks};
 
 const MOST_SUBSCRIPTIONS: usize = 1000;
-
-#[derive(Default)]
-pub(super) struct Interest {
-    lists: Vec<Kind>,
-    /// By the URI that the client knows.
-    resources: BTreeMap<String, Subscription>,
-}
-
-type Notification = (String, Object<'static>);
-
-impl Interest {
-    pub fn in_all_lists() -> Self {
-        Self { lists: Kind::ALL.into(), ..Self::default() }
-    }
-
-    pub fn forget(&mut self, uri: &str) {
-        self.resources.remove(uri);
-    }
-
-    fn notifications(&self, notice: &Notice) -> Vec<Notification> {
-        match notice {
-            Notice::ListChanged(kind) if self.lists.contains(kind) => {
-                vec![(format!("notifications/{kind}s/list_changed"), Object::new())]
-            }
-            Notice::ResourceUpdated { server, uri } => {
-                let watched = self.resources.iter().filter(|(_, subscription)| subscription.covers(server, uri));
-                watched
-                    .map(|(known_as, _)| {
-                        ("notifications/resources/updated".into(), Object::new().with("uri", known_as))
-                    })
-                    .collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-}
 
 pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri: &str) -> Result<(), RpcError> {
     if interest.lock().resources.len() >= MOST_SUBSCRIPTIONS {
@@ -86,7 +51,16 @@ async fn relay(
     }
 }
 
-pub(super) async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session: &Session, outbox: &Outbox) {
+/// From now on, what belongs to none of the session's requests goes to `outbox` and nowhere else.
+pub fn follow_notices(session: &Arc<Session>, runtime: &Runtime, outbox: Outbox) {
+    let stop = session.redirect_unsolicited(&outbox);
+    let (session, runtime, notices) = (session.clone(), runtime.clone(), runtime.notices());
+    tokio::spawn(
+        stop.run_until_cancelled_owned(async move { relay_to_session(&runtime, notices, &session, &outbox).await }),
+    );
+}
+
+async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session: &Session, outbox: &Outbox) {
     relay(runtime, notices, outbox, |notice| match notice {
         Notice::Log { session: Some(meant), .. } if session.client().session.as_deref() != Some(meant) => Vec::new(),
         Notice::Log { principal, params, .. } => {

@@ -1,11 +1,12 @@
-//! An outcome as the answer to an MCP request, in words that tell a model what to do next.
+//! Tools and outcomes as a client sees them, in words that tell a model what to do next.
 
-use sentinel_actors::doors::{Question, Reply};
+use sentinel_actors::doors::{Item, Question, Reply};
 use sentinel_actors::json::{Object, Raw};
-use sentinel_actors::mcp::{Answer, RpcError, code, content};
+use sentinel_actors::mcp::{Answer, Era, RpcError, code, content, translate};
 use sentinel_actors::{CallStatus, Kind, Outcome};
 use serde_json::json;
 
+use super::Request;
 use super::held::AWAIT;
 
 /// In the `_meta` of a result that Sentinel made in place of the tool's.
@@ -70,4 +71,23 @@ pub(super) fn explain(kind: Kind, outcome: &Outcome) -> String {
         CallStatus::Executed => format!("Call {id} ran, but its result is no longer kept."),
         _ => format!("{reason}. Its id is {id}."),
     }
+}
+
+pub(super) fn tool_definition(request: &Request, tool: &Item) -> Raw {
+    let mut definition = exposed(tool, "name");
+    translate::tool(&mut definition, request.client.revision);
+    // Such a client asks for a task only where a tool says that it may, and any call here may be held.
+    let execution = definition.child("execution");
+    if request.era() == Era::Legacy
+        && request.client.has_tasks()
+        && execution.string("taskSupport").as_deref() != Some("required")
+    {
+        let execution = execution.with("taskSupport", "optional").to_raw();
+        definition.set("execution", &execution);
+    }
+    definition.to_raw()
+}
+
+pub(super) fn exposed<'a>(item: &'a Item, name_member: &'static str) -> Object<'a> {
+    Object::open_or_empty(Some(item.definition())).with(name_member, &item.exposed)
 }

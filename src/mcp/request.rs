@@ -1,15 +1,15 @@
-//! One request of a client, and which method answers it.
+//! One request of a client, and where its answer goes.
 
 use std::sync::Arc;
 
 use sentinel_actors::doors::Asker;
-use sentinel_actors::json::{self, Object, Raw, RawValue};
-use sentinel_actors::mcp::{Answer, Client, Era, Revision, RpcError, code, encode, translate};
-use sentinel_actors::{Error, Kind, Principal, Runtime};
+use sentinel_actors::json::{Object, Raw, RawValue};
+use sentinel_actors::mcp::{Client, Era, RpcError, code};
+use sentinel_actors::{Error, Principal, Runtime};
 use tokio_util::sync::CancellationToken;
 
-use super::session::InSession;
-use super::{Outbound, Outbox, Session, call, lists, notices, tasks};
+use super::Outbox;
+use super::session::{InSession, Session};
 use crate::node::Node;
 
 pub struct Request {
@@ -61,74 +61,6 @@ impl Request {
 
     pub(super) fn asker(&self) -> Asker {
         Asker { principal: self.principal.clone(), client: self.client.clone() }
-    }
-
-    /// Answers in a task of its own, which a legacy client's hanging up does not stop.
-    pub fn start(self, method: &str, params: Option<&RawValue>) {
-        let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
-        // Boxed, since spawning would copy its kilobytes of state several times.
-        tokio::spawn(Box::pin(async move {
-            let answer = match params.as_deref().map_or(Some(Object::new()), Object::open) {
-                Some(params) => self.answer(&method, params).await,
-                None => Err(RpcError::invalid_params("params must be an object")),
-            };
-            drop(params);
-            if self.cancel.is_cancelled() {
-                return;
-            }
-            let answer = answer.map(|result| translate::result(result, &method, self.client.revision));
-            let answer = answer.map_err(|error| translate::error(error, self.era()));
-            let outbound = Outbound::Answer {
-                message: encode::response(&self.id, answer.as_deref()),
-                error: answer.err().map(|error| error.code),
-            };
-            let _ = self.outbox.send(outbound).await;
-        }));
-    }
-
-    async fn answer(&self, method: &str, params: Object<'_>) -> Answer {
-        match Kind::ALL.into_iter().find(|kind| kind.method() == method) {
-            Some(kind) => call::govern(self, kind, params).await,
-            // Boxed, so that the task of an ordinary call is not as large as all the rest.
-            None => Box::pin(self.answer_other(method, &params)).await,
-        }
-    }
-
-    async fn answer_other(&self, method: &str, params: &Object<'_>) -> Answer {
-        let done = || Ok(Object::new().to_raw());
-        let session = self.session().filter(|_| self.era() == Era::Legacy);
-        match (method, session) {
-            ("initialize", Some(_)) | ("server/discover", None) => Ok(lists::introduce(self).await),
-            ("tools/list" | "prompts/list" | "resources/list" | "resources/templates/list", _) => {
-                lists::list(self, method, params).await
-            }
-            ("completion/complete", _) => {
-                let none = || Ok(json::raw(&serde_json::json!({"completion": {"values": [], "hasMore": false}})));
-                self.runtime()
-                    .complete(self.asker(), &call::passed_on(params.clone()).to_raw())
-                    .await
-                    .unwrap_or_else(none)
-            }
-            ("ping", Some(_)) => done(),
-            ("logging/setLevel", Some(session)) => {
-                session.set_log_level(
-                    params.read("level").ok_or_else(|| RpcError::invalid_params("level is not a log level"))?,
-                );
-                done()
-            }
-            ("resources/subscribe", Some(session)) => {
-                notices::subscribe(self, &session.interest, &required(params, "uri")?).await.and(done())
-            }
-            ("resources/unsubscribe", Some(session)) => {
-                session.interest.lock().forget(&required(params, "uri")?);
-                done()
-            }
-            ("subscriptions/listen", None) => notices::listen(self, &params.child("notifications")).await,
-            _ if method.starts_with("tasks/") && self.client.revision >= Revision::V2025_11_25 => {
-                tasks::answer(self, method, params).await
-            }
-            _ => Err(RpcError::method_not_found(method)),
-        }
     }
 }
 

@@ -5,7 +5,7 @@ use sentinel_actors::mcp::content;
 use sentinel_actors::{Arguments, Kind};
 use serde_json::json;
 
-use super::{Request, lists, render};
+use super::{Request, render};
 
 pub(super) const SEARCH: &str = "sentinel_search";
 pub(super) const CALL: &str = "sentinel_call";
@@ -74,7 +74,7 @@ pub(super) async fn search(request: &Request, arguments: &Arguments) -> Raw {
         ranked.insert(0, exact);
     }
     ranked.truncate(arguments.read("limit").unwrap_or(USUAL_LIMIT).clamp(1, MOST_RESULTS));
-    let found: Vec<_> = ranked.into_iter().map(|place| lists::tool_definition(request, &tools[place])).collect();
+    let found: Vec<_> = ranked.into_iter().map(|place| render::tool_definition(request, &tools[place])).collect();
     let found = Object::new().with("tools", &found).to_raw();
     content::text_result(found.get()).with("structuredContent", &found).to_raw()
 }

@@ -7,14 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arc_swap::ArcSwap;
 use sentinel_actors::doors::{Lock, random_token};
 use sentinel_actors::json::{self, Object, RawValue};
-use sentinel_actors::mcp::{Answer, Client, LogLevel, Message, RpcError, encode};
+use sentinel_actors::mcp::{Answer, Client, LogLevel, encode};
 use sentinel_actors::{CallId, Principal};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::notices::{self, Interest};
-use super::{Inbound, Outbound, Outbox, Request, greeting, inbound};
-use crate::node::Node;
+use super::interest::Interest;
+use super::{Outbound, Outbox};
 
 const MOST_REMEMBERED_TASKS: usize = 1000;
 
@@ -80,65 +79,20 @@ impl Session {
         }
     }
 
-    /// Takes what the client sent, and says whether an answer will come to `outbox`.
-    pub fn receive(self: &Arc<Self>, node: &Node, inbound: Inbound, outbox: Outbox) -> Result<bool, RpcError> {
-        match inbound {
-            Inbound::One(message) => Ok(self.receive_one(node, message, outbox)),
-            Inbound::Batch(_) if !self.client().revision.has_batches() => {
-                Err(RpcError::invalid_request("Only revision 2025-03-26 has batches"))
-            }
-            Inbound::Batch(messages) => {
-                let (members, answers) = super::outbox();
-                let answered = messages.into_iter().map(|message| match message {
-                    Ok(message) => self.receive_one(node, message, members.clone()),
-                    Err(error) => members
-                        .try_send(Outbound::Answer {
-                            message: encode::response(RawValue::NULL, Err(&error)),
-                            error: None,
-                        })
-                        .is_ok(),
-                });
-                let is_answered = answered.filter(|is_answered| *is_answered).count() > 0;
-                tokio::spawn(gather(answers, outbox));
-                Ok(is_answered)
-            }
-        }
+    /// Takes a second `initialize`, which keeps the session's name.
+    pub(super) fn greet(&self, client: Client) {
+        self.client.store(hearing_all(Client { session: self.client().session.clone(), ..client }));
     }
 
-    fn receive_one(self: &Arc<Self>, node: &Node, message: Message, outbox: Outbox) -> bool {
-        match message {
-            Message::Request { id, method, params } => {
-                let modern = inbound::is_modern(params).then(|| inbound::modern_client(&Object::open_or_empty(params)));
-                if modern.is_none() && method == "initialize" {
-                    self.client
-                        .store(hearing_all(Client { session: self.client().session.clone(), ..greeting(params) }));
-                }
-                match modern.map_or_else(|| Ok(self.client()), |client| client.map(Arc::new)) {
-                    Ok(client) => Request::new(node, self.principal.clone(), client, id, outbox)
-                        .within(self)
-                        .start(&method, params),
-                    Err(error) => drop(outbox.try_send(Outbound::Answer {
-                        message: encode::response(id, Err(&error)),
-                        error: Some(error.code),
-                    })),
-                }
-                return true;
-            }
-            Message::Notification { method, params } if method == "notifications/cancelled" => {
-                Object::open_or_empty(params).get("requestId").inspect(|id| self.cancel(id));
-            }
-            Message::Notification { .. } => {}
-            Message::Response { id, answer } => {
-                if let Some(waiter) = json::read(id).and_then(|id: u64| self.asked.lock().remove(&id)) {
-                    let _ = waiter.send(answer.map(RawValue::to_owned));
-                }
-            }
+    /// Takes the client's answer to one of our requests.
+    pub(super) fn answered(&self, id: &RawValue, answer: Answer) {
+        if let Some(waiter) = json::read(id).and_then(|id: u64| self.asked.lock().remove(&id)) {
+            let _ = waiter.send(answer);
         }
-        false
     }
 
     /// An id that several requests share cancels none of them.
-    fn cancel(&self, id: &RawValue) {
+    pub(super) fn cancel(&self, id: &RawValue) {
         let in_flight = self.in_flight.lock();
         let mut named = in_flight.values().filter(|(own, _)| **own == *id.get());
         if let (Some((_, cancel)), None) = (named.next(), named.next()) {
@@ -163,14 +117,11 @@ impl Session {
         self.closed.run_until_cancelled(answer).await?.ok()
     }
 
-    /// From now on, what belongs to no request goes to `outbox` and nowhere else.
-    pub fn follow_notices(self: &Arc<Self>, node: &Node, outbox: Outbox) {
+    /// Makes `outbox` the place for what belongs to no request. The token tells when it no longer is.
+    pub(super) fn redirect_unsolicited(&self, outbox: &Outbox) -> CancellationToken {
         let stop = self.closed.child_token();
         self.unsolicited.lock().replace((outbox.downgrade(), stop.clone())).inspect(|(_, earlier)| earlier.cancel());
-        let (session, runtime, notices) = (self.clone(), node.runtime.clone(), node.runtime.notices());
-        tokio::spawn(stop.run_until_cancelled_owned(async move {
-            notices::relay_to_session(&runtime, notices, &session, &outbox).await
-        }));
+        stop
     }
 
     pub(super) fn unsolicited_outbox(&self) -> Option<Outbox> {
@@ -197,21 +148,5 @@ impl Drop for InSession {
         self.session.in_flight.lock().remove(&self.key);
         self.session.asked.lock().remove(&self.key);
         self.session.finished.notify_one();
-    }
-}
-
-/// Answers a batch as one array.
-async fn gather(mut members: tokio::sync::mpsc::Receiver<Outbound>, outbox: Outbox) {
-    let mut answers = Vec::new();
-    while let Some(outbound) = members.recv().await {
-        match outbound {
-            Outbound::Answer { message, .. } => answers.push(message),
-            interim => drop(outbox.send(interim).await),
-        }
-    }
-    if !answers.is_empty() {
-        let _ = outbox
-            .send(Outbound::Answer { message: [&b"["[..], &answers.join(&b','), b"]"].concat(), error: None })
-            .await;
     }
 }

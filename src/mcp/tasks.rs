@@ -8,17 +8,12 @@ use sentinel_actors::mcp::{Answer, Era, RpcError, code, encode, meta, translate}
 use sentinel_actors::{CallId, CallRecord, CallStatus, Error, Kind, Outcome, Principal, Runtime};
 use serde_json::json;
 
-use super::call::{Following, well_formed_answers};
+use super::following::{Following, relate, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Outbound, Outbox, Request, held, render};
 
 const POLL_INTERVAL_MS: u64 = 1000;
 const SETTLING_PATIENCE: Duration = Duration::from_secs(3);
-
-/// Marks a legacy message as being about a task.
-pub(super) fn relate(message: &mut Object, task: CallId) {
-    translate::set_meta(message, |entries| entries.set(meta::RELATED_TASK, &json!({"taskId": task})));
-}
 
 fn status(outcome: &Outcome, era: Era) -> &'static str {
     match (outcome.status(), era) {

@@ -10,7 +10,7 @@ use tokio::signal::unix::SignalKind;
 
 use super::{Streams, refuse};
 use crate::config::Settings;
-use crate::mcp::{Inbound, Session};
+use crate::mcp::{Inbound, Session, follow_notices};
 use crate::node::Node;
 
 /// A script may send its requests and close its output at once, and still wants the answers.
@@ -51,7 +51,7 @@ pub async fn serve(
                 }
                 // A modern client hears only what it has subscribed to.
                 if matches!(&inbound, Inbound::One(Message::Notification { method, .. }) if method == "notifications/initialized") {
-                    session.follow_notices(node, streams.outbox.clone());
+                    follow_notices(&session, &node.runtime, streams.outbox.clone());
                 }
                 session.receive(node, inbound, streams.outbox.clone()).map_err(|error| (RawValue::NULL, error))
             });

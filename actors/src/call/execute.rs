@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::kept::KeptRequest;
 use super::proposal::Manner;
-use super::{Attendance, Core, Detach, Outcome, rounds};
+use super::{Attendance, Core, Detach, Outcome, ticket};
 use crate::backoff::Backoff;
 use crate::catalog::Target;
 use crate::error::{Error, Result};
@@ -208,7 +208,7 @@ impl Execution {
             step.keep.push(core.ledger.seal(id, Slot::Request, &self.request, None));
             step.keep.push(core.ledger.seal(id, Slot::Reply, &Reply::Question(question.clone()), Some(deadline)));
             step.expires_at = Some(deadline);
-            question.state = Some(rounds::ticket(core, id, self.round + 1));
+            question.state = Some(ticket::issue(core, id, self.round + 1));
         } else if self.request.is_detached {
             let until = Timestamp::now() + core.settings.load().expire.max(Duration::from_secs(3600));
             step.keep.extend(reply.as_ref().map(|reply| core.ledger.seal(id, Slot::Reply, reply, Some(until))));

@@ -11,6 +11,7 @@ mod review;
 mod room;
 mod rounds;
 mod submit;
+mod ticket;
 mod waiters;
 
 use std::collections::HashSet;

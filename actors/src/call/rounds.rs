@@ -3,7 +3,7 @@
 use super::execute::{Early, Execution};
 use super::kept::{KeptRequest, request_digest};
 use super::room::Room;
-use super::{Attendance, Calls, Core, Outcome};
+use super::{Attendance, Calls, Core, Outcome, ticket};
 use crate::error::{Error, Result};
 use crate::ids::CallId;
 use crate::json::Raw;
@@ -20,19 +20,6 @@ pub struct Answers {
     /// The request as a modern client repeated it, which must be the one that was judged.
     pub repeated: Option<(Kind, String, Payload)>,
     pub attendance: Attendance,
-}
-
-/// What a caller gets in place of the server's own state.
-pub(super) fn ticket(core: &Core, call: CallId, round: i32) -> String {
-    let claim = format!("{call}.{round}");
-    format!("{claim}.{}", core.ledger.keys().sign("round", &[claim.as_bytes()]).to_hex())
-}
-
-fn read_ticket(core: &Core, ticket: &str) -> Option<(CallId, i32)> {
-    let (claim, signature) = ticket.rsplit_once('.')?;
-    let (call, round) = claim.split_once('.')?;
-    let is_ours = blake3::Hash::from_hex(signature).ok()? == core.ledger.keys().sign("round", &[claim.as_bytes()]);
-    Some((call.parse().ok()?, round.parse().ok()?)).filter(|_| is_ours)
 }
 
 async fn server_state(core: &Core, call: CallId) -> Result<Option<String>> {
@@ -61,7 +48,8 @@ impl Calls {
         let core = &self.core;
         let invalid = |why: &str| Error::Invalid(format!("The requestState {why}; make the call again without it"));
         let used_up = || invalid("has been used, or has expired");
-        let (id, round) = read_ticket(core, &given.ticket).ok_or_else(|| invalid("is not one that Sentinel issued"))?;
+        let (id, round) =
+            ticket::read(core, &given.ticket).ok_or_else(|| invalid("is not one that Sentinel issued"))?;
         let record =
             self.record(&given.principal, id).await.ok().filter(|record| record.principal() == given.principal.name());
         let record = record.ok_or_else(|| invalid("belongs to another caller"))?;

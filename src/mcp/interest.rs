@@ -1,0 +1,43 @@
+//! Which changes a client wants to hear of.
+
+use std::collections::BTreeMap;
+
+use sentinel_actors::Kind;
+use sentinel_actors::doors::{Notice, Subscription};
+use sentinel_actors::json::Object;
+
+#[derive(Default)]
+pub(super) struct Interest {
+    pub lists: Vec<Kind>,
+    /// By the URI that the client knows.
+    pub resources: BTreeMap<String, Subscription>,
+}
+
+pub(super) type Notification = (String, Object<'static>);
+
+impl Interest {
+    pub fn in_all_lists() -> Self {
+        Self { lists: Kind::ALL.into(), ..Self::default() }
+    }
+
+    pub fn forget(&mut self, uri: &str) {
+        self.resources.remove(uri);
+    }
+
+    pub fn notifications(&self, notice: &Notice) -> Vec<Notification> {
+        match notice {
+            Notice::ListChanged(kind) if self.lists.contains(kind) => {
+                vec![(format!("notifications/{kind}s/list_changed"), Object::new())]
+            }
+            Notice::ResourceUpdated { server, uri } => {
+                let watched = self.resources.iter().filter(|(_, subscription)| subscription.covers(server, uri));
+                watched
+                    .map(|(known_as, _)| {
+                        ("notifications/resources/updated".into(), Object::new().with("uri", known_as))
+                    })
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What becomes of each message that the client of a session sends.
+
+use std::sync::Arc;
+
+use sentinel_actors::json::{Object, RawValue};
+use sentinel_actors::mcp::{Message, RpcError, encode};
+
+use super::{Inbound, Outbound, Outbox, Request, Session, greeting, inbound};
+use crate::node::Node;
+
+impl Session {
+    /// Takes what the client sent, and says whether an answer will come to `outbox`.
+    pub fn receive(self: &Arc<Self>, node: &Node, inbound: Inbound, outbox: Outbox) -> Result<bool, RpcError> {
+        match inbound {
+            Inbound::One(message) => Ok(self.receive_one(node, message, outbox)),
+            Inbound::Batch(_) if !self.client().revision.has_batches() => {
+                Err(RpcError::invalid_request("Only revision 2025-03-26 has batches"))
+            }
+            Inbound::Batch(messages) => {
+                let (members, answers) = super::outbox();
+                let answered = messages.into_iter().map(|message| match message {
+                    Ok(message) => self.receive_one(node, message, members.clone()),
+                    Err(error) => members
+                        .try_send(Outbound::Answer {
+                            message: encode::response(RawValue::NULL, Err(&error)),
+                            error: None,
+                        })
+                        .is_ok(),
+                });
+                let is_answered = answered.filter(|is_answered| *is_answered).count() > 0;
+                tokio::spawn(gather(answers, outbox));
+                Ok(is_answered)
+            }
+        }
+    }
+
+    fn receive_one(self: &Arc<Self>, node: &Node, message: Message, outbox: Outbox) -> bool {
+        match message {
+            Message::Request { id, method, params } => {
+                let modern = inbound::is_modern(params).then(|| inbound::modern_client(&Object::open_or_empty(params)));
+                if modern.is_none() && method == "initialize" {
+                    self.greet(greeting(params));
+                }
+                match modern.map_or_else(|| Ok(self.client()), |client| client.map(Arc::new)) {
+                    Ok(client) => Request::new(node, self.principal.clone(), client, id, outbox)
+                        .within(self)
+                        .start(&method, params),
+                    Err(error) => drop(outbox.try_send(Outbound::Answer {
+                        message: encode::response(id, Err(&error)),
+                        error: Some(error.code),
+                    })),
+                }
+                return true;
+            }
+            Message::Notification { method, params } if method == "notifications/cancelled" => {
+                Object::open_or_empty(params).get("requestId").inspect(|id| self.cancel(id));
+            }
+            Message::Notification { .. } => {}
+            Message::Response { id, answer } => self.answered(id, answer.map(RawValue::to_owned)),
+        }
+        false
+    }
+}
+
+/// Answers a batch as one array.
+async fn gather(mut members: tokio::sync::mpsc::Receiver<Outbound>, outbox: Outbox) {
+    let mut answers = Vec::new();
+    while let Some(outbound) = members.recv().await {
+        match outbound {
+            Outbound::Answer { message, .. } => answers.push(message),
+            interim => drop(outbox.send(interim).await),
+        }
+    }
+    if !answers.is_empty() {
+        let _ = outbox
+            .send(Outbound::Answer { message: [&b"["[..], &answers.join(&b','), b"]"].concat(), error: None })
+            .await;
+    }
+}
