@@ -83,9 +83,13 @@ impl fmt::Display for Database {
         match &self.0 {
             Location::Sqlite(path) => path.display().fmt(formatter),
             Location::Postgres(url) => {
-                let place =
-                    url.expose_secret().trim_start_matches("postgres://").rsplit('@').next().unwrap_or_default();
-                write!(formatter, "postgres://{}", place.split('?').next().unwrap_or_default())
+                // An unescaped password may hold any of the separators, so what could be part of one is left out.
+                let url = url.expose_secret().trim_start_matches("postgres://");
+                let place = match url.split_once('?') {
+                    Some((_, query)) if query.contains('@') => "…",
+                    cut => cut.map_or(url, |(place, _)| place).rsplit('@').next().unwrap_or_default(),
+                };
+                write!(formatter, "postgres://{place}")
             }
         }
     }
@@ -260,6 +264,9 @@ mod tests {
             ("data/plain.db", "data/plain.db"),
             ("postgresql+psycopg2://me:hunter2@db:5432/app?password=hunter2", "postgres://db:5432/app"),
             ("postgresql://db/app", "postgres://db/app"),
+            ("postgres://me:hun@ter/2@db/app", "postgres://db/app"),
+            ("postgres://db/app?user=me@corp&password=hunter2", "postgres://…"),
+            ("postgres://me:hunter2?x@db/app", "postgres://…"),
         ] {
             assert_eq!(url.parse::<Database>().unwrap().to_string(), shown);
         }

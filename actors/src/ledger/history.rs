@@ -84,7 +84,7 @@ pub(super) fn events_between(
             .filter(events::id.gt(after.0))
             .filter(events::id.le(through.0))
             .order(events::id)
-            .limit(wanted as i64);
+            .limit(super::rows(wanted));
         let piece: Vec<_> = on!(connection, |db| query.load(db))?.into_iter().map(stored).collect();
         let is_last = piece.len() < wanted;
         bytes += piece.iter().map(|event| event.body.len()).sum::<usize>();
@@ -117,7 +117,7 @@ impl Ledger {
                     Chains::From(first, limit) => on!(connection, |db| all
                         .filter(nodes::id.ge(first.0))
                         .order(nodes::id)
-                        .limit(limit as i64)
+                        .limit(super::rows(limit))
                         .load(db)),
                     Chains::Active(watched, newest) => {
                         let mut ids: Vec<i64> = on!(connection, |db| nodes::table
@@ -195,7 +195,8 @@ impl Ledger {
     }
 
     pub async fn call_rows_after(&self, after: String, limit: usize) -> Result<Vec<CallRow>> {
-        let query = calls::table.filter(calls::id.gt(after)).order(calls::id).select(CALL_ROW).limit(limit as i64);
+        let query =
+            calls::table.filter(calls::id.gt(after)).order(calls::id).select(CALL_ROW).limit(super::rows(limit));
         self.read(move |connection| on!(connection, |db| query.load(db))).await
     }
 

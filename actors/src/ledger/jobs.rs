@@ -227,7 +227,7 @@ impl Ledger {
                     if let Some(after) = &filter.after {
                         query = query.filter(jobs::id.lt(after.replace('\0', "")));
                     }
-                    query.order(jobs::id.desc()).limit(filter.limit as i64).load(db)
+                    query.order(jobs::id.desc()).limit(super::rows(filter.limit)).load(db)
                 })
             })
             .await?;
@@ -247,12 +247,12 @@ impl Ledger {
                 let log = job_log::table.filter(job_log::job.eq(&job));
                 let kept: i64 = on!(connection, |db| log.count().get_result(db))?;
                 let offset =
-                    offset.map_or((kept - limit as i64).max(0), |offset| offset.try_into().unwrap_or(i64::MAX));
+                    offset.map_or((kept - super::rows(limit)).max(0), |offset| offset.try_into().unwrap_or(i64::MAX));
                 let page = log
                     .select((job_log::number, job_log::entry))
                     .order(job_log::number)
                     .offset(offset)
-                    .limit(limit as i64);
+                    .limit(super::rows(limit));
                 Ok((kept, on!(connection, |db| page.load(db))?))
             })
             .await?;
@@ -269,7 +269,7 @@ impl Ledger {
             let query = live
                 .filter(jobs::node.ne_all(live_nodes))
                 .filter(jobs::fingerprint.is_null().or(jobs::fingerprint.eq_any(fingerprints)));
-            let query = query.select(COLUMNS).limit(limit as i64);
+            let query = query.select(COLUMNS).limit(super::rows(limit));
             match connection {
                 Connection::Sqlite(db) => query.load::<Row>(db),
                 Connection::Postgres(db) => query.for_update().skip_locked().load(db),

@@ -172,3 +172,8 @@ impl From<diesel::result::Error> for Error {
 fn corrupt(error: impl std::error::Error + Send + Sync + 'static) -> diesel::result::Error {
     diesel::result::Error::DeserializationError(Box::new(error))
 }
+
+/// A number of rows as SQL takes it. Callers may ask for `usize::MAX`.
+fn rows(limit: usize) -> i64 {
+    limit.try_into().unwrap_or(i64::MAX)
+}

@@ -282,7 +282,7 @@ fn page(connection: &mut Connection, filter: &CallFilter, floor: Option<CallId>)
     let since = filter.since.map(CallId::first_at);
     let mut rows: Vec<(String, String)> = on!(connection, |db| {
         let query = calls::table.select((calls::id, calls::events)).filter(calls::id.lt(filter.ceiling()));
-        let mut query = query.order(calls::id.desc()).limit(filter.limit as i64 + 1).into_boxed();
+        let mut query = query.order(calls::id.desc()).limit(super::rows(filter.limit.saturating_add(1))).into_boxed();
         if let Some(oldest) = floor.max(since) {
             query = query.filter(calls::id.ge(oldest.to_string()));
         }

@@ -71,7 +71,15 @@ impl Secrets {
         }
         // Scrubbing reads past the cut, so that a secret that straddles it is still recognized.
         let margin = self.0.first().map_or(0, String::len).max(patterns::LONGEST_TOKEN);
-        let clean = self.scrub(&text[..text.floor_char_boundary(limit + margin)]);
+        let mut reach = limit + margin;
+        let clean = loop {
+            let clean = self.scrub(&text[..text.floor_char_boundary(reach)]);
+            // What was read may end in the start of a secret, which must not move up as the text before it shrinks.
+            if reach >= text.len() || clean.len() + char::MAX_LEN_UTF8 > limit + margin {
+                break clean;
+            }
+            reach *= 2;
+        };
         Cow::Owned(format!("{}{CUT}{} bytes in all]", &clean[..clean.floor_char_boundary(limit)], text.len()))
     }
 }

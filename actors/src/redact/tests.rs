@@ -53,6 +53,18 @@ fn a_cut_never_shows_the_start_of_a_secret() {
 }
 
 #[test]
+fn a_secret_at_the_end_of_what_is_read_ahead_does_not_move_into_the_excerpt() {
+    let mut secrets = Secrets::default();
+    secrets.add("hunter2-hunter2");
+    for length in 1000..1200 {
+        let key = format!("-----BEGIN PRIVATE KEY-----{}-----END PRIVATE KEY-----", "A".repeat(length));
+        let text = format!("{key} hunter2-hunter2 {}", "and more ".repeat(500));
+        let excerpt = secrets.excerpt(&text, 100);
+        assert!(excerpt.starts_with(&format!("{REDACTED} {REDACTED} and more")), "{length}: {excerpt}");
+    }
+}
+
+#[test]
 fn the_shown_copy_is_bounded() {
     assert!(shown(&json::text(&["x".repeat(1 << 20)])).len() < 5_000);
     assert!(shown(&json::text(&vec![1; 1 << 20])).len() < 100);

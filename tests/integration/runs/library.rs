@@ -62,6 +62,7 @@ async fn a_run_is_waited_for_through_its_approval_and_ends_with_its_budget() {
     let request = RunRequest::new(agent.clone(), "bank.reserve bank.pay").orchestrator("words");
     let id = sentinel.start_run(request).await.unwrap().id();
     let held = sentinel.wait_for_run_to_pause(&agent, id).await.unwrap().held_calls()[0];
+    assert_eq!(sentinel.pending(&Principal::root(), usize::MAX).await.unwrap()[0].id(), held);
 
     let (ended, approved) =
         tokio::join!(sentinel.wait_for_run(&agent, id), sentinel.approve(held, Ruling::by(Principal::root())));
