@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::Config;
+use crate::config::{Config, Search, locate};
 use crate::node::Node;
 
 /// Reading a few small files this often costs less than a watcher, and sees through renames and mounted volumes.
@@ -66,6 +66,19 @@ pub fn follow(
     Ok(())
 }
 
+/// A config that appears later is not taken up unasked, since a tool may have written it.
+pub async fn warn_of_late_config() {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        if let Some(path) = locate(None, Search::Everywhere) {
+            return log::warn!(
+                "{} is not in use, since Sentinel started without it; restart to use it",
+                path.display()
+            );
+        }
+    }
+}
+
 /// A failed save or script leaves an empty config, which would stop every server and drop every key.
 fn refuse_emptied(files: &[PathBuf], contents: &[Option<Vec<u8>>]) -> Result<()> {
     match (files.first(), contents.first()) {
@@ -77,6 +90,6 @@ fn refuse_emptied(files: &[PathBuf], contents: &[Option<Vec<u8>>]) -> Result<()>
 async fn apply(node: &Node, Config { setup, settings, files, .. }: Config) -> Result<Vec<PathBuf>> {
     node.runtime.reconfigure(setup).await?;
     node.settings.store(Arc::new(settings));
-    log::info!("reloaded the config");
+    log::info!("{}", if files.is_empty() { "there is no config file to reload" } else { "reloaded the config" });
     Ok(files)
 }

@@ -103,6 +103,11 @@ impl Process {
             command.current_dir(folder);
         }
         Self::watched(command).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound if program.command.contains(' ') && program.args.is_empty() => {
+                // The rest may be arguments, which may hold a secret.
+                let first = program.command.split(' ').next().unwrap_or_default();
+                format!("the program \"{first} …\" was not found; `command` is the name or path of an installed program, and its arguments go in `args`")
+            }
             io::ErrorKind::NotFound => {
                 format!("the program {:?} was not found; install it, or give its full path", program.command)
             }

@@ -32,7 +32,7 @@ pub enum CallStatus {
     Denied,
     /// Nobody decided it, or answered its question, in time.
     Expired,
-    /// Its caller withdrew it.
+    /// Its caller or an admin withdrew it.
     Cancelled,
     /// The tool has it. Next: executed, failed, cancelled, unknown or input required.
     Running,

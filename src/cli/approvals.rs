@@ -7,7 +7,7 @@ use sentinel_actors::CallStatus;
 use sentinel_actors::json::Object;
 
 use super::Api;
-use super::call::{DECISION, report};
+use super::call::{DECISION, report, status};
 use super::output::{print_fields, print_json, text_at};
 use crate::terminal;
 
@@ -126,5 +126,10 @@ fn print_session(session: &Object) {
 async fn rule(api: &Api, mutation: &str, Ruling { id, note }: Ruling, wanted: &[CallStatus]) -> Result<ExitCode> {
     let query =
         format!("mutation($id: String!, $note: String) {{ {mutation}(toolCallId: $id, note: $note) {DECISION} }}");
-    Ok(report(api, &api.ask(&query, Object::new().with("id", &id).with("note", &note)).await?, wanted))
+    let decision = api.ask(&query, Object::new().with("id", &id).with("note", &note)).await?;
+    let code = report(api, &decision, wanted);
+    if status(&decision).is_none() && !api.wants_json {
+        eprintln!("`sentinel approvals list` shows the calls that wait, with the whole id of each.");
+    }
+    Ok(code)
 }

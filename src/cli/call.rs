@@ -32,7 +32,7 @@ pub fn read_arguments(text: &str) -> Result<Arguments> {
     text.parse().context(r#"the arguments must be a JSON object, such as '{"path": "notes.txt"}'"#)
 }
 
-fn status(decision: &RawValue) -> Option<CallStatus> {
+pub fn status(decision: &RawValue) -> Option<CallStatus> {
     Object::open(decision)?.read("finalStatus")
 }
 

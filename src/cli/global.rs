@@ -8,7 +8,8 @@ use crate::logging;
 
 #[derive(clap::Args)]
 pub struct Global {
-    /// The config file [default: $SENTINEL_CONFIG, ./sentinel.toml, ~/.config/sentinel/sentinel.toml]
+    /// The config file [default: $SENTINEL_CONFIG, ./sentinel.toml (not for mcp, sandbox or pets),
+    /// ~/.config/sentinel/sentinel.toml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// A running Sentinel to use [default: $GATEWAY_GRAPHQL_URL, else the one on this machine's database]

@@ -14,6 +14,12 @@ const SERVERS: &str =
 
 pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {
     let fields = "{ name mcpName serverName description inputSchema annotations }";
+    let if_none = match &server {
+        Some(server) => {
+            format!("No tools from a server named {server}. `sentinel servers` shows each one's name and state.")
+        }
+        None => "No tools. `sentinel servers` shows why.".into(),
+    };
     let tools = match server {
         Some(server) => {
             api.ask(
@@ -24,11 +30,7 @@ pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {
         }
         None => api.ask(&format!("{{ tools(all: true) {fields} }}"), Object::new()).await?,
     };
-    api.print_table(
-        &tools,
-        &[("TOOL", "name"), ("OVER MCP", "mcpName"), ("DESCRIPTION", "description")],
-        "No tools. `sentinel servers` shows why.",
-    );
+    api.print_table(&tools, &[("TOOL", "name"), ("OVER MCP", "mcpName"), ("DESCRIPTION", "description")], &if_none);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -57,6 +57,9 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     let stop = stop_signal()?;
     let path = locate(config, Search::Everywhere);
     log_choice(path.as_deref());
+    if path.is_none() {
+        actix_web::rt::spawn(reload::warn_of_late_config());
+    }
     let load = move || Config::load(path.as_deref())?.complete();
     let config = load()?;
     log::info!("data: {}", config.storage.folder.display());

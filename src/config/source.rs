@@ -101,8 +101,14 @@ pub fn explain(message: &str) -> String {
     {
         let mut names = rest.split('`').skip(1).step_by(2);
         let (wrong, valid): (_, Vec<_>) = (names.next().unwrap_or_default(), names.collect());
+        if kind == "field" && wrong == "import" {
+            return "`import` does not belong in this table; move it above the first [table]".into();
+        }
         let what = if kind == "field" { "key" } else { "value" };
         return format!("unknown {what} `{wrong}`{}", suggest(wrong, &valid));
+    }
+    if message == "invalid type: map, expected a sequence" {
+        return "found one table, expected a list; a list of tables has double brackets, as in [[policy.rules]]".into();
     }
     match message.strip_prefix("invalid type: string \"").and_then(|rest| rest.rsplit_once("\", expected")) {
         Some((_, expected)) => format!("found a string, expected{expected}"),

@@ -86,7 +86,7 @@ async fn order(runner: &Runner, request: &HttpRequest, payload: web::Payload) ->
         {
             return Err(refusal(
                 StatusCode::UNAUTHORIZED,
-                "Send `Authorization: Bearer TOKEN`, with the runner's MCP_TOOL_RUNNER_TOKEN",
+                "The Authorization header must carry the runner's MCP_TOOL_RUNNER_TOKEN, as a bearer key",
             ));
         }
         Admission::Local if !guard::text(request, header::HOST).is_none_or(guard::is_loopback_name) => {

@@ -166,7 +166,12 @@ impl Bridge {
         let (status, body) = (response.status(), net::read_body(response, LIMIT).await?);
         match (Message::parse(&body), id) {
             // A refusal made before the body was read, such as of a wrong key, has no id yet.
-            (Ok(Message::Response { answer: Err(error), .. }), Some(id)) => refuse(&self.outbox, id, &error).await,
+            (Ok(Message::Response { answer: Err(mut error), .. }), Some(id)) => {
+                if status.as_u16() == 401 {
+                    error.message += ". `sentinel mcp` sends the key that is in SENTINEL_KEY";
+                }
+                refuse(&self.outbox, id, &error).await
+            }
             (_, Some(_)) if !status.is_success() => return Err(NetError::Broken(format!("it answered HTTP {status}"))),
             (_, Some(_)) if !body.is_empty() => self.deliver(body).await,
             _ => {}

@@ -105,7 +105,16 @@ fn mistakes_are_explained() {
     assert_mentions(fails(&home, &["call", "no.such"]), &["Unknown tool"]);
     assert_mentions(fails(&home, &["approvals", "show", "nonsense"]), &["no call nonsense"]);
     for action in ["approve", "deny"] {
-        assert_mentions(fails(&home, &["approvals", action, "nonsense"]), &["not found"]);
+        assert_mentions(fails(&home, &["approvals", action, "nonsense"]), &["not found", "approvals list"]);
+    }
+    assert_mentions(fails(&home, &["tools", "--url", "127.0.0.1:9"]), &["must start with http://"]);
+    assert_mentions(succeeds(&home, &["tools", "fs"]), &["a server named fs"]);
+    for (config, advice) in [
+        ("[servers.a]\ncommand = 'no-such-program --flag'", "go in `args`"),
+        ("[servers.a]\ncommand = 'x'\nimport = []", "above the first [table]"),
+        ("[policy.rules]\ntool = '*'", "[[policy.rules]]"),
+    ] {
+        assert_mentions(fails(&Home::new().config(config), &["check"]), &[advice]);
     }
 }
 

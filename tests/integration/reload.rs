@@ -155,3 +155,11 @@ fn an_imported_file_is_followed_even_if_it_was_broken_when_it_was_added() {
         wait_until(name, || sentinel.propose(&format!("{name}.echo"), json!({}))["finalStatus"] == "EXECUTED");
     }
 }
+
+#[test]
+fn a_config_made_after_the_start_is_said_not_to_be_in_use() {
+    let home = Home::new();
+    let sentinel = home.serve();
+    home.write("sentinel.toml", "[policy]\ndefault = 'ALLOW'\n");
+    wait_until("the warning", || sentinel.log().contains("sentinel.toml is not in use"));
+}

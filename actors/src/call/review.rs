@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::kept::KeptRequest;
-use super::{Calls, Outcome, rounds};
+use super::{Calls, Outcome, rounds, ticket};
 use crate::arguments::Arguments;
 use crate::error::{Error, Result};
 use crate::ids::CallId;
@@ -72,7 +72,7 @@ impl Calls {
         let kept = if has_reply { self.core.ledger.unseal(record.id(), Slot::Reply).await? } else { None };
         let reply = match kept {
             Some(Reply::Question(mut question)) => (record.status() == CallStatus::InputRequired).then(|| {
-                question.state = Some(rounds::ticket(&self.core, record.id(), record.round()));
+                question.state = Some(ticket::issue(&self.core, record.id(), record.round()));
                 Reply::Question(question)
             }),
             other => other,
@@ -135,9 +135,14 @@ impl Calls {
         if tokio::time::timeout(CLAIM_PATIENCE, claimed).await.is_ok() {
             return self.wait(&ruling.by, id, None).await;
         }
-        let mut outcome = self.outcome_of(&self.record(&ruling.by, id).await?).await?;
+        let record = self.record(&ruling.by, id).await?;
+        let mut outcome = self.outcome_of(&record).await?;
         if outcome.status == CallStatus::Approved {
-            outcome.detail = Some("Approved; it will run when a Sentinel with its server is up".into());
+            outcome.detail = Some(format!(
+                "Approved, and not run yet: no running Sentinel has the server {} as it was set up for this call. \
+                 It runs once `sentinel serve` is started with that config",
+                record.server().unwrap_or_default()
+            ));
         }
         Ok(outcome)
     }
@@ -177,9 +182,10 @@ impl Calls {
             if status == CallStatus::Running || status.is_final() {
                 return Err(Error::Conflict(format!("Tool call can no longer be cancelled (status={status})")));
             }
+            let who = if record.principal() == by.name() { "its caller" } else { "an admin" };
             let fact = CallMoved {
                 by: Some(by.name().into()),
-                ..CallMoved::new(id, CallStatus::Cancelled).because("Cancelled by its caller")
+                ..CallMoved::new(id, CallStatus::Cancelled).because(format!("Cancelled by {who}"))
             };
             if self.core.ledger.step(Step::after_waiting(status, record.round(), fact)).await? == Moved::Yes {
                 self.core.waiters.wake(id);

@@ -21,10 +21,13 @@ pub struct Endpoint {
 impl Endpoint {
     /// The error never repeats the URL or a header's value, since either may hold a secret.
     pub fn new<'a>(url: &str, headers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
-        let mut url = url::Url::parse(url).map_err(|error| format!("the URL is not valid ({error})"))?;
-        if !matches!(url.scheme(), "http" | "https") {
-            return Err("the URL must start with http:// or https://".into());
-        }
+        let mut url = match url::Url::parse(url) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+                return Err("the URL must start with http:// or https://".into());
+            }
+            Err(error) => return Err(format!("the URL is not valid ({error})")),
+        };
         if !url.username().is_empty() || url.password().is_some() {
             return Err("the URL holds a user name or password; send them in an Authorization header instead".into());
         }

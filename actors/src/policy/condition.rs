@@ -50,6 +50,9 @@ impl Condition {
         if let Some(unknown) = references.variables().into_iter().find(|name| !is_known(name)) {
             return Err(format!("there is no variable `{unknown}`; the variables are {}", VARIABLES.join(", ")));
         }
+        if let Some(unknown) = references.functions().into_iter().find(|name| is_unknown_function(name)) {
+            return Err(format!("there is no function `{unknown}`; there are CEL's own, `under` and `glob`"));
+        }
         let variables = VARIABLES.into_iter().filter(|name| references.has_variable(name)).collect();
         Ok(Self { source: source.into(), program, variables })
     }
@@ -99,6 +102,14 @@ impl Condition {
             Err(_) => Err("a value has the wrong type or is out of range".into()),
         }
     }
+}
+
+/// CEL looks a function up only when it is called, so this calls it, both as a function and as a method.
+fn is_unknown_function(name: &str) -> bool {
+    let is_undeclared = |call: &String| {
+        ENV.compile(call).is_ok_and(|call| matches!(call.execute(&ROOT), Err(ExecutionError::UndeclaredReference(_))))
+    };
+    name.starts_with(char::is_alphabetic) && [format!("{name}()"), format!("''.{name}()")].iter().all(is_undeclared)
 }
 
 fn variable(name: &str, subject: &Subject) -> Option<Value> {

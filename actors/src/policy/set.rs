@@ -51,8 +51,11 @@ impl Policy {
         Arc::new(self.fallback(subject))
     }
 
-    fn fallback(&self, Subject { kind, name, .. }: &Subject) -> Verdict {
+    fn fallback(&self, subject @ Subject { kind, name, .. }: &Subject) -> Verdict {
         let reason = match self.default {
+            Decision::Block if self.candidates(subject).next().is_some() => format!(
+                "Unknown {kind} use: no rule for {name:.200} has a condition that this call meets. `sentinel policy explain` shows each"
+            ),
             Decision::Block => {
                 format!(
                     "Unknown {kind}: no rule covers {name:.200}. To permit it, add one under [[policy.rules]] in sentinel.toml"

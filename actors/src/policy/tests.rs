@@ -113,3 +113,26 @@ fn knows_which_tools_a_caller_could_never_call() {
     assert_eq!(listed("ci"), [true, false, true, false]);
     assert_eq!(listed("ops"), [true, true, true, false]);
 }
+
+#[test]
+fn a_misspelt_function_is_refused_before_any_call() {
+    let problem = |when: &str| {
+        Policy::new(Block).with(Rule::new(Allow).tool("*").when(when)).err().map(|error| error.to_string())
+    };
+    assert!(problem("args.path.undr('/')").unwrap().contains("no function `undr`"));
+    assert!(problem("args.all(key, length(key) > 1)").unwrap().contains("no function `length`"));
+    for sound in [
+        "args.path.under('/') && glob(args.path, '*') && size(args) > int('1')",
+        "args.a.lowerAscii().matches('x') || type(args.a) == string || dyn(args.a) in [1]",
+        "args.l.exists(x, x.startsWith('a')) ? !has(args.b) : timestamp(args.t).getHours() > -args['n']",
+    ] {
+        assert_eq!(problem(sound), None);
+    }
+}
+
+#[test]
+fn a_call_that_meets_no_condition_is_not_told_that_no_rule_covers_it() {
+    let policy = policy([Rule::new(Allow).tool("files.read").when("args.path.under('/srv')")]);
+    assert!(decide(&policy, "files.read", r#"{"path":"/etc"}"#).reason.contains("policy explain"));
+    assert!(decide(&policy, "files.write", "{}").reason.contains("no rule covers files.write"));
+}

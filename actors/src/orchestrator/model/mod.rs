@@ -21,8 +21,8 @@ use crate::mcp::framing::Events;
 use crate::net::{self, Endpoint};
 use crate::redact::Secrets;
 
-pub(super) const MISSING: &str = "This task needs a model, and none is configured. Set OPENAI_API_BASE and OPENAI_MODEL_NAME (and OPENAI_API_KEY if \
-    the server wants one), or spell out the call: TOOL key=value";
+pub(super) const MISSING: &str = "This task needs a model, and none is configured. Start Sentinel with OPENAI_API_BASE and OPENAI_MODEL_NAME set \
+    (and OPENAI_API_KEY if the model's server wants one), or spell out the call: TOOL key=value";
 const MOST_ATTEMPTS: usize = 4;
 const MOST_TOOLS_DROPPED: usize = 16;
 /// A model on a CPU can take minutes over a long prompt.
