@@ -51,7 +51,8 @@ impl Condition {
             return Err(format!("there is no variable `{unknown}`; the variables are {}", VARIABLES.join(", ")));
         }
         if let Some(unknown) = references.functions().into_iter().find(|name| is_unknown_function(name)) {
-            return Err(format!("there is no function `{unknown}`; there are CEL's own, `under` and `glob`"));
+            let known = "`under`, `glob`, and CEL's own but those for time";
+            return Err(format!("there is no function `{unknown}`; there are {known}"));
         }
         let variables = VARIABLES.into_iter().filter(|name| references.has_variable(name)).collect();
         Ok(Self { source: source.into(), program, variables })

@@ -33,9 +33,7 @@ fn the_first_match_wins_and_no_match_blocks() {
 
 #[test]
 fn a_rule_that_cannot_be_evaluated_blocks_without_quoting_arguments() {
-    for condition in
-        ["args.missing == 1", "args.secret > 3", "args.secret", "args.secret.nope()", "int(args.secret) > 0"]
-    {
+    for condition in ["args.missing == 1", "args.secret > 3", "args.secret", "int(args.secret) > 0"] {
         let rules = [Rule::new(Allow).tool("*").when(condition), Rule::new(Allow).tool("*")];
         let verdict = decide(&policy(rules), "t", r#"{"secret":"hunter2"}"#);
         assert_eq!(verdict.decision, Block, "{condition}");
@@ -124,7 +122,7 @@ fn a_misspelt_function_is_refused_before_any_call() {
     for sound in [
         "args.path.under('/') && glob(args.path, '*') && size(args) > int('1')",
         "args.a.lowerAscii().matches('x') || type(args.a) == string || dyn(args.a) in [1]",
-        "args.l.exists(x, x.startsWith('a')) ? !has(args.b) : timestamp(args.t).getHours() > -args['n']",
+        "args.l.exists(x, x.startsWith('a')) ? !has(args.b) : double(args.t) > -args['n']",
     ] {
         assert_eq!(problem(sound), None);
     }
