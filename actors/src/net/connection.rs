@@ -15,12 +15,16 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tower_service::Service;
 
 use super::error::NetError;
 use crate::error::describe;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For the TCP connection and the TLS handshake together.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) type Request = http::Request<Full<Bytes>>;
 type Driver = http1::Connection<MaybeHttpsStream<TokioIo<TcpStream>>, Full<Bytes>>;
@@ -59,7 +63,10 @@ pub(super) struct Connection {
 impl Connection {
     pub async fn open(origin: Uri) -> Result<Box<Self>, NetError> {
         let mut connector = if origin.scheme_str() == Some("https") { SECURE.clone() } else { PLAIN.clone() };
-        let stream = connector.call(origin.clone()).await.map_err(|error| NetError::Connect(describe(&*error)))?;
+        let stream = timeout(OPEN_TIMEOUT, connector.call(origin.clone()))
+            .await
+            .map_err(|_| NetError::Connect(format!("no handshake within {} s", OPEN_TIMEOUT.as_secs())))?
+            .map_err(|error| NetError::Connect(describe(&*error)))?;
         let (sender, driver) = http1::handshake(stream).await.map_err(|error| NetError::Connect(describe(&error)))?;
         Ok(Box::new(Self { origin, sender, driver: Some(driver) }))
     }
@@ -67,6 +74,13 @@ impl Connection {
     /// Whether its last exchange has ended and left it open.
     pub fn is_reusable(&self) -> bool {
         self.driver.is_some() && self.sender.is_ready()
+    }
+
+    /// Closes it once all is written. A server may answer before it has read the whole request.
+    pub fn close(self) {
+        if let Some(driver) = self.driver {
+            tokio::spawn(timeout(CLOSE_TIMEOUT, driver));
+        }
     }
 
     /// The error gives the request back if none of it was written.

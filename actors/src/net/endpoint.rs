@@ -156,6 +156,22 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_request_that_is_answered_early_still_arrives_whole() {
+        const SIZE: usize = 32 << 20;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Endpoint::new(&format!("http://{}", listener.local_addr().unwrap()), []).unwrap();
+        let answer_early = async {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+            lines.get_mut().write_all(SIZED.as_bytes()).await.unwrap();
+            lines.into_inner()
+        };
+        let (mut rest, response) = tokio::join!(answer_early, endpoint.post(vec![b'x'; SIZE]));
+        assert_eq!(read_body(response.unwrap(), 100).await.unwrap(), b"ok");
+        assert_eq!(tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.unwrap(), SIZE as u64);
+    }
+
+    #[tokio::test]
     async fn a_request_that_may_have_arrived_is_not_sent_again() {
         for reply in ["", "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nok"] {
             let (endpoint, mut connections) = server(reply, 1).await;

@@ -42,14 +42,15 @@ impl Pool {
         let mut idle = self.0.lock();
         let leads_there = |origin: &Uri| origin.authority() == url.authority() && origin.scheme() == url.scheme();
         let place = idle.iter().rposition(|(connection, _)| leads_there(&connection.origin))?;
-        let (connection, since) = idle.remove(place);
-        (since.elapsed() < IDLE_TIMEOUT).then_some(connection)
+        (idle[place].1.elapsed() < IDLE_TIMEOUT).then(|| idle.remove(place).0)
     }
 
     /// Closes the connection unless it can carry another request.
     pub fn put(&self, connection: Box<Connection>) {
         if connection.is_reusable() {
             self.0.lock().push((connection, Instant::now()));
+        } else {
+            connection.close();
         }
     }
 
@@ -57,7 +58,8 @@ impl Pool {
         loop {
             tokio::time::sleep(IDLE_TIMEOUT).await;
             let mut idle = self.0.lock();
-            idle.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+            let stale = idle.extract_if(.., |(_, since)| since.elapsed() >= IDLE_TIMEOUT);
+            stale.for_each(|(connection, _)| connection.close());
             if idle.is_empty() && Arc::strong_count(&self) == 1 {
                 return;
             }
