@@ -13,6 +13,8 @@ use crate::lock::Lock;
 use crate::{json, paths};
 
 const VARIABLES: [&str; 6] = ["args", "tool", "server", "principal", "agent_role", "annotations"];
+/// What stands before the dot in functions such as `strings.quote`.
+const NAMESPACES: [&str; 2] = ["optional", "strings"];
 /// Not a CEL identifier, so only the path helpers can read it.
 const BASE_FOLDER: &str = "base folder";
 const MOST_CACHED_GLOBS: usize = 4096;
@@ -45,14 +47,18 @@ impl Condition {
             let bound = [format!("({name},"), format!(",{name},")]
                 .iter()
                 .any(|binding| source.replace(' ', "").contains(binding));
-            VARIABLES.contains(&name) || bound || name.starts_with('@') || ENV.types().find_type(name).is_some()
+            VARIABLES.contains(&name)
+                || NAMESPACES.contains(&name)
+                || bound
+                || name.starts_with('@')
+                || ENV.types().find_type(name).is_some()
         };
         if let Some(unknown) = references.variables().into_iter().find(|name| !is_known(name)) {
             return Err(format!("there is no variable `{unknown}`; the variables are {}", VARIABLES.join(", ")));
         }
         if let Some(unknown) = references.functions().into_iter().find(|name| is_unknown_function(name)) {
             let known = "`under`, `glob`, and CEL's own but those for time";
-            return Err(format!("there is no function `{unknown}`; there are {known}"));
+            return Err(format!("there is no function `{unknown}` with those arguments; there are {known}"));
         }
         let variables = VARIABLES.into_iter().filter(|name| references.has_variable(name)).collect();
         Ok(Self { source: source.into(), program, variables })
@@ -105,12 +111,13 @@ impl Condition {
     }
 }
 
-/// CEL looks a function up only when it is called, so this calls it, both as a function and as a method.
+/// CEL looks a function up only when it is called, so this calls it, as a function, as a method and in each namespace.
 fn is_unknown_function(name: &str) -> bool {
-    let is_undeclared = |call: &String| {
-        ENV.compile(call).is_ok_and(|call| matches!(call.execute(&ROOT), Err(ExecutionError::UndeclaredReference(_))))
+    let is_undeclared = |call: String| {
+        ENV.compile(&call).is_ok_and(|call| matches!(call.execute(&ROOT), Err(ExecutionError::UndeclaredReference(_))))
     };
-    name.starts_with(char::is_alphabetic) && [format!("{name}()"), format!("''.{name}()")].iter().all(is_undeclared)
+    let methods = NAMESPACES.into_iter().chain(["''"]).map(|before| format!("{before}.{name}()"));
+    name.starts_with(char::is_alphabetic) && methods.chain([format!("{name}()")]).all(is_undeclared)
 }
 
 fn variable(name: &str, subject: &Subject) -> Option<Value> {

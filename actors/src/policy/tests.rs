@@ -122,6 +122,7 @@ fn a_misspelt_function_is_refused_before_any_call() {
     for sound in [
         "args.path.under('/') && glob(args.path, '*') && size(args) > int('1')",
         "args.a.lowerAscii().matches('x') || type(args.a) == string || dyn(args.a) in [1]",
+        "strings.quote(args.a) != '' && optional.of(args.a).hasValue() && !optional.none().hasValue()",
         "args.l.exists(x, x.startsWith('a')) ? !has(args.b) : double(args.t) > -args['n']",
     ] {
         assert_eq!(problem(sound), None);
