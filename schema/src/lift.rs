@@ -56,6 +56,8 @@ pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<C
     for (range, replacement) in edits {
         if range.start >= copied {
             lifted.push_str(&document[copied..range.start]);
+            // After an empty string, one more quote would open a block string.
+            lifted.extend(lifted.ends_with('"').then_some(' '));
             lifted.push_str(&replacement);
             copied = range.end;
         }
@@ -260,6 +262,11 @@ mod tests {
             lifted("mutation M($p: JSON = {a: 1}) { f(args: {p: $p}) }", "{}").unwrap(),
             r#"mutation M  { f(args: "{\"p\":{\"a\":1}}") }"#
         );
+    }
+
+    #[test]
+    fn an_object_does_not_merge_with_the_string_before_it() {
+        assert_eq!(lifted(r#"{ f(args: ""{}"") }"#, "{}").unwrap(), r#"{ f(args: "" "{}""") }"#);
     }
 
     #[test]
