@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::{Duration, Instant};
 
 use super::commit::Committer;
 use super::connection::Connector;
@@ -13,6 +14,9 @@ use crate::lock::Lock;
 const PAGES_BETWEEN: usize = 8000;
 const PAGES_IN_ANY_COMMIT: usize = 5;
 const WRITES_IN_A_PAGE: usize = 4;
+const CATCH_UP: &str = "PRAGMA wal_checkpoint(PASSIVE)";
+const MOST_PASSES: usize = 6;
+const SHORT_PASS: Duration = Duration::from_millis(3);
 
 pub(super) struct Checkpointer {
     pages: AtomicUsize,
@@ -27,7 +31,7 @@ impl Checkpointer {
             std::thread::spawn(move || {
                 for committer in orders.iter().map_while(|()| committer.upgrade()) {
                     if let Err(error) = checkpoint(&connector, &committer) {
-                        log::debug!("no checkpoint was made: {error}");
+                        log::warn!("no checkpoint was made: {error}");
                     }
                 }
             });
@@ -45,10 +49,33 @@ impl Checkpointer {
 
 fn checkpoint(connector: &Connector, committer: &Lock<Committer>) -> Result<()> {
     let mut connection = connector.open()?;
-    let mut catch_up = || connection.run("PRAGMA wal_checkpoint(PASSIVE)");
-    catch_up()?;
-    catch_up()?;
+    // Each pass has only what was committed during the one before it to copy.
+    for _ in 0..MOST_PASSES {
+        let began = Instant::now();
+        connection.run(CATCH_UP)?;
+        connection.flush_file()?;
+        if began.elapsed() < SHORT_PASS {
+            break;
+        }
+    }
     // The log starts over only if nothing is added to it during the last, short, pass.
     let _paused = committer.lock();
-    Ok(catch_up()?)
+    Ok(connection.run(CATCH_UP)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::Database;
+
+    #[test]
+    fn the_main_file_can_be_flushed_between_passes() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("db");
+        let mut connection = Connector(Database::sqlite(&file)).open().unwrap();
+        connection.run("CREATE TABLE t AS SELECT zeroblob(100000)").unwrap();
+        connection.run(CATCH_UP).unwrap();
+        connection.flush_file().unwrap();
+        assert!(file.metadata().unwrap().len() > 100_000);
+    }
 }
