@@ -1,7 +1,7 @@
 //! The Ledger actor, and the queue of changes that share the next commit.
 //!
 //! The actor has a thread of its own. Whatever is queued while it commits goes into its next transaction, so groups
-//! grow with the load and a lone write waits for nothing.
+//! grow with the load and a lone write waits for no timer.
 
 use std::sync::Arc;
 
@@ -17,9 +17,18 @@ use crate::lock::Lock;
 use crate::supervise::{Supervised, message};
 
 const MOST_QUEUED: usize = 16_384;
+/// With this many writes a commit's own cost is well shared, and waiting for more would only leave the actor idle.
+const AMPLE_GROUP: usize = 10;
+
+#[derive(Default)]
+struct Queue {
+    writes: Vec<Write>,
+    /// A `Flush` is on its way.
+    is_announced: bool,
+}
 
 struct Shared {
-    queue: Lock<Vec<Write>>,
+    queue: Lock<Queue>,
     committer: Arc<Lock<Committer>>,
     checkpointer: Checkpointer,
 }
@@ -49,18 +58,34 @@ impl Writer {
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
         let (write, outcome) = Write::new(durability.max(self.least), change);
-        let is_first = {
-            let mut queue = self.shared.queue.lock();
-            if queue.len() >= MOST_QUEUED {
+        let queued = {
+            let writes = &mut self.shared.queue.lock().writes;
+            if writes.len() >= MOST_QUEUED {
                 return Err(Error::Ledger(format!("{MOST_QUEUED} writes are waiting already")));
             }
-            queue.push(write);
-            queue.len() == 1
+            writes.push(write);
+            writes.len()
         };
-        if is_first {
-            self.actor.tell(Flush);
+        let announcement = Announcement(self);
+        if queued < AMPLE_GROUP {
+            // The tasks that are ready on this thread may add theirs first.
+            tokio::task::yield_now().await;
         }
+        drop(announcement);
         outcome.await
+    }
+}
+
+/// Tells the actor of the queue when it is dropped, unless another has.
+struct Announcement<'a>(&'a Writer);
+
+impl Drop for Announcement<'_> {
+    fn drop(&mut self) {
+        let mut queue = self.0.shared.queue.lock();
+        if !queue.writes.is_empty() && !std::mem::replace(&mut queue.is_announced, true) {
+            drop(queue);
+            self.0.actor.tell(Flush);
+        }
     }
 }
 
@@ -83,10 +108,36 @@ impl Handler<Flush> for LedgerActor {
 
     fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
         let mut committer = self.0.committer.lock();
-        let writes = std::mem::take(&mut *self.0.queue.lock());
+        let writes = std::mem::take(&mut *self.0.queue.lock()).writes;
         if !writes.is_empty() {
             self.0.checkpointer.committed(writes.len());
             committer.commit(writes);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use actix::{Arbiter, System};
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::keyring::{Keyring, SecretKey};
+    use crate::ledger::{Database, Ledger, LedgerSettings};
+
+    #[test]
+    fn a_write_that_is_dropped_after_its_first_poll_is_still_made() {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = LedgerSettings { database: Database::sqlite(folder.path().join("db")), flush_always: false };
+        System::new().block_on(async {
+            let keys = Arc::new(Keyring::new(&SecretKey::generate()));
+            let ledger = Ledger::open(settings, keys, &Arbiter::current()).unwrap();
+            // The actor empties the queue unasked as it starts, so that must be over first.
+            ledger.write(Durability::Committed, |_| Ok(())).await.unwrap();
+            let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+            assert!(ledger.write(Durability::Committed, move |_| Ok(report.send(()))).now_or_never().is_none());
+            let made = tokio::time::timeout(std::time::Duration::from_secs(30), reports.recv()).await;
+            assert_eq!(made, Ok(Some(())));
+        });
     }
 }
