@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// A call allocates on one thread and frees on another, which the system's allocator does slowly.
+/// A call makes many small allocations. The system's allocator would cost speed, and save little memory.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
