@@ -4,6 +4,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, LazyLock};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -77,10 +78,15 @@ impl Connection {
     }
 
     /// Closes it once all is written. A server may answer before it has read the whole request.
-    pub fn close(self) {
-        if let Some(driver) = self.driver {
-            tokio::spawn(timeout(CLOSE_TIMEOUT, driver));
-        }
+    pub async fn close(self) {
+        drop(self.sender);
+        let Some(mut driver) = self.driver else { return };
+        // hyper sees that the sender has gone only in a poll after the one that wrote the last byte.
+        let closed = poll_fn(|context| match Pin::new(&mut driver).poll(context) {
+            Poll::Pending => Pin::new(&mut driver).poll(context),
+            closed => closed,
+        });
+        let _ = timeout(CLOSE_TIMEOUT, closed).await;
     }
 
     /// The error gives the request back if none of it was written.

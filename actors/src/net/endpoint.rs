@@ -104,6 +104,7 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
+    use crate::net::pool::MOST_CLOSING;
     use crate::net::read_body;
 
     const SIZED: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
@@ -156,19 +157,26 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_request_that_is_answered_early_still_arrives_whole() {
+    async fn requests_that_are_answered_early_still_arrive_whole_but_only_so_many_are_kept() {
         const SIZE: usize = 32 << 20;
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let endpoint = Endpoint::new(&format!("http://{}", listener.local_addr().unwrap()), []).unwrap();
-        let answer_early = async {
+        let answer_early = async || {
             let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
             while !lines.next_line().await.unwrap().unwrap().is_empty() {}
             lines.get_mut().write_all(SIZED.as_bytes()).await.unwrap();
             lines.into_inner()
         };
-        let (mut rest, response) = tokio::join!(answer_early, endpoint.post(vec![b'x'; SIZE]));
-        assert_eq!(read_body(response.unwrap(), 100).await.unwrap(), b"ok");
-        assert_eq!(tokio::io::copy(&mut rest, &mut tokio::io::sink()).await.unwrap(), SIZE as u64);
+        let (request, mut unread) = (Bytes::from(vec![b'x'; SIZE]), Vec::new());
+        for _ in 0..=MOST_CLOSING {
+            let (rest, response) = tokio::join!(answer_early(), endpoint.post(request.clone()));
+            assert_eq!(read_body(response.unwrap(), 100).await.unwrap(), b"ok");
+            unread.push(rest);
+        }
+        for (place, rest) in unread.iter_mut().enumerate().rev() {
+            let is_whole = tokio::io::copy(rest, &mut tokio::io::sink()).await.is_ok_and(|size| size == SIZE as u64);
+            assert_eq!(is_whole, place < MOST_CLOSING, "request {place}");
+        }
     }
 
     #[tokio::test]
