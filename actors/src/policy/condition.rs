@@ -13,8 +13,8 @@ use crate::lock::Lock;
 use crate::{json, paths};
 
 const VARIABLES: [&str; 6] = ["args", "tool", "server", "principal", "agent_role", "annotations"];
-/// What stands before the dot in functions such as `strings.quote`.
-const NAMESPACES: [&str; 2] = ["optional", "strings"];
+/// The functions with a dot in their names, whose two halves CEL reports as a variable and a function.
+const DOTTED: [&str; 4] = ["optional.of", "optional.ofNonZeroValue", "optional.none", "strings.quote"];
 /// Not a CEL identifier, so only the path helpers can read it.
 const BASE_FOLDER: &str = "base folder";
 const MOST_CACHED_GLOBS: usize = 4096;
@@ -42,21 +42,22 @@ impl Condition {
     pub fn compile(source: &str) -> Result<Self, String> {
         let program = ENV.compile(source).map_err(|errors| errors.to_string())?;
         let references = program.references();
+        let dotted = DOTTED.into_iter().filter(|name| source.contains(&format!("{name}(")));
+        let halves: Vec<_> = dotted.flat_map(|name| name.split('.')).collect();
         let is_known = |name: &str| {
             // Macros such as `exists(x, …)` bind names of their own; types such as `string` are names too.
             let bound = [format!("({name},"), format!(",{name},")]
                 .iter()
                 .any(|binding| source.replace(' ', "").contains(binding));
-            VARIABLES.contains(&name)
-                || NAMESPACES.contains(&name)
-                || bound
-                || name.starts_with('@')
-                || ENV.types().find_type(name).is_some()
+            VARIABLES.contains(&name) || bound || name.starts_with('@') || ENV.types().find_type(name).is_some()
         };
-        if let Some(unknown) = references.variables().into_iter().find(|name| !is_known(name)) {
+        if let Some(unknown) = references.variables().into_iter().find(|name| !is_known(name) && !halves.contains(name))
+        {
             return Err(format!("there is no variable `{unknown}`; the variables are {}", VARIABLES.join(", ")));
         }
-        if let Some(unknown) = references.functions().into_iter().find(|name| is_unknown_function(name)) {
+        if let Some(unknown) =
+            references.functions().into_iter().find(|name| is_unknown_function(name) && !halves.contains(name))
+        {
             let known = "`under`, `glob`, and CEL's own but those for time";
             return Err(format!("there is no function `{unknown}` with those arguments; there are {known}"));
         }
@@ -111,13 +112,13 @@ impl Condition {
     }
 }
 
-/// CEL looks a function up only when it is called, so this calls it, as a function, as a method and in each namespace.
+/// CEL looks a function up only when it is called, so this calls it, both as a function and as a method.
 fn is_unknown_function(name: &str) -> bool {
     let is_undeclared = |call: String| {
         ENV.compile(&call).is_ok_and(|call| matches!(call.execute(&ROOT), Err(ExecutionError::UndeclaredReference(_))))
     };
-    let methods = NAMESPACES.into_iter().chain(["''"]).map(|before| format!("{before}.{name}()"));
-    name.starts_with(char::is_alphabetic) && methods.chain([format!("{name}()")]).all(is_undeclared)
+    name.starts_with(char::is_alphabetic)
+        && [format!("{name}()"), format!("''.{name}()")].into_iter().all(is_undeclared)
 }
 
 fn variable(name: &str, subject: &Subject) -> Option<Value> {

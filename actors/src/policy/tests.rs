@@ -119,6 +119,9 @@ fn a_misspelt_function_is_refused_before_any_call() {
     };
     assert!(problem("args.path.undr('/')").unwrap().contains("no function `undr`"));
     assert!(problem("args.all(key, length(key) > 1)").unwrap().contains("no function `length`"));
+    for unsound in ["args.l.none(x, x == 1)", "args.a.quote() == ''", "optional == 1", "timestamp(args.t) == 1"] {
+        assert!(problem(unsound).is_some_and(|why| why.contains("there is no")), "{unsound}");
+    }
     for sound in [
         "args.path.under('/') && glob(args.path, '*') && size(args) > int('1')",
         "args.a.lowerAscii().matches('x') || type(args.a) == string || dyn(args.a) in [1]",
