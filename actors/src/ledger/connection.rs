@@ -134,16 +134,18 @@ impl Connection {
     /// SQLite's own handle, since closing another would drop this process's locks.
     #[allow(unsafe_code, reason = "SQLite offers its file only through its C interface")]
     pub fn flush_file(&mut self) -> Result<()> {
-        use libsqlite3_sys::{SQLITE_FCNTL_FILE_POINTER, SQLITE_OK, SQLITE_SYNC_NORMAL, sqlite3_file_control};
+        use libsqlite3_sys::{
+            self as ffi, SQLITE_FCNTL_FILE_POINTER, SQLITE_OK, SQLITE_SYNC_NORMAL, sqlite3_file_control,
+        };
         let Self::Sqlite(db) = self else { return Ok(()) };
-        let mut file: *mut libsqlite3_sys::sqlite3_file = std::ptr::null_mut();
+        let mut file: *mut ffi::sqlite3_file = std::ptr::null_mut();
         // SAFETY: the connection is borrowed throughout and left as it was. The operation stores a pointer to its open
         // file, which lives as long as it does, and every pointer is checked for null.
         let code = unsafe {
             db.with_raw_connection(|db| {
                 sqlite3_file_control(db, c"main".as_ptr(), SQLITE_FCNTL_FILE_POINTER, (&raw mut file).cast());
                 let sync = file.as_ref().and_then(|file| file.pMethods.as_ref()?.xSync);
-                sync.map_or(SQLITE_OK, |sync| sync(file, SQLITE_SYNC_NORMAL))
+                sync.map_or(ffi::SQLITE_MISUSE, |sync| sync(file, SQLITE_SYNC_NORMAL))
             })
         };
         match code {
