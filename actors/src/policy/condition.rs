@@ -1,6 +1,6 @@
 //! A rule's `when`: CEL, with helpers for paths.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
 use cel::extractors::This;
@@ -114,11 +114,19 @@ impl Condition {
 
 /// CEL looks a function up only when it is called, so this calls it, both as a function and as a method.
 fn is_unknown_function(name: &str) -> bool {
-    let is_undeclared = |call: String| {
-        ENV.compile(&call).is_ok_and(|call| matches!(call.execute(&ROOT), Err(ExecutionError::UndeclaredReference(_))))
+    /// Rules use the same few functions over and over, and each trial is a parse.
+    static KNOWN: LazyLock<Lock<HashSet<String>>> = LazyLock::new(Lock::default);
+    if !name.starts_with(char::is_alphabetic) || KNOWN.lock().contains(name) {
+        return false;
+    }
+    let is_undeclared = |call: &String| {
+        ENV.compile(call).is_ok_and(|call| matches!(call.execute(&ROOT), Err(ExecutionError::UndeclaredReference(_))))
     };
-    name.starts_with(char::is_alphabetic)
-        && [format!("{name}()"), format!("''.{name}()")].into_iter().all(is_undeclared)
+    let is_unknown = [format!("{name}()"), format!("''.{name}()")].iter().all(is_undeclared);
+    if !is_unknown {
+        KNOWN.lock().insert(name.to_owned());
+    }
+    is_unknown
 }
 
 fn variable(name: &str, subject: &Subject) -> Option<Value> {
