@@ -246,8 +246,7 @@ impl Ledger {
             .read(move |connection| {
                 let log = job_log::table.filter(job_log::job.eq(&job));
                 let kept: i64 = on!(connection, |db| log.count().get_result(db))?;
-                let offset =
-                    offset.map_or((kept - super::rows(limit)).max(0), |offset| offset.try_into().unwrap_or(i64::MAX));
+                let offset = offset.map_or((kept - super::rows(limit)).max(0), super::rows);
                 let page = log
                     .select((job_log::number, job_log::entry))
                     .order(job_log::number)

@@ -174,6 +174,6 @@ fn corrupt(error: impl std::error::Error + Send + Sync + 'static) -> diesel::res
 }
 
 /// A number of rows as SQL takes it. Callers may ask for `usize::MAX`.
-fn rows(limit: usize) -> i64 {
-    limit.try_into().unwrap_or(i64::MAX)
+fn rows(count: impl TryInto<i64>) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
 }
