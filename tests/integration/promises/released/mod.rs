@@ -1,5 +1,7 @@
 //! Databases that releases have written, which every later one must open whole. Never write them anew.
 
+mod interface;
+
 use std::fs;
 
 use serde_json::json;
