@@ -1,5 +1,7 @@
 //! The `sentinel` binary: the doors into the runtime. Doors only translate.
 
+#![cfg_attr(test, allow(clippy::unwrap_used))]
+
 mod access;
 mod cli;
 mod config;

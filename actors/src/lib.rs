@@ -21,6 +21,8 @@
 //! # }
 //! ```
 
+#![cfg_attr(test, allow(clippy::unwrap_used))]
+
 mod arguments;
 mod audit;
 mod backoff;

@@ -2,6 +2,7 @@
 //! exists for the `sentinel` binary, and its Rust items may change in any release.
 
 #![doc(hidden)]
+#![cfg_attr(test, allow(clippy::unwrap_used))]
 
 mod calls;
 mod context;
