@@ -23,66 +23,46 @@
 
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
-mod arguments;
 mod audit;
-mod backoff;
 mod builtin;
 mod call;
 mod catalog;
-mod decision;
-mod error;
 mod gateway;
-mod ids;
-mod jobs;
-#[doc(hidden)]
-pub mod json;
-mod keyring;
 mod lease;
 mod ledger;
-mod lock;
-#[doc(hidden)]
-pub mod mcp;
-mod metrics;
-#[doc(hidden)]
-pub mod net;
 mod orchestrator;
-mod paths;
-mod pin;
 mod policy;
 mod poll;
-mod principal;
-mod process;
-mod recovery;
+mod protocol;
 mod redact;
-mod remote;
 mod runtime;
-mod status;
-mod supervise;
 mod throttle;
-mod time;
-mod tool;
-mod visible;
+mod types;
+mod util;
 
-pub use arguments::Arguments;
 pub use audit::{AuditRecord, AuditSink, HttpSink, JsonLinesSink, MemorySink, SinkError};
 pub use builtin::hosted::{Invoker, Tool, ToolError};
 pub use call::{Outcome, Proposal, Ruling};
-pub use decision::{Decision, Verdict};
-pub use error::Error;
-pub use ids::{CallId, InvalidId, RunId};
-pub use json::JsonError;
-pub use keyring::SecretKey;
+pub use ledger::keyring::SecretKey;
 pub use ledger::{CallRecord, Database};
 pub use orchestrator::{Budget, Model, Move, Orchestrator, RunRecord, RunRequest, RunStatus, RunStep, StepKind, Turn};
 pub use policy::{Policy, Rule};
 pub use poll::{PollEntry, PollLog, PollRecord, PollRequest, PollStatus};
-pub use principal::{Principal, Role};
-pub use remote::{Remote, RemoteHeldCall, RemoteOutcome};
+pub use protocol::json::JsonError;
+pub use runtime::remote::{Remote, RemoteHeldCall, RemoteOutcome};
 pub use runtime::{Builder, Runtime, Server};
-pub use status::CallStatus;
 pub use throttle::Limit;
-pub use time::Timestamp;
-pub use tool::Kind;
+pub use types::arguments::Arguments;
+pub use types::decision::{Decision, Verdict};
+pub use types::error::Error;
+pub use types::ids::{CallId, InvalidId, RunId};
+pub use types::principal::{Principal, Role};
+pub use types::status::CallStatus;
+pub use types::time::Timestamp;
+pub use types::tool::Kind;
+
+#[doc(hidden)]
+pub use {protocol::json, protocol::mcp, util::net};
 
 /// For Sentinel's own doors. Like everything hidden from the documentation, this may change in any release.
 #[doc(hidden)]
@@ -93,20 +73,22 @@ pub mod doors {
     pub use crate::builtin::sandbox::{Equipment, SandboxSettings};
     pub use crate::call::{Answers, Attendance, Detach, Via};
     pub use crate::catalog::{Item, Notice};
-    pub use crate::keyring::random_token;
+    pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{CallFilter, CallPage, Door, JobFilter, Moment, Origin, Review, unlock_sqlite};
-    pub use crate::lock::Lock;
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
-    pub use crate::pin::ToolChange;
     pub use crate::policy::{OneOrMany, RuleInfo, Trial};
     pub use crate::poll::PollSettings;
-    pub use crate::remote::{only_field, route};
+    pub use crate::runtime::remote::{only_field, route};
     pub use crate::runtime::{
         Explanation, HttpRegistration, Lifespan, RuleStanding, RunnerFault, ServerInfo, Setup, StdioGateway,
         Subscription, ToolRunner, secret_file,
     };
-    pub use crate::tool::{Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report};
-    pub use crate::visible::{visible, visible_lines};
+    pub use crate::types::tool::{
+        Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report,
+    };
+    pub use crate::util::lock::Lock;
+    pub use crate::util::random::random_token;
+    pub use crate::util::visible::{visible, visible_lines};
 }
 
 /// Property tests draw the same cases on every run.

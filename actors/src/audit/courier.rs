@@ -12,9 +12,9 @@ use tokio_util::task::TaskTracker;
 
 use super::follow::Follower;
 use super::{AuditRecord, AuditSink, SinkError};
-use crate::backoff::Backoff;
+use crate::audit::metrics::Metrics;
 use crate::ledger::Ledger;
-use crate::metrics::Metrics;
+use crate::util::backoff::Backoff;
 
 const BATCH: usize = 1000;
 const LOOK_EVERY: Duration = Duration::from_millis(200);

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::Result;
-use crate::ids::NodeId;
 use crate::ledger::{Chain, Chains, Cursors, EventId, Ledger, StoredEvent};
+use crate::types::error::Result;
+use crate::types::ids::NodeId;
 
 /// In between, only the chains of live and new nodes are looked at. This catches one that came back and left again.
 const LOOK_AT_ALL_EVERY: Duration = Duration::from_secs(60);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::{Mutex, broadcast};
 
 use super::follow::Follower;
-use crate::error::Result;
 use crate::ledger::{CallRecord, Cursors, Ledger};
+use crate::types::error::Result;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// Of one node at one look. Nobody can read more, and watching must not slow the calls.

@@ -3,6 +3,7 @@
 mod courier;
 mod follow;
 mod live;
+pub(crate) mod metrics;
 mod record;
 mod replay;
 mod retention;

@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::json::{self, Object, Raw, RawValue};
 use crate::ledger::StoredEvent;
-use crate::time::Timestamp;
+use crate::protocol::json::{self, Object, Raw, RawValue};
+use crate::types::time::Timestamp;
 
 /// One record of history. It serializes as `{"id", "at", "type", "v", "hash", "data"}`, and holds no secrets.
 #[derive(Clone, Debug, Serialize)]

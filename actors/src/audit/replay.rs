@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::arguments::Arguments;
 use crate::call::at_door;
 use crate::catalog::Index;
-use crate::decision::Verdict;
-use crate::ids::CallId;
 use crate::ledger::{CallPage, CallRecord};
 use crate::policy::{Policy, Subject};
+use crate::types::arguments::Arguments;
+use crate::types::decision::Verdict;
+use crate::types::ids::CallId;
 
 /// What came of one page of calls.
 pub struct Replay {

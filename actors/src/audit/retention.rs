@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::webhook;
-use crate::error::Result;
-use crate::ids::NodeId;
 use crate::ledger::{Chain, Chains, Cursors, EventId, Ledger};
-use crate::time::Timestamp;
+use crate::types::error::Result;
+use crate::types::ids::NodeId;
+use crate::types::time::Timestamp;
 
 /// Small enough that the calls which share its commit hardly wait.
 const BATCH: usize = 500;

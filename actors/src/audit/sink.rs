@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::AuditRecord;
-use crate::error::{Error, Result};
-use crate::json;
-use crate::lock::Lock;
-use crate::net::{self, Endpoint};
+use crate::protocol::json;
+use crate::types::error::{Error, Result};
+use crate::util::lock::Lock;
+use crate::util::net::{self, Endpoint};
 
 /// Why a sink did not take some records. It goes to the log, and they are offered again.
 pub type SinkError = Box<dyn std::error::Error + Send + Sync>;

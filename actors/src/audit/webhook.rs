@@ -8,14 +8,14 @@ use ring::hmac;
 use serde_json::json;
 
 use super::{AuditRecord, AuditSink, Feed, SinkError};
-use crate::error::{Error, Result};
-use crate::ids::CallId;
 use crate::ledger::{CallProposed, CallRecord, Ledger};
-use crate::lock::Lock;
-use crate::net::{self, Endpoint, Method};
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::visible::visible;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::util::lock::Lock;
+use crate::util::net::{self, Endpoint, Method};
+use crate::util::visible::visible;
 
 pub(super) const FEED_NAME: &str = "webhook";
 const USUAL_CONSOLE: &str = "http://127.0.0.1:8000";

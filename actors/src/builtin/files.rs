@@ -9,11 +9,11 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::decision::Decision;
-use crate::json::{self, Raw};
-use crate::paths;
 use crate::policy::Rule;
-use crate::tool::{Failure, Listing, Reply, Request, ToolServer};
+use crate::protocol::json::{self, Raw};
+use crate::types::decision::Decision;
+use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
+use crate::util::paths;
 
 pub(crate) const ROOT: &str = "/sandbox";
 const OUTSIDE: &str = "path must be under /sandbox";

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-use crate::arguments::Arguments;
-use crate::json::{self, Raw};
-use crate::mcp::{RpcError, content};
-use crate::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
+use crate::protocol::json::{self, Raw};
+use crate::protocol::mcp::{RpcError, content};
+use crate::types::arguments::Arguments;
+use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
 
 /// Why a tool of yours failed. The caller gets its text, and the call ends `FAILED`.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;

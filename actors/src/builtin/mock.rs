@@ -2,9 +2,9 @@
 
 use futures_util::future::BoxFuture;
 
-use crate::json::Raw;
-use crate::mcp::RpcError;
-use crate::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
+use crate::protocol::json::Raw;
+use crate::protocol::mcp::RpcError;
+use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
 
 pub(crate) struct Mock {
     pub prefix: &'static str,

@@ -1,4 +1,4 @@
-//! Tools that are part of Sentinel. Each is a [`ToolServer`](crate::tool::ToolServer) like any remote one.
+//! Tools that are part of Sentinel. Each is a [`ToolServer`](crate::types::tool::ToolServer) like any remote one.
 
 pub(crate) mod files;
 pub(crate) mod hosted;

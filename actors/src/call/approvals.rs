@@ -8,12 +8,12 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, ArbiterHandle, AsyncContext, Context, Handler, WrapFuture};
 
 use super::{Core, claim};
-use crate::ids::{CallId, NodeId};
 use crate::ledger::Wakeups;
 use crate::ledger::{CallMoved, OpenCall, Step};
-use crate::status::CallStatus;
-use crate::supervise::{Supervised, message};
-use crate::time::Timestamp;
+use crate::types::ids::{CallId, NodeId};
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::util::supervise::{Supervised, message};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 

@@ -7,10 +7,10 @@ use super::kept::KeptRequest;
 use super::room::Room;
 use super::{Attendance, Core, Outcome};
 use crate::catalog::Target;
-use crate::error::{Error, Result};
-use crate::ids::CallId;
 use crate::ledger::{CallMoved, CallRecord, Moved, Step};
-use crate::status::CallStatus;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::status::CallStatus;
 
 /// An error leaves the call approved, to be tried again. `is_adopted` if another node had taken it first.
 pub(super) async fn claim(core: &Arc<Core>, id: CallId, is_adopted: bool) -> Result<()> {

@@ -5,16 +5,16 @@ use std::time::Instant;
 
 use super::kept::request_digest;
 use super::{Core, Proposal};
-use crate::arguments::Arguments;
 use crate::catalog::{Resolution, Target};
-use crate::decision::{Decision, Verdict};
-use crate::ids::CallId;
 use crate::ledger::{CallProposed, Door, Entry, Origin};
 use crate::policy::Subject;
-use crate::principal::Principal;
 use crate::redact::Secrets;
-use crate::status::CallStatus;
-use crate::tool::Kind;
+use crate::types::arguments::Arguments;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::ids::CallId;
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
+use crate::types::tool::Kind;
 
 const LONGEST_RECORDED_NAME: usize = 2048;
 

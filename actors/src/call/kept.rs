@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Core;
 use crate::catalog::{Resolution, Target};
-use crate::decision::Decision;
-use crate::error::{Error, Result};
-use crate::ids::CallId;
-use crate::json;
 use crate::ledger::{CallMoved, Slot};
 use crate::policy::Subject;
-use crate::principal::Principal;
-use crate::status::CallStatus;
-use crate::tool::{Kind, Payload};
+use crate::protocol::json;
+use crate::types::decision::Decision;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
+use crate::types::tool::{Kind, Payload};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct KeptRequest {

@@ -32,12 +32,12 @@ pub use review::Ruling;
 pub use rounds::Answers;
 use waiters::Waiters;
 
+use crate::audit::metrics::Metrics;
 use crate::catalog::Catalog;
-use crate::ids::CallId;
 use crate::ledger::Ledger;
-use crate::metrics::Metrics;
 use crate::policy::Judge;
 use crate::throttle::Throttle;
+use crate::types::ids::CallId;
 
 pub(crate) struct CallSettings {
     /// How long a held call waits for a person, and then how long its outcome waits to be collected.

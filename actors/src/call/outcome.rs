@@ -1,12 +1,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::decision::{Decision, Verdict};
-use crate::ids::CallId;
 use crate::ledger::CallRecord;
-use crate::mcp::content::Reading;
-use crate::status::CallStatus;
-use crate::tool::Reply;
+use crate::protocol::mcp::content::Reading;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::ids::CallId;
+use crate::types::status::CallStatus;
+use crate::types::tool::Reply;
 
 /// What has become of a call so far.
 #[derive(Clone, Debug)]

@@ -1,9 +1,9 @@
 use tokio_util::sync::CancellationToken;
 
-use crate::arguments::Arguments;
 use crate::ledger::Origin;
-use crate::principal::Principal;
-use crate::tool::{Kind, Observer, Payload};
+use crate::types::arguments::Arguments;
+use crate::types::principal::Principal;
+use crate::types::tool::{Kind, Observer, Payload};
 
 /// A call that somebody would like to make.
 #[must_use]

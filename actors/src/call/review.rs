@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use super::kept::KeptRequest;
 use super::{Calls, Outcome, rounds, ticket};
-use crate::arguments::Arguments;
-use crate::error::{Error, Result};
-use crate::ids::CallId;
 use crate::ledger::{CallMoved, CallRecord, LEASE, Moved, Slot, Step};
-use crate::principal::{Principal, Role};
 use crate::redact::Secrets;
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::tool::{Observer, Reply};
+use crate::types::arguments::Arguments;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::principal::{Principal, Role};
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::{Observer, Reply};
 
 /// Long enough for a dead owner's lease to lapse and another node to take the call over.
 const CLAIM_PATIENCE: Duration = LEASE.saturating_add(Duration::from_secs(6));

@@ -4,13 +4,13 @@ use super::execute::{Early, Execution};
 use super::kept::{KeptRequest, request_digest};
 use super::room::Room;
 use super::{Attendance, Calls, Core, Outcome, ticket};
-use crate::error::{Error, Result};
-use crate::ids::CallId;
-use crate::json::Raw;
 use crate::ledger::{CallMoved, CallRecord, Moved, Slot, Step};
-use crate::principal::Principal;
-use crate::status::CallStatus;
-use crate::tool::{Kind, Payload, Question, Reply, Round};
+use crate::protocol::json::Raw;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
+use crate::types::tool::{Kind, Payload, Question, Reply, Round};
 
 /// A caller's answers to the question that came with `ticket`.
 pub struct Answers {

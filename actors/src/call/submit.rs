@@ -9,14 +9,14 @@ use super::kept::KeptRequest;
 use super::room::Room;
 use super::{Calls, Core, Detach, Outcome, Proposal};
 use crate::catalog::{Resolution, Target};
-use crate::decision::{Decision, Verdict};
-use crate::error::{Error, Result};
-use crate::ids::CallId;
 use crate::ledger::{Admission, Door, Entry, Slot};
-use crate::principal::Role;
-use crate::status::CallStatus;
 use crate::throttle::{Charge, Exceeded};
-use crate::time::Timestamp;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::principal::Role;
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
 
 /// What is to happen to a proposal.
 enum Course {

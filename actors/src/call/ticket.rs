@@ -1,7 +1,7 @@
 //! What a caller gets in place of a server's own state when a tool asks a question: the call and its round, signed.
 
 use super::Core;
-use crate::ids::CallId;
+use crate::types::ids::CallId;
 
 pub(super) fn issue(core: &Core, call: CallId, round: i32) -> String {
     let claim = format!("{call}.{round}");

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::ids::CallId;
-use crate::lock::Lock;
-use crate::status::CallStatus;
-use crate::tool::{Observer, Report};
+use crate::types::ids::CallId;
+use crate::types::status::CallStatus;
+use crate::types::tool::{Observer, Report};
+use crate::util::lock::Lock;
 
 #[derive(Default)]
 pub(super) struct Waiters {

@@ -11,10 +11,10 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use super::keeper::{Keeper, Listed, Order};
 use super::shelf::Offers;
 use super::{Index, Mount, Notice, Resolution, Shelf, Start, Stock};
-use crate::error::{Error, Result};
 use crate::ledger::Ledger;
-use crate::supervise::{Supervised, message};
-use crate::tool::Kind;
+use crate::types::error::{Error, Result};
+use crate::types::tool::Kind;
+use crate::util::supervise::{Supervised, message};
 
 /// How long a list waits for a server that is starting. One that takes longer is announced when it arrives.
 const STARTUP_WAIT: Duration = Duration::from_secs(8);
@@ -58,7 +58,7 @@ impl Catalog {
 
     /// Makes these the servers. A mount that was there before is left undisturbed.
     pub async fn arrange(&self, mounts: Vec<Arc<Mount>>) -> Result<()> {
-        self.actor.ask(Arrange(mounts)).await
+        Ok(self.actor.ask(Arrange(mounts)).await?)
     }
 
     /// Lists a server now, and gives its number of tools.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::shelf::Offer;
 use super::{Mount, Shelf, Start, Stock, names};
-use crate::arguments::Arguments;
-use crate::json::{self, RawValue};
 use crate::policy::Subject;
-use crate::time::Timestamp;
-use crate::tool::Kind;
+use crate::protocol::json::{self, RawValue};
+use crate::types::arguments::Arguments;
+use crate::types::time::Timestamp;
+use crate::types::tool::Kind;
 
 /// A listed tool, prompt, resource or resource template.
 pub struct Item {

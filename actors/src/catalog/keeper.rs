@@ -9,10 +9,10 @@ use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 
 use super::shelf::Offers;
 use super::{Mount, Notice};
-use crate::backoff::Backoff;
 use crate::ledger::Ledger;
-use crate::pin;
-use crate::tool::{Kind, ServerNews};
+use crate::ledger::pin;
+use crate::types::tool::{Kind, ServerNews};
+use crate::util::backoff::Backoff;
 
 /// A burst of change notifications becomes one listing once it has paused this long.
 const QUIET: Duration = Duration::from_millis(100);

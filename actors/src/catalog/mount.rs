@@ -4,11 +4,11 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::names;
-use crate::json::Object;
 use crate::ledger::StoredServer;
 use crate::policy::RuleSet;
+use crate::protocol::json::Object;
 use crate::redact::Secrets;
-use crate::tool::ToolServer;
+use crate::types::tool::ToolServer;
 
 /// A server, and how it is placed in the catalogue. It stops when the last call that holds it ends.
 pub(crate) struct Mount {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::paths;
+use crate::util::paths;
 
 /// Model APIs allow 64 characters, and clients add a prefix of their own.
 const LONGEST: usize = 48;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use crate::json::Raw;
-use crate::tool::Kind;
+use crate::protocol::json::Raw;
+use crate::types::tool::Kind;
 
 /// Something that connected clients may want to hear.
 #[derive(Clone, Debug)]

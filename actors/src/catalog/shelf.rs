@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Mount, Selection};
-use crate::json::{self, Object, Raw};
 use crate::ledger::StoredTool;
-use crate::tool::{Kind, Listing};
+use crate::protocol::json::{self, Object, Raw};
+use crate::types::tool::{Kind, Listing};
 
 #[derive(Clone)]
 pub(crate) struct Shelf {

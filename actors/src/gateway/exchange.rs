@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::http::ReplyStream;
+use super::http::request::ReplyStream;
 use super::link::{Link, Wire};
 use super::pending::{Caller, Incoming, Slot};
 use super::trouble::Trouble;
-use crate::json::{Object, Raw};
-use crate::mcp::{self, Abilities, Answer, Era, Revision, encode, headers, meta, translate};
-use crate::tool::Failure;
+use crate::protocol::json::{Object, Raw};
+use crate::protocol::mcp::{self, Abilities, Answer, Era, Revision, encode, headers, meta, translate};
+use crate::types::tool::Failure;
 
 const MOST_UNANSWERED_QUESTIONS: usize = 32;
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::exchange::{Exchange, Outgoing};
 use super::link::{Hello, Link, Wire};
 use super::trouble::Trouble;
-use crate::json::{Object, RawValue};
-use crate::mcp::{self, Abilities, Answer, Era, Revision, encode};
-use crate::tool::Failure;
+use crate::protocol::json::{Object, RawValue};
+use crate::protocol::mcp::{self, Abilities, Answer, Era, Revision, encode};
+use crate::types::tool::Failure;
 
 /// How long a child may ignore `server/discover` before it is offered `initialize` as well.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
@@ -55,7 +55,7 @@ pub(super) async fn initialize(link: &Arc<Link>, abilities: Abilities) -> Result
         Wire::Http(post) => {
             let delivered = post.deliver(link.revision(), initialized).await;
             delivered.map_err(|error| Trouble::Failed(super::trouble::failure(&link.upstream, &error)))?;
-            super::streams::listen(link).await;
+            super::http::streams::listen(link).await;
         }
     }
     if link.capabilities().has("logging") {

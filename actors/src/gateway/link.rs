@@ -7,12 +7,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Upstream;
+use super::http::post::Post;
 use super::pending::{Incoming, Pending};
-use super::post::Post;
-use crate::json::{self, Object, Raw, RawValue};
-use crate::lock::Lock;
-use crate::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
-use crate::tool::{Kind, Report, ServerNews};
+use crate::protocol::json::{self, Object, Raw, RawValue};
+use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
+use crate::types::tool::{Kind, Report, ServerNews};
+use crate::util::lock::Lock;
 
 pub(super) enum Wire {
     Pipe(mpsc::Sender<Vec<u8>>),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::exchange::Outgoing;
 use super::link::{Link, Wire};
 use super::trouble::Trouble;
-use crate::json::{Object, Raw};
-use crate::mcp::headers::Mirrored;
-use crate::mcp::{Era, code};
-use crate::tool::{Failure, Kind, Listing};
+use crate::protocol::json::{Object, Raw};
+use crate::protocol::mcp::headers::Mirrored;
+use crate::protocol::mcp::{Era, code};
+use crate::types::tool::{Failure, Kind, Listing};
 
 /// What a server's definitions say about how to call it.
 #[derive(Default)]

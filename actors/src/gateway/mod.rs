@@ -3,25 +3,17 @@
 //! A [`link::Link`] is one connection in one revision, over any transport. [`McpServer`] hides which,
 //! and presents every server the way 2026-07-28 would.
 
-mod body;
-mod child;
-mod docker;
 mod exchange;
 mod handshake;
 mod http;
 mod link;
 mod listing;
 mod pending;
-mod pipe;
 mod plain;
-mod post;
 mod questions;
-mod remote;
 mod runner;
 mod server;
-mod stderr;
-mod streams;
-mod supervisor;
+mod stdio;
 mod task_guard;
 mod tasks;
 mod trouble;
@@ -35,11 +27,11 @@ use tokio::sync::broadcast;
 pub(crate) use plain::PlainServer;
 pub(crate) use runner::RunnerServer;
 pub(crate) use server::McpServer;
-pub(crate) use supervisor::Gateways;
+pub(crate) use stdio::supervisor::Gateways;
 
-use crate::mcp::Revision;
+use crate::protocol::mcp::Revision;
 use crate::redact::Secrets;
-use crate::tool::ServerNews;
+use crate::types::tool::ServerNews;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tuning {

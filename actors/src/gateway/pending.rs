@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::json::Raw;
-use crate::mcp::{Answer, Client};
-use crate::tool::Observer;
+use crate::protocol::json::Raw;
+use crate::protocol::mcp::{Answer, Client};
+use crate::types::tool::Observer;
 
 /// A cancelled call may go on in the server for a while, and what it asks must not reach another caller.
 const ABANDONED_FOR: Duration = Duration::from_secs(10);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::{Upstream, trouble};
-use crate::json::{self, Object, Raw, RawValue};
-use crate::mcp::{RpcError, content};
-use crate::net::{self, Endpoint};
-use crate::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
+use crate::protocol::json::{self, Object, Raw, RawValue};
+use crate::protocol::mcp::{RpcError, content};
+use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
+use crate::util::net::{self, Endpoint};
 
 pub(crate) struct PlainServer {
     pub upstream: Arc<Upstream>,

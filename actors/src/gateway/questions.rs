@@ -9,11 +9,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::exchange::{Exchange, Heard};
 use super::pending::Caller;
 use super::task_guard::TaskGuard;
-use crate::json::{self, Object, Raw, RawValue};
-use crate::keyring::random_token;
-use crate::lock::Lock;
-use crate::mcp::{Answer, RpcError, code, encode, translate};
-use crate::tool::{Failure, QUESTION_PATIENCE, Question, REFUSAL, Reply};
+use crate::protocol::json::{self, Object, Raw, RawValue};
+use crate::protocol::mcp::{Answer, RpcError, code, encode, translate};
+use crate::types::tool::{Failure, QUESTION_PATIENCE, Question, REFUSAL, Reply};
+use crate::util::lock::Lock;
+use crate::util::random::random_token;
 
 const MOST_PARKED: usize = 1024;
 /// The key of a parked call's one question.

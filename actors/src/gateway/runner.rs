@@ -9,10 +9,10 @@ use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Upstream, trouble::failure};
-use crate::json::{self, Object, Raw, RawValue};
-use crate::mcp::{RpcError, content};
-use crate::net::{self, Endpoint};
-use crate::tool::{Failure, Kind, Listing, Reply, Request, ServerNews, ToolServer};
+use crate::protocol::json::{self, Object, Raw, RawValue};
+use crate::protocol::mcp::{RpcError, content};
+use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ServerNews, ToolServer};
+use crate::util::net::{self, Endpoint};
 
 /// The runner cannot announce a change, so this is how long one can go unnoticed.
 const LIST_EVERY: Duration = Duration::from_secs(10);

@@ -8,21 +8,21 @@ use futures_util::future::BoxFuture;
 use tokio::sync::broadcast;
 
 use super::exchange::{Exchange, Heard, Outgoing};
+use super::http::remote::Remote;
 use super::link::Link;
 use super::listing::{self, Habits};
 use super::pending::Caller;
 use super::questions::{self, Parking, Resume};
-use super::remote::Remote;
-use super::supervisor::ChildHandle;
+use super::stdio::supervisor::ChildHandle;
 use super::trouble::Trouble;
 use super::watching::Watching;
 use super::{Gateways, Upstream, tasks};
-use crate::error::Result;
-use crate::json::{self, Object};
-use crate::mcp::{Answer, Era, RpcError, code, encode, translate};
-use crate::net::Endpoint;
-use crate::process::Program;
-use crate::tool::{Asker, Failure, Health, Kind, Listing, Reply, Request, Round, ServerNews, ToolServer};
+use crate::protocol::json::{self, Object};
+use crate::protocol::mcp::{Answer, Era, RpcError, code, encode, translate};
+use crate::types::error::Result;
+use crate::types::tool::{Asker, Failure, Health, Kind, Listing, Reply, Request, Round, ServerNews, ToolServer};
+use crate::util::net::Endpoint;
+use crate::util::process::Program;
 
 /// A modern server may ask to be called again without asking anything else, but not for ever.
 const MOST_EMPTY_ROUNDS: usize = 100;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::exchange::Outgoing;
 use super::link::Link;
 use super::pending::Caller;
-use crate::json::Object;
-use crate::tool::Report;
+use crate::protocol::json::Object;
+use crate::types::tool::Report;
 
 const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
 

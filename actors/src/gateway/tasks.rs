@@ -8,9 +8,9 @@ use super::link::Link;
 use super::pending::Caller;
 use super::questions::{self, Parking, Resume};
 use super::task_guard::{TaskGuard, about};
-use crate::json::{Object, Raw, RawValue};
-use crate::mcp::{Answer, RpcError, code};
-use crate::tool::{Failure, Reply};
+use crate::protocol::json::{Object, Raw, RawValue};
+use crate::protocol::mcp::{Answer, RpcError, code};
+use crate::types::tool::{Failure, Reply};
 
 const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
 

@@ -1,8 +1,8 @@
 //! What can go wrong with a request, by whether the server may have acted on it.
 
 use super::Upstream;
-use crate::net::NetError;
-use crate::tool::Failure;
+use crate::types::tool::Failure;
+use crate::util::net::NetError;
 
 /// Why a request has no answer.
 #[derive(Debug)]

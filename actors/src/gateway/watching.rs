@@ -10,11 +10,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::exchange::{Heard, Outgoing};
 use super::link::Link;
 use super::pending::Caller;
-use crate::backoff::Backoff;
-use crate::json::Object;
-use crate::lock::Lock;
-use crate::mcp::{Era, RpcError, code};
-use crate::tool::{Failure, ServerNews};
+use crate::protocol::json::Object;
+use crate::protocol::mcp::{Era, RpcError, code};
+use crate::types::tool::{Failure, ServerNews};
+use crate::util::backoff::Backoff;
+use crate::util::lock::Lock;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const ACKNOWLEDGEMENT_PATIENCE: Duration = Duration::from_secs(1);

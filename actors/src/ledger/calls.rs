@@ -12,10 +12,10 @@ use super::prepared::{self, Bind, sql};
 use super::schema::{calls, nodes};
 use super::sealed::{self, Keep, Slot};
 use super::{Durability, Ledger, Tx, corrupt};
-use crate::error::Result;
-use crate::ids::{CallId, NodeId};
-use crate::status::CallStatus;
-use crate::time::Timestamp;
+use crate::types::error::Result;
+use crate::types::ids::{CallId, NodeId};
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
 
 /// A new call.
 #[derive(Clone)]

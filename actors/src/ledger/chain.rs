@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{InvalidId, NodeId};
-use crate::keyring::Keyring;
-use crate::time::Timestamp;
+use crate::ledger::keyring::Keyring;
+use crate::types::ids::{InvalidId, NodeId};
+use crate::types::time::Timestamp;
 
 const PLACE_BITS: u32 = 40;
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::commit::Committer;
 use super::connection::Connector;
-use crate::error::Result;
-use crate::lock::Lock;
+use crate::types::error::Result;
+use crate::util::lock::Lock;
 
 /// Estimated. SQLite's own checkpoint, at a higher mark, catches whatever the estimate misses.
 const PAGES_BETWEEN: usize = 8000;

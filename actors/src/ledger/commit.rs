@@ -9,10 +9,10 @@ use tokio::sync::oneshot;
 use super::connection::{Connection, Connector, PATIENCE};
 use super::membership::Membership;
 use super::tx::Tx;
-use crate::error::{Error, Result};
-use crate::ids::NodeId;
-use crate::keyring::Keyring;
-use crate::metrics::LedgerMeters;
+use crate::ledger::LedgerMeters;
+use crate::ledger::keyring::Keyring;
+use crate::types::error::{Error, Result};
+use crate::types::ids::NodeId;
 
 /// Another process holds SQLite's lock for well under this at a time, and may want it again at once.
 const LOCK_RETRY: Duration = Duration::from_micros(500);

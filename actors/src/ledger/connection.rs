@@ -13,9 +13,9 @@ use diesel::sql_types::BigInt;
 use diesel::{Connection as _, PgConnection, SqliteConnection};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::error::{Error, Result};
 use crate::redact::Secrets;
-use crate::time::Timestamp;
+use crate::types::error::{Error, Result};
+use crate::types::time::Timestamp;
 
 /// How long a write waits for a lock or a connection before its call is refused.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decision::Verdict;
-use crate::ids::{CallId, RunId};
-use crate::json::Raw;
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::tool::Kind;
+use crate::protocol::json::Raw;
+use crate::types::decision::Verdict;
+use crate::types::ids::{CallId, RunId};
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::Kind;
 
 pub(super) const VERSION: u32 = 1;
 

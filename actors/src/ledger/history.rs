@@ -7,9 +7,9 @@ use super::connection::{Connection, on};
 use super::event::Event;
 use super::schema::{calls, events, job_log, jobs, meta, nodes};
 use super::{Ledger, corrupt};
-use crate::error::Result;
-use crate::ids::NodeId;
-use crate::time::Timestamp;
+use crate::types::error::Result;
+use crate::types::ids::NodeId;
+use crate::types::time::Timestamp;
 
 /// Events are read in small pieces, since one can have 64 KiB of arguments.
 const PIECE: usize = 250;
@@ -212,13 +212,13 @@ impl Ledger {
                 return Ok(None);
             };
             let open = |part: &str, sealed: &[u8]| {
-                ledger.keys().open::<crate::json::Raw>(&super::jobs::label(&id, part), sealed).ok()
+                ledger.keys().open::<crate::protocol::json::Raw>(&super::jobs::label(&id, part), sealed).ok()
             };
             let Some(state) = open("plan", &plan).and(open("state", &state)) else {
                 return Ok(Some((id, Some("its plan or state".into()))));
             };
             // A run keeps all its steps, and a poll task the newest of its results.
-            let state = crate::json::Object::open_or_empty(Some(&state));
+            let state = crate::protocol::json::Object::open_or_empty(Some(&state));
             let mut previous: Option<i64> = state.has("steps").then_some(0);
             let last: i64 = state.read("steps").or(state.read("count")).unwrap_or_default();
             loop {

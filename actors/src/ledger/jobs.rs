@@ -13,10 +13,10 @@ use super::event::Fact;
 use super::prepared::{self, Bind, sql};
 use super::schema::{job_log, jobs, nodes};
 use super::{Durability, Ledger};
-use crate::error::{Error, Result};
-use crate::json::Raw;
-use crate::lock::Lock;
-use crate::time::Timestamp;
+use crate::protocol::json::Raw;
+use crate::types::error::{Error, Result};
+use crate::types::time::Timestamp;
+use crate::util::lock::Lock;
 
 /// The stored types of one kind of job.
 pub(crate) trait JobKind: 'static {

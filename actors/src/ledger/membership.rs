@@ -10,9 +10,9 @@ use super::connection::{Connection, on};
 use super::migrate;
 use super::prepared::{self, Bind, sql};
 use super::schema::{events, meta, nodes};
-use crate::ids::NodeId;
-use crate::keyring::Keyring;
-use crate::time::Timestamp;
+use crate::ledger::keyring::Keyring;
+use crate::types::ids::NodeId;
+use crate::types::time::Timestamp;
 
 pub(crate) const LEASE: Duration = Duration::from_secs(15);
 /// The value of `lease_until` for a node that has left or was declared gone.

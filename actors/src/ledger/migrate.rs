@@ -6,8 +6,9 @@ use diesel::prelude::*;
 
 use super::connection::{Connection, on};
 use super::schema::meta;
-use crate::error::{Error, Result};
-use crate::keyring::{Keyring, random_token};
+use crate::ledger::keyring::Keyring;
+use crate::types::error::{Error, Result};
+use crate::util::random::random_token;
 
 struct Migration {
     sqlite: &'static str,

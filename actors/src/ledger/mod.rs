@@ -10,9 +10,12 @@ mod connection;
 mod event;
 mod history;
 mod jobs;
+pub(crate) mod keyring;
 mod membership;
+mod metrics;
 mod migrate;
 mod nodes;
+pub(crate) mod pin;
 mod prepared;
 mod prune;
 mod records;
@@ -43,6 +46,7 @@ pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;
 pub(crate) use jobs::{Filing, Job, JobKind, Progress, Version};
 pub(crate) use membership::LEASE;
+pub(crate) use metrics::{LedgerMeters, seconds};
 pub(crate) use nodes::Standing;
 pub use records::{CallFilter, CallPage, CallRecord, Moment, Review};
 pub(crate) use sealed::Slot;
@@ -53,11 +57,10 @@ use tx::Tx;
 pub(crate) use wake::Wakeups;
 use writer::Writer;
 
-use crate::error::{Error, Result};
-use crate::ids::NodeId;
-use crate::keyring::Keyring;
-use crate::lock::Lock;
-use crate::metrics::LedgerMeters;
+use crate::ledger::keyring::Keyring;
+use crate::types::error::{Error, Result};
+use crate::types::ids::NodeId;
+use crate::util::lock::Lock;
 
 const READERS: u32 = 4;
 

@@ -6,9 +6,9 @@ use super::connection::on;
 use super::membership::{GONE, LEASE, is_live};
 use super::schema::nodes;
 use super::{Durability, Ledger, Tx, calls};
-use crate::error::Result;
-use crate::ids::NodeId;
-use crate::time::Timestamp;
+use crate::types::error::Result;
+use crate::types::ids::NodeId;
+use crate::types::time::Timestamp;
 
 /// Whether a lease ran without a break since it was last renewed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

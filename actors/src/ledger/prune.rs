@@ -9,9 +9,9 @@ use super::commit::Durability;
 use super::connection::on;
 use super::history::{Chain, StoredEvent};
 use super::schema::{calls, events, jobs, nodes, tallies};
-use crate::error::Result;
-use crate::ids::CallId;
-use crate::time::Timestamp;
+use crate::types::error::Result;
+use crate::types::ids::CallId;
+use crate::types::time::Timestamp;
 
 impl Ledger {
     /// When the oldest thing began whose calls must still be found: a call that is open or uncollected, or a live job of this kind.

@@ -9,15 +9,15 @@ use super::connection::{Connection, on};
 use super::event::{CallMoved, CallProposed, Event, Fact, Origin};
 use super::schema::{calls, events};
 use super::{Ledger, corrupt};
-use crate::decision::Decision;
-use crate::decision::Verdict;
-use crate::error::Result;
-use crate::ids::{CallId, RunId};
-use crate::json::RawValue;
-use crate::principal::Principal;
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::tool::Kind;
+use crate::protocol::json::RawValue;
+use crate::types::decision::Decision;
+use crate::types::decision::Verdict;
+use crate::types::error::Result;
+use crate::types::ids::{CallId, RunId};
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::Kind;
 
 /// The record of one call. Its arguments and result are redacted copies.
 #[derive(Clone, Debug)]

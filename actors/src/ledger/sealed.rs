@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use super::Ledger;
 use super::connection::{Connection, on};
 use super::schema::sealed;
-use crate::error::Result;
-use crate::time::Timestamp;
+use crate::types::error::Result;
+use crate::types::time::Timestamp;
 
 #[derive(Clone, Copy, strum::Display)]
 #[strum(serialize_all = "lowercase")]

@@ -9,8 +9,8 @@ use super::connection::{Connection, on};
 use super::event::Fact;
 use super::schema::servers;
 use super::{Durability, Ledger};
-use crate::error::Result;
-use crate::time::Timestamp;
+use crate::types::error::Result;
+use crate::types::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StoredServer {

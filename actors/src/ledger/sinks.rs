@@ -10,8 +10,8 @@ use super::commit::Durability;
 use super::connection::{Connection, on};
 use super::prepared::{self, Bind, sql};
 use super::schema::{nodes, sink_cursors, sinks};
-use crate::error::Result;
-use crate::ids::NodeId;
+use crate::types::error::Result;
+use crate::types::ids::NodeId;
 
 /// The last event that has been seen of each chain.
 pub(crate) type Cursors = BTreeMap<NodeId, EventId>;

@@ -10,9 +10,9 @@ use super::connection::on;
 use super::prepared::{self, Bind, sql};
 use super::schema::{rule_hits, tallies};
 use super::{Ledger, corrupt};
-use crate::decision::{Decision, Verdict};
-use crate::error::Result;
-use crate::time::Timestamp;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::error::Result;
+use crate::types::time::Timestamp;
 
 const MINUTE: i64 = 60_000;
 

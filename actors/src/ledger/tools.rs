@@ -11,10 +11,10 @@ use super::connection::{Connection, on};
 use super::event::Fact;
 use super::schema::tools;
 use super::tx::Tx;
-use crate::error::Result;
-use crate::keyring::Keyring;
-use crate::pin::{self, ToolChange};
-use crate::time::Timestamp;
+use crate::ledger::keyring::Keyring;
+use crate::ledger::pin::{self, ToolChange};
+use crate::types::error::Result;
+use crate::types::time::Timestamp;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StoredTool {

@@ -7,10 +7,10 @@ use super::connection::Connection;
 use super::event::{Event, Fact, VERSION};
 use super::membership::Membership;
 use super::prepared::{self, Bind, sql};
-use crate::ids::NodeId;
-use crate::json;
-use crate::keyring::Keyring;
-use crate::time::Timestamp;
+use crate::ledger::keyring::Keyring;
+use crate::protocol::json;
+use crate::types::ids::NodeId;
+use crate::types::time::Timestamp;
 
 const USUAL_EVENT_SIZE: usize = 1024;
 

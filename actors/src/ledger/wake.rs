@@ -51,7 +51,7 @@ impl Wakeups {
     }
 }
 
-fn relay(connector: &Connector, wake: &watch::Sender<()>) -> crate::error::Result<()> {
+fn relay(connector: &Connector, wake: &watch::Sender<()>) -> crate::types::error::Result<()> {
     let mut connection = connector.open()?;
     connection.run("LISTEN sentinel")?;
     let Connection::Postgres(db) = &mut connection else { return Ok(()) };

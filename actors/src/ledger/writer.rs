@@ -12,9 +12,9 @@ use super::checkpoint::Checkpointer;
 use super::commit::{Committer, Durability, Write};
 use super::connection::Connector;
 use super::tx::Tx;
-use crate::error::{Error, Result};
-use crate::lock::Lock;
-use crate::supervise::{Supervised, message};
+use crate::types::error::{Error, Result};
+use crate::util::lock::Lock;
+use crate::util::supervise::{Supervised, message};
 
 const MOST_QUEUED: usize = 16_384;
 /// With this many writes a commit's own cost is well shared, and waiting for more would only leave the actor idle.
@@ -122,7 +122,7 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
-    use crate::keyring::{Keyring, SecretKey};
+    use crate::ledger::keyring::{Keyring, SecretKey};
     use crate::ledger::{Database, Ledger, LedgerSettings};
 
     #[test]

@@ -8,11 +8,11 @@ use tokio_util::sync::CancellationToken;
 use super::record::Plan;
 use super::step::{Answered, Exchange, RunStep, StepKind, ToolRequest, exchanges};
 use crate::call::{Attendance, Calls, Outcome, Proposal, Via};
-use crate::error::{Error, Result};
-use crate::ids::CallId;
 use crate::ledger::{Door, Origin};
-use crate::status::CallStatus;
-use crate::tool::Payload;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::status::CallStatus;
+use crate::types::tool::Payload;
 
 /// More would crowd everything else out of a model's context.
 const LONGEST_RESULT: usize = 128 * 1024;

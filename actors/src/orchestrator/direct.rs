@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::moves::{Move, Orchestrator};
 use super::step::RunStep;
-use crate::arguments::Arguments;
-use crate::status::CallStatus;
+use crate::types::arguments::Arguments;
+use crate::types::status::CallStatus;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Direct {

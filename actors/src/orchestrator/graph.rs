@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::moves::{Move, Next, Orchestrator, Turn, compile_globs};
 use super::step::{RunStep, awaits_tools, exchanges, last_text};
-use crate::status::CallStatus;
+use crate::types::status::CallStatus;
 
 const END: &str = "end";
 

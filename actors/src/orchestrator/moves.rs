@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::step::{Exchange, RunStep, exchanges};
-use crate::arguments::Arguments;
-use crate::json::{self, Raw};
+use crate::protocol::json::{self, Raw};
+use crate::types::arguments::Arguments;
 
 /// A style of agent. Sentinel stores the steps, governs the calls, waits out approvals and survives restarts;
 /// an orchestrator only says what comes next.

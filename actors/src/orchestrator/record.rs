@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::direct::Direct;
 use super::step::RunStep;
 use super::style::Style;
-use crate::ids::{CallId, RunId};
 use crate::ledger::{Job, JobKind};
-use crate::principal::Principal;
 use crate::redact::Secrets;
-use crate::time::Timestamp;
+use crate::types::ids::{CallId, RunId};
+use crate::types::principal::Principal;
+use crate::types::time::Timestamp;
 
 pub(crate) struct Run;
 

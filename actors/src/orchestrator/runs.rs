@@ -11,16 +11,16 @@ use super::record::{Conduct, Plan, Run, State};
 use super::{RunRecord, RunRequest, RunSettings, RunStatus, RunStep, actor, task};
 use crate::call::Calls;
 use crate::catalog::Target;
-use crate::error::{Error, Result};
-use crate::ids::RunId;
-use crate::jobs::Board;
-use crate::json::Object;
+use crate::lease::jobs::Board;
 use crate::ledger::{Filing, Job, JobFilter, Progress, Version};
-use crate::principal::{Principal, Role};
+use crate::protocol::json::Object;
 use crate::redact::Secrets;
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::tool::Kind;
+use crate::types::error::{Error, Result};
+use crate::types::ids::RunId;
+use crate::types::principal::{Principal, Role};
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::Kind;
 
 const LONGEST_TASK: usize = 1024 * 1024;
 /// A run on another node is not heard from until it ends.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::style::built_in_name;
 use super::{Budget, Model, Orchestrator, Style};
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 #[derive(Clone)]
 pub struct RunSettings {

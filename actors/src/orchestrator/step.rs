@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::arguments::Arguments;
-use crate::ids::CallId;
-use crate::json::Raw;
-use crate::status::CallStatus;
-use crate::time::Timestamp;
+use crate::protocol::json::Raw;
+use crate::types::arguments::Arguments;
+use crate::types::ids::CallId;
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
 
 /// What happened in a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::arguments::Arguments;
-use crate::json::{self, Object, Raw};
+use crate::protocol::json::{self, Object, Raw};
+use crate::types::arguments::Arguments;
 
 pub(super) struct Explicit {
     pub tool: String,

@@ -8,13 +8,13 @@ use super::model::{self, Function, Model, Wanted};
 use super::moves::{Turn, compile_globs};
 use super::record::State;
 use super::step::{RunStep, ToolRequest};
-use crate::arguments::Arguments;
 use crate::call::Core;
 use crate::catalog::Target;
-use crate::json::{self, Object};
 use crate::policy::Subject;
-use crate::principal::Principal;
-use crate::tool::Kind;
+use crate::protocol::json::{self, Object};
+use crate::types::arguments::Arguments;
+use crate::types::principal::Principal;
+use crate::types::tool::Kind;
 
 /// What OpenAI's API takes.
 const MOST_TOOLS: usize = 128;

@@ -6,8 +6,8 @@ use actix::{Actor, ArbiterHandle, Context, Handler};
 use arc_swap::{ArcSwap, Guard};
 
 use super::Policy;
-use crate::error::Result;
-use crate::supervise::{Supervised, message};
+use crate::types::error::Result;
+use crate::util::supervise::{Supervised, message};
 
 #[derive(Clone)]
 pub(crate) struct Judge {
@@ -30,7 +30,7 @@ impl Judge {
     }
 
     pub async fn replace(&self, policy: Policy) -> Result<()> {
-        self.actor.ask(Replace(policy)).await
+        Ok(self.actor.ask(Replace(policy)).await?)
     }
 }
 

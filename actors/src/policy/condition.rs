@@ -9,8 +9,9 @@ use cel::{Context, Env, ExecutionError, FunctionContext, Program, Value};
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::Subject;
-use crate::lock::Lock;
-use crate::{json, paths};
+use crate::protocol::json;
+use crate::util::lock::Lock;
+use crate::util::paths;
 
 const VARIABLES: [&str; 6] = ["args", "tool", "server", "principal", "agent_role", "annotations"];
 /// The functions with a dot in their names, whose two halves CEL reports as a variable and a function.

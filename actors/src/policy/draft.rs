@@ -3,10 +3,10 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Policy, Rule, RuleInfo};
-use crate::decision::Decision;
-use crate::error::{Error, Result};
-use crate::json::{self, Raw};
-use crate::tool::Kind;
+use crate::protocol::json::{self, Raw};
+use crate::types::decision::Decision;
+use crate::types::error::{Error, Result};
+use crate::types::tool::Kind;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -5,9 +5,9 @@ use globset::Glob;
 use super::condition::Condition;
 use super::set::{Compiled, DEFAULT_KEY};
 use super::{Policy, Rule, RuleSet, Subject};
-use crate::decision::{Decision, Verdict};
 use crate::redact::{CUT, REDACTED};
-use crate::tool::Kind;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::tool::Kind;
 
 pub struct RuleInfo {
     /// Counted from 1, among the operator's rules or among one server's own; 0 for the policy's default.

@@ -14,9 +14,9 @@ pub use rule::Rule;
 pub use set::Policy;
 pub(crate) use set::RuleSet;
 
-use crate::arguments::Arguments;
-use crate::json::RawValue;
-use crate::tool::Kind;
+use crate::protocol::json::RawValue;
+use crate::types::arguments::Arguments;
+use crate::types::tool::Kind;
 
 /// What a rule is asked about.
 #[derive(Clone, Copy, Default)]

@@ -1,5 +1,5 @@
-use crate::decision::{Decision, Verdict};
-use crate::tool::Kind;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::tool::Kind;
 
 /// One rule of a [`Policy`](crate::Policy): what it covers, when it applies, and what it decides.
 ///

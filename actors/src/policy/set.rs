@@ -6,10 +6,10 @@ use globset::{Glob, GlobSet};
 
 use super::condition::Condition;
 use super::{Rule, Subject};
-use crate::decision::{Decision, Verdict};
-use crate::error::{Error, Result};
-use crate::json;
-use crate::tool::Kind;
+use crate::protocol::json;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::error::{Error, Result};
+use crate::types::tool::Kind;
 
 /// Rules in the order they are tried, and what to decide when none matches.
 #[derive(Default)]

@@ -1,8 +1,8 @@
 use Decision::{Allow, ApprovalRequired, Block};
 
 use super::*;
-use crate::decision::{Decision, Verdict};
-use crate::json::literal;
+use crate::protocol::json::literal;
+use crate::types::decision::{Decision, Verdict};
 
 fn policy(rules: impl IntoIterator<Item = Rule>) -> Policy {
     rules.into_iter().try_fold(Policy::new(Block), Policy::with).unwrap()

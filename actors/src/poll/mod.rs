@@ -23,13 +23,13 @@ use task::Shared;
 
 use crate::call::Calls;
 use crate::catalog::Notice;
-use crate::error::{Error, Result};
-use crate::ids::PollId;
-use crate::jobs::Board;
-use crate::json;
+use crate::lease::jobs::Board;
 use crate::ledger::{Filing, Job, JobFilter, Progress, Version};
-use crate::principal::{Principal, Role};
-use crate::time::Timestamp;
+use crate::protocol::json;
+use crate::types::error::{Error, Result};
+use crate::types::ids::PollId;
+use crate::types::principal::{Principal, Role};
+use crate::types::time::Timestamp;
 
 const MOST_READ_AT_ONCE: usize = 1000;
 /// How long past its deadline a task is left for its own node to end.

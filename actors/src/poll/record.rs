@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::arguments::Arguments;
-use crate::json::{Object, Raw, RawValue};
 use crate::ledger::{Job, JobKind};
-use crate::principal::Principal;
-use crate::time::Timestamp;
+use crate::protocol::json::{Object, Raw, RawValue};
+use crate::types::arguments::Arguments;
+use crate::types::principal::Principal;
+use crate::types::time::Timestamp;
 
 pub(crate) struct Poll;
 

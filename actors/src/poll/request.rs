@@ -4,15 +4,15 @@ use serde::Serialize;
 
 use super::condition::Condition;
 use super::record::Plan;
-use crate::arguments::Arguments;
 use crate::call::Core;
 use crate::catalog::{Resolution, Target};
-use crate::decision::Decision;
-use crate::error::{Error, Result};
-use crate::json::{self, Raw};
 use crate::ledger::Door;
-use crate::principal::Principal;
-use crate::tool::Kind;
+use crate::protocol::json::{self, Raw};
+use crate::types::arguments::Arguments;
+use crate::types::decision::Decision;
+use crate::types::error::{Error, Result};
+use crate::types::principal::Principal;
+use crate::types::tool::Kind;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 /// A task lives in memory for as long as it polls.

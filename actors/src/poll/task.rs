@@ -12,11 +12,11 @@ use super::record::{Plan, Poll, PollEntry, PollStatus, State};
 use super::settings::PollSettings;
 use super::tick::{self, Tick};
 use crate::call::{Attendance, Calls, Proposal, Via};
-use crate::jobs::Board;
+use crate::lease::jobs::Board;
 use crate::ledger::{Door, Job, Progress};
-use crate::supervise::Supervised;
-use crate::time::Timestamp;
-use crate::tool::Payload;
+use crate::types::time::Timestamp;
+use crate::types::tool::Payload;
+use crate::util::supervise::Supervised;
 
 /// A call that falls on the deadline gets this long, since a condition that is met beats the clock.
 const LAST_CALL: Duration = Duration::from_millis(200);

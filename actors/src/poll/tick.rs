@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::condition::{Condition, Finding};
 use super::record::{Plan, PollEntry, PollStatus, State};
 use crate::call::Outcome;
-use crate::json::{self, Object, Raw, RawValue};
-use crate::mcp::content::Reading;
+use crate::protocol::json::{self, Object, Raw, RawValue};
+use crate::protocol::mcp::content::Reading;
 use crate::redact::CUT;
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::tool::Reply;
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::Reply;
 
 const MOST_FAILURES: u32 = 5;
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -111,7 +111,7 @@ pub(super) fn next_beat(plan: &Plan, created_at: Timestamp, failures: u32, now: 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::json::literal;
+    use crate::protocol::json::literal;
 
     #[test]
     fn beats_keep_to_their_grid_and_back_off_after_failures() {

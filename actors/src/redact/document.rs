@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::patterns::is_surely_secret_name;
 use super::{CUT, REDACTED, Secrets, is_secret_name};
-use crate::json::{self, Object, Raw, RawValue};
+use crate::protocol::json::{self, Object, Raw, RawValue};
 
 const LONGEST_STRING: usize = 4 * 1024;
 const LARGEST_DOCUMENT: usize = 64 * 1024;

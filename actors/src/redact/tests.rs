@@ -1,5 +1,5 @@
 use super::*;
-use crate::json::{self, literal};
+use crate::protocol::json::{self, literal};
 
 fn shown(document: &str) -> String {
     Secrets::default().redact(&literal(document)).get().replace(REDACTED, "*")

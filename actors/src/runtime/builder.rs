@@ -11,16 +11,16 @@ use super::{Fleet, Lifespan, Parts, Runtime, Server, Setup, data};
 use crate::audit::{self, AuditSink, Couriers, Feed, Live, Webhook};
 use crate::call::Calls;
 use crate::catalog::Catalog;
-use crate::error::{Error, Result};
 use crate::gateway::Gateways;
-use crate::keyring::{Keyring, SecretKey};
 use crate::lease::Heartbeat;
+use crate::lease::node::NodeLease;
+use crate::ledger::keyring::{Keyring, SecretKey};
 use crate::ledger::{Database, Ledger, LedgerSettings};
 use crate::orchestrator::{Budget, Model, Orchestrator, Runs};
 use crate::policy::{Judge, Policy};
 use crate::poll::{Notifier, PollRecord, Polls};
-use crate::recovery::NodeLease;
 use crate::throttle::Limit;
+use crate::types::error::{Error, Result};
 
 /// Describes a [`Runtime`] before it starts.
 #[must_use]

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use secrecy::SecretString;
 
-use crate::error::{Error, Result};
-use crate::keyring::random_token;
+use crate::types::error::{Error, Result};
+use crate::util::random::random_token;
 
 pub(super) fn create_folder(folder: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);

@@ -6,20 +6,20 @@ use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
 use super::{HttpRegistration, Runtime, Setup};
-use crate::arguments::Arguments;
 use crate::call::{Answers, Outcome};
 use crate::catalog::{Catalog, Item, Mount, Notice, Resolution, Shelf, Stock, Target};
-use crate::decision::Decision;
-use crate::error::{Error, Result};
-use crate::ids::CallId;
-use crate::json::{Object, RawValue};
 use crate::lease::Tenure;
 use crate::ledger::{CallFilter, CallRecord};
-use crate::mcp::{Answer, RpcError, code};
-use crate::principal::{Principal, Role};
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::tool::{Asker, Health, Kind, Observer, ServerState};
+use crate::protocol::json::{Object, RawValue};
+use crate::protocol::mcp::{Answer, RpcError, code};
+use crate::types::arguments::Arguments;
+use crate::types::decision::Decision;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::principal::{Principal, Role};
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::{Asker, Health, Kind, Observer, ServerState};
 
 pub struct ServerInfo {
     pub id: String,

@@ -11,9 +11,9 @@ use super::registration::Registration;
 use super::server::Provenance;
 use super::{HttpRegistration, Server, Setup, logical};
 use crate::catalog::{Catalog, Mount, Start};
-use crate::error::{Error, Result};
 use crate::ledger::Ledger;
-use crate::principal::Principal;
+use crate::types::error::{Error, Result};
+use crate::types::principal::Principal;
 
 /// How soon a server that was registered on another node appears on this one.
 const REFRESH_EVERY: Duration = Duration::from_secs(2);

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 
 use super::Runtime;
-use crate::arguments::Arguments;
 use crate::audit::{self, AuditRecord, Replay, Verification};
 use crate::catalog::Resolution;
-use crate::decision::{Decision, Verdict};
-use crate::error::{Error, Result};
-use crate::ids::CallId;
+use crate::ledger::pin::ToolChange;
 use crate::ledger::{CallFilter, CallPage, CallRecord, Door, Ledger, Origin};
-use crate::pin::ToolChange;
 use crate::policy::{Policy, RuleInfo, Subject, Trial};
-use crate::principal::{Principal, Role};
-use crate::time::Timestamp;
-use crate::tool::Kind;
+use crate::types::arguments::Arguments;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::principal::{Principal, Role};
+use crate::types::time::Timestamp;
+use crate::types::tool::Kind;
 
 pub struct RuleStanding {
     pub rule: RuleInfo,

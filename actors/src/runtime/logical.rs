@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Server;
 use super::server::{Provenance, Source};
 use crate::catalog::{Selection, Start};
-use crate::error::{Error, Result};
-use crate::process::Program;
+use crate::types::error::{Error, Result};
+use crate::util::process::Program;
 
 /// A gateway may pull images for minutes before its first answer.
 pub(super) const STARTUP_TIMEOUT: Duration = Duration::from_secs(900);

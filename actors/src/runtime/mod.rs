@@ -9,6 +9,7 @@ mod logical;
 mod mounting;
 mod polls;
 mod registration;
+pub(crate) mod remote;
 mod runner;
 mod runs;
 mod secrets;
@@ -31,16 +32,16 @@ pub use setup::{Lifespan, Setup};
 
 use crate::audit::{Couriers, Live};
 use crate::call::{Calls, Outcome, Proposal, Ruling};
-use crate::error::Result;
 use crate::gateway::Gateways;
-use crate::ids::CallId;
 use crate::lease::Heartbeat;
+use crate::lease::node::NodeLease;
 use crate::ledger::{CallFilter, CallRecord};
 use crate::orchestrator::Runs;
 use crate::poll::Polls;
-use crate::principal::Principal;
-use crate::recovery::NodeLease;
-use crate::status::CallStatus;
+use crate::types::error::Result;
+use crate::types::ids::CallId;
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
 
 /// Under the 30 seconds that process managers commonly allow before they send SIGKILL.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(20);

@@ -18,17 +18,17 @@ use crate::builtin::poll::{self, PollTools};
 use crate::builtin::sandbox::{self, Sandbox};
 use crate::call::Calls;
 use crate::catalog::{Mount, Start};
-use crate::error::{Error, Result};
 use crate::gateway::{Gateways, McpServer, PlainServer, RunnerServer, Upstream};
-use crate::json;
-use crate::keyring::Keyring;
 use crate::ledger::StoredServer;
-use crate::mcp::MAX_MESSAGE_SIZE;
-use crate::net::Endpoint;
+use crate::ledger::keyring::Keyring;
 use crate::policy::RuleSet;
 use crate::poll::Polls;
-use crate::process::Program;
-use crate::tool::{Failure, Listing, Reply, Request, ToolServer};
+use crate::protocol::json;
+use crate::protocol::mcp::MAX_MESSAGE_SIZE;
+use crate::types::error::{Error, Result};
+use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
+use crate::util::net::Endpoint;
+use crate::util::process::Program;
 
 pub(super) struct Workshop {
     gateways: Gateways,

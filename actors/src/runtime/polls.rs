@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 
 use super::Runtime;
-use crate::error::Result;
 use crate::ledger::JobFilter;
 use crate::poll::{PollLog, PollRecord, PollRequest};
-use crate::principal::Principal;
+use crate::types::error::Result;
+use crate::types::principal::Principal;
 
 impl Runtime {
     /// Starts a poll task. It is refused unless policy allows its call outright, and it survives a restart.

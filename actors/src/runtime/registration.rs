@@ -5,8 +5,8 @@ use url::Host;
 
 use super::server::Provenance;
 use super::{Server, StdioGateway, logical};
-use crate::error::{Error, Result};
-use crate::net::Endpoint;
+use crate::types::error::{Error, Result};
+use crate::util::net::Endpoint;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

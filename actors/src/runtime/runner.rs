@@ -10,9 +10,9 @@ use super::logical::{self, STARTUP_TIMEOUT, StdioGateway};
 use super::secrets::secrets_of;
 use super::server::{Server, Source};
 use crate::gateway::{Gateways, McpServer, Upstream};
-use crate::json::{Object, Raw};
-use crate::principal::Principal;
-use crate::tool::{Failure, Kind, Payload, Reply, Request, ToolServer};
+use crate::protocol::json::{Object, Raw};
+use crate::types::principal::Principal;
+use crate::types::tool::{Failure, Kind, Payload, Reply, Request, ToolServer};
 
 const MOST_CHILDREN: usize = 129;
 const USUAL_TIMEOUT: Duration = Duration::from_secs(600);

@@ -1,11 +1,11 @@
 //! The runtime's agent runs.
 
 use super::Runtime;
-use crate::error::Result;
-use crate::ids::RunId;
 use crate::ledger::JobFilter;
 use crate::orchestrator::{RunRecord, RunRequest, RunStep};
-use crate::principal::Principal;
+use crate::types::error::Result;
+use crate::types::ids::RunId;
+use crate::types::principal::Principal;
 
 impl Runtime {
     /// Starts a run, and returns at once. The run survives a restart, and repeats no call.

@@ -7,8 +7,8 @@ use crate::builtin::pets::PetSettings;
 use crate::builtin::sandbox::SandboxSettings;
 use crate::catalog::{Selection, Start};
 use crate::gateway::Tuning;
-use crate::mcp::Revision;
-use crate::process::Program;
+use crate::protocol::mcp::Revision;
+use crate::util::process::Program;
 
 /// A server of tools, and how Sentinel reaches it. Its tools are named `NAME.tool`.
 ///

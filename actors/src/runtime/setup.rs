@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::{Server, StdioGateway};
 use crate::call::CallSettings;
-use crate::mcp::MAX_MESSAGE_SIZE;
 use crate::orchestrator::RunSettings;
 use crate::policy::Policy;
 use crate::poll::PollSettings;
+use crate::protocol::mcp::MAX_MESSAGE_SIZE;
 use crate::throttle::Limit;
 
 /// What can be changed while Sentinel runs.

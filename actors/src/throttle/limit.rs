@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use globset::{Glob, GlobSet};
 
-use crate::error::{Error, Result};
+use crate::types::error::{Error, Result};
 
 /// A bound on the calls of some tools, for each principal unless it is [shared](Limit::shared).
 ///

@@ -13,9 +13,9 @@ use budget::{Budgets, Charged};
 pub(crate) use budget::{Charge, Exceeded};
 pub use limit::Limit;
 
-use crate::error::Result;
-use crate::lock::Lock;
-use crate::supervise::{Supervised, message};
+use crate::types::error::Result;
+use crate::util::lock::Lock;
+use crate::util::supervise::{Supervised, message};
 
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 
@@ -41,7 +41,7 @@ impl Throttle {
 
     /// A limit that stays the same keeps what has been spent of it.
     pub async fn replace(&self, limits: Vec<Limit>) -> Result<()> {
-        self.actor.ask(Replace(limits)).await
+        Ok(self.actor.ask(Replace(limits)).await?)
     }
 
     /// Says whether `what` may be done now. If so, it may not be again until `pause` is over.

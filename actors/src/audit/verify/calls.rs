@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::finding::{Stop, Verification};
 use super::tails;
 use crate::ledger::{CallRecord, CallRow, Event, EventId, Ledger};
-use crate::time::Timestamp;
+use crate::types::time::Timestamp;
 
 const BATCH: usize = 500;
 

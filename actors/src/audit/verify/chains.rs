@@ -3,10 +3,10 @@
 use super::calls;
 use super::finding::{Stop, Verification, fault};
 use super::tails::check_tail;
-use crate::error::Error;
-use crate::ids::NodeId;
 use crate::ledger::{Chain, Chains, Event, EventId, Fact, Head, Ledger, StoredEvent};
-use crate::time::Timestamp;
+use crate::types::error::Error;
+use crate::types::ids::NodeId;
+use crate::types::time::Timestamp;
 
 const BATCH: usize = 2000;
 

@@ -1,6 +1,6 @@
 //! What a step of verification finds, and what stops it.
 
-use crate::error::Error;
+use crate::types::error::Error;
 
 /// What one step found.
 #[derive(Default)]

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use finding::Stop;
 pub use finding::Verification;
 
-use crate::error::{Error, Result};
-use crate::ids::NodeId;
-use crate::json;
 use crate::ledger::{Chains, EventId, Head, Ledger};
+use crate::protocol::json;
+use crate::types::error::{Error, Result};
+use crate::types::ids::NodeId;
 
 /// About how many records one step looks at.
 const STEP: u64 = 20_000;

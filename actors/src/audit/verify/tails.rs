@@ -2,7 +2,7 @@
 
 use super::finding::{Stop, fault};
 use crate::ledger::{Chain, Ledger};
-use crate::time::Timestamp;
+use crate::types::time::Timestamp;
 
 pub(super) fn check_tail(ledger: &Ledger, chain: &Chain) -> Result<(), Stop> {
     match chain.tail.id.node() == chain.node && chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon)

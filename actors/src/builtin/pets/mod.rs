@@ -18,15 +18,15 @@ use app::{App, AppError};
 use speech::REACTIONS;
 
 use crate::call::Calls;
-use crate::decision::Decision;
-use crate::error::{Error, Result};
-use crate::json;
 use crate::lease::{Heartbeat, Tenure};
-use crate::mcp::content;
 use crate::policy::Rule;
 use crate::poll::{PollStatus, Polls};
-use crate::principal::Principal;
-use crate::tool::{Failure, Listing, Reply, Request, ToolServer};
+use crate::protocol::json;
+use crate::protocol::mcp::content;
+use crate::types::decision::Decision;
+use crate::types::error::{Error, Result};
+use crate::types::principal::Principal;
+use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
 
 const SAME_REACTION_PAUSE: Duration = Duration::from_secs(10);
 const MESSAGE_PAUSE: Duration = Duration::from_secs(3);

@@ -7,16 +7,16 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
-use crate::arguments::Arguments;
-use crate::decision::Decision;
-use crate::error::{Error, Result};
-use crate::json::{self, Object, Raw};
 use crate::ledger::JobFilter;
-use crate::mcp::content;
 use crate::policy::Rule;
 use crate::poll::{PollRecord, PollRequest, PollStatus, Polls};
-use crate::principal::{Principal, Role};
-use crate::tool::{Failure, Listing, Reply, Report, Request, ToolServer};
+use crate::protocol::json::{self, Object, Raw};
+use crate::protocol::mcp::content;
+use crate::types::arguments::Arguments;
+use crate::types::decision::Decision;
+use crate::types::error::{Error, Result};
+use crate::types::principal::{Principal, Role};
+use crate::types::tool::{Failure, Listing, Reply, Report, Request, ToolServer};
 
 pub(super) const POLL: &str = "mcp_sentinel_poll";
 pub(super) const STATUS: &str = "mcp_sentinel_status";

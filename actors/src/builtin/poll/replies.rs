@@ -1,7 +1,7 @@
 //! The tools' replies, in Markdown with mcp-sentinel's labels.
 
-use crate::json::{self, RawValue};
 use crate::poll::{PollLog, PollRecord, PollStatus};
+use crate::protocol::json::{self, RawValue};
 
 fn field(label: &str, value: impl std::fmt::Display) -> String {
     format!("**{label}:** {value}\n")

@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use super::census::{self, MOST_MEMORY, MOST_TASKS};
 use super::filter::{self, Inmate};
 use super::hidden::Hidden;
-use crate::process::{Pipes, Process, Program, exit_code};
+use crate::util::process::{Pipes, Process, Program, exit_code};
 
 /// For each of a script's two streams, and so for a command's too.
 const MOST_OUTPUT: usize = 1024 * 1024;

@@ -27,11 +27,11 @@ use session::Session;
 pub(crate) use session::{SESSION_LIFE, SESSION_TOOL};
 
 use crate::call::Calls;
-use crate::decision::Decision;
-use crate::json::{self, Object};
-use crate::mcp::{RpcError, code};
 use crate::policy::Rule;
-use crate::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
+use crate::protocol::json::{self, Object};
+use crate::protocol::mcp::{RpcError, code};
+use crate::types::decision::Decision;
+use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
 
 const LONGEST_SCRIPT: usize = 1024 * 1024;
 

@@ -18,7 +18,7 @@ use super::jail::{self, Finished, Jail};
 use super::operation::{Action, LARGEST_FILE, Operation, Recorder, Snapshot, digest};
 use super::profile::Profile;
 use super::shell::{self, Standing};
-use crate::json;
+use crate::protocol::json;
 
 const LARGEST_REQUEST: u64 = 2 * LARGEST_FILE;
 const LONGEST_LINE: usize = 32 * 1024;

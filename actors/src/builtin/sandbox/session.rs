@@ -10,13 +10,13 @@ use super::jail::Jail;
 use super::operation::Operation;
 use super::profile::Profile;
 use super::script::{self, Mode, Stop};
-use crate::arguments::Arguments;
 use crate::call::{Calls, Proposal, Via};
 use crate::ledger::Door;
-use crate::principal::Principal;
-use crate::status::CallStatus;
-use crate::time::Timestamp;
-use crate::tool::{Payload, Request};
+use crate::types::arguments::Arguments;
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::{Payload, Request};
 
 /// The held call that a session is. Only the sandbox itself can propose it.
 pub(crate) const SESSION_TOOL: &str = "sandbox_session";

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::json::{Object, RawValue};
+use crate::protocol::json::{Object, RawValue};
 
 #[derive(Serialize)]
 pub(in crate::orchestrator) struct Function {

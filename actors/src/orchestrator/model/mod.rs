@@ -13,13 +13,13 @@ pub(super) use function::Function;
 pub(super) use reply::Wanted;
 use reply::{Draft, Reply};
 
-use crate::backoff::Backoff;
-use crate::error::{Error, Result};
-use crate::json::{self, Object, Raw};
-use crate::mcp::MAX_MESSAGE_SIZE;
-use crate::mcp::framing::Events;
-use crate::net::{self, Endpoint};
+use crate::protocol::json::{self, Object, Raw};
+use crate::protocol::mcp::MAX_MESSAGE_SIZE;
+use crate::protocol::mcp::framing::Events;
 use crate::redact::Secrets;
+use crate::types::error::{Error, Result};
+use crate::util::backoff::Backoff;
+use crate::util::net::{self, Endpoint};
 
 pub(super) const MISSING: &str = "This task needs a model, and none is configured. Start Sentinel with OPENAI_API_BASE and OPENAI_MODEL_NAME set \
     (and OPENAI_API_KEY if the model's server wants one), or spell out the call: TOOL key=value";

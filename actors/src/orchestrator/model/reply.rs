@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::arguments::Arguments;
-use crate::json::{self, JsonError, Raw};
-use crate::keyring::random_token;
+use crate::protocol::json::{self, JsonError, Raw};
+use crate::types::arguments::Arguments;
+use crate::util::random::random_token;
 
 /// For servers that report no usage.
 const BYTES_IN_A_TOKEN: usize = 4;

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use pattern::Pattern;
 
-use crate::error::Error;
-use crate::json::RawValue;
+use crate::protocol::json::RawValue;
+use crate::types::error::Error;
 
 const MOST_TESTS: usize = 256;
 const OPERATORS: &str = "eq, ne, gt, gte, lt, lte, contains, match or exists";
@@ -39,7 +39,7 @@ pub(crate) enum Finding {
 
 impl Condition {
     pub fn of_until(until: &RawValue) -> Result<Self, Error> {
-        let value = crate::json::read::<Value>(until).ok_or_else(|| "it is not JSON".to_owned());
+        let value = crate::protocol::json::read::<Value>(until).ok_or_else(|| "it is not JSON".to_owned());
         value.and_then(|value| Self::parse(&value)).map_err(|why| Error::Invalid(format!("until: {why}")))
     }
 

@@ -1,0 +1,93 @@
+//! A server's HTTP response, as the messages in it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Method;
+use http::header::{ACCEPT, HeaderValue};
+
+use super::post::in_background;
+use crate::gateway::Upstream;
+use crate::protocol::json::RawValue;
+use crate::protocol::mcp::framing::{Event, Events};
+use crate::util::net::{self, Endpoint, NetError, Response};
+
+pub(in crate::gateway) struct Body {
+    incoming: net::Body,
+    format: Format,
+    limit: usize,
+}
+
+enum Format {
+    Events(Box<Events>),
+    /// One JSON value; or, from servers that mislabel a stream, several in a row.
+    Json(Vec<u8>),
+}
+
+impl Body {
+    pub fn of(response: Response, upstream: &Upstream) -> Self {
+        let limit = upstream.tuning.max_message_size;
+        let format = if net::is_event_stream(&response) {
+            Format::Events(Box::new(Events::new(limit)))
+        } else {
+            Format::Json(Vec::new())
+        };
+        Self { incoming: response.into_body(), format, limit }
+    }
+
+    /// Reads once, and hands over each message that this completes. `false` at the end of the body.
+    pub async fn read(&mut self, mut take: impl FnMut(&str, &[u8])) -> Result<bool, NetError> {
+        let chunk = self.incoming.chunk().await?.unwrap_or_default();
+        let has_more = !self.incoming.has_ended();
+        match &mut self.format {
+            Format::Events(events) => {
+                events.push(&chunk);
+                while let Some(event) = events.pop() {
+                    let Event { name, data } = event.map_err(|oversized| NetError::TooLarge(oversized.limit))?;
+                    take(&name, &data);
+                }
+            }
+            Format::Json(text) if text.len() + chunk.len() > self.limit => return Err(NetError::TooLarge(self.limit)),
+            Format::Json(text) if !has_more && text.is_empty() && !chunk.trim_ascii().contains(&b'\n') => {
+                take("", &chunk)
+            }
+            Format::Json(text) => {
+                text.extend_from_slice(&chunk);
+                if !has_more || chunk.ends_with(b"}\n") {
+                    let mut values = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>();
+                    values.by_ref().map_while(Result::ok).for_each(|value| take("", value.get().as_bytes()));
+                    let taken = values.byte_offset();
+                    text.drain(..taken);
+                }
+            }
+        }
+        Ok(has_more)
+    }
+
+    /// Reads to the end, so that the connection goes back to its pool.
+    pub fn finish(mut self) {
+        if !self.incoming.has_ended() {
+            in_background(async move { while let Ok(Some(_)) = self.incoming.chunk().await {} });
+        }
+    }
+
+    pub fn set_bookmark(&mut self, event: String, pause: Duration) {
+        if let Format::Events(events) = &mut self.format {
+            (events.last_id, events.retry) = (Some(event), Some(pause));
+        }
+    }
+
+    /// The last event's id, and how long to wait before asking for what follows it.
+    pub fn bookmark(&self) -> Option<(String, Duration)> {
+        let Format::Events(events) = &self.format else { return None };
+        Some((events.last_id.clone()?, events.retry.unwrap_or(Duration::from_millis(250))))
+    }
+}
+
+pub(in crate::gateway) async fn open_stream(mut endpoint: Endpoint, after: Option<&str>) -> Result<Response, NetError> {
+    endpoint.headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+    if let Some(event) = after {
+        let _ = endpoint.set_header("last-event-id", event);
+    }
+    endpoint.send(Method::GET, Bytes::new()).await
+}

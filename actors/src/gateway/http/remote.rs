@@ -1,0 +1,155 @@
+//! A server reached over HTTP: which eras it speaks, and a legacy session for each kind of caller.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::OnceCell;
+
+use super::post::Post;
+use super::streams;
+use crate::gateway::link::{Link, Wire};
+use crate::gateway::pending::Caller;
+use crate::gateway::trouble::Trouble;
+use crate::gateway::{Upstream, handshake};
+use crate::protocol::mcp::{Abilities, Era};
+use crate::types::tool::Failure;
+use crate::util::lock::Lock;
+use crate::util::net::Endpoint;
+
+const MOST_SESSIONS: usize = 64;
+
+/// Principals never share a session, and a session declares only what its callers can do. `None` is Sentinel's own.
+type SessionKey = Option<(Arc<str>, Abilities)>;
+
+/// Made once by whichever of many simultaneous callers comes first.
+type Shared<T> = Arc<OnceCell<T>>;
+
+/// With when it was last used.
+type Session = (Shared<Arc<Link>>, Instant);
+
+pub(in crate::gateway) struct Remote {
+    upstream: Arc<Upstream>,
+    endpoint: Endpoint,
+    /// Known from the config to use HTTP+SSE.
+    sse: bool,
+    /// `None` inside for a server that has no modern side.
+    modern: Lock<Shared<Option<Arc<Link>>>>,
+    sessions: Lock<HashMap<SessionKey, Session>>,
+}
+
+impl Remote {
+    pub fn new(upstream: Arc<Upstream>, endpoint: Endpoint, sse: bool) -> Self {
+        Self { upstream, endpoint, sse, modern: Lock::default(), sessions: Lock::default() }
+    }
+
+    /// A link in each era that the server speaks, the modern one first.
+    pub async fn links(&self) -> Result<Vec<Arc<Link>>, Failure> {
+        let Some(modern) = self.modern().await? else { return Ok(vec![self.session(None).await?]) };
+        let is_pinned = self.upstream.tuning.revision.is_some();
+        let legacy = if is_pinned { None } else { self.session(None).await.ok() };
+        Ok(std::iter::once(modern).chain(legacy).collect())
+    }
+
+    /// A link for this caller, in the era asked for if the server speaks it.
+    pub async fn link(&self, era: Era, caller: &Caller) -> Result<Arc<Link>, Failure> {
+        match self.modern().await? {
+            Some(modern) if era == Era::Modern || !self.has_own_session() => Ok(modern),
+            _ => {
+                let abilities = caller.client.as_ref().map(|client| client.abilities).unwrap_or_default();
+                self.session(Some((caller.principal.clone(), abilities))).await
+            }
+        }
+    }
+
+    fn has_own_session(&self) -> bool {
+        self.sessions.lock().get(&None).is_some_and(|(session, _)| session.initialized())
+    }
+
+    /// Makes the next request open a new link in place of this one. Calls in flight on it go on.
+    pub fn forget(&self, stale: &Arc<Link>) {
+        let mut modern = self.modern.lock();
+        if modern.get().and_then(Option::as_ref).is_some_and(|link| Arc::ptr_eq(link, stale)) {
+            *modern = Shared::default();
+        }
+        self.sessions.lock().retain(|_, (session, _)| !session.get().is_some_and(|link| Arc::ptr_eq(link, stale)));
+    }
+
+    async fn modern(&self) -> Result<Option<Arc<Link>>, Failure> {
+        let modern = self.modern.lock().clone();
+        modern.get_or_try_init(|| Box::pin(self.bounded(self.probe()))).await.cloned()
+    }
+
+    async fn probe(&self) -> Result<Option<Arc<Link>>, Failure> {
+        if self.sse || self.upstream.tuning.revision.is_some_and(|revision| revision.era() == Era::Legacy) {
+            return Ok(None);
+        }
+        let link = self.new_link();
+        let patience = self.upstream.tuning.startup_timeout.min(std::time::Duration::from_secs(5));
+        let answer = tokio::time::timeout(patience, async { handshake::start_discovery(&link).await?.answer().await });
+        match answer.await {
+            Ok(Ok(answer)) => Ok(handshake::accept_discovery(&link, &answer).then_some(link)),
+            // Being down, or refusing our credentials, says nothing about the era.
+            Ok(Err(Trouble::Failed(failure @ Failure::NotSent(_)))) => Err(failure),
+            // If this was a passing fault, `initialize` fails too, and the probe is repeated.
+            Ok(Err(_)) | Err(_) => Ok(None),
+        }
+    }
+
+    async fn session(&self, key: SessionKey) -> Result<Arc<Link>, Failure> {
+        let session = {
+            let mut sessions = self.sessions.lock();
+            if sessions.len() >= MOST_SESSIONS && !sessions.contains_key(&key) {
+                let oldest = sessions
+                    .iter()
+                    .filter(|(key, _)| key.is_some())
+                    .min_by_key(|(_, (_, used))| *used)
+                    .map(|(key, _)| key.clone());
+                oldest.and_then(|oldest| sessions.remove(&oldest));
+            }
+            let (session, used) = sessions.entry(key.clone()).or_insert_with(|| (Shared::default(), Instant::now()));
+            *used = Instant::now();
+            session.clone()
+        };
+        let abilities = key.map_or(Abilities::ALL, |(_, abilities)| abilities);
+        let opened = session.get_or_try_init(|| Box::pin(self.bounded(self.open_session(abilities)))).await.cloned();
+        opened.inspect_err(|_| {
+            let mut modern = self.modern.lock();
+            if matches!(modern.get(), Some(None)) {
+                *modern = Shared::default();
+            }
+        })
+    }
+
+    async fn open_session(&self, abilities: Abilities) -> Result<Arc<Link>, Failure> {
+        let mut refusal = None;
+        if !self.sse {
+            let link = self.new_link();
+            match handshake::initialize(&link, abilities).await {
+                Ok(greeted) => return greeted.map(|()| link).map_err(Failure::NotSent),
+                Err(Trouble::Rejected(why) | Trouble::Stale(why)) => refusal = Some(why),
+                Err(Trouble::Failed(failure)) => return Err(failure),
+            }
+        }
+        let link = streams::open_sse(&self.endpoint, &self.upstream)
+            .await
+            .map_err(|why| Failure::NotSent(refusal.unwrap_or(why)))?;
+        handshake::initialize(&link, abilities).await?.map(|()| link).map_err(Failure::NotSent)
+    }
+
+    fn new_link(&self) -> Arc<Link> {
+        Link::new(self.upstream.clone(), Wire::Http(Post::streamable(self.endpoint.clone())))
+    }
+
+    /// However a greeting fails, no call has been sent.
+    async fn bounded<T>(&self, greeting: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let patience = self.upstream.tuning.startup_timeout;
+        match tokio::time::timeout(patience, greeting).await {
+            Ok(greeted) => greeted.map_err(|failure| Failure::NotSent(failure.to_string())),
+            Err(_) => Err(Failure::NotSent(format!(
+                "it did not answer within {} (startup_timeout)",
+                humantime::format_duration(patience)
+            ))),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! One request over HTTP: posting it, telling what a refusal means, and following its reply.
+
+use http::{Method, StatusCode};
+
+use super::body::{Body, open_stream};
+use super::post::{LARGEST_ERROR_BODY, Post, in_background};
+use crate::gateway::link::Link;
+use crate::gateway::trouble::{Trouble, failure};
+use crate::protocol::mcp::{Era, Message, Revision, headers};
+use crate::types::tool::Failure;
+use crate::util::net::{self, Endpoint, NetError, Response};
+
+const MOST_RESUMPTIONS_WITHOUT_NEWS: u32 = 3;
+
+impl Post {
+    pub async fn request(
+        &self,
+        link: &Link,
+        id: u64,
+        revision: Option<Revision>,
+        mirrored: &[(String, String)],
+        message: Vec<u8>,
+    ) -> Result<Option<ReplyStream>, Trouble> {
+        let mut endpoint = self.address(revision);
+        for (name, value) in mirrored {
+            endpoint.set_header(name, &headers::encode(value)).map_err(|why| Trouble::Failed(Failure::NotSent(why)))?;
+        }
+        let response = endpoint
+            .send(Method::POST, message)
+            .await
+            .map_err(|error| Trouble::Failed(failure(&link.upstream, &error)))?;
+        if !response.status().is_success() {
+            return Box::pin(self.refusal(link, id, revision, response)).await.map(|()| None);
+        }
+        if revision.is_none() {
+            response.headers().get(headers::SESSION_ID).inspect(|session| drop(self.session.set((*session).clone())));
+        }
+        if self.answers_elsewhere || response.status() == StatusCode::ACCEPTED {
+            in_background(net::read_body(response, LARGEST_ERROR_BODY));
+            return Ok(None);
+        }
+        let resume_at = (revision.map(Revision::era) != Some(Era::Modern) && net::is_event_stream(&response))
+            .then(|| self.address(revision));
+        Ok(Some(ReplyStream { body: Body::of(response, &link.upstream), resume_at, resumptions: 0 }))
+    }
+
+    /// `Ok` if the body was the request's own answer, which has then been routed.
+    async fn refusal(
+        &self,
+        link: &Link,
+        id: u64,
+        revision: Option<Revision>,
+        response: Response,
+    ) -> Result<(), Trouble> {
+        let status = response.status();
+        let body = net::read_body(response, LARGEST_ERROR_BODY).await.unwrap_or_default();
+        let why = format!("it answered HTTP {status}: {}", link.upstream.quote(&body));
+        let has_session = self.answers_elsewhere || self.session.get().is_some();
+        if status == StatusCode::NOT_FOUND && has_session {
+            return Err(Trouble::Stale(why));
+        }
+        let is_modern = revision.is_some_and(|revision| revision.era() == Era::Modern);
+        let is_answer = matches!(Message::parse(&body), Ok(Message::Response { id: echoed, answer: Err(error) })
+            if echoed.get() == id.to_string() || (is_modern && error.is_modern()));
+        let blames_session = || ["session", "initializ"].iter().any(|word| why.to_lowercase().contains(word));
+        match status.as_u16() {
+            401 | 403 => {
+                Err(Trouble::Failed(Failure::NotSent(format!("{why}; check the server's headers in the config"))))
+            }
+            _ if is_answer => {
+                link.accept(&body, Some(id));
+                Ok(())
+            }
+            400 if blames_session() => Err(Trouble::Stale(why)),
+            400 | 404 | 405 => Err(Trouble::Rejected(why)),
+            301..=308 => {
+                Err(Trouble::Failed(Failure::NotSent(format!("{why}; configure the URL that it redirects to"))))
+            }
+            402..=499 => Err(Trouble::Failed(Failure::NotSent(why))),
+            _ => Err(Trouble::Failed(Failure::Lost(why))),
+        }
+    }
+}
+
+/// The body of the reply to one request.
+pub(in crate::gateway) struct ReplyStream {
+    body: Body,
+    /// Where a legacy server lets a dropped stream be taken up again.
+    resume_at: Option<Endpoint>,
+    resumptions: u32,
+}
+
+impl ReplyStream {
+    /// Routes the next messages. An error says why no more will come.
+    pub async fn pump(&mut self, link: &Link, id: u64) -> Result<(), String> {
+        let read = self.body.read(|_, message| {
+            self.resumptions = 0;
+            link.accept(message, Some(id));
+        });
+        let why = match read.await {
+            Ok(true) => return Ok(()),
+            Ok(false) => "the server ended its reply without an answer".into(),
+            Err(error @ NetError::TooLarge(_)) => return Err(error.to_string()),
+            Err(error) => failure(&link.upstream, &error).to_string(),
+        };
+        let can_resume = self.resumptions < MOST_RESUMPTIONS_WITHOUT_NEWS && link.pending.lock().get(id).is_some();
+        let Some((endpoint, (event, pause))) = self.resume_at.clone().zip(self.body.bookmark()).filter(|_| can_resume)
+        else {
+            return Err(why);
+        };
+        self.resumptions += 1;
+        tokio::time::sleep(pause).await;
+        let response = Box::pin(open_stream(endpoint, Some(&event)))
+            .await
+            .ok()
+            .filter(|response| response.status().is_success())
+            .ok_or(why)?;
+        self.body = Body::of(response, &link.upstream);
+        self.body.set_bookmark(event, pause);
+        Ok(())
+    }
+
+    pub fn finish(self) {
+        self.body.finish();
+    }
+}

@@ -1,0 +1,105 @@
+//! This node's lease, and clearing up after nodes that have lost theirs.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::presence::Presence;
+use super::{Lease, RENEW_EVERY};
+use crate::ledger::{LEASE, Ledger, Standing};
+use crate::types::error::Result;
+use crate::types::time::Timestamp;
+use crate::util::lock::Lock;
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) struct NodeLease {
+    ledger: Ledger,
+    presence: Option<Presence>,
+    /// After a sleep everybody's lease looks lapsed. So this ends with the node's own lease, and after a lapse
+    /// it begins only when the others have had one lease to renew theirs.
+    may_judge: Lock<Range<Timestamp>>,
+}
+
+impl NodeLease {
+    /// `folder` is where the nodes of one machine keep their lock files.
+    pub fn new(ledger: Ledger, folder: Option<PathBuf>) -> Self {
+        let presence = folder.and_then(|folder| {
+            Presence::announce(folder.join(ledger.database_id()), ledger.node())
+                .inspect_err(|error| {
+                    log::warn!(
+                        "cannot keep a lock file in {}: {error}; recovery will take up to {LEASE:?}",
+                        folder.display()
+                    )
+                })
+                .ok()
+        });
+        Self { ledger, presence, may_judge: Lock::default() }
+    }
+
+    async fn keep(&self) -> Result<()> {
+        let began = Timestamp::now();
+        let standing = self.ledger.renew_lease().await?;
+        {
+            let mut judging = self.may_judge.lock();
+            *judging = if standing == Standing::Lapsed { began + LEASE } else { judging.start }..began + LEASE;
+        }
+        self.bury_the_dead().await?;
+        self.ledger.store_tally().await?;
+        self.ledger.discard_expired().await
+    }
+
+    /// Looks for lapsed leases between renewals too, so that orphaned work waits little longer than one lease.
+    pub async fn keep_watch(&self) {
+        loop {
+            tokio::time::sleep(WATCH_EVERY).await;
+            let _ = self.bury_the_dead().await;
+        }
+    }
+
+    async fn bury_the_dead(&self) -> Result<()> {
+        for peer in self.ledger.peers().await? {
+            let presence = self.presence.as_ref().filter(|presence| presence.is_alive(peer.id) == Some(false));
+            if presence.is_none() && !(peer.lapsed && self.may_judge.lock().contains(&Timestamp::now())) {
+                continue;
+            }
+            if let Some(running) = self.ledger.bury(&peer).await? {
+                log::warn!("node {} is gone; {running} of its calls were running and are now UNKNOWN", peer.id);
+                presence.inspect(|presence| presence.forget(peer.id));
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a live `serve` of this machine listens, newest first.
+    pub async fn serving_peers(&self) -> Result<Vec<String>> {
+        let is_here = |node| self.presence.as_ref().is_some_and(|presence| presence.is_alive(node) == Some(true));
+        let peers = self.ledger.peers().await?.into_iter();
+        Ok(peers.filter(|peer| !peer.lapsed && is_here(peer.id)).filter_map(|peer| peer.url).collect())
+    }
+}
+
+impl Lease for NodeLease {
+    type Grant = ();
+    const LONGEST_RETRY: Duration = RENEW_EVERY;
+
+    fn acquire(&self) -> BoxFuture<'_, Result<(), String>> {
+        self.renew(())
+    }
+
+    fn renew(&self, (): ()) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(async { self.keep().await.map_err(|error| error.to_string()) })
+    }
+
+    fn release(&self, (): ()) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            let _ = self.ledger.store_tally().await;
+            match self.ledger.release_lease().await {
+                Ok(()) => self.presence.iter().for_each(|presence| presence.forget(self.ledger.node())),
+                Err(error) => log::warn!("could not release this node's lease, which will lapse by itself: {error}"),
+            }
+        })
+    }
+}

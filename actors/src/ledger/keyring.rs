@@ -1,0 +1,112 @@
+//! The one secret key, and the keys derived from it for each purpose.
+
+use std::fmt;
+use std::str::FromStr;
+
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::protocol::json;
+use crate::types::error::{Error, Result};
+use crate::util::random::random;
+
+/// The 256-bit key that encrypts what the ledger keeps for later and signs its history.
+#[derive(Clone)]
+pub struct SecretKey([u8; 32]);
+
+impl SecretKey {
+    /// A new random key.
+    pub fn generate() -> Self {
+        Self(random())
+    }
+}
+
+impl FromStr for SecretKey {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut key = [0; 32];
+        hex::decode_to_slice(text.trim(), &mut key)
+            .map_err(|_| Error::Invalid("a secret key is 64 hex digits; `openssl rand -hex 32` makes one".into()))?;
+        Ok(Self(key))
+    }
+}
+
+impl fmt::Debug for SecretKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("SecretKey(…)")
+    }
+}
+
+const SEAL_VERSION: u8 = 1;
+const NONCE_LENGTH: usize = 24;
+
+pub(crate) struct Keyring {
+    cipher: XChaCha20Poly1305,
+    signing: [u8; 32],
+}
+
+impl Keyring {
+    pub fn new(key: &SecretKey) -> Self {
+        let sealing = blake3::derive_key("sentinel v1 sealing", &key.0);
+        Self {
+            cipher: XChaCha20Poly1305::new(&sealing.into()),
+            signing: blake3::derive_key("sentinel v1 signing", &key.0),
+        }
+    }
+
+    /// A keyed hash of `parts`. Comparing two of them takes constant time.
+    pub fn sign(&self, purpose: &str, parts: &[&[u8]]) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new_keyed(&self.signing);
+        for part in std::iter::once(purpose.as_bytes()).chain(parts.iter().copied()) {
+            hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+        }
+        hasher.finalize()
+    }
+
+    /// [`Keyring::sign`] cut to 128 bits of text, for equality look-ups that must not reveal their input.
+    pub fn digest(&self, purpose: &str, parts: &[&str]) -> String {
+        let parts: Vec<_> = parts.iter().map(|part| part.as_bytes()).collect();
+        hex::encode(&self.sign(purpose, &parts).as_bytes()[..16])
+    }
+
+    /// Encrypts a value so that it opens only under the same `label`.
+    pub fn seal(&self, label: &str, value: &impl Serialize) -> Vec<u8> {
+        let nonce = random::<NONCE_LENGTH>();
+        let plain = json::text(value);
+        let payload = Payload { msg: plain.as_bytes(), aad: label.as_bytes() };
+        let cipher = self.cipher.encrypt(&nonce.into(), payload).expect("messages are far below the cipher's limit");
+        [&[SEAL_VERSION][..], &nonce, &cipher].concat()
+    }
+
+    pub fn open<T: DeserializeOwned>(&self, label: &str, sealed: &[u8]) -> Result<T> {
+        let open = || {
+            let (nonce, cipher) = sealed.strip_prefix(&[SEAL_VERSION])?.split_first_chunk::<NONCE_LENGTH>()?;
+            let payload = Payload { msg: cipher, aad: label.as_bytes() };
+            serde_json::from_slice(&self.cipher.decrypt(&XNonce::from(*nonce), payload).ok()?).ok()
+        };
+        open().ok_or_else(|| Error::Ledger(format!("the encrypted record {label} was altered and cannot be opened")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_value_opens_only_with_its_key_and_label() {
+        let keys = Keyring::new(&SecretKey::generate());
+        let sealed = keys.seal("a", &"hunter2");
+        assert_eq!(keys.open::<String>("a", &sealed).unwrap(), "hunter2");
+        assert!(keys.open::<String>("b", &sealed).is_err());
+        assert!(Keyring::new(&SecretKey::generate()).open::<String>("a", &sealed).is_err());
+    }
+
+    #[test]
+    fn moving_a_boundary_between_parts_changes_the_digest() {
+        let keys = Keyring::new(&SecretKey::generate());
+        assert_ne!(keys.digest("p", &["ab", "c"]), keys.digest("p", &["a", "bc"]));
+    }
+}

@@ -1,0 +1,123 @@
+//! What an MCP client has said about itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::Revision;
+use crate::protocol::json::{Object, Raw, RawValue};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Debug,
+    Info,
+    Notice,
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Client {
+    pub revision: Revision,
+    pub capabilities: Raw,
+    pub abilities: Abilities,
+    pub info: Option<Raw>,
+    /// The least severe log message that it wants; none at all without a level.
+    pub log_level: Option<LogLevel>,
+    /// Names its session, if it has one. It is no credential.
+    #[serde(default)]
+    pub session: Option<String>,
+}
+
+impl Client {
+    pub fn new(revision: Revision, capabilities: Option<&RawValue>, info: Option<&RawValue>) -> Self {
+        let capabilities = Object::open_or_empty(capabilities);
+        Self {
+            revision,
+            abilities: Abilities::declared_in(&capabilities),
+            capabilities: capabilities.to_raw(),
+            info: info.map(RawValue::to_owned),
+            log_level: None,
+            session: None,
+        }
+    }
+
+    /// Whether it has declared tasks, in the form of its own revision.
+    pub fn has_tasks(&self) -> bool {
+        let capabilities = Object::open_or_empty(Some(&self.capabilities));
+        match self.revision {
+            Revision::V2025_11_25 => capabilities.has("tasks"),
+            Revision::V2026_07_28 => capabilities.child("extensions").has(super::meta::TASKS_EXTENSION),
+            _ => false,
+        }
+    }
+
+    pub fn wants_log(&self, message: &Object) -> bool {
+        self.log_level.is_some_and(|least| message.read::<LogLevel>("level").is_none_or(|level| level >= least))
+    }
+}
+
+/// The questions that a client can be asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Abilities {
+    forms: bool,
+    urls: bool,
+    sampling: bool,
+    sampling_tools: bool,
+    roots: bool,
+}
+
+impl Abilities {
+    pub const ALL: Self = Self { forms: true, urls: true, sampling: true, sampling_tools: true, roots: true };
+
+    /// For a session id, which carries them to whichever node it is shown to.
+    pub fn to_bits(self) -> u8 {
+        let flags = [self.forms, self.urls, self.sampling, self.sampling_tools, self.roots];
+        flags.into_iter().fold(0, |bits, flag| bits << 1 | u8::from(flag))
+    }
+
+    pub fn from_bits(bits: u8) -> Self {
+        let [forms, urls, sampling, sampling_tools, roots] = [4, 3, 2, 1, 0].map(|place| bits >> place & 1 == 1);
+        Self { forms, urls, sampling, sampling_tools, roots }
+    }
+
+    fn declared_in(capabilities: &Object) -> Self {
+        let elicitation = capabilities.child("elicitation");
+        Self {
+            // A bare `"elicitation": {}` means forms.
+            forms: elicitation.has("form") || (capabilities.has("elicitation") && !elicitation.has("url")),
+            urls: elicitation.has("url"),
+            sampling: capabilities.has("sampling"),
+            sampling_tools: capabilities.child("sampling").has("tools"),
+            roots: capabilities.has("roots"),
+        }
+    }
+
+    pub fn to_capabilities(self) -> Object<'static> {
+        let declare = |members: &[(&'static str, bool, &Object)]| {
+            let declared = members.iter().filter(|(_, able, _)| *able);
+            declared.fold(Object::new(), |all, (name, _, detail)| all.with(*name, detail))
+        };
+        let yes = Object::new();
+        let elicitation = declare(&[("form", self.forms, &yes), ("url", self.urls, &yes)]);
+        let sampling = declare(&[("tools", self.sampling_tools, &yes)]);
+        declare(&[
+            ("elicitation", self.forms || self.urls, &elicitation),
+            ("sampling", self.sampling, &sampling),
+            ("roots", self.roots, &yes),
+        ])
+    }
+
+    pub fn can_answer(self, method: &str, params: &Object) -> bool {
+        match method {
+            "elicitation/create" if params.string("mode").as_deref() == Some("url") => self.urls,
+            "elicitation/create" => self.forms,
+            "sampling/createMessage" if params.has("tools") => self.sampling_tools,
+            "sampling/createMessage" => self.sampling,
+            "roots/list" => self.roots,
+            _ => false,
+        }
+    }
+}

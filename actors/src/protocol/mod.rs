@@ -1,0 +1,4 @@
+//! MCP and JSON as they travel on the wire.
+
+pub mod json;
+pub mod mcp;

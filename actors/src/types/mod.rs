@@ -1,0 +1,10 @@
+//! The values that the other modules share: ids, principals, decisions, statuses and errors.
+
+pub mod arguments;
+pub mod decision;
+pub mod error;
+pub mod ids;
+pub mod principal;
+pub mod status;
+pub mod time;
+pub mod tool;

@@ -1,0 +1,89 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::error::{Error, Result};
+
+/// What a principal may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_word)]
+#[non_exhaustive]
+pub enum Role {
+    /// Calls tools, and sees its own work.
+    Agent,
+    /// Sees everything, approves and denies.
+    Approver,
+    /// Does everything.
+    Admin,
+}
+
+/// Who is acting. The ledger records the name, and policy can test it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Principal {
+    name: Arc<str>,
+    role: Role,
+    #[serde(skip)]
+    is_root: bool,
+}
+
+impl Principal {
+    /// A principal with this name and role.
+    pub fn new(name: &str, role: Role) -> Self {
+        Self { name: name.into(), role, is_root: false }
+    }
+
+    /// A principal with the role [`Role::Agent`].
+    pub fn agent(name: &str) -> Self {
+        Self::new(name, Role::Agent)
+    }
+
+    /// Whoever holds the installation's own admin key. That is one name for any number of people, and
+    /// on a laptop for the only one, so it alone may approve calls made under its name.
+    #[doc(hidden)]
+    pub fn root() -> Self {
+        Self { is_root: true, ..Self::new("admin", Role::Admin) }
+    }
+
+    /// The name that the ledger records.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it may do.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub(crate) fn shared_name(&self) -> Arc<str> {
+        self.name.clone()
+    }
+
+    pub(crate) fn has(&self, role: Role) -> bool {
+        self.role == role || self.role == Role::Admin
+    }
+
+    #[doc(hidden)]
+    pub fn require(&self, role: Role, action: &str) -> Result<()> {
+        let Self { name, role: own, .. } = self;
+        let advice = "use a key with that role, or the admin key in Sentinel's data folder";
+        let refusal =
+            || Error::Forbidden(format!("to {action} takes the role {role}, and {name} has the role {own}; {advice}"));
+        self.has(role).then_some(()).ok_or_else(refusal)
+    }
+
+    pub(crate) fn may_approve_for(&self, owner: &str) -> bool {
+        self.is_root || self.name() != owner
+    }
+
+    #[doc(hidden)]
+    pub fn may_see(&self, owner: &str) -> bool {
+        self.has(Role::Approver) || self.name() == owner
+    }
+
+    /// The owner that this principal's listings are limited to, if they are.
+    pub(crate) fn sees_only(&self) -> Option<String> {
+        (!self.has(Role::Approver)).then(|| self.name().to_owned())
+    }
+}

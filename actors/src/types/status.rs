@@ -1,0 +1,76 @@
+use serde::{Deserialize, Serialize};
+
+/// Where a call stands.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", ascii_case_insensitive)]
+#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_word)]
+#[non_exhaustive]
+pub enum CallStatus {
+    /// Policy refused it. It did not run.
+    Blocked,
+    /// A limit refused it. It did not run.
+    Throttled,
+    /// It waits for a person. Next: approved, denied, expired or cancelled.
+    Pending,
+    /// A person approved it. Next: running, cancelled, failed if its server is down, or blocked if the policy or the
+    /// tool changed meanwhile.
+    Approved,
+    /// A person denied it. It did not run.
+    Denied,
+    /// Nobody decided it, or answered its question, in time.
+    Expired,
+    /// Its caller or an admin withdrew it.
+    Cancelled,
+    /// The tool has it. Next: executed, failed, cancelled, unknown or input required.
+    Running,
+    /// The tool asked its caller a question. Next: running, expired, cancelled, blocked or failed.
+    InputRequired,
+    /// The tool ran and answered.
+    Executed,
+    /// The tool could not be reached, or answered with an error.
+    Failed,
+    /// The tool may have run, but its answer was lost. The call is never sent again.
+    Unknown,
+}
+
+impl CallStatus {
+    /// Whether the call has ended, and so will never change again.
+    pub fn is_final(self) -> bool {
+        !self.is_under_way() && self != Self::InputRequired
+    }
+
+    /// Whether the next move is somebody else's than the caller's.
+    #[doc(hidden)]
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Pending | Self::Approved | Self::Running)
+    }
+
+    /// Whether a call can move from here to `next`.
+    pub(crate) fn leads_to(self, next: Self) -> bool {
+        use CallStatus::*;
+        match self {
+            Pending => matches!(next, Approved | Denied | Expired | Cancelled),
+            Approved => matches!(next, Running | Blocked | Failed | Cancelled),
+            Running => matches!(next, Executed | Failed | Cancelled | Unknown | InputRequired),
+            InputRequired => matches!(next, Running | Expired | Cancelled | Blocked | Failed),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        self.into()
+    }
+}

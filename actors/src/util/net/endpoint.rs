@@ -1,0 +1,190 @@
+//! Where a request goes, and sending it there.
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, HOST, HeaderName, HeaderValue};
+use http::{HeaderMap, Method, Uri};
+use http_body_util::Full;
+
+use super::connection::{Connection, Request};
+use super::error::NetError;
+use super::pool::Pool;
+use super::response::{Body, Response};
+use crate::util::describe;
+
+/// A URL with the headers that every request to it carries.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub uri: Uri,
+    pub headers: HeaderMap,
+}
+
+impl Endpoint {
+    /// The error never repeats the URL or a header's value, since either may hold a secret.
+    pub fn new<'a>(url: &str, headers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
+        let mut url = match url::Url::parse(url) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => url,
+            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+                return Err("the URL must start with http:// or https://".into());
+            }
+            Err(error) => return Err(format!("the URL is not valid ({error})")),
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("the URL holds a user name or password; send them in an Authorization header instead".into());
+        }
+        url.set_fragment(None);
+        let uri: Uri = url.as_str().parse().map_err(|error| format!("the URL is not valid ({error})"))?;
+        let mut endpoint = Self { uri: uri.clone(), headers: HeaderMap::new() };
+        endpoint.set_header(HOST.as_str(), uri.authority().map_or("", |host| host.as_str()))?;
+        headers.into_iter().try_for_each(|(name, value)| endpoint.set_header(name, value))?;
+        Ok(endpoint)
+    }
+
+    pub fn set_header(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let header = HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a valid header name"))?;
+        let value = HeaderValue::try_from(value).map_err(|_| format!("the header {name} holds a control character"))?;
+        self.headers.insert(header, value);
+        Ok(())
+    }
+
+    pub fn bearer(mut self, key: &str) -> Result<Self, String> {
+        self.set_header("authorization", &format!("Bearer {}", key.trim())).map(|()| self)
+    }
+
+    /// The URL without its query, which is safe to show.
+    pub fn shown(&self) -> String {
+        let (scheme, host) = (self.uri.scheme_str(), self.uri.authority().map(|host| host.as_str()));
+        format!("{}://{}{}", scheme.unwrap_or("http"), host.unwrap_or_default(), self.uri.path())
+    }
+
+    /// The endpoint at `path` below this one.
+    pub fn join(&self, path: &str) -> Result<Self, String> {
+        let query = self.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let joined = Self::new(&format!("{}/{path}{query}", self.shown().trim_end_matches('/')), [])?;
+        Ok(Self { uri: joined.uri, headers: self.headers.clone() })
+    }
+
+    /// Sends one request. Redirects are not followed: they would carry the headers to another host.
+    pub async fn send(self, method: Method, json: impl Into<Bytes>) -> Result<Response, NetError> {
+        let Self { uri, mut headers } = self;
+        if method == Method::POST {
+            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        }
+        let mut request = Request::new(Full::new(json.into()));
+        *request.method_mut() = method;
+        *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        *request.headers_mut() = headers;
+        let pool = Pool::current();
+        loop {
+            let (mut connection, is_new) = match pool.take(&uri) {
+                Some(idle) => (idle, false),
+                None => (Box::pin(Connection::open(uri.clone())).await?, true),
+            };
+            let mut failure = match connection.send(request).await {
+                Ok(response) => return Ok(response.map(|incoming| Body::new(incoming, connection, pool))),
+                Err(failure) => failure,
+            };
+            // The server may have closed an idle connection, which shows before anything is written to it.
+            request = match failure.take_message() {
+                Some(unsent) if !is_new => unsent,
+                Some(_) => return Err(NetError::Connect(describe(failure.error()))),
+                None => return Err(NetError::Broken(describe(failure.error()))),
+            };
+        }
+    }
+
+    pub async fn post(&self, json: impl Into<Bytes>) -> Result<Response, NetError> {
+        self.clone().send(Method::POST, json).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+    use tokio::sync::mpsc;
+
+    use super::*;
+    use crate::util::net::pool::MOST_CLOSING;
+    use crate::util::net::read_body;
+
+    const SIZED: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
+
+    /// Gives each request the same reply, up to `most` on a connection. It reports the number of the connection once
+    /// it has replied, or closed.
+    async fn server(reply: &'static str, most: usize) -> (Endpoint, mpsc::UnboundedReceiver<usize>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Endpoint::new(&format!("http://{}", listener.local_addr().unwrap()), []).unwrap();
+        let (report, reports) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            for number in 1.. {
+                let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+                for left in (0..most).rev() {
+                    while lines.next_line().await.ok().flatten().is_some_and(|line| !line.is_empty()) {}
+                    let Ok(()) = lines.get_mut().write_all(reply.as_bytes()).await else { break };
+                    if left == 0 {
+                        lines.get_mut().shutdown().await.unwrap();
+                    }
+                    report.send(number).unwrap();
+                }
+            }
+        });
+        (endpoint, reports)
+    }
+
+    async fn get(endpoint: &Endpoint) -> Result<Vec<u8>, NetError> {
+        read_body(endpoint.clone().send(Method::GET, Bytes::new()).await?, 100).await
+    }
+
+    #[tokio::test]
+    async fn one_connection_carries_request_after_request_however_the_replies_are_framed() {
+        let chunked = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n\r\n";
+        for (reply, body) in [(SIZED, "ok"), (chunked, "ok"), ("HTTP/1.1 204 No Content\r\n\r\n", "")] {
+            let (endpoint, mut connections) = server(reply, 300).await;
+            for _ in 0..300 {
+                assert_eq!(get(&endpoint).await.unwrap(), body.as_bytes());
+                assert_eq!(connections.recv().await, Some(1), "{reply}");
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_connection_that_closed_while_idle_is_replaced() {
+        let (endpoint, mut connections) = server(SIZED, 1).await;
+        for number in 1..=3 {
+            assert_eq!(get(&endpoint).await.unwrap(), b"ok");
+            assert_eq!(connections.recv().await, Some(number));
+        }
+    }
+
+    #[tokio::test]
+    async fn requests_that_are_answered_early_still_arrive_whole_but_only_so_many_are_kept() {
+        const SIZE: usize = 32 << 20;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = Endpoint::new(&format!("http://{}", listener.local_addr().unwrap()), []).unwrap();
+        let answer_early = async || {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+            lines.get_mut().write_all(SIZED.as_bytes()).await.unwrap();
+            lines.into_inner()
+        };
+        let (request, mut unread) = (Bytes::from(vec![b'x'; SIZE]), Vec::new());
+        for _ in 0..=MOST_CLOSING {
+            let (rest, response) = tokio::join!(answer_early(), endpoint.post(request.clone()));
+            assert_eq!(read_body(response.unwrap(), 100).await.unwrap(), b"ok");
+            unread.push(rest);
+        }
+        for (place, rest) in unread.iter_mut().enumerate().rev() {
+            let is_whole = tokio::io::copy(rest, &mut tokio::io::sink()).await.is_ok_and(|size| size == SIZE as u64);
+            assert_eq!(is_whole, place < MOST_CLOSING, "request {place}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_request_that_may_have_arrived_is_not_sent_again() {
+        for reply in ["", "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nok"] {
+            let (endpoint, mut connections) = server(reply, 1).await;
+            assert!(matches!(get(&endpoint).await, Err(NetError::Broken(_))), "{reply}");
+            assert_eq!((connections.recv().await, connections.try_recv().ok()), (Some(1), None));
+        }
+    }
+}

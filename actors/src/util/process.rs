@@ -1,0 +1,197 @@
+//! Starting a child so that nothing it starts can outlive Sentinel.
+//!
+//! Each child has a watchdog: a shell that leads the child's process group and reads a pipe that only
+//! Sentinel holds. However Sentinel ends, the pipe closes, and the watchdog kills the group.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+use crate::util::random::random_token;
+
+/// What a child inherits. The rest of Sentinel's environment may hold other servers' secrets.
+#[rustfmt::skip]
+const INHERITED: &[&str] = &[
+    "HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER",
+    // Launchers such as npx and uvx download through the machine's proxy and trust store.
+    "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
+    "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
+];
+
+/// Marks a child's descendants, so that on Linux even those that leave its process group are found.
+const MARK: &str = "SENTINEL_CHILD";
+
+/// A line on its input means that the polite steps have been taken; the end of input, that they have not.
+const WATCHDOG: &str = r#"
+trap '' HUP INT TERM
+signal() {
+    for file in $(grep -lsxzF "$2" /proc/[0-9]*/environ); do file=${file#/proc/}; kill -s "$1" "${file%/*}"; done
+    kill -s "$1" 0
+}
+read -r _ || { signal TERM "$1"; sleep 1; }
+signal KILL "$1"
+"#;
+
+const AFTER_END_OF_INPUT: Duration = Duration::from_secs(1);
+const AFTER_SIGTERM: Duration = Duration::from_secs(2);
+
+/// A command to run, without a shell. Its JSON goes into a server's fingerprint, which held calls and jobs keep
+/// across an upgrade, so a new field must be skipped while it has its default.
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
+pub(crate) struct Program {
+    pub command: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: Option<PathBuf>,
+    /// It gets all of Sentinel's environment but Sentinel's own secrets, as `MCP_STDIO_CMD` always has.
+    pub inherits_environment: bool,
+}
+
+impl Program {
+    pub fn inherited_environment(&self) -> impl Iterator<Item = (String, String)> {
+        let is_own = |name: &str| {
+            name.starts_with("SENTINEL_") || ["DATABASE_URL", "OPENAI_API_KEY", "MCP_TOOL_RUNNER_TOKEN"].contains(&name)
+        };
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        variables.filter(move |(name, _)| INHERITED.contains(&&**name) || (self.inherits_environment && !is_own(name)))
+    }
+}
+
+pub(crate) struct Process {
+    child: Child,
+    watchdog: Child,
+    is_doomed: bool,
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        group_of(&self.watchdog)
+            .filter(|_| self.is_doomed)
+            .inspect(|group| _ = kill_process_group(*group, Signal::KILL));
+    }
+}
+
+pub(crate) struct Pipes {
+    /// `None` if the command was given another input.
+    pub stdin: Option<ChildStdin>,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+}
+
+impl Process {
+    pub fn spawn(program: &Program) -> Result<(Self, Pipes), String> {
+        if let Some(folder) = program.cwd.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(format!("its working folder {} does not exist", folder.display()));
+        }
+        let mut command = Command::new(&program.command);
+        command
+            .args(&program.args)
+            .env_clear()
+            .envs(program.inherited_environment())
+            .envs(&program.env)
+            .stdin(Stdio::piped());
+        if let Some(folder) = &program.cwd {
+            command.current_dir(folder);
+        }
+        Self::watched(command).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound if program.command.contains(' ') && program.args.is_empty() => {
+                // The rest may be arguments, which may hold a secret.
+                let first = program.command.split(' ').next().unwrap_or_default();
+                format!("the program \"{first} …\" was not found; `command` is the name or path of an installed program, and its arguments go in `args`")
+            }
+            io::ErrorKind::NotFound => {
+                format!("the program {:?} was not found; install it, or give its full path", program.command)
+            }
+            _ => format!("cannot run {:?}: {error}", program.command),
+        })
+    }
+
+    /// Dropping it has the watchdog end the child and all its descendants.
+    pub fn watched(mut command: Command) -> io::Result<(Self, Pipes)> {
+        let mark = &random_token()[..32];
+        let watchdog = spawn_watchdog(mark)
+            .map_err(|error| io::Error::other(format!("cannot start /bin/sh to watch over it: {error}")))?;
+        command.env(MARK, mark).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child =
+            command.process_group(group_of(&watchdog).map_or(0, |group| group.as_raw_nonzero().get())).spawn()?;
+        let (stdout, stderr) = child
+            .stdout
+            .take()
+            .zip(child.stderr.take())
+            .ok_or_else(|| io::Error::other("its pipes were not opened"))?;
+        let stdin = child.stdin.take();
+        Ok((Self { child, watchdog, is_doomed: false }, Pipes { stdin, stdout, stderr }))
+    }
+
+    pub fn group(&self) -> Option<i32> {
+        group_of(&self.watchdog).map(|group| group.as_raw_nonzero().get())
+    }
+
+    /// From now on, dropping it kills the whole group at once, with no time to clear up.
+    pub fn doom(&mut self) {
+        self.is_doomed = true;
+    }
+
+    /// Lets whatever the child has started live on.
+    pub fn release(mut self) {
+        let _ = self.watchdog.start_kill();
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
+    pub async fn exit(&mut self) -> Option<ExitStatus> {
+        self.child.wait().await.ok()
+    }
+
+    /// Ends the child and all its descendants, once its input has been closed. `silence` is ready when no process
+    /// holds its error stream any more, which behind a wrapper is the only sign that the real server has ended.
+    pub async fn stop(mut self, silence: impl Future<Output = ()>) -> Option<ExitStatus> {
+        let group = group_of(&self.watchdog);
+        {
+            let mut ended = std::pin::pin!(async { tokio::join!(self.child.wait(), silence) });
+            if timeout(AFTER_END_OF_INPUT, &mut ended).await.is_err() {
+                group.inspect(|group| _ = kill_process_group(*group, Signal::TERM));
+                let _ = timeout(AFTER_SIGTERM, ended).await;
+            }
+        }
+        if let Some(mut orders) = self.watchdog.stdin.take() {
+            let _ = orders.write_all(b"\n").await;
+        }
+        let _ = timeout(AFTER_SIGTERM, self.watchdog.wait()).await;
+        let _ = self.child.start_kill();
+        self.exit().await
+    }
+}
+
+fn spawn_watchdog(mark: &str) -> io::Result<Child> {
+    Command::new("/bin/sh")
+        .args(["-c", WATCHDOG, "sentinel-watchdog", &format!("{MARK}={mark}")])
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
+}
+
+/// The group's id cannot be reused while its leader has not been waited for.
+fn group_of(watchdog: &Child) -> Option<Pid> {
+    Pid::from_raw(watchdog.id()?.try_into().ok()?)
+}
+
+/// As a shell reports it: 128 plus the signal, for a process that was killed.
+pub(crate) fn exit_code(status: ExitStatus) -> Option<i32> {
+    status.code().or_else(|| status.signal().map(|signal| 128 + signal))
+}
