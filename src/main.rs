@@ -23,7 +23,7 @@ use clap::Parser;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    sentinel_actors::doors::unlock_sqlite();
+    sentinel_actors::internal::unlock_sqlite();
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
         // The programs that these two commands stand in for exit with 1 on a bad flag.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use sentinel_actors::doors::Lifespan;
+use sentinel_actors::internal::Lifespan;
 use sentinel_actors::{Builder, Runtime};
 
 use crate::config::{Config, Settings};
@@ -20,7 +20,7 @@ impl Node {
         let Config { storage, setup, settings, .. } = config;
         let mut builder =
             Runtime::builder(storage.folder).flush_every_commit(storage.flush_every_commit).setup(setup, lifespan);
-        builder = storage.retain.into_iter().fold(storage.outlets.add_to(builder), Builder::retain);
+        builder = storage.retain.into_iter().fold(storage.audit_outputs.add_to(builder), Builder::retain);
         if let Some(database) = storage.database {
             builder = builder.database(database);
         }

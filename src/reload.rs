@@ -11,7 +11,7 @@ use crate::config::{Config, Search, locate};
 use crate::node::Node;
 
 /// Reading a few small files this often costs less than a watcher, and sees through renames and mounted volumes.
-const LOOK_EVERY: Duration = Duration::from_millis(300);
+const CHECK_INTERVAL: Duration = Duration::from_millis(300);
 
 fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
     files.iter().map(|file| std::fs::read(file).ok()).collect()
@@ -37,7 +37,7 @@ pub fn follow(
     actix_web::rt::spawn(async move {
         let (mut last_seen, mut failure) = (loaded.clone(), None);
         while !node.runtime.stopping().is_cancelled() {
-            let is_asked = tokio::time::timeout(LOOK_EVERY, hangup.recv()).await.is_ok();
+            let is_asked = tokio::time::timeout(CHECK_INTERVAL, hangup.recv()).await.is_ok();
             let now = contents(&files);
             // A file that is being written may be empty or cut short for a moment, and still parse.
             let is_steady = std::mem::replace(&mut last_seen, now.clone()) == now;
@@ -69,7 +69,7 @@ pub fn follow(
 /// A config that appears later is not taken up unasked, since a tool may have written it.
 pub async fn warn_of_late_config() {
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(CHECK_INTERVAL).await;
         if let Some(path) = locate(None, Search::Everywhere) {
             return log::warn!(
                 "{} is not in use, since Sentinel started without it; restart to use it",

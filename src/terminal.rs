@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-pub use sentinel_actors::doors::{visible, visible_lines};
+pub use sentinel_actors::internal::{visible, visible_lines};
 
 /// Prints lines. A reader that has gone, as `head` does, is no error.
 pub fn print(text: &str) {

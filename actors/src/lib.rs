@@ -66,25 +66,25 @@ pub use {protocol::json, protocol::mcp, util::net};
 
 /// For Sentinel's own doors. Like everything hidden from the documentation, this may change in any release.
 #[doc(hidden)]
-pub mod doors {
+pub mod internal {
     pub use crate::audit::{Replay, Replayed, Verification, Webhook};
     pub use crate::builtin::OWN_TOOLS;
     pub use crate::builtin::pets::PetSettings;
-    pub use crate::builtin::sandbox::{Equipment, SandboxSettings};
-    pub use crate::call::{Answers, Attendance, Detach, Via};
+    pub use crate::builtin::sandbox::{SandboxPrograms, SandboxSettings};
+    pub use crate::call::{Answers, CallOptions, CallSource, Detach};
     pub use crate::catalog::{Item, Notice};
     pub use crate::ledger::pin::ToolChange;
-    pub use crate::ledger::{CallFilter, CallPage, Door, JobFilter, Moment, Origin, Review, unlock_sqlite};
+    pub use crate::ledger::{CallFilter, CallPage, Frontend, JobFilter, Origin, Review, TimelineEntry, unlock_sqlite};
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
-    pub use crate::policy::{OneOrMany, RuleInfo, Trial};
+    pub use crate::policy::{OneOrMany, RuleInfo, RuleTrace};
     pub use crate::poll::PollSettings;
     pub use crate::runtime::remote::{only_field, route};
     pub use crate::runtime::{
-        Explanation, HttpRegistration, Lifespan, RuleStanding, RunnerFault, ServerInfo, Setup, StdioGateway,
-        Subscription, ToolRunner, secret_file,
+        Explanation, HttpRegistration, Lifespan, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway, Subscription,
+        ToolRunner, secret_file,
     };
     pub use crate::types::tool::{
-        Asker, Health, Observer, Payload, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report,
+        Health, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL, Reply, Report, Requester,
     };
     pub use crate::util::lock::Lock;
     pub use crate::util::random::random_token;

@@ -15,7 +15,7 @@ use crate::workload::Workload;
 const MESSAGE_BYTES: usize = 200;
 const FILLER: &str = " of the run, sent to the echo tool";
 /// How long a server may take, beyond the run itself, before it counts as stuck.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// No two calls are alike, so a reply that is cached or goes to the wrong caller fails the check.
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
@@ -41,7 +41,7 @@ impl Sample {
 }
 
 pub async fn run(target: &Target, connections: u16, length: Duration) -> Result<Sample> {
-    let sample = tokio::time::timeout(length + PATIENCE, sample(target, connections, length));
+    let sample = tokio::time::timeout(length + TIMEOUT, sample(target, connections, length));
     sample.await.context("the server stopped answering")?
 }
 

@@ -1,7 +1,7 @@
 //! Calls and decisions, in the shapes that Senteniel's clients know.
 
 use juniper::{GraphQLObject, graphql_object};
-use sentinel_actors::doors::{Moment, Reply};
+use sentinel_actors::internal::{Reply, TimelineEntry};
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
 use crate::context::{Context, Result, int};
@@ -164,7 +164,7 @@ impl ToolCallType {
 
     /// The way it arrived: mcp, graphql, poll, run, sandbox or library.
     fn door(&self) -> String {
-        self.0.origin().door.to_string()
+        self.0.origin().frontend.to_string()
     }
 
     fn agent_role(&self) -> Option<&str> {
@@ -255,8 +255,8 @@ pub(crate) struct MomentType {
     late: bool,
 }
 
-impl From<Moment<'_>> for MomentType {
-    fn from(Moment { at, status, by, note, detail, is_late }: Moment) -> Self {
+impl From<TimelineEntry<'_>> for MomentType {
+    fn from(TimelineEntry { at, status, by, note, detail, is_late }: TimelineEntry) -> Self {
         let [by, note, detail] = [by, note, detail].map(|text| text.map(str::to_owned));
         Self { at: at.into(), status: status.to_string(), by, note, detail, late: is_late }
     }

@@ -5,7 +5,7 @@ use sentinel_actors::{CallId, Error, Principal, Role, Runtime};
 
 use crate::scalar::Scalar;
 
-const LARGEST_PAGE: usize = 1000;
+const MAX_PAGE_SIZE: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -65,8 +65,9 @@ impl IntoFieldError<Scalar> for Fault {
 
 /// A larger page is cut to the largest.
 pub(crate) fn page_size(limit: i32) -> Result<usize> {
-    let size = usize::try_from(limit).map_err(|_| Error::Invalid(format!("limit must be from 0 to {LARGEST_PAGE}")))?;
-    Ok(size.min(LARGEST_PAGE))
+    let size =
+        usize::try_from(limit).map_err(|_| Error::Invalid(format!("limit must be from 0 to {MAX_PAGE_SIZE}")))?;
+    Ok(size.min(MAX_PAGE_SIZE))
 }
 
 pub(crate) fn call_id(text: &str) -> Result<CallId, Error> {

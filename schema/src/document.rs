@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use juniper::{GraphQLError, RootNode, ValidatedOperation};
-use sentinel_actors::doors::Lock;
+use sentinel_actors::internal::Lock;
 use sentinel_actors::json::Object;
 
 use crate::lift::lift;
@@ -14,17 +14,17 @@ use crate::query::Query;
 use crate::scalar::Scalar;
 use crate::subscription::Subscription;
 
-const MOST_DEPTH: usize = 32;
-const MOST_TOKENS: usize = 5_000;
-const MOST_FIELDS: usize = 1_000;
-const MOST_CACHED: usize = 256;
-const LARGEST_CACHED: usize = 4096;
+const MAX_DEPTH: usize = 32;
+const MAX_TOKENS: usize = 5_000;
+const MAX_FIELDS: usize = 1_000;
+const MAX_CACHED_DOCUMENTS: usize = 256;
+const MAX_CACHED_BYTES: usize = 4096;
 
 type Operation<'a> = ValidatedOperation<'a, Query, Mutation, Subscription, Scalar>;
 
 static SCHEMA: LazyLock<RootNode<Query, Mutation, Subscription, Scalar>> = LazyLock::new(|| {
     let schema = RootNode::new_with_scalar_value(Query, Mutation, Subscription);
-    schema.limit_depth(MOST_DEPTH).limit_tokens(MOST_TOKENS).limit_fields(MOST_FIELDS)
+    schema.limit_depth(MAX_DEPTH).limit_tokens(MAX_TOKENS).limit_fields(MAX_FIELDS)
 });
 
 pub fn sdl() -> String {
@@ -54,11 +54,11 @@ impl Document {
         }
         let lifted = lift(text, variables)?;
         // A lifted document has this request's arguments in it.
-        let is_reusable = matches!(lifted, Cow::Borrowed(_)) && text.len() <= LARGEST_CACHED;
+        let is_reusable = matches!(lifted, Cow::Borrowed(_)) && text.len() <= MAX_CACHED_BYTES;
         let document = Arc::new(Self::try_new(lifted.into_owned(), |text| Operation::new(text, operation, &SCHEMA))?);
         if is_reusable {
             let mut cache = CACHE.lock();
-            if cache.len() >= MOST_CACHED {
+            if cache.len() >= MAX_CACHED_DOCUMENTS {
                 cache.clear();
             }
             cache.insert(text.to_owned(), (operation.map(str::to_owned), document.clone()));

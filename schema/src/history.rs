@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use juniper::GraphQLObject;
-use sentinel_actors::doors::{CallPage, Verification};
+use sentinel_actors::internal::{CallPage, Verification};
 use sentinel_actors::{Decision, Error, Timestamp};
 
 use crate::calls::ToolCallType;
 use crate::context::{Context, Result};
 use crate::scalar::{DateTime, Scalar};
 
-const MOST_MINUTES: i32 = 31 * 24 * 60;
-const MOST_BUCKETS: i32 = 1000;
+const MAX_MINUTES: i32 = 31 * 24 * 60;
+const MAX_BUCKETS: i32 = 1000;
 
 #[derive(GraphQLObject)]
 #[graphql(context = Context, scalar = Scalar)]
@@ -39,9 +39,9 @@ pub(crate) struct DecisionCountType {
 }
 
 pub(crate) async fn decision_counts(context: &Context, minutes: i32, buckets: i32) -> Result<Vec<DecisionCountType>> {
-    if !(1..=MOST_MINUTES).contains(&minutes) || !(1..=MOST_BUCKETS).contains(&buckets) {
+    if !(1..=MAX_MINUTES).contains(&minutes) || !(1..=MAX_BUCKETS).contains(&buckets) {
         return Err(Error::Invalid(format!(
-            "minutes must be from 1 to {MOST_MINUTES}, and buckets from 1 to {MOST_BUCKETS}"
+            "minutes must be from 1 to {MAX_MINUTES}, and buckets from 1 to {MAX_BUCKETS}"
         ))
         .into());
     }

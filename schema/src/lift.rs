@@ -11,9 +11,9 @@ use sentinel_actors::json::{self, MAX_DEPTH, Object};
 
 /// The arguments of type `JSON`, which take inline lists as well.
 const JSON_ARGUMENTS: [&str; 2] = ["args", "until"];
-const MOST_TOKENS: usize = 200_000;
+const MAX_TOKENS: usize = 200_000;
 /// A variable may be repeated inside an object, and must not make a small request huge.
-const MOST_GROWTH: usize = 32 * 1024 * 1024;
+const MAX_GROWTH: usize = 32 * 1024 * 1024;
 
 struct Lifter<'a> {
     tokens: Vec<(Token<'a>, Range<usize>)>,
@@ -36,8 +36,8 @@ pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<C
     };
     for token in Lexer::new(document) {
         let Ok(token) = token else { return Ok(Cow::Borrowed(document)) };
-        if tokens.len() >= MOST_TOKENS {
-            return Err(format!("The document has more than {MOST_TOKENS} tokens; send large arguments as variables"));
+        if tokens.len() >= MAX_TOKENS {
+            return Err(format!("The document has more than {MAX_TOKENS} tokens; send large arguments as variables"));
         }
         if matches!(token.item, Token::Scalar(ScalarToken::String(StringLiteral::Block(text))) if is_ragged(text)) {
             return Err("A block string's indentation mixes in non-ASCII spaces; send the text as a variable".into());
@@ -218,8 +218,8 @@ impl<'a> Lifter<'a> {
         let default = self.declared.get(name).ok_or_else(|| format!("Variable \"${name}\" is not defined"))?;
         let value = self.given.get(name).map(|value| value.get()).or(default.as_deref());
         self.growth += value.map_or(0, str::len);
-        if self.growth > MOST_GROWTH {
-            return Err(format!("The variables inside inline objects come to more than {MOST_GROWTH} bytes"));
+        if self.growth > MAX_GROWTH {
+            return Err(format!("The variables inside inline objects come to more than {MAX_GROWTH} bytes"));
         }
         out.push_str(value.unwrap_or("null"));
         self.inlined.insert(name);

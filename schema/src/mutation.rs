@@ -1,5 +1,5 @@
 use juniper::graphql_object;
-use sentinel_actors::doors::{Door, HttpRegistration, Origin, Payload, Via};
+use sentinel_actors::internal::{CallSource, Frontend, HttpRegistration, Origin, Payload};
 use sentinel_actors::{Arguments, Error, PollRequest, Proposal, Role, Ruling, RunRequest};
 
 use crate::calls::ToolDecision;
@@ -9,7 +9,7 @@ use crate::runs::{RunType, run_id};
 use crate::scalar::{Json, Scalar};
 use crate::servers::{ServerType, SyncResult};
 
-const LONGEST_LABEL: usize = 64;
+const MAX_LABEL: usize = 64;
 
 pub(crate) struct Mutation;
 
@@ -23,9 +23,9 @@ impl Mutation {
         #[graphql(default = Json::empty_object())] args: Json,
         idempotency_key: Option<String>,
     ) -> Result<ToolDecision> {
-        let (arguments, via) = read_arguments(&args.into_text());
+        let (arguments, source) = read_arguments(&args.into_text());
         let mut proposal =
-            Proposal::through(via, context.principal().clone(), tool, Payload { arguments, ..Payload::default() });
+            Proposal::through(source, context.principal().clone(), tool, Payload { arguments, ..Payload::default() });
         if let Some(key) = idempotency_key {
             proposal = proposal.idempotency_key(key);
         }
@@ -141,19 +141,22 @@ fn ruling(context: &Context, action: &str, note: Option<String>, claimed_by: Opt
 }
 
 /// Separates the tool's arguments from the keys that label the run.
-fn read_arguments(text: &str) -> (Arguments, Via) {
-    let mut via = Via { origin: Door::Graphql.into(), ..Via::default() };
+fn read_arguments(text: &str) -> (Arguments, CallSource) {
+    let mut source = CallSource { origin: Frontend::Graphql.into(), ..CallSource::default() };
     let read = text.parse().and_then(|arguments: Arguments| {
         let mut members = arguments.members();
         if !members.iter().any(|(key, _)| key.starts_with("__")) {
             return Ok(arguments);
         }
-        let label = |key| members.string(key).map(|label| label.chars().take(LONGEST_LABEL).collect());
-        via.origin =
-            Origin { orchestrator: label("__orchestrator"), agent_role: label("__agent_role"), ..Door::Graphql.into() };
+        let label = |key| members.string(key).map(|label| label.chars().take(MAX_LABEL).collect());
+        source.origin = Origin {
+            orchestrator: label("__orchestrator"),
+            agent_role: label("__agent_role"),
+            ..Frontend::Graphql.into()
+        };
         members.retain(|key| !key.starts_with("__"));
         members.to_raw().try_into()
     });
-    via.flaw = read.is_err().then(|| "Invalid JSON in args".into());
-    (read.unwrap_or_default(), via)
+    source.flaw = read.is_err().then(|| "Invalid JSON in args".into());
+    (read.unwrap_or_default(), source)
 }

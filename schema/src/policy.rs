@@ -2,7 +2,7 @@
 
 use juniper::GraphQLObject;
 use sentinel_actors::Kind;
-use sentinel_actors::doors::{Explanation, Replay, Replayed, RuleInfo, RuleStanding, Trial};
+use sentinel_actors::internal::{Explanation, Replay, Replayed, RuleInfo, RuleStats, RuleTrace};
 
 use crate::calls::ToolCallType;
 use crate::context::{Context, int};
@@ -36,8 +36,8 @@ pub(crate) struct RuleType {
     warning: Option<String>,
 }
 
-impl From<RuleStanding> for RuleType {
-    fn from(RuleStanding { rule, hits, warning }: RuleStanding) -> Self {
+impl From<RuleStats> for RuleType {
+    fn from(RuleStats { rule, hits, warning }: RuleStats) -> Self {
         let (label, covers, RuleInfo { number, server, when, verdict, .. }) = (rule.label(), covers(&rule), rule);
         let decision = verdict.decision.to_string();
         Self {
@@ -82,7 +82,7 @@ pub(crate) struct ExplanationType {
 
 impl From<Explanation> for ExplanationType {
     fn from(Explanation { name, verdict, trials }: Explanation) -> Self {
-        let trial = |Trial { rule, decides, why }| TrialType {
+        let trial = |RuleTrace { rule, decides, why }| TrialType {
             label: rule.label(),
             covers: covers(&rule),
             decision: rule.verdict.decision.to_string(),

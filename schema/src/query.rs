@@ -2,7 +2,7 @@ use std::str::FromStr;
 
 use juniper::GraphQLObject;
 use juniper::graphql_object;
-use sentinel_actors::doors::{CallFilter, JobFilter};
+use sentinel_actors::internal::{CallFilter, JobFilter};
 use sentinel_actors::json;
 use sentinel_actors::{CallRecord, Error, Kind, Role};
 
@@ -41,7 +41,7 @@ struct ViewerType {
     role: String,
 }
 
-fn patience(seconds: i32) -> std::time::Duration {
+fn timeout(seconds: i32) -> std::time::Duration {
     std::time::Duration::from_secs(seconds.clamp(0, 60).unsigned_abs().into())
 }
 
@@ -87,7 +87,7 @@ impl Query {
     ) -> Result<RunType> {
         let (runtime, viewer, id) = (&context.runtime, context.principal(), run_id(&id)?);
         let moved = runtime.watch_run(viewer, id, |run| int(run.step_count()) > steps);
-        Ok(RunType::Agent(match tokio::time::timeout(patience(seconds), moved).await {
+        Ok(RunType::Agent(match tokio::time::timeout(timeout(seconds), moved).await {
             Ok(run) => run?,
             Err(_) => runtime.run(viewer, id).await?,
         }))
@@ -234,7 +234,7 @@ impl Query {
         let id = call_id(&tool_call_id)?;
 
         Ok(ToolDecision::Of(
-            match tokio::time::timeout(patience(seconds), context.runtime.wait(context.principal(), id)).await {
+            match tokio::time::timeout(timeout(seconds), context.runtime.wait(context.principal(), id)).await {
                 Ok(outcome) => outcome?,
                 Err(_) => context.runtime.outcome(&record(context, &tool_call_id).await?).await?,
             },

@@ -1,14 +1,14 @@
 //! Agent runs.
 
 use juniper::{GraphQLObject, graphql_object};
-use sentinel_actors::doors::CallFilter;
+use sentinel_actors::internal::CallFilter;
 use sentinel_actors::{CallRecord, CallStatus, Error, RunId, RunRecord, RunStatus, RunStep};
 
 use crate::calls::ToolCallType;
 use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Json, Scalar};
 
-const MOST_CALLS_SHOWN: usize = 10_000;
+const MAX_CALLS_SHOWN: usize = 10_000;
 
 pub(crate) enum RunType {
     Agent(RunRecord),
@@ -86,7 +86,7 @@ impl RunType {
             Self::Call(call) => return Ok(vec![ToolCallType((**call).clone())]),
         };
         // From the ledger, since a call that is running, or was when the run was cancelled, is in no step.
-        let filter = CallFilter { run: Some(run), limit: MOST_CALLS_SHOWN, ..CallFilter::default() };
+        let filter = CallFilter { run: Some(run), limit: MAX_CALLS_SHOWN, ..CallFilter::default() };
         Ok(context.runtime.calls(context.principal(), filter).await?.into_iter().rev().map(ToolCallType).collect())
     }
 

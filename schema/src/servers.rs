@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use juniper::{GraphQLObject, graphql_object};
-use sentinel_actors::doors::{Item, ServerInfo, ToolChange};
+use sentinel_actors::internal::{Item, ServerInfo, ToolChange};
 use sentinel_actors::json::Object;
 
 use crate::context::{Context, int};

@@ -35,7 +35,7 @@ impl Subscription {
     /// Each call that comes to wait for a person, on any node.
     async fn approval_requested(context: &Context) -> Events<ToolCallType> {
         let context = context.clone();
-        let visible = received(context.runtime.newly_held()).filter_map(move |id| {
+        let visible = received(context.runtime.held_events()).filter_map(move |id| {
             let context = context.clone();
             async move { context.runtime.call(context.principal(), id).await.ok().map(ToolCallType) }
         });

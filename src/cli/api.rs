@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
-use sentinel_actors::doors::{Lifespan, only_field};
+use sentinel_actors::internal::{Lifespan, only_field};
 use sentinel_actors::json::{Object, Raw};
 use sentinel_actors::{Remote, Server};
 

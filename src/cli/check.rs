@@ -4,22 +4,22 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use sentinel_actors::Server;
-use sentinel_actors::doors::{Equipment, OWN_TOOLS};
+use sentinel_actors::internal::{OWN_TOOLS, SandboxPrograms};
 use serde_json::json;
 
 use super::Global;
 use super::output::print_json;
-use super::trial::{Patience, Trial, try_servers};
+use super::trial::{ServerProbe, TimeoutOption, try_servers};
 use crate::config::{Config, Search, locate};
 use crate::terminal;
 
-pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
+pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     let path = locate(global.config, Search::Everywhere);
     let Config { mut setup, unresolved, .. } = Config::load(path.as_deref())?;
     let policy = std::mem::take(&mut setup.policy);
     let can_see_all = setup.stdio_gateway.is_none();
     let needs_sandbox = setup.servers.iter().any(Server::is_sandbox);
-    let (trials, sandbox) = (try_servers(setup, &patience).await?, Equipment::find().await);
+    let (trials, sandbox) = (try_servers(setup, &timeout).await?, SandboxPrograms::find().await);
     // A server with no tools listed may take any name, and a logical server may be added later.
     let tools: Option<Vec<_>> =
         trials.iter().map(|trial| trial.tools.as_ref().ok().filter(|tools| can_see_all && !tools.is_empty())).collect();
@@ -27,14 +27,14 @@ pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
         tools.map(|tools| tools.into_iter().flatten().map(|tool| &*tool.name).chain(OWN_TOOLS).collect());
     let rules = policy.describe();
     let warning = |(number, why): (usize, String)| format!("{} can never match: {why}", rules[number - 1].label());
-    let warnings: Vec<_> = policy.dead_rules(names.as_deref()).into_iter().map(warning).collect();
+    let warnings: Vec<_> = policy.unreachable_rules(names.as_deref()).into_iter().map(warning).collect();
     let is_reported =
         |problem: &&String| trials.iter().any(|trial| trial.tools.as_ref().is_err_and(|why| why.contains(*problem)));
     let problems: Vec<_> = unresolved.iter().filter(|problem| !is_reported(problem)).collect();
     let is_sound =
         problems.is_empty() && (sandbox.is_ok() || !needs_sandbox) && trials.iter().all(|trial| trial.tools.is_ok());
     if global.json {
-        let server = |trial: &Trial| json!({"name": trial.server, "tools": trial.tools.as_ref().ok().map(Vec::len), "error": trial.tools.as_ref().err()});
+        let server = |trial: &ServerProbe| json!({"name": trial.server, "tools": trial.tools.as_ref().ok().map(Vec::len), "error": trial.tools.as_ref().err()});
         let servers: Vec<_> = trials.iter().map(server).collect();
         print_json(&sentinel_actors::json::raw(
             &json!({"ok": is_sound, "config": path, "problems": problems, "warnings": warnings, "servers": servers, "sandbox": {"runtime": sandbox.as_ref().ok(), "error": sandbox.as_ref().err()}}),
@@ -48,7 +48,7 @@ pub async fn run(global: Global, patience: Patience) -> Result<ExitCode> {
         trials.iter().for_each(|trial| terminal::print(&trial.line()));
         warnings.iter().for_each(|warning| terminal::print(&format!("warning {}", terminal::visible(warning))));
         terminal::print(&match sandbox {
-            Ok(Equipment { bubblewrap, python }) => {
+            Ok(SandboxPrograms { bubblewrap, python }) => {
                 format!("ok      scripts: a trial ran under {}, seccomp and {}", bubblewrap.display(), python.display())
             }
             Err(why) => format!("{}scripts: {why}", if needs_sandbox { "FAILED  " } else { "off     " }),

@@ -11,8 +11,8 @@ use tokio::io::AsyncReadExt;
 use crate::config::import::{self, Entry};
 use crate::config::variable;
 
-const PATIENCE: Duration = Duration::from_secs(15);
-const LARGEST_OUTPUT: u64 = 4 * 1024 * 1024;
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_OUTPUT: u64 = 4 * 1024 * 1024;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -87,13 +87,13 @@ async fn report(program: &Path, args: &[&str]) -> Result<Value> {
             .kill_on_drop(true)
             .spawn()?;
         let mut output = Vec::new();
-        child.stdout.take().context("it has no output")?.take(LARGEST_OUTPUT + 1).read_to_end(&mut output).await?;
-        ensure!(output.len() as u64 <= LARGEST_OUTPUT, "it printed more than {LARGEST_OUTPUT} bytes");
+        child.stdout.take().context("it has no output")?.take(MAX_OUTPUT + 1).read_to_end(&mut output).await?;
+        ensure!(output.len() as u64 <= MAX_OUTPUT, "it printed more than {MAX_OUTPUT} bytes");
         let status = child.wait().await?;
         ensure!(status.success(), "it ended with {status}");
         serde_json::from_slice(&output).map_err(|error| anyhow!("its output is not JSON, at line {}", error.line()))
     };
     let reported =
-        tokio::time::timeout(PATIENCE, run).await.unwrap_or_else(|_| Err(anyhow!("it took more than {PATIENCE:?}")));
+        tokio::time::timeout(TIMEOUT, run).await.unwrap_or_else(|_| Err(anyhow!("it took more than {TIMEOUT:?}")));
     reported.with_context(|| format!("cannot get the servers from `{} {}`", program.display(), args.join(" ")))
 }

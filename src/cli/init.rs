@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use sentinel_actors::doors::{Item, Setup};
+use sentinel_actors::internal::{Item, Setup};
 use sentinel_actors::json::{self, Object};
 use serde_json::json;
 
 use super::output::counted;
-use super::trial::{Patience, Trial, try_servers};
+use super::trial::{ServerProbe, TimeoutOption, try_servers};
 use crate::config::import::{self, Entry};
 use crate::config::{self, variable};
 use crate::terminal;
@@ -43,10 +43,10 @@ pub struct Options {
     /// The clients' config files [default: those found in this folder and your home folder]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    patience: Patience,
+    timeout: TimeoutOption,
 }
 
-pub async fn run(target: Option<PathBuf>, Options { files, patience }: Options) -> Result<ExitCode> {
+pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -> Result<ExitCode> {
     let target = std::path::absolute(
         target.or_else(|| variable("SENTINEL_CONFIG").map(Into::into)).unwrap_or_else(|| "sentinel.toml".into()),
     )?;
@@ -58,7 +58,7 @@ pub async fn run(target: Option<PathBuf>, Options { files, patience }: Options) 
     }
     let entries = gather(files)?;
     let servers = entries.iter().filter(|entry| entry.is_enabled).map(config::imported_server).collect();
-    let trials = try_servers(Setup { servers, ..Setup::default() }, &patience).await?;
+    let trials = try_servers(Setup { servers, ..Setup::default() }, &timeout).await?;
     trials.iter().for_each(|trial| terminal::print(&trial.line()));
     for entry in entries.iter().filter(|entry| !entry.is_enabled) {
         terminal::print(&format!("off     {}: switched off in its client", terminal::visible(&entry.name)));
@@ -134,7 +134,7 @@ fn server_section(entry: &Entry) -> String {
     }
 }
 
-fn rules_section(entry: &Entry, trial: Option<&Trial>) -> String {
+fn rules_section(entry: &Entry, trial: Option<&ServerProbe>) -> String {
     if entry.table.is_err() {
         return String::new();
     }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use sentinel_actors::doors::random_token;
+use sentinel_actors::internal::random_token;
 use sentinel_actors::{Role, json};
 
 use super::output::print_json;

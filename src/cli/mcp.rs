@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 
-use sentinel_actors::doors::{Lifespan, route};
+use sentinel_actors::internal::{Lifespan, route};
 
 use super::signal::stop_signal;
 use super::{Global, harness};
@@ -30,7 +30,7 @@ pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> 
 }
 
 /// Runs a node whose only door is standard input and output.
-pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio::door::Ending> {
+pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio::server::Ending> {
     // A client may end this node at any time, so it takes over no run that needs a model.
     let load = move || {
         load().map(|mut config| {
@@ -53,5 +53,5 @@ pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio:
     let files = reload::Loaded::of(&config);
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
-    Ok(stdio::door::serve(&node, principal, identify, stop).await)
+    Ok(stdio::server::serve(&node, principal, identify, stop).await)
 }

@@ -60,7 +60,7 @@ enum Command {
     /// Write a first sentinel.toml from the servers in your MCP clients' config files
     Init(init::Options),
     /// Validate the config, and try every server
-    Check(trial::Patience),
+    Check(trial::TimeoutOption),
     #[command(flatten)]
     Client(ClientCommand),
     /// Make keys
@@ -126,7 +126,7 @@ impl Cli {
             Command::Sandbox(options) => standalone::sandbox(global.config, options).await,
             Command::Pets(options) => standalone::pets(global.config, options).await,
             Command::Init(options) => init::run(global.config, options).await,
-            Command::Check(patience) => check::run(global, patience).await,
+            Command::Check(timeout) => check::run(global, timeout).await,
             Command::ToolRunner(options) => tool_runner::run(global.config, options).await,
             Command::Key(action) => key::run(action, global.json),
             Command::Completions { shell } => {

@@ -5,7 +5,7 @@ use sentinel_actors::json::{self, Object, RawValue};
 use super::Api;
 use crate::terminal;
 
-const WIDEST_CELL: usize = 80;
+const MAX_CELL: usize = 80;
 
 /// The value at a dotted path as text; empty if there is none.
 pub fn text_at(object: &Object, path: &str) -> String {
@@ -50,11 +50,7 @@ pub fn print_fields(object: &Object, fields: &[(&str, &str)]) {
 
 fn cell(text: &str) -> String {
     let shown = terminal::visible(text);
-    if shown.chars().count() <= WIDEST_CELL {
-        shown
-    } else {
-        shown.chars().take(WIDEST_CELL - 1).chain(['…']).collect()
-    }
+    if shown.chars().count() <= MAX_CELL { shown } else { shown.chars().take(MAX_CELL - 1).chain(['…']).collect() }
 }
 
 fn print_rows(rows: Vec<Vec<String>>) {

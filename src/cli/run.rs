@@ -12,7 +12,7 @@ use crate::terminal;
 
 const RUN: &str = "id status orchestrator answer error heldCallIds inputTokens outputTokens stepCount";
 const STEP: &str = "number kind role stage text toolName toolCallId status requests { toolName argsRedacted }";
-const MOST_LINES: usize = 12;
+const MAX_LINES: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -74,8 +74,8 @@ fn print_step(step: &Object) {
     } else if !text.is_empty() {
         say(format!("[{role}]"));
     }
-    text.lines().take(MOST_LINES).for_each(|line| say(format!("    {line}")));
-    text.lines().nth(MOST_LINES).inspect(|_| say("    …".into()));
+    text.lines().take(MAX_LINES).for_each(|line| say(format!("    {line}")));
+    text.lines().nth(MAX_LINES).inspect(|_| say("    …".into()));
     for request in step.read::<Vec<Object>>("requests").unwrap_or_default() {
         say(format!("[{role}] calls {} {:.400}", text_at(&request, "toolName"), text_at(&request, "argsRedacted")));
     }

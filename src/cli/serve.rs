@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use sentinel_actors::doors::Lifespan;
+use sentinel_actors::internal::Lifespan;
 
 use super::signal::stop_signal;
 use crate::config::{Config, Search, locate};
@@ -75,8 +75,8 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
     node.runtime.advertise(local_url(address)).await?;
-    let (invitation, token) = http::Invitation::new();
-    let server = http::serve(node.clone(), invitation, listener, options.workers.map(Into::into))?;
+    let (login_link, token) = http::LoginLink::new();
+    let server = http::serve(node.clone(), login_link, listener, options.workers.map(Into::into))?;
     let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));
     crate::terminal::print(&format!("Console: {}/#login={token}", local_url(address)));
     log::info!("listening on http://{address} (MCP at /mcp, GraphQL at /graphql)");

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use sentinel_actors::Server;
-use sentinel_actors::doors::PetSettings;
+use sentinel_actors::internal::PetSettings;
 
 use super::mcp;
 use crate::config::{Config, Search, locate};
-use crate::stdio::door::Ending;
+use crate::stdio::server::Ending;
 
 #[derive(clap::Args)]
 pub struct SandboxOptions {

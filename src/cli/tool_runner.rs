@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use actix_web::web;
 use anyhow::{Result, bail};
-use sentinel_actors::doors::ToolRunner;
+use sentinel_actors::internal::ToolRunner;
 
 use super::serve::bind;
 use super::signal::stop_signal;

@@ -5,24 +5,24 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use sentinel_actors::Runtime;
-use sentinel_actors::doors::{Item, Lifespan, Setup};
+use sentinel_actors::internal::{Item, Lifespan, Setup};
 
 use super::output::counted;
 use crate::terminal;
 
 #[derive(clap::Args)]
-pub struct Patience {
+pub struct TimeoutOption {
     /// How long each server may take to start
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
 
-pub struct Trial {
+pub struct ServerProbe {
     pub server: String,
     pub tools: Result<Vec<std::sync::Arc<Item>>, String>,
 }
 
-impl Trial {
+impl ServerProbe {
     pub fn line(&self) -> String {
         terminal::visible(&match &self.tools {
             Ok(tools) => format!("ok      {}: {}", self.server, counted(tools.len(), "tool")),
@@ -32,7 +32,7 @@ impl Trial {
 }
 
 /// Starts every server, lists it, and stops it.
-pub async fn try_servers(setup: Setup, Patience { timeout }: &Patience) -> Result<Vec<Trial>> {
+pub async fn try_servers(setup: Setup, TimeoutOption { timeout }: &TimeoutOption) -> Result<Vec<ServerProbe>> {
     let scratch = tempfile::tempdir()?;
     let runtime = Runtime::builder(scratch.path()).setup(setup, Lifespan::Short).start().await?;
     let trials = runtime.servers().into_iter().map(async |server| {
@@ -44,7 +44,7 @@ pub async fn try_servers(setup: Setup, Patience { timeout }: &Patience) -> Resul
                 .map_or_else(|| error.to_string(), |(_, why)| why.into())),
             Err(_) => Err(format!("it did not answer within {} (--timeout)", humantime::format_duration(*timeout))),
         };
-        Trial { server: server.name, tools }
+        ServerProbe { server: server.name, tools }
     });
     let trials = join_all(trials).await;
     runtime.shutdown().await;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sentinel_actors::Server;
-use sentinel_actors::doors::{PetSettings, SandboxSettings};
+use sentinel_actors::internal::{PetSettings, SandboxSettings};
 
 use super::expand;
 use super::file::{File, FolderOrSwitch};

@@ -5,7 +5,7 @@ use toml::Spanned;
 use super::source::Source;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unexpandable {
+pub enum ExpandError {
     #[error("the variable {0} is not set; set it, or write ${{{0}:-default}}")]
     Unset(String),
     #[error("the file {0} cannot be read; its path must start with / or ~/")]
@@ -20,7 +20,7 @@ pub fn is_variable_name(name: &str) -> bool {
 }
 
 /// Expands `${NAME}` and `${NAME:-default}`; `$${` stands for `${`.
-pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String, Unexpandable> {
+pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String, ExpandError> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -28,7 +28,7 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
             rest = after;
             continue;
         }
-        let (reference, after) = after.split_once('}').ok_or(Unexpandable::Malformed)?;
+        let (reference, after) = after.split_once('}').ok_or(ExpandError::Malformed)?;
         rest = after;
         if let Some(text) = special(reference) {
             expanded.extend([before, &text?]);
@@ -37,16 +37,16 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
         let (name, default) =
             reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
         if !is_variable_name(name) {
-            return Err(Unexpandable::Malformed);
+            return Err(ExpandError::Malformed);
         }
         let value = lookup(name).filter(|value| !value.is_empty() || default.is_none()).or(default.map(str::to_owned));
-        expanded.extend([before, &value.ok_or_else(|| Unexpandable::Unset(name.into()))?]);
+        expanded.extend([before, &value.ok_or_else(|| ExpandError::Unset(name.into()))?]);
     }
     Ok(expanded + rest)
 }
 
 /// `${file:PATH}` is a file's text, trimmed, and `${$}` a dollar sign that may stand before a reference.
-fn special(reference: &str) -> Option<Result<String, Unexpandable>> {
+fn special(reference: &str) -> Option<Result<String, ExpandError>> {
     if reference == "$" {
         return Some(Ok("$".into()));
     }
@@ -54,10 +54,10 @@ fn special(reference: &str) -> Option<Result<String, Unexpandable>> {
     let in_home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     let file = in_home.or_else(|| path.starts_with('/').then(|| path.into()));
     let text = file.and_then(|file| std::fs::read_to_string(file).ok());
-    Some(text.map(|text| text.trim().to_owned()).ok_or_else(|| Unexpandable::Unreadable(path.into())))
+    Some(text.map(|text| text.trim().to_owned()).ok_or_else(|| ExpandError::Unreadable(path.into())))
 }
 
-pub fn from_environment(text: &str) -> Result<String, Unexpandable> {
+pub fn from_environment(text: &str) -> Result<String, ExpandError> {
     expand(text, |name| std::env::var(name).ok())
 }
 
@@ -70,7 +70,7 @@ pub fn expanded(
     let Some(written) = written else { return Ok(None) };
     match from_environment(written.get_ref()) {
         Ok(text) => return Ok(Some(text)),
-        Err(problem @ (Unexpandable::Unset(_) | Unexpandable::Unreadable(_))) => {
+        Err(problem @ (ExpandError::Unset(_) | ExpandError::Unreadable(_))) => {
             unresolved.push(source.error_at(written.span(), problem).to_string())
         }
         Err(problem) => return Err(source.error_at(written.span(), problem)),
@@ -82,7 +82,7 @@ pub fn expanded(
 mod tests {
     use super::*;
 
-    fn expanded(text: &str) -> Result<String, Unexpandable> {
+    fn expanded(text: &str) -> Result<String, ExpandError> {
         expand(text, |name| {
             [("A", "\"${B}\\"), ("EMPTY", "")]
                 .iter()
@@ -98,10 +98,10 @@ mod tests {
 
     #[test]
     fn what_cannot_be_expanded_is_an_error() {
-        assert_eq!(expanded("${B}"), Err(Unexpandable::Unset("B".into())));
+        assert_eq!(expanded("${B}"), Err(ExpandError::Unset("B".into())));
         assert_eq!(
             [expanded("${A"), expanded("${input:x}"), expanded("${}")],
-            [const { Err(Unexpandable::Malformed) }; 3]
+            [const { Err(ExpandError::Malformed) }; 3]
         );
     }
 }

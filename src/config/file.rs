@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sentinel_actors::doors::{Chat, Crew, Graph, OneOrMany};
+use sentinel_actors::internal::{Chat, Crew, Graph, OneOrMany};
 use sentinel_actors::mcp::Revision;
 use sentinel_actors::{Decision, Role};
 use serde::de::Error;
@@ -270,7 +270,7 @@ impl TryFrom<String> for AnyCase {
 pub struct Span(pub Duration);
 
 /// Timers overflow on far longer ones.
-const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -278,7 +278,7 @@ impl<'de> Deserialize<'de> for Span {
         let span = span.ok_or_else(|| {
             D::Error::custom("expected a length of time with its unit, such as \"25s\", \"10m\" or \"24h\"")
         })?;
-        Ok(Self(span.min(LONGEST_SPAN)))
+        Ok(Self(span.min(MAX_DURATION)))
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use sentinel_actors::Principal;
 use toml::Spanned;
 
-use super::expand::{self, Unexpandable};
+use super::expand::{self, ExpandError};
 use super::file::KeyTable;
 use super::source::Source;
 use crate::access::KeyHash;
@@ -36,7 +36,7 @@ pub fn named(
             (Some(written), None) => match expand::from_environment(written.get_ref()) {
                 Ok(secret) if secret.trim().is_empty() => return Err(error(written.span(), &"its secret is empty")),
                 Ok(secret) => KeyHash::of(secret.trim()),
-                Err(problem @ (Unexpandable::Unset(_) | Unexpandable::Unreadable(_))) => {
+                Err(problem @ (ExpandError::Unset(_) | ExpandError::Unreadable(_))) => {
                     unresolved.push(error(written.span(), &problem).to_string());
                     continue;
                 }

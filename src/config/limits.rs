@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sentinel_actors::Limit;
-use sentinel_actors::doors::PollSettings;
+use sentinel_actors::internal::PollSettings;
 use toml::Spanned;
 
 use super::file::{LimitTable, Per, PollsTable};
@@ -48,8 +48,8 @@ pub fn poll_settings(table: &PollsTable) -> PollSettings {
     };
     let usual = PollSettings::default();
     PollSettings {
-        most_live: table.max_live.unwrap_or(usual.most_live),
-        most_logged: positive("SENTINEL_MAX_POLL_LOG").unwrap_or(usual.most_logged),
+        max_live: table.max_live.unwrap_or(usual.max_live),
+        max_logged: positive("SENTINEL_MAX_POLL_LOG").unwrap_or(usual.max_logged),
         keep_for: positive("SENTINEL_TASK_TTL_MS").map_or(usual.keep_for, Duration::from_millis),
     }
 }

@@ -1,5 +1,6 @@
 //! Configuration: flags beat variables, and variables beat the file.
 
+mod audit_outputs;
 mod builtins;
 mod env_file;
 mod environment;
@@ -9,7 +10,6 @@ pub mod import;
 mod keys;
 mod limits;
 mod locate;
-mod outlets;
 mod rules;
 mod runs;
 mod servers;
@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use secrecy::SecretString;
-use sentinel_actors::doors::{SandboxSettings, Setup, secret_file};
+use sentinel_actors::internal::{SandboxSettings, Setup, secret_file};
 use sentinel_actors::{Database, Policy, SecretKey, Server};
 
 pub use environment::variable;
@@ -57,7 +57,7 @@ pub struct Storage {
     pub secret_key: Option<SecretKey>,
     pub flush_every_commit: bool,
     pub retain: Option<Duration>,
-    pub outlets: outlets::Outlets,
+    pub audit_outputs: audit_outputs::AuditOutputs,
 }
 
 /// What the doors read.
@@ -104,21 +104,21 @@ impl Config {
         setup.limits = limits::limits(&source, &file.limits)?;
         setup.polls = limits::poll_settings(&file.polls);
         setup.runs = runs::settings(&source, &file, &mut unresolved)?;
-        setup.most_held = file.approvals.max_pending.unwrap_or(setup.most_held);
+        setup.max_held = file.approvals.max_pending.unwrap_or(setup.max_held);
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
         setup.registrable_hosts = file.registration.allow_hosts.clone();
 
         let named_keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut unresolved)).transpose()?;
-        let outlets = outlets::Outlets::read(&source, &file, &mut unresolved)?;
+        let audit_outputs = audit_outputs::AuditOutputs::read(&source, &file, &mut unresolved)?;
         let storage = Storage {
             folder: locate::data_folder()?,
             database: environment::parsed("DATABASE_URL")?,
             secret_key: environment::parsed("SENTINEL_SECRET_KEY")?,
             flush_every_commit: file.ledger.durability == file::Durability::Full,
             // A node that has left a sink out cannot tell what that has yet to get.
-            retain: file.ledger.retain.map(|span| span.0).filter(|_| !outlets.lacks_a_sink_of(&file.audit)),
-            outlets,
+            retain: file.ledger.retain.map(|span| span.0).filter(|_| !audit_outputs.lacks_a_sink_of(&file.audit)),
+            audit_outputs,
         };
         let admin_key = match variable("SENTINEL_ADMIN_KEY") {
             Some(key) => key.trim().into(),
@@ -136,7 +136,7 @@ impl Config {
                 .collect(),
         };
         let files = setup.hidden.clone();
-        setup.hidden.extend(storage.outlets.file());
+        setup.hidden.extend(storage.audit_outputs.file());
         Ok(Self { files, storage, setup, settings, admin_key, sandbox: builtins::sandbox(&source, &file)?, unresolved })
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use sentinel_actors::Model;
-use sentinel_actors::doors::{RunSettings, Style};
+use sentinel_actors::internal::{RunSettings, Style};
 
 use super::expand::expanded;
 use super::file::{File, ModelTable};
@@ -32,7 +32,7 @@ pub fn settings(source: &Source, file: &File, unresolved: &mut Vec<String>) -> R
     settings.budget.steps = runs.max_steps.map_or(settings.budget.steps, Into::into);
     settings.budget.tokens = runs.max_tokens.map_or(settings.budget.tokens, Into::into);
     settings.budget.time = runs.timeout.map_or(settings.budget.time, |span| span.0);
-    settings.most_live = runs.max_live.unwrap_or(settings.most_live);
+    settings.max_live = runs.max_live.unwrap_or(settings.max_live);
     settings.model = model(source, &file.model, unresolved)?;
     Ok(settings)
 }

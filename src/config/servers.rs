@@ -7,7 +7,7 @@ use sentinel_actors::Server;
 use sentinel_actors::net::Endpoint;
 use toml::Spanned;
 
-use super::expand::{self, Unexpandable};
+use super::expand::{self, ExpandError};
 use super::file::{File, ServerTable, Transport};
 use super::import::Entry;
 use super::source::Source;
@@ -69,7 +69,7 @@ impl Reader<'_> {
     fn expand(&mut self, span: Range<usize>, text: &str) -> Result<String> {
         match expand::from_environment(text) {
             Ok(expanded) => return Ok(expanded),
-            Err(problem @ (Unexpandable::Unset(_) | Unexpandable::Unreadable(_))) => {
+            Err(problem @ (ExpandError::Unset(_) | ExpandError::Unreadable(_))) => {
                 self.unset.push(self.error(span, problem).to_string())
             }
             Err(problem) => return Err(self.error(span, problem)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use sentinel_actors::doors::{OneOrMany, Setup, StdioGateway};
+use sentinel_actors::internal::{OneOrMany, Setup, StdioGateway};
 use sentinel_actors::net::Endpoint;
 use sentinel_actors::{Rule, Server, json};
 use serde::Deserialize;
@@ -105,7 +105,7 @@ pub fn stdio_gateway() -> Result<StdioGateway> {
             .map(|prefix| prefix.trim_end_matches('.').to_owned())
             .collect(),
         timeout: seconds("MCP_STDIO_TIMEOUT")?,
-        most_pages: parsed::<std::num::NonZeroUsize>("MCP_STDIO_LIST_MAX_PAGES")?.map_or(100, Into::into),
+        max_pages: parsed::<std::num::NonZeroUsize>("MCP_STDIO_LIST_MAX_PAGES")?.map_or(100, Into::into),
     };
     gateway.check().map(|()| gateway).map_err(|problem| anyhow!("MCP_STDIO_CMD: {problem}"))
 }

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::guard;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn read(
     request: &HttpRequest,
@@ -31,9 +31,9 @@ pub async fn read(
         // A small body has arrived with its headers, and needs no timer.
         let next = match payload.next().now_or_never() {
             Some(next) => Ok(next),
-            None => tokio::time::timeout(PATIENCE, payload.next()).await,
+            None => tokio::time::timeout(TIMEOUT, payload.next()).await,
         };
-        match next.map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("The request's body stalled for {PATIENCE:?}")))? {
+        match next.map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("The request's body stalled for {TIMEOUT:?}")))? {
             None => return Ok(whole.freeze()),
             Some(Err(error)) => {
                 return Err((StatusCode::BAD_REQUEST, format!("The request's body could not be read: {error}")));

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use super::guard::{self, Refusal};
 use super::{State, body, pages, websocket};
 
-const LARGEST_BATCH: usize = 32;
+const MAX_BATCH: usize = 32;
 /// A caller without access can ask only for `ping`.
-const LARGEST_ANONYMOUS_BODY: usize = 4096;
+const MAX_ANONYMOUS_BODY: usize = 4096;
 
 fn error(mut response: HttpResponseBuilder, message: &str) -> HttpResponse {
     response.json(Response::refusing(Unexecuted::Malformed, message).body)
@@ -23,7 +23,7 @@ fn refuse(refusal: Refusal) -> HttpResponse {
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let caller = guard::identify(&state, &request);
-    let limit = if caller.is_ok() { state.node.settings.load().max_message_size } else { LARGEST_ANONYMOUS_BODY };
+    let limit = if caller.is_ok() { state.node.settings.load().max_message_size } else { MAX_ANONYMOUS_BODY };
     let parsed = body::read(&request, payload, limit)
         .await
         .and_then(|body| parse(&request, &body).map_err(|why| (StatusCode::BAD_REQUEST, why)));
@@ -58,8 +58,8 @@ fn parse(request: &HttpRequest, body: &[u8]) -> Result<Body, String> {
         return serde_json::from_slice(body).map(Body::One).map_err(misshapen);
     }
     let operations: Vec<Request> = serde_json::from_slice(body).map_err(misshapen)?;
-    if !(1..=LARGEST_BATCH).contains(&operations.len()) {
-        return Err(format!("A batch holds from 1 to {LARGEST_BATCH} operations"));
+    if !(1..=MAX_BATCH).contains(&operations.len()) {
+        return Err(format!("A batch holds from 1 to {MAX_BATCH} operations"));
     }
     Ok(Body::Batch(operations))
 }

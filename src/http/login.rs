@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use actix_web::{HttpResponse, web};
 use sentinel_actors::Timestamp;
-use sentinel_actors::doors::{Lock, random_token};
+use sentinel_actors::internal::{Lock, random_token};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -15,9 +15,9 @@ use crate::access::KeyHash;
 const LINK_LIFE: Duration = Duration::from_hours(1);
 const KEY_LIFE: Duration = Duration::from_hours(12);
 
-pub struct Invitation(Lock<Option<(KeyHash, Timestamp)>>);
+pub struct LoginLink(Lock<Option<(KeyHash, Timestamp)>>);
 
-impl Invitation {
+impl LoginLink {
     /// With its token.
     pub fn new() -> (Self, String) {
         let token = random_token();
@@ -35,7 +35,7 @@ struct Login {
 }
 
 pub async fn post(state: web::Data<State>, body: web::Bytes) -> HttpResponse {
-    let is_invited = serde_json::from_slice(&body).is_ok_and(|Login { token }| state.invitation.redeem(&token));
+    let is_invited = serde_json::from_slice(&body).is_ok_and(|Login { token }| state.login_link.redeem(&token));
     match state.node.settings.load().access.console_key((Timestamp::now() + KEY_LIFE).millis()).filter(|_| is_invited) {
         Some(key) => HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(json!({"key": key})),
         None => HttpResponse::Unauthorized().json(json!({

@@ -24,19 +24,19 @@ use actix_web::{App, HttpServer, web};
 use crate::node::Node;
 use sessions::Sessions;
 
-pub use login::Invitation;
+pub use login::LoginLink;
 
 pub struct State {
     node: Node,
     sessions: Sessions,
-    invitation: Invitation,
+    login_link: LoginLink,
     /// Only this machine can reach the listener.
     is_loopback: bool,
 }
 
 pub fn serve(
     node: Node,
-    invitation: Invitation,
+    login_link: LoginLink,
     listener: TcpListener,
     workers: Option<usize>,
 ) -> std::io::Result<Server> {
@@ -44,7 +44,7 @@ pub fn serve(
     let state = web::Data::new(State {
         node,
         sessions: Sessions::default(),
-        invitation,
+        login_link,
         is_loopback: listener.local_addr()?.ip().is_loopback(),
     });
     // One resource for each spelling, since several patterns in one are matched by a regular expression.

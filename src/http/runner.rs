@@ -7,9 +7,9 @@ use actix_web::dev::Server;
 use actix_web::http::{StatusCode, header};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use sentinel_actors::Arguments;
-use sentinel_actors::doors::{Payload, Reply, RunnerFault, ToolRunner};
+use sentinel_actors::internal::{Payload, Reply, RunnerError, ToolRunner};
 use sentinel_actors::json::{self, Object, Raw, RawValue};
-use sentinel_actors::mcp::content::Reading;
+use sentinel_actors::mcp::content::ResultView;
 use serde::Deserialize;
 
 use super::{body, guard, health};
@@ -35,19 +35,19 @@ fn refusal(status: StatusCode, detail: &str) -> Refusal {
     (status, Object::new().with("detail", detail))
 }
 
-fn fault(fault: RunnerFault) -> Refusal {
+fn fault(fault: RunnerError) -> Refusal {
     match fault {
-        RunnerFault::Forbidden(why) => refusal(StatusCode::FORBIDDEN, &why),
-        RunnerFault::NotSent(why) => {
+        RunnerError::Forbidden(why) => refusal(StatusCode::FORBIDDEN, &why),
+        RunnerError::NotSent(why) => {
             (StatusCode::BAD_GATEWAY, Object::new().with("detail", &why).with("delivered", &false))
         }
-        RunnerFault::Lost(why) => refusal(StatusCode::BAD_GATEWAY, &why),
+        RunnerError::Lost(why) => refusal(StatusCode::BAD_GATEWAY, &why),
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Order {
+struct RunnerRequest {
     command: Option<Command>,
     timeout: Option<f64>,
     tool_name: String,
@@ -63,7 +63,7 @@ enum Command {
     Words(Vec<String>),
 }
 
-impl Order {
+impl RunnerRequest {
     /// A line that cannot be split is no command of the runner's.
     fn words(&self) -> Option<Vec<String>> {
         match self.command.as_ref()? {
@@ -78,7 +78,11 @@ impl Order {
     }
 }
 
-async fn order(runner: &Runner, request: &HttpRequest, payload: web::Payload) -> Result<Order, Refusal> {
+async fn runner_request(
+    runner: &Runner,
+    request: &HttpRequest,
+    payload: web::Payload,
+) -> Result<RunnerRequest, Refusal> {
     let is_from_a_page = request.headers().contains_key(header::ORIGIN);
     match &runner.admission {
         Admission::Token(token)
@@ -101,7 +105,7 @@ async fn order(runner: &Runner, request: &HttpRequest, payload: web::Payload) ->
     let body =
         body::read(request, payload, runner.max_message_size).await.map_err(|(status, why)| refusal(status, &why))?;
     if body.trim_ascii().is_empty() {
-        return Ok(Order::default());
+        return Ok(RunnerRequest::default());
     }
     let unreadable = |why: String| {
         refusal(
@@ -123,9 +127,9 @@ fn respond(answer: Result<Object, Refusal>) -> HttpResponse {
 async fn list_tools(runner: web::Data<Runner>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     respond(
         async {
-            let order = order(&runner, &request, payload).await?;
+            let runner_request = runner_request(&runner, &request, payload).await?;
             let (tools, instructions) =
-                runner.tools.list(order.words().as_deref(), order.timeout()).await.map_err(fault)?;
+                runner.tools.list(runner_request.words().as_deref(), runner_request.timeout()).await.map_err(fault)?;
             Ok(Object::new().with("tools", &tools).with("count", &tools.len()).with("instructions", &instructions))
         }
         .await,
@@ -134,7 +138,7 @@ async fn list_tools(runner: web::Data<Runner>, request: HttpRequest, payload: we
 
 /// The first text block, parsed if it is a JSON object or array.
 fn short_form(result: &RawValue) -> Raw {
-    let Some(text) = Reading::of(result).texts().next() else { return result.to_owned() };
+    let Some(text) = ResultView::of(result).texts().next() else { return result.to_owned() };
     serde_json::from_str::<Raw>(&text)
         .ok()
         .filter(|value| value.get().starts_with(['{', '[']))
@@ -144,13 +148,13 @@ fn short_form(result: &RawValue) -> Raw {
 async fn call_tool(runner: web::Data<Runner>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     respond(
         async {
-            let order = order(&runner, &request, payload).await?;
-            if order.tool_name.is_empty() {
+            let runner_request = runner_request(&runner, &request, payload).await?;
+            if runner_request.tool_name.is_empty() {
                 return Err(refusal(StatusCode::UNPROCESSABLE_ENTITY, "tool_name is required"));
             }
             let payload = Payload {
-                arguments: order.args.clone().unwrap_or_default(),
-                extra: order.params.clone(),
+                arguments: runner_request.args.clone().unwrap_or_default(),
+                extra: runner_request.params.clone(),
                 ..Payload::default()
             };
             let failed = |detail: &str, member, whole: Raw| {
@@ -158,12 +162,12 @@ async fn call_tool(runner: web::Data<Runner>, request: HttpRequest, payload: web
             };
             match runner
                 .tools
-                .call(order.words().as_deref(), &order.tool_name, payload, order.timeout())
+                .call(runner_request.words().as_deref(), &runner_request.tool_name, payload, runner_request.timeout())
                 .await
                 .map_err(fault)?
             {
-                Reply::Result(result) if Reading::of(&result).is_error() => {
-                    failed(&Reading::of(&result).summary(&result), "mcp_result", result.clone())
+                Reply::Result(result) if ResultView::of(&result).is_error() => {
+                    failed(&ResultView::of(&result).summary(&result), "mcp_result", result.clone())
                 }
                 Reply::Result(result) => {
                     Ok(Object::new().with("result", &short_form(&result)).with("mcp_result", &result))

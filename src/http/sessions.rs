@@ -7,16 +7,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sentinel_actors::doors::Lock;
+use sentinel_actors::internal::Lock;
 use sentinel_actors::json::Object;
 use sentinel_actors::mcp::{Abilities, Client, Revision};
 use sentinel_actors::{Principal, Runtime};
 
 use crate::mcp::Session;
 
-const MOST_SESSIONS: usize = 10_000;
+const MAX_SESSIONS: usize = 10_000;
 const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
-const SWEEP_EVERY: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Sessions(Lock<Table>);
@@ -76,7 +76,7 @@ impl Sessions {
     pub fn end(&self, id: &str) {
         let mut table = self.0.lock();
         table.live.remove(id).inspect(|(session, _)| session.close());
-        if table.ended[0].len() >= MOST_SESSIONS {
+        if table.ended[0].len() >= MAX_SESSIONS {
             table.ended[1] = std::mem::take(&mut table.ended[0]);
         }
         table.ended[0].insert(id.to_owned());
@@ -85,13 +85,13 @@ impl Sessions {
 
 impl Table {
     fn insert(&mut self, id: String, session: Arc<Session>) {
-        let is_full = self.live.len() >= MOST_SESSIONS;
-        if is_full || self.swept.is_none_or(|swept| swept.elapsed() > SWEEP_EVERY) {
+        let is_full = self.live.len() >= MAX_SESSIONS;
+        if is_full || self.swept.is_none_or(|swept| swept.elapsed() > SWEEP_INTERVAL) {
             self.swept = Some(Instant::now());
             // When full, the less recently used half goes. One with a request or a stream open always stays.
             let mut idle: Vec<_> = self.live.values().map(|(_, used)| used.elapsed()).collect();
             let limit =
-                if is_full { IDLE_LIMIT.min(*idle.select_nth_unstable(MOST_SESSIONS / 2).1) } else { IDLE_LIMIT };
+                if is_full { IDLE_LIMIT.min(*idle.select_nth_unstable(MAX_SESSIONS / 2).1) } else { IDLE_LIMIT };
             self.live.retain(|_, (session, used)| used.elapsed() < limit || Arc::strong_count(session) > 1);
         }
         self.live.insert(id, (session, Instant::now()));

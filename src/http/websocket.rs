@@ -15,14 +15,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{State, guard};
 
 const PROTOCOL: &str = "graphql-transport-ws";
-const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a connection is pinged, and its key checked again.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const MOST_OPERATIONS: usize = 64;
-const MOST_CONNECTIONS: usize = 1024;
-const LARGEST_MESSAGE: usize = 1024 * 1024;
+const MAX_OPERATIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 1024;
+const MAX_MESSAGE: usize = 1024 * 1024;
 
-static CONNECTIONS: Semaphore = Semaphore::const_new(MOST_CONNECTIONS);
+static CONNECTIONS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
 
 #[derive(Deserialize)]
 struct Message {
@@ -48,15 +48,14 @@ pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payl
         return refuse(HttpResponse::BadRequest(), format!("The WebSocket must offer the subprotocol {PROTOCOL}"));
     }
     let Ok(place) = CONNECTIONS.try_acquire() else {
-        return refuse(HttpResponse::ServiceUnavailable(), format!("{MOST_CONNECTIONS} WebSockets are open already"));
+        return refuse(HttpResponse::ServiceUnavailable(), format!("{MAX_CONNECTIONS} WebSockets are open already"));
     };
     let (mut response, session, messages) = match actix_ws::handle(&request, payload) {
         Ok(upgraded) => upgraded,
         Err(error) => return error.error_response(),
     };
     response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(PROTOCOL));
-    let messages =
-        messages.max_frame_size(LARGEST_MESSAGE).aggregate_continuations().max_continuation_size(LARGEST_MESSAGE);
+    let messages = messages.max_frame_size(MAX_MESSAGE).aggregate_continuations().max_continuation_size(MAX_MESSAGE);
     actix_web::rt::spawn(async move {
         let connection = Connection { state, request, session: session.clone(), key: None, operations: HashMap::new() };
         let (code, why) = connection.run(messages).await;
@@ -80,7 +79,7 @@ struct Connection {
 impl Connection {
     async fn run(mut self, mut messages: AggregatedMessageStream) -> Closing {
         let stopping = self.state.node.runtime.stopping().clone();
-        let mut keep_alive = tokio::time::interval_at(tokio::time::Instant::now() + GREETING_PATIENCE, KEEP_ALIVE);
+        let mut keep_alive = tokio::time::interval_at(tokio::time::Instant::now() + GREETING_TIMEOUT, KEEP_ALIVE);
         loop {
             let handled = tokio::select! {
                 () = stopping.cancelled() => Err((1001, "Sentinel is shutting down".into())),
@@ -89,7 +88,7 @@ impl Connection {
                     Some(Ok(AggregatedMessage::Text(text))) => self.receive(&text).await,
                     Some(Ok(AggregatedMessage::Ping(bytes))) => self.session.pong(&bytes).await.map_err(|_| (1000, String::new())),
                     Some(Ok(AggregatedMessage::Pong(_))) => Ok(()),
-                    Some(Ok(AggregatedMessage::Binary(_)) | Err(_)) => Err((4400, format!("Messages are JSON text of at most {LARGEST_MESSAGE} bytes"))),
+                    Some(Ok(AggregatedMessage::Binary(_)) | Err(_)) => Err((4400, format!("Messages are JSON text of at most {MAX_MESSAGE} bytes"))),
                     Some(Ok(AggregatedMessage::Close(_))) | None => Err((1000, String::new())),
                 },
             };
@@ -155,9 +154,9 @@ impl Connection {
         if self.operations.contains_key(&id) {
             return Err((4409, format!("Subscriber for {id} already exists")));
         }
-        if self.operations.len() >= MOST_OPERATIONS {
+        if self.operations.len() >= MAX_OPERATIONS {
             let errors =
-                [serde_json::json!({"message": format!("A connection may have {MOST_OPERATIONS} operations at once")})];
+                [serde_json::json!({"message": format!("A connection may have {MAX_OPERATIONS} operations at once")})];
             send(&mut session, message("error").with("payload", &errors)).await;
             return Ok(());
         }

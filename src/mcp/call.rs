@@ -1,11 +1,11 @@
 //! `tools/call`, `prompts/get` and `resources/read`: from the request to an outcome, through holds and questions.
 
-use sentinel_actors::doors::{Answers, Attendance, Detach, Door, Payload, Via};
+use sentinel_actors::internal::{Answers, CallOptions, CallSource, Detach, Frontend, Payload};
 use sentinel_actors::json::{Object, RawValue};
 use sentinel_actors::mcp::{Answer, Era, RpcError, meta, translate};
 use sentinel_actors::{Arguments, Error, Kind, Outcome, Proposal};
 
-use super::following::{Following, well_formed_answers};
+use super::following::{CallRelay, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Request, held, render, search, tasks};
 
@@ -38,7 +38,7 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
     let token = params.child("_meta").get(meta::PROGRESS_TOKEN).map(RawValue::to_owned);
     let wants_progress = token.is_some();
     let following =
-        Following::new(request, kind, token, params.get("task").is_some_and(|task| task.get().starts_with('{')));
+        CallRelay::new(request, kind, token, params.get("task").is_some_and(|task| task.get().starts_with('{')));
     if let Some(given) = params.get("inputResponses") {
         let answers = well_formed_answers(given)?.to_raw();
         params.set("inputResponses", &answers);
@@ -53,12 +53,12 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
         wants_progress,
     };
 
-    let (runtime, principal, attendance) = (request.runtime(), request.principal.clone(), following.attendance());
+    let (runtime, principal, options) = (request.runtime(), request.principal.clone(), following.options());
     let is_await = kind == Kind::Tool && name == held::AWAIT;
     let outcome = match ticket {
         Some(ticket) => {
             let repeated = (!is_await).then(|| (kind, name.clone(), payload));
-            Box::pin(runtime.answer(Answers { principal, ticket, answers, repeated, attendance })).await
+            Box::pin(runtime.answer(Answers { principal, ticket, answers, repeated, options })).await
         }
         None if is_await => match Box::pin(held::look_up(request, &payload.arguments)).await {
             Err(error @ (Error::NotFound(_) | Error::Invalid(_))) => return Ok(render::tool_error(&error.to_string())),
@@ -66,9 +66,15 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
         },
         None => {
             // The request's task ends only with its answer.
-            let attendance = Attendance { stays: true, ..attendance };
-            let via = Via { kind, origin: Door::Mcp.into(), joins_retries: true, attendance, ..Via::default() };
-            runtime.propose(Proposal::through(via, principal, name.clone(), payload)).await
+            let options = CallOptions { stays: true, ..options };
+            let source = CallSource {
+                kind,
+                origin: Frontend::Mcp.into(),
+                joins_retries: true,
+                options,
+                ..CallSource::default()
+            };
+            runtime.propose(Proposal::through(source, principal, name.clone(), payload)).await
         }
     };
     match outcome.map_err(rpc_error)? {
@@ -81,7 +87,7 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
 }
 
 /// Follows a call that is held, has a question or has become a task, to what its client is to be told.
-async fn see_through(following: &Following<'_>, mut outcome: Outcome) -> Answer {
+async fn see_through(following: &CallRelay<'_>, mut outcome: Outcome) -> Answer {
     if following.detach == Detach::AtOnce || (following.detach == Detach::IfSlow && outcome.status().is_under_way()) {
         return tasks::handle(following.request, outcome.id()).await;
     }

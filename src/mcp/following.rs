@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use sentinel_actors::doors::{
-    Answers, Attendance, Detach, Lock, Observer, QUESTION_PATIENCE, Question, REFUSAL, Reply, Report,
+use sentinel_actors::internal::{
+    Answers, CallOptions, Detach, Lock, Observer, QUESTION_TIMEOUT, Question, REFUSAL, Reply, Report,
 };
 use sentinel_actors::json::{Object, Raw, RawValue};
 use sentinel_actors::mcp::{Era, Revision, RpcError, encode, meta, translate};
@@ -14,7 +14,7 @@ use super::request::rpc_error;
 use super::{Outbound, Request};
 
 /// A call as the door follows it.
-pub(super) struct Following<'a> {
+pub(super) struct CallRelay<'a> {
     pub request: &'a Request,
     pub kind: Kind,
     pub observer: Observer,
@@ -30,7 +30,7 @@ pub(super) fn well_formed_answers(given: &RawValue) -> Result<Object<'_>, RpcErr
     Ok(answers)
 }
 
-impl<'a> Following<'a> {
+impl<'a> CallRelay<'a> {
     pub fn new(request: &'a Request, kind: Kind, progress_token: Option<Raw>, asks_for_task: bool) -> Self {
         let detach = match request.client.revision {
             _ if kind != Kind::Tool => Detach::Never,
@@ -41,8 +41,8 @@ impl<'a> Following<'a> {
         Self { request, kind, observer: observer(request, progress_token), detach }
     }
 
-    pub fn attendance(&self) -> Attendance {
-        Attendance {
+    pub fn options(&self) -> CallOptions {
+        CallOptions {
             observer: Some(self.observer.clone()),
             cancel: Some(self.request.cancel.clone()),
             detach: self.detach,
@@ -55,20 +55,20 @@ impl<'a> Following<'a> {
         let Request { principal, cancel, .. } = self.request;
         while let Some(Reply::Question(Question { requests, state: Some(ticket) })) = &outcome.reply {
             let task = as_task.then(|| outcome.id());
-            let asking = tokio::time::timeout(QUESTION_PATIENCE, self.ask_all(requests, task));
+            let asking = tokio::time::timeout(QUESTION_TIMEOUT, self.ask_all(requests, task));
             let next = match cancel.run_until_cancelled(asking).await {
                 Some(Ok(Some(answers))) => {
-                    let attendance = Attendance {
+                    let options = CallOptions {
                         cancel: (!as_task).then(|| cancel.clone()),
                         detach: Detach::Never,
-                        ..self.attendance()
+                        ..self.options()
                     };
                     let answers = Answers {
                         principal: principal.clone(),
                         ticket: ticket.clone(),
                         answers: Some(answers),
                         repeated: None,
-                        attendance,
+                        options,
                     };
                     self.request.runtime().answer(answers).await
                 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use sentinel_actors::doors::Report;
+use sentinel_actors::internal::Report;
 use sentinel_actors::json::{self, Raw};
 use sentinel_actors::{Arguments, CallStatus, Error, Outcome};
 use serde_json::json;
 
 use super::Request;
-use super::following::Following;
+use super::following::CallRelay;
 
 pub(super) const AWAIT: &str = "sentinel_await";
-const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) fn await_definition() -> Raw {
     json::raw(&json!({
@@ -50,16 +50,16 @@ pub(super) async fn look_up(request: &Request, arguments: &Arguments) -> Result<
 }
 
 /// Waits up to `approvals.hold` for a call that is under way, and gives its outcome so far.
-pub(super) async fn hold(following: &Following<'_>, outcome: Outcome) -> Result<Outcome, Error> {
-    let Following { request, observer, .. } = following;
+pub(super) async fn hold(following: &CallRelay<'_>, outcome: Outcome) -> Result<Outcome, Error> {
+    let CallRelay { request, observer, .. } = following;
     let (runtime, id) = (request.runtime(), outcome.id());
-    let patience = request.node.settings.load().hold;
+    let timeout = request.node.settings.load().hold;
     let reassure = async {
         // In thousandths, so that the tool's own progress, once it runs, is a rise.
         for tick in (0..).take_while(|_| outcome.status() == CallStatus::Pending) {
             let progress = json!({"progress": f64::from(tick + 1) / 1000.0, "message": format!("Waiting for a person to approve call {id}, and for it to run")});
             observer(Report::Progress(json::raw(&progress)));
-            tokio::time::sleep(PROGRESS_EVERY).await;
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
         }
         std::future::pending().await
     };
@@ -67,7 +67,7 @@ pub(super) async fn hold(following: &Following<'_>, outcome: Outcome) -> Result<
         biased;
         () = request.cancel.cancelled() => runtime.cancel(&request.principal, id).await,
         waited = runtime.wait_observing(&request.principal, id, Some(observer.clone())) => waited,
-        () = tokio::time::sleep(patience) => own_outcome(request, &id.to_string()).await,
+        () = tokio::time::sleep(timeout) => own_outcome(request, &id.to_string()).await,
         () = request.session_ended() => own_outcome(request, &id.to_string()).await,
         never = reassure => never,
     }

@@ -3,7 +3,7 @@
 use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::{Client, Era, Message, Revision, RpcError, code, meta};
 
-const LARGEST_BATCH: usize = 64;
+const MAX_BATCH: usize = 64;
 
 pub enum Inbound<'a> {
     One(Message<'a>),
@@ -19,8 +19,8 @@ impl<'a> Inbound<'a> {
             return Message::parse(text).map(Self::One).map_err(refuse);
         }
         let members: Vec<&RawValue> = serde_json::from_slice(text).unwrap_or_default();
-        if !(1..=LARGEST_BATCH).contains(&members.len()) {
-            return Err(refuse(RpcError::invalid_request(format!("A batch holds from 1 to {LARGEST_BATCH} messages"))));
+        if !(1..=MAX_BATCH).contains(&members.len()) {
+            return Err(refuse(RpcError::invalid_request(format!("A batch holds from 1 to {MAX_BATCH} messages"))));
         }
         Ok(Self::Batch(members.into_iter().map(|member| Message::parse(member.get().as_bytes())).collect()))
     }

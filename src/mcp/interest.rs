@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sentinel_actors::Kind;
-use sentinel_actors::doors::{Notice, Subscription};
+use sentinel_actors::internal::{Notice, Subscription};
 use sentinel_actors::json::Object;
 
 #[derive(Default)]

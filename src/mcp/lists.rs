@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sentinel_actors::Kind;
-use sentinel_actors::doors::Item;
+use sentinel_actors::internal::Item;
 use sentinel_actors::json::{Object, Raw};
 use sentinel_actors::mcp::{self, Answer, Era, Revision, RpcError, meta};
 use serde_json::json;

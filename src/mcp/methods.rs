@@ -50,7 +50,7 @@ impl Request {
             ("completion/complete", _) => {
                 let none = || Ok(json::raw(&serde_json::json!({"completion": {"values": [], "hasMore": false}})));
                 self.runtime()
-                    .complete(self.asker(), &call::passed_on(params.clone()).to_raw())
+                    .complete(self.requester(), &call::passed_on(params.clone()).to_raw())
                     .await
                     .unwrap_or_else(none)
             }

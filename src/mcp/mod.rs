@@ -24,7 +24,7 @@ pub use request::Request;
 pub use session::Session;
 
 /// Reports that a slow client has not taken are dropped past this many. Answers and questions wait for room.
-const MOST_QUEUED: usize = 1024;
+const MAX_QUEUED: usize = 1024;
 
 pub enum Outbound {
     /// A notification, or a request to the client.
@@ -43,5 +43,5 @@ impl Outbound {
 pub type Outbox = mpsc::Sender<Outbound>;
 
 pub fn outbox() -> (Outbox, mpsc::Receiver<Outbound>) {
-    mpsc::channel(MOST_QUEUED)
+    mpsc::channel(MAX_QUEUED)
 }

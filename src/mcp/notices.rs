@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use sentinel_actors::doors::{Lock, Notice};
+use sentinel_actors::internal::{Lock, Notice};
 use sentinel_actors::json::Object;
 use sentinel_actors::mcp::{Answer, RpcError, code, encode, meta};
 use sentinel_actors::{Kind, Runtime};
@@ -13,16 +13,16 @@ use tokio::sync::broadcast::error::RecvError;
 use super::interest::{Interest, Notification};
 use super::{Outbound, Outbox, Request, Session, held, tasks};
 
-const MOST_SUBSCRIPTIONS: usize = 1000;
+const MAX_SUBSCRIPTIONS: usize = 1000;
 
 pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri: &str) -> Result<(), RpcError> {
-    if interest.lock().resources.len() >= MOST_SUBSCRIPTIONS {
+    if interest.lock().resources.len() >= MAX_SUBSCRIPTIONS {
         return Err(RpcError::new(
             code::NOT_CARRIED_OUT,
-            format!("A client may watch at most {MOST_SUBSCRIPTIONS} resources"),
+            format!("A client may watch at most {MAX_SUBSCRIPTIONS} resources"),
         ));
     }
-    let subscription = request.runtime().subscribe(request.asker(), uri).await?;
+    let subscription = request.runtime().subscribe(request.requester(), uri).await?;
     interest.lock().resources.insert(uri.to_owned(), subscription);
     Ok(())
 }
@@ -86,7 +86,7 @@ pub(super) async fn listen(request: &Request, filter: &Object<'_>) -> Answer {
     let mut granted =
         lists.iter().fold(Object::new(), |granted, kind| granted.with(format!("{kind}sListChanged"), &true));
     let interest = Lock::new(Interest { lists, ..Interest::default() });
-    let asked = |member| filter.read::<Vec<String>>(member).into_iter().flatten().take(MOST_SUBSCRIPTIONS);
+    let asked = |member| filter.read::<Vec<String>>(member).into_iter().flatten().take(MAX_SUBSCRIPTIONS);
     for uri in asked("resourceSubscriptions") {
         let _ = subscribe(request, &interest, &uri).await;
     }

@@ -1,6 +1,6 @@
 //! Tools and outcomes as a client sees them, in words that tell a model what to do next.
 
-use sentinel_actors::doors::{Item, Question, Reply};
+use sentinel_actors::internal::{Item, Question, Reply};
 use sentinel_actors::json::{Object, Raw};
 use sentinel_actors::mcp::{Answer, Era, RpcError, code, content, translate};
 use sentinel_actors::{CallStatus, Kind, Outcome};

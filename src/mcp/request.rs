@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sentinel_actors::doors::Asker;
+use sentinel_actors::internal::Requester;
 use sentinel_actors::json::{Object, Raw, RawValue};
 use sentinel_actors::mcp::{Client, Era, RpcError, code};
 use sentinel_actors::{Error, Principal, Runtime};
@@ -59,8 +59,8 @@ impl Request {
         }
     }
 
-    pub(super) fn asker(&self) -> Asker {
-        Asker { principal: self.principal.clone(), client: self.client.clone() }
+    pub(super) fn requester(&self) -> Requester {
+        Requester { principal: self.principal.clone(), client: self.client.clone() }
     }
 }
 

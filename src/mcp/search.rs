@@ -9,9 +9,9 @@ use super::{Request, render};
 
 pub(super) const SEARCH: &str = "sentinel_search";
 pub(super) const CALL: &str = "sentinel_call";
-const USUAL_LIMIT: usize = 8;
-const MOST_RESULTS: usize = 50;
-const MOST_TERMS: usize = 64;
+const DEFAULT_LIMIT: usize = 8;
+const MAX_RESULTS: usize = 50;
+const MAX_TERMS: usize = 64;
 /// A word in a tool's name counts this many times one in its description.
 const NAME_WEIGHT: usize = 3;
 
@@ -23,7 +23,7 @@ pub(super) fn definitions(servers: &[String]) -> Vec<Raw> {
             "type": "object",
             "properties": {
                 "query": {"type": "string", "description": "A few words, such as \"create issue\""},
-                "limit": {"type": "integer", "minimum": 1, "maximum": MOST_RESULTS, "default": USUAL_LIMIT},
+                "limit": {"type": "integer", "minimum": 1, "maximum": MAX_RESULTS, "default": DEFAULT_LIMIT},
             },
             "required": ["query"],
         },
@@ -73,7 +73,7 @@ pub(super) async fn search(request: &Request, arguments: &Arguments) -> Raw {
         ranked.retain(|place| *place != exact);
         ranked.insert(0, exact);
     }
-    ranked.truncate(arguments.read("limit").unwrap_or(USUAL_LIMIT).clamp(1, MOST_RESULTS));
+    ranked.truncate(arguments.read("limit").unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_RESULTS));
     let found: Vec<_> = ranked.into_iter().map(|place| render::tool_definition(request, &tools[place])).collect();
     let found = Object::new().with("tools", &found).to_raw();
     content::text_result(found.get()).with("structuredContent", &found).to_raw()
@@ -115,7 +115,7 @@ fn rank(query: &[String], documents: &[Vec<String>]) -> Vec<usize> {
     let total = documents.len() as f64;
     let usual_length = documents.iter().map(Vec::len).sum::<usize>() as f64 / total;
     let mut scores = vec![0.0; documents.len()];
-    for term in query.iter().take(MOST_TERMS) {
+    for term in query.iter().take(MAX_TERMS) {
         let counts: Vec<_> =
             documents.iter().map(|words| words.iter().filter(|word| *word == term).count() as f64).collect();
         let holders = counts.iter().filter(|count| **count > 0.0).count() as f64;

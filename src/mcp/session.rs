@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
-use sentinel_actors::doors::{Lock, random_token};
+use sentinel_actors::internal::{Lock, random_token};
 use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::{Answer, Client, LogLevel, encode};
 use sentinel_actors::{CallId, Principal};
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::interest::Interest;
 use super::{Outbound, Outbox};
 
-const MOST_REMEMBERED_TASKS: usize = 1000;
+const MAX_REMEMBERED_TASKS: usize = 1000;
 
 pub struct Session {
     pub principal: Principal,
@@ -131,7 +131,7 @@ impl Session {
     pub(super) fn remember_task(&self, call: CallId) {
         let mut tasks = self.tasks.lock();
         if !tasks.contains(&call) {
-            tasks.truncate(MOST_REMEMBERED_TASKS - 1);
+            tasks.truncate(MAX_REMEMBERED_TASKS - 1);
             tasks.push_front(call);
         }
     }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use sentinel_actors::doors::{Answers, Attendance, Detach, Question, Reply};
+use sentinel_actors::internal::{Answers, CallOptions, Detach, Question, Reply};
 use sentinel_actors::json::{Object, RawValue};
 use sentinel_actors::mcp::{Answer, Era, RpcError, code, encode, meta, translate};
 use sentinel_actors::{CallId, CallRecord, CallStatus, Error, Kind, Outcome, Principal, Runtime};
 use serde_json::json;
 
-use super::following::{Following, relate, well_formed_answers};
+use super::following::{CallRelay, relate, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Outbound, Outbox, Request, held, render};
 
 const POLL_INTERVAL_MS: u64 = 1000;
-const SETTLING_PATIENCE: Duration = Duration::from_secs(3);
+const SETTLING_TIMEOUT: Duration = Duration::from_secs(3);
 
 fn status(outcome: &Outcome, era: Era) -> &'static str {
     match (outcome.status(), era) {
@@ -152,7 +152,7 @@ async fn list(request: &Request) -> Answer {
 
 /// Waits for the end however long that takes, and puts the tool's questions meanwhile.
 async fn result(request: &Request, call: CallId) -> Answer {
-    let following = Following::new(request, Kind::Tool, None, false);
+    let following = CallRelay::new(request, Kind::Tool, None, false);
     let outcome = tokio::select! {
         waited = request.runtime().wait(&request.principal, call) => waited.map_err(rpc_error)?,
         () = request.cancel.cancelled() => return Err(RpcError::invalid_request("Cancelled")),
@@ -185,7 +185,7 @@ async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer
             ticket: ticket.clone(),
             answers: Some(answers.to_raw()),
             repeated: None,
-            attendance: Attendance { detach: Detach::AtOnce, ..Attendance::default() },
+            options: CallOptions { detach: Detach::AtOnce, ..CallOptions::default() },
         };
         match request.runtime().answer(answers).await {
             // Another update took this round first.
@@ -207,7 +207,7 @@ async fn settled(request: &Request, id: &str) -> Result<Outcome, RpcError> {
     let record = held::own_record(request, id).await.map_err(rpc_error)?;
     if record.status() == CallStatus::Running {
         let moved = request.runtime().wait_for_move(&request.principal, record.id(), CallStatus::Running);
-        let _ = tokio::time::timeout(SETTLING_PATIENCE, moved).await;
+        let _ = tokio::time::timeout(SETTLING_TIMEOUT, moved).await;
     }
     Ok(look_up(request, id).await?.1)
 }

@@ -19,7 +19,7 @@ use crate::mcp::{self, Outbound, Outbox};
 
 /// The server applies its own limit, which may have been raised.
 const LIMIT: usize = 16 * MAX_MESSAGE_SIZE;
-const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const LAST_REQUESTS: Duration = Duration::from_secs(10);
 
 struct Bridge {
@@ -58,7 +58,7 @@ pub async fn run(mut endpoint: Endpoint, stop: impl Future<Output = ()>) {
         () = stop => bridge.closing.cancel(),
     }
     if bridge.session.borrow().is_some() {
-        let _ = tokio::time::timeout(RECONNECT_PAUSE, bridge.in_session().send(Method::DELETE, Bytes::new())).await;
+        let _ = tokio::time::timeout(RECONNECT_DELAY, bridge.in_session().send(Method::DELETE, Bytes::new())).await;
     }
     drop(bridge);
     streams.flush().await;
@@ -196,7 +196,7 @@ impl Bridge {
             if let Ok(response) = self.in_session().send(Method::GET, Bytes::new()).await {
                 let _ = self.pass_on(response, None).await;
             }
-            tokio::time::sleep(RECONNECT_PAUSE).await;
+            tokio::time::sleep(RECONNECT_DELAY).await;
         }
     }
 }

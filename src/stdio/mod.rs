@@ -1,7 +1,7 @@
 //! MCP over standard input and output. Only protocol goes to stdout.
 
 pub mod bridge;
-pub mod door;
+pub mod server;
 
 use std::io::{BufWriter, Read, Write};
 

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use crate::support::{Home, PATIENCE, Sentinel, assert_mentions, data};
+use crate::support::{Home, Sentinel, TIMEOUT, assert_mentions, data};
 
 const PROPOSE: &str = r#"mutation($args: JSON!) { proposeToolCall(tool: \"fs.list_dir\", args: $args) { result } }"#;
 
@@ -102,7 +102,7 @@ fn an_oversized_body_is_refused_before_it_is_sent() {
     let sentinel = Home::new().serve();
     let address = sentinel.url.trim_start_matches("http://");
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let headers = format!("Host: {address}\r\nContent-Type: application/json\r\nContent-Length: {}", (16 << 20) + 1);
     write!(stream, "POST /graphql HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
     let mut response = Vec::new();

@@ -7,7 +7,7 @@ use crate::types::error::Result;
 use crate::types::ids::NodeId;
 
 /// In between, only the chains of live and new nodes are looked at. This catches one that came back and left again.
-const LOOK_AT_ALL_EVERY: Duration = Duration::from_secs(60);
+const LOOK_AT_ALL_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Follower {
     ledger: Ledger,
@@ -31,7 +31,7 @@ impl Follower {
 
     /// The chains that have unread events.
     async fn look(&mut self) -> Result<Vec<Chain>> {
-        let is_due = self.looked_at_all.is_none_or(|then| then.elapsed() > LOOK_AT_ALL_EVERY);
+        let is_due = self.looked_at_all.is_none_or(|then| then.elapsed() > LOOK_AT_ALL_INTERVAL);
         let which = if is_due {
             Chains::From(NodeId(0), i32::MAX as usize)
         } else {

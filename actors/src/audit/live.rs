@@ -9,9 +9,9 @@ use super::follow::Follower;
 use crate::ledger::{CallRecord, Cursors, Ledger};
 use crate::types::error::Result;
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// Of one node at one look. Nobody can read more, and watching must not slow the calls.
-const MOST_EVENTS: usize = 400;
+const MAX_EVENTS: usize = 400;
 
 type Audience = Arc<Mutex<Option<broadcast::Sender<Arc<CallRecord>>>>>;
 
@@ -39,7 +39,7 @@ impl Live {
 
 async fn relay(mut follower: Follower, ledger: Ledger, audience: Audience) {
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(CHECK_INTERVAL).await;
         let moved = moved_calls(&mut follower, &ledger).await.unwrap_or_default();
         let mut audience = audience.lock().await;
         audience.take_if(|sender| sender.receiver_count() == 0);
@@ -49,8 +49,8 @@ async fn relay(mut follower: Follower, ledger: Ledger, audience: Audience) {
 }
 
 async fn moved_calls(follower: &mut Follower, ledger: &Ledger) -> Result<Vec<CallRecord>> {
-    follower.skip_ahead(MOST_EVENTS as i64).await?;
-    let (events, read) = follower.unread(MOST_EVENTS).await?;
+    follower.skip_ahead(MAX_EVENTS as i64).await?;
+    let (events, read) = follower.unread(MAX_EVENTS).await?;
     let ids: Vec<_> = events.iter().filter_map(|event| event.parse()?.event.call()).collect();
     let calls = if ids.is_empty() { Vec::new() } else { ledger.calls_by_id(ids).await? };
     follower.advance(read);

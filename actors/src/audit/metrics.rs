@@ -17,7 +17,7 @@ use crate::types::decision::Decision;
 use crate::types::status::CallStatus;
 use crate::util::lock::Lock;
 
-const MOST_TOOL_SERIES: usize = 1_000;
+const MAX_TOOL_SERIES: usize = 1_000;
 /// The label of tools that no server lists, and of those past the bound.
 const OTHER: &str = "other";
 
@@ -126,7 +126,7 @@ impl Metrics {
         };
         let mut series = self.series.lock();
         match listed_tool.map(|tool| (tool.clone(), decision)) {
-            Some(key) if series.len() < MOST_TOOL_SERIES || series.contains_key(&key) => {
+            Some(key) if series.len() < MAX_TOOL_SERIES || series.contains_key(&key) => {
                 series.entry(key).or_insert_with_key(|(tool, _)| counter(tool)).inc()
             }
             _ => counter(OTHER).inc(),

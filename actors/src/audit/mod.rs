@@ -1,6 +1,5 @@
 //! Readers of the ledger: checking history, copying it out, following it live, replaying it and pruning it.
 
-mod courier;
 mod follow;
 mod live;
 pub(crate) mod metrics;
@@ -8,16 +7,17 @@ mod record;
 mod replay;
 mod retention;
 mod sink;
+mod sink_worker;
 mod verify;
 mod webhook;
 
-pub(crate) use courier::{Couriers, Feed};
 pub(crate) use live::Live;
 pub use record::AuditRecord;
 pub(crate) use replay::replay;
 pub use replay::{Replay, Replayed};
 pub(crate) use retention::keep_pruning;
 pub use sink::{AuditSink, HttpSink, JsonLinesSink, MemorySink, SinkError};
+pub(crate) use sink_worker::{NamedSink, SinkWorkers};
 pub use verify::Verification;
 pub(crate) use verify::{heads, verify};
 pub use webhook::Webhook;

@@ -27,8 +27,8 @@ impl AuditRecord {
     /// A body that has been damaged is passed on as it is, so that a copy has no gap.
     pub(crate) fn of(event: &StoredEvent) -> Self {
         let body = Object::open_or_empty(serde_json::from_str::<&RawValue>(&event.body).ok());
-        let fact = body.child("event").iter().next().map(|(kind, data)| (kind.to_owned(), data.to_owned()));
-        let (kind, data) = fact.unwrap_or_else(|| ("unreadable".into(), json::raw(&event.body)));
+        let data = body.child("event").iter().next().map(|(kind, data)| (kind.to_owned(), data.to_owned()));
+        let (kind, data) = data.unwrap_or_else(|| ("unreadable".into(), json::raw(&event.body)));
         // A caller's arguments keep its line breaks, which JSON Lines has no room for.
         let data = match data.get().contains(['\n', '\r']) {
             true => RawValue::from_string(data.get().replace(['\n', '\r'], " ")).unwrap_or(data),

@@ -50,8 +50,8 @@ fn judge(policy: &Policy, index: &Index, call: &CallRecord) -> Result<Arc<Verdic
         arguments: Some(&arguments),
         ..target.as_ref().map(|target| target.subject("", None)).unwrap_or_default()
     };
-    match policy.blind_spot(&subject, target.as_ref().is_some_and(|target| target.offer.is_some())) {
+    match policy.missing_input(&subject, target.as_ref().is_some_and(|target| target.descriptor.is_some())) {
         Some(why) => Err(why),
-        None => Ok(at_door(call.origin().door, policy.decide(&subject))),
+        None => Ok(at_door(call.origin().frontend, policy.decide(&subject))),
     }
 }

@@ -11,7 +11,7 @@ use crate::types::time::Timestamp;
 
 /// Small enough that the calls which share its commit hardly wait.
 const BATCH: usize = 500;
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_DELAY: Duration = Duration::from_secs(60);
 
 /// `sinks` have yet to get some of it, and a live job of `job_kind` may yet repeat a call by its key.
 pub(crate) async fn keep_pruning(ledger: Ledger, retain: Duration, sinks: Vec<String>, job_kind: &'static str) {
@@ -19,7 +19,7 @@ pub(crate) async fn keep_pruning(ledger: Ledger, retain: Duration, sinks: Vec<St
         if let Err(error) = prune(&ledger, retain, &sinks, job_kind).await {
             log::warn!("old history was not pruned: {error}");
         }
-        tokio::time::sleep((retain / 4).clamp(Duration::from_millis(250), LONGEST_PAUSE)).await;
+        tokio::time::sleep((retain / 4).clamp(Duration::from_millis(250), MAX_DELAY)).await;
     }
 }
 

@@ -7,7 +7,7 @@ use http::StatusCode;
 use ring::hmac;
 use serde_json::json;
 
-use super::{AuditRecord, AuditSink, Feed, SinkError};
+use super::{AuditRecord, AuditSink, NamedSink, SinkError};
 use crate::ledger::{CallProposed, CallRecord, Ledger};
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
@@ -18,7 +18,7 @@ use crate::util::net::{self, Endpoint, Method};
 use crate::util::visible::visible;
 
 pub(super) const FEED_NAME: &str = "webhook";
-const USUAL_CONSOLE: &str = "http://127.0.0.1:8000";
+const DEFAULT_CONSOLE: &str = "http://127.0.0.1:8000";
 
 pub struct Webhook {
     endpoint: Endpoint,
@@ -40,8 +40,8 @@ impl Webhook {
         Ok(Self { endpoint: Endpoint::new(url, []).map_err(Error::Invalid)?, key, console_url })
     }
 
-    pub(crate) fn into_feed(self, ledger: Ledger) -> Feed {
-        let mut feed = Feed::new(FEED_NAME.into(), Notifier { webhook: self, ledger, sent: Lock::default() });
+    pub(crate) fn into_feed(self, ledger: Ledger) -> NamedSink {
+        let mut feed = NamedSink::new(FEED_NAME.into(), Notifier { webhook: self, ledger, sent: Lock::default() });
         feed.skips_the_past = true;
         feed
     }
@@ -79,7 +79,7 @@ impl Notifier {
     async fn notify(&self, call: &CallRecord) -> Result<(), SinkError> {
         let console = match &self.webhook.console_url {
             Some(url) => url.clone(),
-            None => self.ledger.served_at().await?.unwrap_or_else(|| USUAL_CONSOLE.into()),
+            None => self.ledger.served_at().await?.unwrap_or_else(|| DEFAULT_CONSOLE.into()),
         };
         let (id, seconds) = (call.id().to_string(), (Timestamp::now().millis() / 1000).to_string());
         let (mut endpoint, body) = (

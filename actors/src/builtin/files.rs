@@ -17,7 +17,7 @@ use crate::util::paths;
 
 pub(crate) const ROOT: &str = "/sandbox";
 const OUTSIDE: &str = "path must be under /sandbox";
-const LARGEST_FILE: u64 = 8 * 1024 * 1024;
+const MAX_FILE: u64 = 8 * 1024 * 1024;
 /// Opening a FIFO would otherwise hold a thread for ever.
 const NONBLOCK: i32 = rustix::fs::OFlags::NONBLOCK.bits() as i32;
 
@@ -130,10 +130,10 @@ fn open_regular(folder: &Dir, path: &Path, options: &mut OpenOptions) -> io::Res
 
 fn read(folder: &Dir, path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if open_regular(folder, path, OpenOptions::new().read(true))?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64
-        > LARGEST_FILE
+    if open_regular(folder, path, OpenOptions::new().read(true))?.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64
+        > MAX_FILE
     {
-        return Err(io::Error::other(format!("the file is larger than the limit of {LARGEST_FILE} bytes")));
+        return Err(io::Error::other(format!("the file is larger than the limit of {MAX_FILE} bytes")));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("the file is not UTF-8 text"))
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::execute::{Early, Execution};
-use super::kept::KeptRequest;
-use super::room::Room;
-use super::{Attendance, Core, Outcome};
+use super::execute::{EarlyReply, Execution};
+use super::permit::CallPermit;
+use super::stored::StoredRequest;
+use super::{CallOptions, Outcome, Pipeline};
 use crate::catalog::Target;
 use crate::ledger::{CallMoved, CallRecord, Moved, Step};
 use crate::types::error::{Error, Result};
@@ -13,35 +13,38 @@ use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 
 /// An error leaves the call approved, to be tried again. `is_adopted` if another node had taken it first.
-pub(super) async fn claim(core: &Arc<Core>, id: CallId, is_adopted: bool) -> Result<()> {
+pub(super) async fn claim(pipeline: &Arc<Pipeline>, id: CallId, is_adopted: bool) -> Result<()> {
     // The row is only an index, so the approval must be in history too.
-    let record = core.ledger.call(id).await?.filter(|record| record.status() == CallStatus::Approved);
+    let record = pipeline.ledger.call(id).await?.filter(|record| record.status() == CallStatus::Approved);
     let record = record.ok_or_else(|| Error::Conflict(format!("the call {id} is not approved")))?;
-    let request = KeptRequest { is_detached: true, ..KeptRequest::load(core, id).await? };
-    let target = match request.rejudge(core, id).await {
+    let request = StoredRequest { is_detached: true, ..StoredRequest::load(pipeline, id).await? };
+    let target = match request.rejudge(pipeline, id).await {
         Ok(target) => target,
         // Another node's server may be up, and a person's approval is not to be spent lightly.
-        Err(ending) if core.stopping.is_cancelled() || (is_adopted && ending.status == CallStatus::Failed) => {
+        Err(ending) if pipeline.stopping.is_cancelled() || (is_adopted && ending.status == CallStatus::Failed) => {
             return Err(Error::Unavailable(ending.detail.unwrap_or_default()));
         }
         Err(ending) => {
-            core.move_on(Step::after_waiting(CallStatus::Approved, 0, *ending)).await?;
-            core.waiters.wake(id);
+            pipeline.move_on(Step::after_waiting(CallStatus::Approved, 0, *ending)).await?;
+            pipeline.waiters.wake(id);
             return Ok(());
         }
     };
     // It does not wait for room here, since it must be judged again when its turn comes.
-    let _room = Room::take(core, &target, request.principal.name()).map_err(|full| Error::Unavailable(full.reason))?;
-    if core.move_on(Step::after_waiting(CallStatus::Approved, 0, CallMoved::new(id, CallStatus::Running))).await?
+    let _permit = CallPermit::take(pipeline, &target, request.principal.name())
+        .map_err(|full| Error::Unavailable(full.reason))?;
+    if pipeline.move_on(Step::after_waiting(CallStatus::Approved, 0, CallMoved::new(id, CallStatus::Running))).await?
         == Moved::Yes
     {
-        Execution::after_waiting(&record, target, request, 0).run(core, Attendance::default(), Early::default()).await;
+        Execution::after_waiting(&record, target, request, 0)
+            .run(pipeline, CallOptions::default(), EarlyReply::default())
+            .await;
     }
     Ok(())
 }
 
 impl Execution {
-    pub(super) fn after_waiting(record: &CallRecord, target: Target, request: KeptRequest, round: i32) -> Self {
+    pub(super) fn after_waiting(record: &CallRecord, target: Target, request: StoredRequest, round: i32) -> Self {
         let mut secrets = target.mount.secrets.clone();
         secrets.redact(request.payload.arguments.raw());
         let outcome = Outcome { status: CallStatus::Running, ..Outcome::from_record(record, None) };

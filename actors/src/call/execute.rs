@@ -11,43 +11,43 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::kept::KeptRequest;
-use super::proposal::Manner;
-use super::{Attendance, Core, Detach, Outcome, ticket};
+use super::proposal::TaskMode;
+use super::stored::StoredRequest;
+use super::{CallOptions, Detach, Outcome, Pipeline, ticket};
 use crate::catalog::Target;
 use crate::ledger::{CallMoved, Moved, Slot, Step};
-use crate::protocol::mcp::content::Reading;
+use crate::protocol::mcp::content::ResultView;
 use crate::redact::Secrets;
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
-use crate::types::tool::{Failure, Observer, QUESTION_PATIENCE, Reply, Report, Request, Round};
+use crate::types::tool::{Failure, Observer, QUESTION_TIMEOUT, Reply, Report, Request, Round};
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 use crate::util::supervise::panic_text;
 
-const MOST_ROUNDS: i32 = 32;
-const LONGEST_DETAIL: usize = 500;
+const MAX_ROUNDS: i32 = 32;
+const MAX_DETAIL_BYTES: usize = 500;
 
 /// Lets a call answer its caller before it has ended.
 #[derive(Default)]
-pub(super) struct Early(Option<oneshot::Sender<Outcome>>);
+pub(super) struct EarlyReply(Option<oneshot::Sender<Outcome>>);
 
-impl Core {
+impl Pipeline {
     /// Runs `work` where a caller who goes away cannot leave it half done. It is boxed, since a call's state is some
     /// kilobytes, which would be copied at every turn.
-    pub(super) async fn unabandonable(
+    pub(super) async fn run_to_completion(
         &self,
-        manner: Manner,
-        work: impl FnOnce(Early) -> BoxFuture<'static, Result<Outcome>>,
+        task_mode: TaskMode,
+        work: impl FnOnce(EarlyReply) -> BoxFuture<'static, Result<Outcome>>,
     ) -> Result<Outcome> {
         if self.stopping.is_cancelled() {
             return Err(Error::Unavailable("Sentinel is shutting down; the call was not run".into()));
         }
-        let (early, detached) = (manner == Manner::Detachable).then(oneshot::channel).unzip();
-        let work = work(Early(early));
-        let done = if manner == Manner::InPlace {
+        let (early, detached) = (task_mode == TaskMode::Detachable).then(oneshot::channel).unzip();
+        let work = work(EarlyReply(early));
+        let done = if task_mode == TaskMode::InPlace {
             AssertUnwindSafe(self.tasks.track_future(work)).catch_unwind().await.ok()
         } else {
             let task = self.tasks.spawn(work);
@@ -63,8 +63,8 @@ impl Core {
 
     /// Keeps trying a write that must not be lost. No call is admitted while writes fail, which bounds these.
     pub(super) fn record_eventually(self: &Arc<Self>, step: Step) {
-        let core = self.clone();
-        self.tasks.spawn(async move { core.keep_trying(step).await });
+        let pipeline = self.clone();
+        self.tasks.spawn(async move { pipeline.keep_trying(step).await });
     }
 
     async fn keep_trying(&self, step: Step) {
@@ -72,7 +72,7 @@ impl Core {
         loop {
             tokio::time::sleep(backoff.next()).await;
             if self.ledger.step(step.clone()).await.is_ok() {
-                return self.waiters.wake(step.fact.call);
+                return self.waiters.wake(step.data.call);
             }
         }
     }
@@ -80,7 +80,7 @@ impl Core {
     /// Moves a waiting call on. If a move to running may have been committed unseen, nothing is going to run
     /// the call, so its record is put right before anything else is tried.
     pub(super) async fn move_on(&self, step: Step) -> Result<Moved> {
-        let undo = (step.fact.status == CallStatus::Running).then(|| never_ran(step.fact.call, step.round, true));
+        let undo = (step.data.status == CallStatus::Running).then(|| never_ran(step.data.call, step.round, true));
         let moved = self.ledger.step(step).await;
         if let (Err(Error::CommitInDoubt(_)), Some(undo)) = (&moved, undo) {
             self.keep_trying(undo).await;
@@ -90,15 +90,15 @@ impl Core {
 }
 
 pub(super) fn never_ran(call: CallId, round: i32, has_waited: bool) -> Step {
-    let fact = CallMoved::new(call, CallStatus::Failed).because("it was not run, because recording it seemed to fail");
-    Step { has_waited, ..Step::after_waiting(CallStatus::Running, round, fact) }
+    let data = CallMoved::new(call, CallStatus::Failed).because("it was not run, because recording it seemed to fail");
+    Step { has_waited, ..Step::after_waiting(CallStatus::Running, round, data) }
 }
 
 pub(super) struct Execution {
     /// As it stands: running.
     pub outcome: Outcome,
     pub target: Target,
-    pub request: KeptRequest,
+    pub request: StoredRequest,
     pub secrets: Secrets,
     pub round: i32,
     pub answers: Option<Round>,
@@ -112,17 +112,17 @@ enum Ending {
 }
 
 impl Execution {
-    pub async fn run(mut self, core: &Arc<Core>, attendance: Attendance, early: Early) -> Outcome {
+    pub async fn run(mut self, pipeline: &Arc<Pipeline>, options: CallOptions, early: EarlyReply) -> Outcome {
         let id = self.outcome.id;
-        let Attendance { mut observer, mut cancel, detach, .. } = attendance;
+        let CallOptions { mut observer, mut cancel, detach, .. } = options;
         let mut detached = None;
         // A call that may outlast its request is cancelled by its id, and reports to whoever waits for it.
         if detach != Detach::Never || self.request.is_detached {
             let flag = detached.insert(Arc::new(AtomicBool::new(false))).clone();
             let token =
                 cancel.insert(cancel.as_ref().map_or_else(CancellationToken::new, CancellationToken::child_token));
-            core.waiters.started(id, token.clone());
-            let relay = self.relay(core, observer, early, flag);
+            pipeline.waiters.started(id, token.clone());
+            let relay = self.relay(pipeline, observer, early, flag);
             if detach == Detach::AtOnce {
                 relay(Report::Detached);
             }
@@ -132,26 +132,26 @@ impl Execution {
         let ending = self.invoke(observer, cancel).await;
         let took = began.elapsed();
         self.request.is_detached |= detached.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
-        let (outcome, step) = self.conclude(core, ending);
-        core.metrics.ran(outcome.status, took);
-        if let Err(error) = core.ledger.step(step.clone()).await {
+        let (outcome, step) = self.conclude(pipeline, ending);
+        pipeline.metrics.ran(outcome.status, took);
+        if let Err(error) = pipeline.ledger.step(step.clone()).await {
             log::error!("the outcome of call {id} is not recorded yet, and will be tried again: {error}");
-            core.record_eventually(step);
+            pipeline.record_eventually(step);
         }
         if detached.is_some() || self.has_waited {
-            core.waiters.ended(id);
+            pipeline.waiters.ended(id);
         }
         outcome
     }
 
     fn relay(
         &self,
-        core: &Arc<Core>,
+        pipeline: &Arc<Pipeline>,
         caller: Option<Observer>,
-        Early(early): Early,
+        EarlyReply(early): EarlyReply,
         detached: Arc<AtomicBool>,
     ) -> Observer {
-        let (core, running, early) = (core.clone(), self.outcome.clone(), Lock::new(early));
+        let (pipeline, running, early) = (pipeline.clone(), self.outcome.clone(), Lock::new(early));
         Arc::new(move |report| match report {
             Report::Detached => {
                 if let Some(early) = early.lock().take() {
@@ -161,14 +161,14 @@ impl Execution {
             }
             report => {
                 caller.iter().for_each(|caller| caller(report.clone()));
-                core.waiters.report(running.id, &report);
+                pipeline.waiters.report(running.id, &report);
             }
         })
     }
 
     async fn invoke(&mut self, observer: Option<Observer>, cancel: Option<CancellationToken>) -> Ending {
         let Target { kind, own_name, mount, .. } = &self.target;
-        let KeptRequest { principal, payload, .. } = &self.request;
+        let StoredRequest { principal, payload, .. } = &self.request;
         let request = Request {
             kind: *kind,
             name: own_name.clone(),
@@ -198,51 +198,51 @@ impl Execution {
         }
     }
 
-    fn conclude(&mut self, core: &Core, ending: Ending) -> (Outcome, Step) {
+    fn conclude(&mut self, pipeline: &Pipeline, ending: Ending) -> (Outcome, Step) {
         let id = self.outcome.id;
-        let (fact, mut reply) = self.classify(ending);
+        let (data, mut reply) = self.classify(ending);
         let mut step =
-            Step { has_waited: self.has_waited, ..Step::after_waiting(CallStatus::Running, self.round, fact) };
+            Step { has_waited: self.has_waited, ..Step::after_waiting(CallStatus::Running, self.round, data) };
         if let Some(Reply::Question(question)) = &mut reply {
-            let deadline = Timestamp::now() + QUESTION_PATIENCE;
-            step.keep.push(core.ledger.seal(id, Slot::Request, &self.request, None));
-            step.keep.push(core.ledger.seal(id, Slot::Reply, &Reply::Question(question.clone()), Some(deadline)));
+            let deadline = Timestamp::now() + QUESTION_TIMEOUT;
+            step.keep.push(pipeline.ledger.seal(id, Slot::Request, &self.request, None));
+            step.keep.push(pipeline.ledger.seal(id, Slot::Reply, &Reply::Question(question.clone()), Some(deadline)));
             step.expires_at = Some(deadline);
-            question.state = Some(ticket::issue(core, id, self.round + 1));
+            question.state = Some(ticket::issue(pipeline, id, self.round + 1));
         } else if self.request.is_detached {
-            let until = Timestamp::now() + core.settings.load().expire.max(Duration::from_secs(3600));
-            step.keep.extend(reply.as_ref().map(|reply| core.ledger.seal(id, Slot::Reply, reply, Some(until))));
+            let until = Timestamp::now() + pipeline.settings.load().expire.max(Duration::from_secs(3600));
+            step.keep.extend(reply.as_ref().map(|reply| pipeline.ledger.seal(id, Slot::Reply, reply, Some(until))));
             step.expires_at = Some(until);
         }
-        (Outcome { status: step.fact.status, detail: step.fact.detail.clone(), reply, ..self.outcome.clone() }, step)
+        (Outcome { status: step.data.status, detail: step.data.detail.clone(), reply, ..self.outcome.clone() }, step)
     }
 
     fn classify(&mut self, ending: Ending) -> (CallMoved, Option<Reply>) {
         let (id, server) = (self.outcome.id, &self.target.mount);
         let moved = |status| CallMoved::new(id, status);
-        let brief = |secrets: &Secrets, text: &str| secrets.excerpt(text, LONGEST_DETAIL).into_owned();
+        let brief = |secrets: &Secrets, text: &str| secrets.excerpt(text, MAX_DETAIL_BYTES).into_owned();
         match ending {
             Ending::Replied(Reply::Result(result)) => {
-                let reading = Reading::of(&result);
+                let reading = ResultView::of(&result);
                 let shown = self.secrets.redact_answer(&reading.summary(&result));
-                let fact = if reading.is_error() {
+                let data = if reading.is_error() {
                     moved(CallStatus::Failed).because(brief(&self.secrets, &shown))
                 } else {
                     moved(CallStatus::Executed)
                 };
                 // The poll tools quote other calls, whose secrets are not known here and which have records of their own.
-                (CallMoved { result: server.is_pollable.then_some(shown), ..fact }, Some(Reply::Result(result)))
+                (CallMoved { result: server.is_pollable.then_some(shown), ..data }, Some(Reply::Result(result)))
             }
             Ending::Replied(Reply::Error(mut error)) => {
                 error.message = server.secrets.scrub(&error.message).into_owned();
                 (moved(CallStatus::Failed).because(brief(&self.secrets, &error.to_string())), Some(Reply::Error(error)))
             }
             Ending::Replied(Reply::Question(question))
-                if self.request.payload.client.is_none() || self.round >= MOST_ROUNDS =>
+                if self.request.payload.client.is_none() || self.round >= MAX_ROUNDS =>
             {
                 question.state.iter().for_each(|state| server.server.abandon(state));
                 let why = match self.round {
-                    MOST_ROUNDS.. => format!("the tool asked more than {MOST_ROUNDS} questions"),
+                    MAX_ROUNDS.. => format!("the tool asked more than {MAX_ROUNDS} questions"),
                     _ => "the tool asked a question, which only an MCP client can answer".into(),
                 };
                 (moved(CallStatus::Failed).because(why), None)

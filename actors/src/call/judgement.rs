@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::kept::request_digest;
-use super::{Core, Proposal};
+use super::stored::request_digest;
+use super::{Pipeline, Proposal};
 use crate::catalog::{Resolution, Target};
-use crate::ledger::{CallProposed, Door, Entry, Origin};
+use crate::ledger::{CallProposed, Frontend, NewCall, Origin};
 use crate::policy::Subject;
 use crate::redact::Secrets;
 use crate::types::arguments::Arguments;
@@ -16,10 +16,10 @@ use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 use crate::types::tool::Kind;
 
-const LONGEST_RECORDED_NAME: usize = 2048;
+const MAX_RECORDED_NAME_BYTES: usize = 2048;
 
 pub(super) fn judge<'a>(
-    core: &Core,
+    pipeline: &Pipeline,
     proposal: &Proposal,
     resolution: &'a Resolution,
 ) -> (Arc<Verdict>, Option<&'a Target>) {
@@ -28,26 +28,26 @@ pub(super) fn judge<'a>(
         Resolution::Found(target) | Resolution::Unavailable(target, _) => (Some(target), Ok(target)),
         Resolution::Unknown(why) => (None, Err(why)),
     };
-    let verdict = match (&proposal.via.flaw, verdict) {
+    let verdict = match (&proposal.source.flaw, verdict) {
         (Some(flaw), _) => Arc::new(Verdict::block(flaw)),
         (None, Ok(target)) => at_door(
-            proposal.via.origin.door,
-            core.verdict(target, &proposal.principal, &proposal.via.origin, &proposal.payload.arguments),
+            proposal.source.origin.frontend,
+            pipeline.verdict(target, &proposal.principal, &proposal.source.origin, &proposal.payload.arguments),
         ),
         (None, Err(why)) => {
-            let reason = format!("Unknown {}: {why}. `sentinel tools` lists what there is", proposal.via.kind);
+            let reason = format!("Unknown {}: {why}. `sentinel tools` lists what there is", proposal.source.kind);
             Arc::new(Verdict::block(Secrets::default().scrub(&reason)))
         }
     };
-    core.metrics.decided(
-        target.filter(|target| target.offer.is_some()).map(|target| &target.name),
+    pipeline.metrics.decided(
+        target.filter(|target| target.descriptor.is_some()).map(|target| &target.name),
         verdict.decision,
         began.elapsed(),
     );
     (verdict, target)
 }
 
-impl Core {
+impl Pipeline {
     /// What would be decided about this call now.
     pub fn verdict(
         &self,
@@ -61,7 +61,7 @@ impl Core {
         }
         let subject =
             Subject { agent_role: origin.trusted_role(), ..target.subject(principal.name(), Some(arguments)) };
-        self.judge.policy().decide(&subject)
+        self.policy.policy().decide(&subject)
     }
 }
 
@@ -72,19 +72,19 @@ fn objection(target: &Target, origin: &Origin, arguments: &Arguments) -> Option<
             "The argument {given} differs only in case from the tool's {declared}; spell it that way"
         ));
     }
-    if target.is_servers_own() != (origin.door == Door::Sandbox) {
+    if target.is_internal_tool() != (origin.frontend == Frontend::Sandbox) {
         return Some("Only the sandbox proposes a session, and only to itself; call sandbox_run".into());
     }
     target.withheld()
 }
 
 /// What becomes of the rules' verdict at the two doors that cannot take every one.
-pub(crate) fn at_door(door: Door, verdict: Arc<Verdict>) -> Arc<Verdict> {
-    let (decision, reason) = match (door, verdict.decision) {
-        (Door::Sandbox, Decision::Allow) => {
+pub(crate) fn at_door(frontend: Frontend, verdict: Arc<Verdict>) -> Arc<Verdict> {
+    let (decision, reason) = match (frontend, verdict.decision) {
+        (Frontend::Sandbox, Decision::Allow) => {
             (Decision::ApprovalRequired, "A script's changes always wait for a person".into())
         }
-        (Door::Poll, Decision::ApprovalRequired) => {
+        (Frontend::Poll, Decision::ApprovalRequired) => {
             (Decision::Block, format!("It needs a person's approval ({}), which a poll cannot get", verdict.reason))
         }
         _ => return verdict,
@@ -94,48 +94,48 @@ pub(crate) fn at_door(door: Door, verdict: Arc<Verdict>) -> Arc<Verdict> {
 
 /// Its status is yet to be set.
 pub(super) fn entry(
-    core: &Core,
+    pipeline: &Pipeline,
     proposal: &Proposal,
     target: Option<&Target>,
     verdict: &Arc<Verdict>,
     secrets: &mut Secrets,
-) -> Entry {
-    let Proposal { principal, name: spelling, payload, idempotency_key, via } = proposal;
+) -> NewCall {
+    let Proposal { principal, name: spelling, payload, idempotency_key, source } = proposal;
     let args = secrets.redact(payload.arguments.raw());
     let judged_name = target.map_or(&**spelling, |target| &target.name);
-    let name = match target.filter(|target| target.offer.is_some()) {
+    let name = match target.filter(|target| target.descriptor.is_some()) {
         Some(listed) => listed.name.clone(),
-        None => secrets.excerpt(judged_name, LONGEST_RECORDED_NAME).replace(char::is_control, "\u{fffd}").into(),
+        None => secrets.excerpt(judged_name, MAX_RECORDED_NAME_BYTES).replace(char::is_control, "\u{fffd}").into(),
     };
     let digest = || {
         request_digest(
-            core,
+            pipeline,
             principal,
-            via.kind,
-            if via.kind == Kind::Resource { spelling } else { judged_name },
+            source.kind,
+            if source.kind == Kind::Resource { spelling } else { judged_name },
             payload,
         )
     };
     // A retry must find its held call even if policy has come to allow it meanwhile, or it would run twice.
-    let may_join = via.joins_retries
+    let may_join = source.joins_retries
         && match verdict.decision {
             Decision::ApprovalRequired => true,
-            Decision::Allow => core.joinable.load().as_ref().is_none_or(|names| names.contains(&*name)),
+            Decision::Allow => pipeline.joinable.load().as_ref().is_none_or(|names| names.contains(&*name)),
             Decision::Block => false,
         };
     let label = |label: &Option<String>| Some(secrets.scrub(label.as_deref()?).into_owned());
-    Entry {
-        fact: CallProposed {
+    NewCall {
+        data: CallProposed {
             call: CallId::mint(),
             status: CallStatus::Blocked,
-            kind: via.kind,
+            kind: source.kind,
             name,
             server: target.map(|target| target.mount.name.clone()),
             principal: principal.shared_name(),
             origin: Origin {
-                orchestrator: label(&via.origin.orchestrator),
-                agent_role: label(&via.origin.agent_role),
-                ..via.origin.clone()
+                orchestrator: label(&source.origin.orchestrator),
+                agent_role: label(&source.origin.agent_role),
+                ..source.origin.clone()
             },
             args,
             verdict: verdict.clone(),
@@ -148,8 +148,8 @@ pub(super) fn entry(
         join_key: may_join.then(digest),
         repeat_key: idempotency_key
             .as_ref()
-            .map(|key| (core.ledger.keys().digest("repeat", &[principal.name(), key]), true)),
+            .map(|key| (pipeline.ledger.keys().digest("repeat", &[principal.name(), key]), true)),
         keep: None,
-        most_held: core.settings.load().most_held,
+        max_held: pipeline.settings.load().max_held,
     }
 }

@@ -4,12 +4,12 @@ mod approvals;
 mod claim;
 mod execute;
 mod judgement;
-mod kept;
 mod outcome;
+mod permit;
 mod proposal;
 mod review;
-mod room;
 mod rounds;
+mod stored;
 mod submit;
 mod ticket;
 mod waiters;
@@ -27,7 +27,7 @@ use tokio_util::task::TaskTracker;
 use approvals::Approvals;
 pub(crate) use judgement::at_door;
 pub use outcome::Outcome;
-pub use proposal::{Attendance, Detach, Proposal, Via};
+pub use proposal::{CallOptions, CallSource, Detach, Proposal};
 pub use review::Ruling;
 pub use rounds::Answers;
 use waiters::Waiters;
@@ -35,7 +35,7 @@ use waiters::Waiters;
 use crate::audit::metrics::Metrics;
 use crate::catalog::Catalog;
 use crate::ledger::Ledger;
-use crate::policy::Judge;
+use crate::policy::PolicyHandle;
 use crate::throttle::Throttle;
 use crate::types::ids::CallId;
 
@@ -43,19 +43,19 @@ pub(crate) struct CallSettings {
     /// How long a held call waits for a person, and then how long its outcome waits to be collected.
     pub expire: Duration,
     /// For each principal.
-    pub most_held: usize,
+    pub max_held: usize,
 }
 
 /// What every stage of a call works with.
-pub(crate) struct Core {
+pub(crate) struct Pipeline {
     pub catalog: Catalog,
-    pub judge: Judge,
+    pub policy: PolicyHandle,
     pub ledger: Ledger,
     pub metrics: Metrics,
     pub settings: ArcSwap<CallSettings>,
     pub throttle: Throttle,
     /// The calls that come to wait for a person, on any node.
-    pub newly_held: broadcast::Sender<CallId>,
+    pub held_events: broadcast::Sender<CallId>,
     /// The names that have held calls which a retry could join; `None` until they have been read.
     joinable: ArcSwapOption<HashSet<String>>,
     waiters: Waiters,
@@ -66,7 +66,7 @@ pub(crate) struct Core {
 
 #[derive(Clone)]
 pub(crate) struct Calls {
-    pub core: Arc<Core>,
+    pub pipeline: Arc<Pipeline>,
     approvals: Approvals,
 }
 
@@ -75,36 +75,36 @@ impl Calls {
     pub fn start(
         arbiter: &ArbiterHandle,
         catalog: Catalog,
-        judge: Judge,
+        policy: PolicyHandle,
         ledger: Ledger,
         settings: CallSettings,
         adopts: bool,
     ) -> Self {
-        let core = Arc::new(Core {
+        let pipeline = Arc::new(Pipeline {
             metrics: Metrics::new(ledger.meters()),
             catalog,
-            judge,
+            policy,
             ledger,
             settings: ArcSwap::from_pointee(settings),
             throttle: Throttle::start(arbiter),
             joinable: ArcSwapOption::empty(),
-            newly_held: broadcast::Sender::new(1024),
+            held_events: broadcast::Sender::new(1024),
             waiters: Waiters::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
-        Self { approvals: Approvals::start(arbiter, core.clone(), adopts), core }
+        Self { approvals: Approvals::start(arbiter, pipeline.clone(), adopts), pipeline }
     }
 
     pub fn stopping(&self) -> &CancellationToken {
-        &self.core.stopping
+        &self.pipeline.stopping
     }
 
-    /// Refuses new calls, and waits for those in flight. Gives the number that outlasted `patience`.
-    pub async fn drain(&self, patience: Duration) -> usize {
-        self.core.stopping.cancel();
-        self.core.tasks.close();
-        let _ = tokio::time::timeout(patience, self.core.tasks.wait()).await;
-        self.core.tasks.len()
+    /// Refuses new calls, and waits for those in flight. Gives the number that outlasted `timeout`.
+    pub async fn drain(&self, timeout: Duration) -> usize {
+        self.pipeline.stopping.cancel();
+        self.pipeline.tasks.close();
+        let _ = tokio::time::timeout(timeout, self.pipeline.tasks.wait()).await;
+        self.pipeline.tasks.len()
     }
 }

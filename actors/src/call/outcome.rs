@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ledger::CallRecord;
-use crate::protocol::mcp::content::Reading;
+use crate::protocol::mcp::content::ResultView;
 use crate::types::decision::{Decision, Verdict};
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
@@ -94,7 +94,7 @@ impl Outcome {
     /// The tool's text, or JSON text where it returned a structure; not redacted.
     pub fn text(&self) -> Option<String> {
         match &self.reply {
-            Some(Reply::Result(result)) => Some(Reading::of(result).summary(result).into_owned()),
+            Some(Reply::Result(result)) => Some(ResultView::of(result).summary(result).into_owned()),
             _ => None,
         }
     }

@@ -12,13 +12,13 @@ pub struct Proposal {
     pub(super) name: String,
     pub(super) payload: Payload,
     pub(super) idempotency_key: Option<String>,
-    pub(super) via: Via,
+    pub(super) source: CallSource,
 }
 
 impl Proposal {
     /// A call of `tool`, under any of its names.
     pub fn new(principal: Principal, tool: impl Into<String>, arguments: Arguments) -> Self {
-        Self::through(Via::default(), principal, tool.into(), Payload { arguments, ..Payload::default() })
+        Self::through(CallSource::default(), principal, tool.into(), Payload { arguments, ..Payload::default() })
     }
 
     /// Makes a repeat with the same key, by the same principal, return this call rather than start another.
@@ -27,26 +27,26 @@ impl Proposal {
     }
 
     #[doc(hidden)]
-    pub fn through(via: Via, principal: Principal, name: String, payload: Payload) -> Self {
-        Self { principal, name, payload, idempotency_key: None, via }
+    pub fn through(source: CallSource, principal: Principal, name: String, payload: Payload) -> Self {
+        Self { principal, name, payload, idempotency_key: None, source }
     }
 }
 
 /// What a door knows about a proposal.
 #[derive(Default)]
-pub struct Via {
+pub struct CallSource {
     pub kind: Kind,
     pub origin: Origin,
     /// The same request, while this one is held or uncollected, is the same call.
     pub joins_retries: bool,
     /// The arguments could not be read, for this reason. The call is recorded as blocked.
     pub flaw: Option<String>,
-    pub attendance: Attendance,
+    pub options: CallOptions,
 }
 
 /// How the caller follows a running call.
 #[derive(Clone, Default)]
-pub struct Attendance {
+pub struct CallOptions {
     pub observer: Option<Observer>,
     pub cancel: Option<CancellationToken>,
     pub detach: Detach,
@@ -66,7 +66,7 @@ pub enum Detach {
 
 /// Where a call runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Manner {
+pub(super) enum TaskMode {
     /// In its caller's task.
     InPlace,
     /// In a task of its own.
@@ -75,12 +75,12 @@ pub(super) enum Manner {
     Detachable,
 }
 
-impl Attendance {
-    pub(super) fn manner(&self) -> Manner {
+impl CallOptions {
+    pub(super) fn task_mode(&self) -> TaskMode {
         match self.detach {
-            Detach::Never if self.stays => Manner::InPlace,
-            Detach::Never => Manner::Apart,
-            Detach::IfSlow | Detach::AtOnce => Manner::Detachable,
+            Detach::Never if self.stays => TaskMode::InPlace,
+            Detach::Never => TaskMode::Apart,
+            Detach::IfSlow | Detach::AtOnce => TaskMode::Detachable,
         }
     }
 }

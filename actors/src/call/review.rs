@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::kept::KeptRequest;
+use super::stored::StoredRequest;
 use super::{Calls, Outcome, rounds, ticket};
 use crate::ledger::{CallMoved, CallRecord, LEASE, Moved, Slot, Step};
 use crate::redact::Secrets;
@@ -15,8 +15,8 @@ use crate::types::time::Timestamp;
 use crate::types::tool::{Observer, Reply};
 
 /// Long enough for a dead owner's lease to lapse and another node to take the call over.
-const CLAIM_PATIENCE: Duration = LEASE.saturating_add(Duration::from_secs(6));
-const LONGEST_NOTE: usize = 2000;
+const CLAIM_TIMEOUT: Duration = LEASE.saturating_add(Duration::from_secs(6));
+const MAX_NOTE_BYTES: usize = 2000;
 
 /// A person's word on a held call.
 #[derive(Clone, Debug)]
@@ -43,10 +43,12 @@ impl Ruling {
         Self { claimed_by: Some(name.into()), ..self }
     }
 
-    fn fact(&self, call: CallId, status: CallStatus) -> CallMoved {
+    fn data(&self, call: CallId, status: CallStatus) -> CallMoved {
         let shown = |text: &Option<String>| {
             Some(
-                Secrets::default().excerpt(text.as_deref().filter(|text| !text.is_empty())?, LONGEST_NOTE).into_owned(),
+                Secrets::default()
+                    .excerpt(text.as_deref().filter(|text| !text.is_empty())?, MAX_NOTE_BYTES)
+                    .into_owned(),
             )
         };
         CallMoved {
@@ -61,7 +63,7 @@ impl Ruling {
 impl Calls {
     /// Somebody else's call is not found, rather than forbidden, so that ids cannot be probed.
     pub async fn record(&self, viewer: &Principal, id: CallId) -> Result<CallRecord> {
-        let record = self.core.ledger.call(id).await?.filter(|record| viewer.may_see(record.principal()));
+        let record = self.pipeline.ledger.call(id).await?.filter(|record| viewer.may_see(record.principal()));
         record.ok_or_else(|| Error::NotFound("Tool call not found".into()))
     }
 
@@ -69,10 +71,10 @@ impl Calls {
     pub async fn outcome_of(&self, record: &CallRecord) -> Result<Outcome> {
         let has_reply =
             matches!(record.status(), CallStatus::Executed | CallStatus::Failed | CallStatus::InputRequired);
-        let kept = if has_reply { self.core.ledger.unseal(record.id(), Slot::Reply).await? } else { None };
-        let reply = match kept {
+        let stored = if has_reply { self.pipeline.ledger.unseal(record.id(), Slot::Reply).await? } else { None };
+        let reply = match stored {
             Some(Reply::Question(mut question)) => (record.status() == CallStatus::InputRequired).then(|| {
-                question.state = Some(ticket::issue(&self.core, record.id(), record.round()));
+                question.state = Some(ticket::issue(&self.pipeline, record.id(), record.round()));
                 Reply::Question(question)
             }),
             other => other,
@@ -92,7 +94,7 @@ impl Calls {
         if done(record.status()) {
             return Ok(record);
         }
-        let mut waiter = self.core.waiters.enlist(id, observer);
+        let mut waiter = self.pipeline.waiters.enlist(id, observer);
         loop {
             record = self.record(viewer, id).await?;
             if done(record.status()) {
@@ -101,9 +103,9 @@ impl Calls {
             let moved = waiter.moved_from(record.status());
             // A running call is drained at shutdown, so it is still worth waiting for.
             let stopping = async {
-                self.core.stopping.cancelled().await;
+                self.pipeline.stopping.cancelled().await;
                 if record.status() == CallStatus::Running {
-                    self.core.tasks.wait().await;
+                    self.pipeline.tasks.wait().await;
                 }
             };
             tokio::select! {
@@ -124,15 +126,15 @@ impl Calls {
         if !ruling.by.may_approve_for(self.record(&ruling.by, id).await?.principal()) {
             return Err(Error::Forbidden("nobody may approve their own call; ask another approver".into()));
         }
-        let expires_at = Some(Timestamp::now() + self.core.settings.load().expire.max(CLAIM_PATIENCE));
+        let expires_at = Some(Timestamp::now() + self.pipeline.settings.load().expire.max(CLAIM_TIMEOUT));
         self.rule(Step {
             expires_at,
-            ..Step::after_waiting(CallStatus::Pending, 0, ruling.fact(id, CallStatus::Approved))
+            ..Step::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Approved))
         })
         .await?;
         self.approvals.approved(id);
         let claimed = self.watch(&ruling.by, id, None, |status| status != CallStatus::Approved);
-        if tokio::time::timeout(CLAIM_PATIENCE, claimed).await.is_ok() {
+        if tokio::time::timeout(CLAIM_TIMEOUT, claimed).await.is_ok() {
             return self.wait(&ruling.by, id, None).await;
         }
         let record = self.record(&ruling.by, id).await?;
@@ -149,15 +151,15 @@ impl Calls {
 
     pub async fn deny(&self, id: CallId, ruling: Ruling) -> Result<Outcome> {
         ruling.by.require(Role::Approver, "deny a call")?;
-        self.rule(Step::after_waiting(CallStatus::Pending, 0, ruling.fact(id, CallStatus::Denied))).await?;
+        self.rule(Step::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Denied))).await?;
         self.outcome_of(&self.record(&ruling.by, id).await?).await
     }
 
     async fn rule(&self, step: Step) -> Result<()> {
-        let id = step.fact.call;
-        let status = match self.core.ledger.step(step).await? {
+        let id = step.data.call;
+        let status = match self.pipeline.ledger.step(step).await? {
             Moved::Yes => {
-                self.core.waiters.wake(id);
+                self.pipeline.waiters.wake(id);
                 return Ok(());
             }
             Moved::No(None) => return Err(Error::NotFound("Tool call not found".into())),
@@ -176,21 +178,21 @@ impl Calls {
                 by.require(Role::Admin, "cancel somebody else's call")?;
             }
             let status = record.status();
-            if status == CallStatus::Running && self.core.waiters.cancel(id) {
+            if status == CallStatus::Running && self.pipeline.waiters.cancel(id) {
                 return self.wait(by, id, None).await;
             }
             if status == CallStatus::Running || status.is_final() {
                 return Err(Error::Conflict(format!("Tool call can no longer be cancelled (status={status})")));
             }
             let who = if record.principal() == by.name() { "its caller" } else { "an admin" };
-            let fact = CallMoved {
+            let data = CallMoved {
                 by: Some(by.name().into()),
                 ..CallMoved::new(id, CallStatus::Cancelled).because(format!("Cancelled by {who}"))
             };
-            if self.core.ledger.step(Step::after_waiting(status, record.round(), fact)).await? == Moved::Yes {
-                self.core.waiters.wake(id);
-                self.core.ledger.stop_joining(id).await?;
-                rounds::abandon_question(&self.core, &record).await;
+            if self.pipeline.ledger.step(Step::after_waiting(status, record.round(), data)).await? == Moved::Yes {
+                self.pipeline.waiters.wake(id);
+                self.pipeline.ledger.stop_joining(id).await?;
+                rounds::abandon_question(&self.pipeline, &record).await;
                 return self.outcome_of(&self.record(by, id).await?).await;
             }
         }
@@ -199,6 +201,11 @@ impl Calls {
     /// What a waiting call will really run with.
     pub async fn exact_arguments(&self, viewer: &Principal, id: CallId) -> Result<Option<Arguments>> {
         viewer.require(Role::Approver, "see a call's exact arguments")?;
-        Ok(self.core.ledger.unseal::<KeptRequest>(id, Slot::Request).await?.map(|request| request.payload.arguments))
+        Ok(self
+            .pipeline
+            .ledger
+            .unseal::<StoredRequest>(id, Slot::Request)
+            .await?
+            .map(|request| request.payload.arguments))
     }
 }

@@ -1,16 +1,16 @@
 //! What a caller gets in place of a server's own state when a tool asks a question: the call and its round, signed.
 
-use super::Core;
+use super::Pipeline;
 use crate::types::ids::CallId;
 
-pub(super) fn issue(core: &Core, call: CallId, round: i32) -> String {
+pub(super) fn issue(pipeline: &Pipeline, call: CallId, round: i32) -> String {
     let claim = format!("{call}.{round}");
-    format!("{claim}.{}", core.ledger.keys().sign("round", &[claim.as_bytes()]).to_hex())
+    format!("{claim}.{}", pipeline.ledger.keys().sign("round", &[claim.as_bytes()]).to_hex())
 }
 
-pub(super) fn read(core: &Core, ticket: &str) -> Option<(CallId, i32)> {
+pub(super) fn read(pipeline: &Pipeline, ticket: &str) -> Option<(CallId, i32)> {
     let (claim, signature) = ticket.rsplit_once('.')?;
     let (call, round) = claim.split_once('.')?;
-    let is_ours = blake3::Hash::from_hex(signature).ok()? == core.ledger.keys().sign("round", &[claim.as_bytes()]);
+    let is_ours = blake3::Hash::from_hex(signature).ok()? == pipeline.ledger.keys().sign("round", &[claim.as_bytes()]);
     Some((call.parse().ok()?, round.parse().ok()?)).filter(|_| is_ours)
 }

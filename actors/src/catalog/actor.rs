@@ -8,9 +8,9 @@ use actix::{Actor, ArbiterHandle, AsyncContext, Context, Handler, SpawnHandle, W
 use futures_util::future::join_all;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
-use super::keeper::{Keeper, Listed, Order};
-use super::shelf::Offers;
-use super::{Index, Mount, Notice, Resolution, Shelf, Start, Stock};
+use super::refresher::{ListRequest, Listed, ListingRefresher};
+use super::server_listing::Descriptors;
+use super::{Index, ListingState, Mount, Notice, Resolution, ServerListing, Start};
 use crate::ledger::Ledger;
 use crate::types::error::{Error, Result};
 use crate::types::tool::Kind;
@@ -35,7 +35,7 @@ impl Catalog {
             ledger: ledger.clone(),
             published: published.clone(),
             notices: announce.clone(),
-            keepers: HashMap::new(),
+            refreshers: HashMap::new(),
         };
         Self { actor: Supervised::start("Catalog", arbiter, create), index, notices }
     }
@@ -57,42 +57,45 @@ impl Catalog {
     }
 
     /// Makes these the servers. A mount that was there before is left undisturbed.
-    pub async fn arrange(&self, mounts: Vec<Arc<Mount>>) -> Result<()> {
-        Ok(self.actor.ask(Arrange(mounts)).await?)
+    pub async fn set_mounts(&self, mounts: Vec<Arc<Mount>>) -> Result<()> {
+        Ok(self.actor.ask(SetMounts(mounts)).await?)
     }
 
     /// Lists a server now, and gives its number of tools.
     pub async fn sync(&self, server: &str) -> Result<usize> {
         let listed = self
-            .order(server.into(), true)
+            .request(server.into(), true)
             .await
             .ok_or_else(|| Error::NotFound(format!("there is no server named {server}")))?;
-        let offers =
+        let descriptors =
             listed.map_err(|error| Error::Unavailable(format!("the server {server} could not be listed: {error}")))?;
-        Ok(self.index().shelf(server).map_or(0, |shelf| offers.tool_count(&shelf.mount)))
+        Ok(self
+            .index()
+            .server_listing(server)
+            .map_or(0, |server_listing| descriptors.tool_count(&server_listing.mount)))
     }
 
-    async fn order(&self, server: Arc<str>, fresh: bool) -> Option<Listed> {
+    async fn request(&self, server: Arc<str>, fresh: bool) -> Option<Listed> {
         let (done, listed) = oneshot::channel();
-        self.actor.tell(List { server, order: Order { done: Some(done), fresh } });
+        self.actor.tell(List { server, request: ListRequest { done: Some(done), fresh } });
         listed.await.ok()
     }
 
     /// The index, once the servers that are starting have had a short while.
     pub async fn settled_index(&self) -> Arc<Index> {
         let index = self.index();
-        join_all(index.shelves.iter().map(|shelf| self.wait_briefly(shelf))).await;
+        join_all(index.listings.iter().map(|server_listing| self.wait_briefly(server_listing))).await;
         self.index()
     }
 
-    pub async fn wait_briefly(&self, shelf: &Shelf) {
-        let patience = match shelf.stock {
-            Stock::Listing(since) => STARTUP_WAIT.saturating_sub(since.elapsed()),
-            Stock::Unlisted if shelf.mount.start != Start::OnSync => STARTUP_WAIT,
+    pub async fn wait_briefly(&self, server_listing: &ServerListing) {
+        let timeout = match server_listing.state {
+            ListingState::Listing(since) => STARTUP_WAIT.saturating_sub(since.elapsed()),
+            ListingState::Unlisted if server_listing.mount.start != Start::OnSync => STARTUP_WAIT,
             _ => return,
         };
-        if !patience.is_zero() {
-            let _ = tokio::time::timeout(patience, self.order(shelf.mount.name.clone(), false)).await;
+        if !timeout.is_zero() {
+            let _ = tokio::time::timeout(timeout, self.request(server_listing.mount.name.clone(), false)).await;
         }
     }
 
@@ -109,15 +112,17 @@ impl Catalog {
                     // Waiting counts against the server's bound, so that one that never starts gathers no crowd.
                     let Ok(_place) = only.mount.slots.try_acquire() else { break };
                     let listed =
-                        tokio::time::timeout(only.mount.timeout, self.order(only.mount.name.clone(), false)).await;
+                        tokio::time::timeout(only.mount.timeout, self.request(only.mount.name.clone(), false)).await;
                     let replaced = || {
-                        self.index().shelf(&only.mount.name).is_some_and(|now| !Arc::ptr_eq(&now.mount, &only.mount))
+                        self.index()
+                            .server_listing(&only.mount.name)
+                            .is_some_and(|now| !Arc::ptr_eq(&now.mount, &only.mount))
                     };
                     if matches!(listed, Ok(None)) && replaced() {
                         continue;
                     }
                 }
-                _ => drop(join_all(candidates.iter().map(|shelf| self.wait_briefly(shelf))).await),
+                _ => drop(join_all(candidates.iter().map(|server_listing| self.wait_briefly(server_listing))).await),
             }
             break;
         }
@@ -130,125 +135,140 @@ struct CatalogActor {
     /// Also what the actor starts again from after a panic.
     published: watch::Sender<Arc<Index>>,
     notices: broadcast::Sender<Notice>,
-    keepers: HashMap<Arc<str>, (SpawnHandle, mpsc::UnboundedSender<Order>)>,
+    refreshers: HashMap<Arc<str>, (SpawnHandle, mpsc::UnboundedSender<ListRequest>)>,
 }
 
 impl Actor for CatalogActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        for shelf in self.shelves() {
-            self.keep(&shelf, context);
+        for server_listing in self.listings() {
+            self.start_refresher(&server_listing, context);
         }
     }
 }
 
 impl CatalogActor {
-    fn shelves(&self) -> Vec<Shelf> {
-        self.published.borrow().shelves.clone()
+    fn listings(&self) -> Vec<ServerListing> {
+        self.published.borrow().listings.clone()
     }
 
-    fn publish(&self, shelves: Vec<Shelf>) {
-        self.published.send_replace(Arc::new(Index::of(shelves)));
+    fn publish(&self, listings: Vec<ServerListing>) {
+        self.published.send_replace(Arc::new(Index::of(listings)));
     }
 
-    fn keep(&mut self, shelf: &Shelf, context: &mut Context<Self>) {
-        let (orders, inbox) = mpsc::unbounded_channel();
-        if !matches!(shelf.stock, Stock::Unlisted) {
-            let _ = orders.send(Order { done: None, fresh: false });
+    fn start_refresher(&mut self, server_listing: &ServerListing, context: &mut Context<Self>) {
+        let (requests, inbox) = mpsc::unbounded_channel();
+        if !matches!(server_listing.state, ListingState::Unlisted) {
+            let _ = requests.send(ListRequest { done: None, fresh: false });
         }
-        let (mount, address) = (shelf.mount.clone(), context.address());
-        let keeper = Keeper { mount: mount.clone(), ledger: self.ledger.clone(), notices: self.notices.clone() };
+        let (mount, address) = (server_listing.mount.clone(), context.address());
+        let refresher =
+            ListingRefresher { mount: mount.clone(), ledger: self.ledger.clone(), notices: self.notices.clone() };
         let publish =
-            async move |listed, announced| _ = address.send(Restock { mount: mount.clone(), listed, announced }).await;
-        let task = context.spawn(keeper.run(inbox, publish).into_actor(self));
-        self.keepers.insert(shelf.mount.name.clone(), (task, orders));
+            async move |listed, announced| _ = address.send(Refresh { mount: mount.clone(), listed, announced }).await;
+        let task = context.spawn(refresher.run(inbox, publish).into_actor(self));
+        self.refreshers.insert(server_listing.mount.name.clone(), (task, requests));
     }
 }
 
-struct Arrange(Vec<Arc<Mount>>);
-message!(Arrange => ());
+struct SetMounts(Vec<Arc<Mount>>);
+message!(SetMounts => ());
 
-impl Handler<Arrange> for CatalogActor {
+impl Handler<SetMounts> for CatalogActor {
     type Result = ();
 
-    fn handle(&mut self, Arrange(mounts): Arrange, context: &mut Context<Self>) {
-        let (mut kept, retired): (Vec<_>, Vec<_>) =
-            self.shelves().into_iter().partition(|shelf| mounts.iter().any(|mount| Arc::ptr_eq(mount, &shelf.mount)));
-        for (task, _) in retired.iter().filter_map(|shelf| self.keepers.remove(&shelf.mount.name)) {
+    fn handle(&mut self, SetMounts(mounts): SetMounts, context: &mut Context<Self>) {
+        let (mut unchanged, retired): (Vec<_>, Vec<_>) = self
+            .listings()
+            .into_iter()
+            .partition(|server_listing| mounts.iter().any(|mount| Arc::ptr_eq(mount, &server_listing.mount)));
+        for (task, _) in retired.iter().filter_map(|server_listing| self.refreshers.remove(&server_listing.mount.name))
+        {
             context.cancel_future(task);
         }
-        let shelve = |mount: Arc<Mount>| match kept.iter().position(|shelf| Arc::ptr_eq(&mount, &shelf.mount)) {
-            Some(place) => kept.swap_remove(place),
+        let to_listing = |mount: Arc<Mount>| match unchanged
+            .iter()
+            .position(|server_listing| Arc::ptr_eq(&mount, &server_listing.mount))
+        {
+            Some(place) => unchanged.swap_remove(place),
             None => {
-                let stock = if mount.start == Start::AtOnce { Stock::Listing(Instant::now()) } else { Stock::Unlisted };
-                let shelf = Shelf { mount, stock };
-                self.keep(&shelf, context);
-                shelf
+                let state = if mount.start == Start::AtOnce {
+                    ListingState::Listing(Instant::now())
+                } else {
+                    ListingState::Unlisted
+                };
+                let server_listing = ServerListing { mount, state };
+                self.start_refresher(&server_listing, context);
+                server_listing
             }
         };
-        let shelves = mounts.into_iter().map(shelve).collect();
-        self.publish(shelves);
+        let listings = mounts.into_iter().map(to_listing).collect();
+        self.publish(listings);
     }
 }
 
 struct List {
     server: Arc<str>,
-    order: Order,
+    request: ListRequest,
 }
 message!(List => ());
 
 impl Handler<List> for CatalogActor {
     type Result = ();
 
-    fn handle(&mut self, List { server, order }: List, _: &mut Context<Self>) {
-        let Some((_, orders)) = self.keepers.get(&server) else { return };
-        let _ = orders.send(order);
-        let mut shelves = self.shelves();
-        if let Some(shelf) =
-            shelves.iter_mut().find(|shelf| shelf.mount.name == server && matches!(shelf.stock, Stock::Unlisted))
-        {
-            shelf.stock = Stock::Listing(Instant::now());
-            self.publish(shelves);
+    fn handle(&mut self, List { server, request }: List, _: &mut Context<Self>) {
+        let Some((_, requests)) = self.refreshers.get(&server) else { return };
+        let _ = requests.send(request);
+        let mut listings = self.listings();
+        if let Some(server_listing) = listings.iter_mut().find(|server_listing| {
+            server_listing.mount.name == server && matches!(server_listing.state, ListingState::Unlisted)
+        }) {
+            server_listing.state = ListingState::Listing(Instant::now());
+            self.publish(listings);
         }
     }
 }
 
-struct Restock {
+struct Refresh {
     mount: Arc<Mount>,
     listed: Listed,
     announced: [bool; 3],
 }
-message!(Restock => ());
+message!(Refresh => ());
 
-impl Handler<Restock> for CatalogActor {
+impl Handler<Refresh> for CatalogActor {
     type Result = ();
 
-    fn handle(&mut self, Restock { mount, listed, announced }: Restock, _: &mut Context<Self>) {
-        let mut shelves = self.shelves();
-        let Some(shelf) = shelves.iter_mut().find(|shelf| Arc::ptr_eq(&shelf.mount, &mount)) else { return };
-        let was_awaited = matches!(shelf.stock, Stock::Listing(since) if since.elapsed() < STARTUP_WAIT && mount.start != Start::OnSync);
-        let before = shelf.offers().cloned();
+    fn handle(&mut self, Refresh { mount, listed, announced }: Refresh, _: &mut Context<Self>) {
+        let mut listings = self.listings();
+        let Some(server_listing) =
+            listings.iter_mut().find(|server_listing| Arc::ptr_eq(&server_listing.mount, &mount))
+        else {
+            return;
+        };
+        let was_awaited = matches!(server_listing.state, ListingState::Listing(since) if since.elapsed() < STARTUP_WAIT && mount.start != Start::OnSync);
+        let before = server_listing.descriptors().cloned();
         match &listed {
-            Ok(offers) if before.is_none() => {
-                log::info!("server {} offers {} tools", mount.name, offers.tool_count(&mount))
+            Ok(descriptors) if before.is_none() => {
+                log::info!("server {} offers {} tools", mount.name, descriptors.tool_count(&mount))
             }
-            Err(error) if shelf.error() != Some(error) => {
+            Err(error) if server_listing.error() != Some(error) => {
                 log::warn!("server {} could not be listed: {error}", mount.name)
             }
             _ => {}
         }
-        shelf.stock = match (listed.clone(), before.clone()) {
-            (Ok(offers), _) => Stock::Listed(offers, None),
-            (Err(error), Some(before)) => Stock::Listed(before, Some(error)),
-            (Err(error), None) => Stock::Failed(error),
+        server_listing.state = match (listed.clone(), before.clone()) {
+            (Ok(descriptors), _) => ListingState::Listed(descriptors, None),
+            (Err(error), Some(before)) => ListingState::Listed(before, Some(error)),
+            (Err(error), None) => ListingState::Failed(error),
         };
-        self.publish(shelves);
-        let Ok(offers) = listed else { return };
-        let before = before.unwrap_or_else(|| Arc::new(Offers::default()));
+        self.publish(listings);
+        let Ok(descriptors) = listed else { return };
+        let before = before.unwrap_or_else(|| Arc::new(Descriptors::default()));
         for kind in Kind::ALL
             .into_iter()
-            .filter(|kind| !was_awaited && (announced[*kind as usize] || offers.differ_in(&before, *kind)))
+            .filter(|kind| !was_awaited && (announced[*kind as usize] || descriptors.differ_in(&before, *kind)))
         {
             let _ = self.notices.send(Notice::ListChanged(kind));
         }

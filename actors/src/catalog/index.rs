@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::shelf::Offer;
-use super::{Mount, Shelf, Start, Stock, names};
+use super::server_listing::Descriptor;
+use super::{ListingState, Mount, ServerListing, Start, names};
 use crate::policy::Subject;
 use crate::protocol::json::{self, RawValue};
 use crate::types::arguments::Arguments;
@@ -19,7 +19,7 @@ pub struct Item {
     pub exposed: Arc<str>,
     pub(crate) kind: Kind,
     pub(crate) mount: Arc<Mount>,
-    pub(crate) offer: Arc<Offer>,
+    pub(crate) descriptor: Arc<Descriptor>,
 }
 
 impl Item {
@@ -32,26 +32,26 @@ impl Item {
     }
 
     pub fn id(&self) -> &str {
-        &self.offer.stored.id
+        &self.descriptor.stored.id
     }
 
     pub fn first_seen(&self) -> Timestamp {
-        self.offer.stored.created_at
+        self.descriptor.stored.created_at
     }
 
     /// As the server wrote it, with the server's own name in it.
     pub fn definition(&self) -> &RawValue {
-        &self.offer.definition
+        &self.descriptor.definition
     }
 
     pub(crate) fn target(&self) -> Target {
-        let Self { kind, name, mount, offer, .. } = self;
+        let Self { kind, name, mount, descriptor, .. } = self;
         Target {
             kind: *kind,
             name: name.clone(),
-            own_name: offer.own_name.clone(),
+            own_name: descriptor.own_name.clone(),
             mount: mount.clone(),
-            offer: Some(offer.clone()),
+            descriptor: Some(descriptor.clone()),
         }
     }
 }
@@ -64,7 +64,7 @@ pub(crate) struct Target {
     pub own_name: Arc<str>,
     pub mount: Arc<Mount>,
     /// `None` for a name that the server does not list.
-    pub offer: Option<Arc<Offer>>,
+    pub descriptor: Option<Arc<Descriptor>>,
 }
 
 impl Target {
@@ -73,7 +73,7 @@ impl Target {
             Kind::Resource => names::judged_uri(own_name).into(),
             _ => format!("{}{own_name}", mount.prefix).into(),
         };
-        Self { kind, name, own_name: own_name.into(), mount: mount.clone(), offer: None }
+        Self { kind, name, own_name: own_name.into(), mount: mount.clone(), descriptor: None }
     }
 
     pub fn subject<'a>(&'a self, principal: &'a str, arguments: Option<&'a Arguments>) -> Subject<'a> {
@@ -84,7 +84,7 @@ impl Target {
             principal,
             agent_role: "",
             arguments,
-            annotations: self.offer.as_ref().and_then(|offer| offer.annotations.as_deref()),
+            annotations: self.descriptor.as_ref().and_then(|descriptor| descriptor.annotations.as_deref()),
             base_folder: self.mount.base_folder,
             defaults: self.mount.default_rules.as_ref(),
         }
@@ -92,7 +92,7 @@ impl Target {
 
     /// An argument that policy would not take for one of the tool's parameters, although the server might.
     pub fn lookalike_argument(&self, arguments: &Arguments) -> Option<(String, &str)> {
-        let parameters = &self.offer.as_ref()?.parameters;
+        let parameters = &self.descriptor.as_ref()?.parameters;
         let members = arguments.members();
         let mut undeclared =
             members.iter().map(|(name, _)| name).filter(|name| !parameters.iter().any(|declared| **declared == **name));
@@ -104,7 +104,7 @@ impl Target {
     /// Why it may not be called, if its definition is not the pinned one.
     pub fn withheld(&self) -> Option<String> {
         let (server, tool) =
-            (&self.mount.name, &self.offer.as_ref().filter(|offer| offer.stored.is_withheld)?.own_name);
+            (&self.mount.name, &self.descriptor.as_ref().filter(|descriptor| descriptor.stored.is_withheld)?.own_name);
         let words = shlex::try_join([&**server, tool]).unwrap_or_default();
         Some(format!(
             "The definition of {} has changed since it was pinned, so it is withheld. An approver can review the change in the console or with `sentinel pins`, and accept it with `sentinel pins accept {words}`",
@@ -112,16 +112,16 @@ impl Target {
         ))
     }
 
-    pub fn is_servers_own(&self) -> bool {
-        self.mount.own_tool == Some(&self.own_name)
+    pub fn is_internal_tool(&self) -> bool {
+        self.mount.internal_tool == Some(&self.own_name)
     }
 
     pub fn definition(&self) -> Option<&RawValue> {
-        self.offer.as_ref().map(|offer| &*offer.definition)
+        self.descriptor.as_ref().map(|descriptor| &*descriptor.definition)
     }
 
     pub fn definition_digest(&self) -> Option<&str> {
-        self.offer.as_ref().map(|offer| &*offer.digest)
+        self.descriptor.as_ref().map(|descriptor| &*descriptor.digest)
     }
 }
 
@@ -145,7 +145,7 @@ impl Resolution {
 
 #[derive(Default)]
 pub(crate) struct Index {
-    pub shelves: Vec<Shelf>,
+    pub listings: Vec<ServerListing>,
     /// By [`Kind`].
     items: [Vec<Arc<Item>>; 3],
     spellings: [HashMap<Arc<str>, Arc<Item>>; 3],
@@ -156,29 +156,29 @@ pub(crate) struct Index {
 const QUALIFIED_URI: &str = "sentinel:";
 
 impl Index {
-    pub(super) fn of(shelves: Vec<Shelf>) -> Self {
-        let mut index = Self { shelves: shelves.clone(), ..Self::default() };
-        for Shelf { mount, stock } in &shelves {
-            let Stock::Listed(offers, _) = stock else { continue };
+    pub(super) fn of(listings: Vec<ServerListing>) -> Self {
+        let mut index = Self { listings: listings.clone(), ..Self::default() };
+        for ServerListing { mount, state } in &listings {
+            let ListingState::Listed(descriptors, _) = state else { continue };
             for kind in Kind::ALL {
-                offers.of(kind).iter().for_each(|offer| index.add(kind, mount, offer));
+                descriptors.of(kind).iter().for_each(|descriptor| index.add(kind, mount, descriptor));
             }
-            index.templates.extend(offers.templates.iter().map(|offer| {
-                let name = offer.own_name.clone();
+            index.templates.extend(descriptors.templates.iter().map(|descriptor| {
+                let name = descriptor.own_name.clone();
                 Arc::new(Item {
                     exposed: name.clone(),
                     name,
                     kind: Kind::Resource,
                     mount: mount.clone(),
-                    offer: offer.clone(),
+                    descriptor: descriptor.clone(),
                 })
             }));
         }
         index
     }
 
-    fn add(&mut self, kind: Kind, mount: &Arc<Mount>, offer: &Arc<Offer>) {
-        let own = &offer.own_name;
+    fn add(&mut self, kind: Kind, mount: &Arc<Mount>, descriptor: &Arc<Descriptor>) {
+        let own = &descriptor.own_name;
         let is_taken = |name: &str| self.spellings[kind as usize].contains_key(name);
         let bare = own.strip_prefix(&mount.prefix).filter(|_| mount.absorbs_prefix).unwrap_or(own);
         let prefixed = |prefix: &str| (format!("{prefix}{bare}"), names::exposed(prefix, bare));
@@ -204,11 +204,11 @@ impl Index {
             exposed: (&*exposed).into(),
             kind,
             mount: mount.clone(),
-            offer: offer.clone(),
+            descriptor: descriptor.clone(),
         });
         self.spellings[kind as usize]
             .extend(spellings.into_iter().map(|spelling| (Arc::from(&**spelling), item.clone())));
-        if mount.own_tool != Some(own) && !offer.stored.is_withheld {
+        if mount.internal_tool != Some(own) && !descriptor.stored.is_withheld {
             self.items[kind as usize].push(item);
         }
     }
@@ -221,30 +221,36 @@ impl Index {
         &self.templates
     }
 
-    pub fn shelf(&self, server: &str) -> Option<&Shelf> {
-        self.shelves.iter().find(|shelf| *shelf.mount.name == *server)
+    pub fn server_listing(&self, server: &str) -> Option<&ServerListing> {
+        self.listings.iter().find(|server_listing| *server_listing.mount.name == *server)
     }
 
     pub fn listed(&self, kind: Kind, name: &str) -> Option<&Arc<Item>> {
         self.spellings[kind as usize].get(name)
     }
 
-    fn owner_by_prefix<'a>(&self, name: &'a str) -> Option<(&Shelf, &'a str)> {
-        let owners = self.shelves.iter().filter_map(|shelf| Some((shelf, shelf.mount.strip_prefix(name)?)));
+    fn owner_by_prefix<'a>(&self, name: &'a str) -> Option<(&ServerListing, &'a str)> {
+        let owners = self
+            .listings
+            .iter()
+            .filter_map(|server_listing| Some((server_listing, server_listing.mount.strip_prefix(name)?)));
         owners.min_by_key(|(_, rest)| rest.len())
     }
 
     /// The servers that might offer a name, but have not been listed.
-    pub(super) fn unlisted_candidates(&self, kind: Kind, name: &str) -> Vec<&Shelf> {
+    pub(super) fn unlisted_candidates(&self, kind: Kind, name: &str) -> Vec<&ServerListing> {
         let owner = self.owner_by_prefix(name).filter(|_| kind != Kind::Resource);
         let candidates: Vec<_> = match owner {
-            Some((shelf, _)) => vec![shelf],
-            None => {
-                self.shelves.iter().filter(|shelf| kind == Kind::Resource || shelf.mount.prefix.is_empty()).collect()
-            }
+            Some((server_listing, _)) => vec![server_listing],
+            None => self
+                .listings
+                .iter()
+                .filter(|server_listing| kind == Kind::Resource || server_listing.mount.prefix.is_empty())
+                .collect(),
         };
-        let wanted = |shelf: &&Shelf| {
-            shelf.offers().is_none() && (shelf.mount.start != Start::OnSync || shelf.error().is_some())
+        let wanted = |server_listing: &&ServerListing| {
+            server_listing.descriptors().is_none()
+                && (server_listing.mount.start != Start::OnSync || server_listing.error().is_some())
         };
         candidates.into_iter().filter(wanted).collect()
     }
@@ -254,55 +260,61 @@ impl Index {
             return Resolution::Found(item.target());
         }
         let owner = match kind {
-            Kind::Resource => self.owner_of_uri(name).map(|shelf| (shelf, name)),
-            _ => self.owner_by_prefix(name).or_else(|| self.catch_all().map(|shelf| (shelf, name))),
+            Kind::Resource => self.owner_of_uri(name).map(|server_listing| (server_listing, name)),
+            _ => self.owner_by_prefix(name).or_else(|| self.catch_all().map(|server_listing| (server_listing, name))),
         };
-        let Some((shelf, own_name)) = owner else {
+        let Some((server_listing, own_name)) = owner else {
             return Resolution::Unknown(format!("no server offers {name:.200}"));
         };
-        let (server, target) = (&shelf.mount.name, Target::unlisted(kind, &shelf.mount, own_name));
-        if let Some(item) = self.listed(kind, &target.name).filter(|item| Arc::ptr_eq(&item.mount, &shelf.mount)) {
+        let (server, target) = (&server_listing.mount.name, Target::unlisted(kind, &server_listing.mount, own_name));
+        if let Some(item) =
+            self.listed(kind, &target.name).filter(|item| Arc::ptr_eq(&item.mount, &server_listing.mount))
+        {
             return Resolution::Found(item.target());
         }
         let is_open = match kind {
             Kind::Resource => true,
-            Kind::Prompt => shelf.mount.takes_unlisted,
-            _ => shelf.mount.takes_unlisted && shelf.mount.selection.admits_name(own_name),
+            Kind::Prompt => server_listing.mount.takes_unlisted,
+            _ => server_listing.mount.takes_unlisted && server_listing.mount.selection.admits_name(own_name),
         };
-        match &shelf.stock {
-            Stock::Listed(..) if is_open => Resolution::Found(target),
-            Stock::Listed(..) => Resolution::Unknown(format!("the server {server} does not offer {own_name:.200}")),
-            Stock::Failed(error) => {
+        match &server_listing.state {
+            ListingState::Listed(..) if is_open => Resolution::Found(target),
+            ListingState::Listed(..) => {
+                Resolution::Unknown(format!("the server {server} does not offer {own_name:.200}"))
+            }
+            ListingState::Failed(error) => {
                 Resolution::Unavailable(target, format!("the server {server} is unavailable: {error}"))
             }
-            Stock::Listing(_) => {
+            ListingState::Listing(_) => {
                 Resolution::Unavailable(target, format!("the server {server} is still starting; try again shortly"))
             }
-            Stock::Unlisted => {
+            ListingState::Unlisted => {
                 Resolution::Unavailable(target, format!("the server {server} has not been synced; run syncMcpTools"))
             }
         }
     }
 
-    fn catch_all(&self) -> Option<&Shelf> {
-        self.shelves.iter().find(|shelf| shelf.mount.prefix.is_empty() && shelf.mount.takes_unlisted)
+    fn catch_all(&self) -> Option<&ServerListing> {
+        self.listings
+            .iter()
+            .find(|server_listing| server_listing.mount.prefix.is_empty() && server_listing.mount.takes_unlisted)
     }
 
     /// The server of an unlisted URI: by template, else the only one that uses its scheme, else the catch-all.
-    fn owner_of_uri(&self, uri: &str) -> Option<&Shelf> {
+    fn owner_of_uri(&self, uri: &str) -> Option<&ServerListing> {
         if let Some(template) =
             self.templates.iter().find(|template| *template.name == *uri || names::fits_template(&template.name, uri))
         {
-            return self.shelf(&template.mount.name);
+            return self.server_listing(&template.mount.name);
         }
         let scheme = uri.split_inclusive(':').next()?;
-        let mut users = self.shelves.iter().filter(|shelf| {
-            shelf.offers().is_some_and(|offers| {
-                offers
+        let mut users = self.listings.iter().filter(|server_listing| {
+            server_listing.descriptors().is_some_and(|descriptors| {
+                descriptors
                     .of(Kind::Resource)
                     .iter()
-                    .chain(&offers.templates)
-                    .any(|offer| offer.own_name.starts_with(scheme))
+                    .chain(&descriptors.templates)
+                    .any(|descriptor| descriptor.own_name.starts_with(scheme))
             })
         });
         users.next().filter(|_| users.next().is_none()).or_else(|| self.catch_all())

@@ -2,15 +2,15 @@
 
 mod actor;
 mod index;
-mod keeper;
 mod mount;
 mod names;
 mod notice;
-mod shelf;
+mod refresher;
+mod server_listing;
 
 pub(crate) use actor::Catalog;
 pub use index::Item;
 pub(crate) use index::{Index, Resolution, Target};
 pub(crate) use mount::{Mount, Selection, Start};
 pub use notice::Notice;
-pub(crate) use shelf::{Shelf, Stock};
+pub(crate) use server_listing::{ListingState, ServerListing};

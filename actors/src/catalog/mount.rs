@@ -31,15 +31,15 @@ pub(crate) struct Mount {
     pub takes_unlisted: bool,
     pub timeout: Duration,
     /// Its held calls expire after this long, if that is sooner than the others.
-    pub longest_wait: Option<Duration>,
+    pub max_wait: Option<Duration>,
     pub is_pollable: bool,
     /// Its tools are withheld if their definitions change.
     pub pins: bool,
     /// What it means if it lists no tools, where that is worth saying.
     pub when_empty: Option<String>,
     /// The tool that is not listed, that only the server itself proposes, and that always waits for a person.
-    pub own_tool: Option<&'static str>,
-    pub most_in_flight: usize,
+    pub internal_tool: Option<&'static str>,
+    pub max_in_flight: usize,
     pub slots: Arc<Semaphore>,
     pub default_rules: Option<RuleSet>,
     pub base_folder: Option<&'static str>,
@@ -91,7 +91,7 @@ impl Default for Selection {
 impl Selection {
     pub(super) fn admits_name(&self, name: &str) -> bool {
         let Self::Named { only, except } = self else { return false };
-        only.as_ref().is_none_or(|only| only.iter().any(|kept| kept == name))
+        only.as_ref().is_none_or(|only| only.iter().any(|unchanged| unchanged == name))
             && !except.iter().any(|dropped| dropped == name)
     }
 

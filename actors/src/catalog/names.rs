@@ -6,7 +6,7 @@ use crate::util::paths;
 
 /// Model APIs allow 64 characters, and clients add a prefix of their own.
 const LONGEST: usize = 48;
-const LONGEST_STEM: usize = 24;
+const MAX_STEM: usize = 24;
 const HASH_DIGITS: usize = 10;
 const SEPARATOR: &str = "__";
 
@@ -22,7 +22,7 @@ fn made_safe(text: &str) -> impl Iterator<Item = char> {
 pub(super) fn exposed_stem(prefix: &str) -> String {
     let bare = prefix.strip_suffix('.').unwrap_or(prefix);
     let lead = (!bare.starts_with(|first: char| first.is_ascii_alphabetic())).then_some('x');
-    lead.into_iter().chain(made_safe(bare)).take(LONGEST_STEM).chain(SEPARATOR.chars()).collect()
+    lead.into_iter().chain(made_safe(bare)).take(MAX_STEM).chain(SEPARATOR.chars()).collect()
 }
 
 /// A name that matches `^[A-Za-z][A-Za-z0-9_-]{0,47}$`: `files__read_file` where that is unambiguous,

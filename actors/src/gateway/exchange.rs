@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
+use super::error::UpstreamError;
 use super::http::request::ReplyStream;
-use super::link::{Link, Wire};
+use super::link::{Link, Transport};
 use super::pending::{Caller, Incoming, Slot};
-use super::trouble::Trouble;
 use crate::protocol::json::{Object, Raw};
 use crate::protocol::mcp::{self, Abilities, Answer, Era, Revision, encode, headers, meta, translate};
 use crate::types::tool::Failure;
 
-const MOST_UNANSWERED_QUESTIONS: usize = 32;
+const MAX_UNANSWERED_QUESTIONS: usize = 32;
 
 pub(super) struct Outgoing<'a> {
     pub method: &'a str,
@@ -34,7 +34,7 @@ impl<'a> Outgoing<'a> {
     }
 }
 
-pub(super) enum Heard {
+pub(super) enum Received {
     Answer(Answer),
     Asked { id: Raw, request: Raw },
     Listening,
@@ -50,7 +50,7 @@ pub(super) struct Exchange {
 }
 
 impl Link {
-    pub async fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, Trouble> {
+    pub async fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, UpstreamError> {
         self.start_in(self.revision(), outgoing).await
     }
 
@@ -59,7 +59,7 @@ impl Link {
         self: &Arc<Self>,
         revision: Option<Revision>,
         outgoing: Outgoing<'_>,
-    ) -> Result<Exchange, Trouble> {
+    ) -> Result<Exchange, UpstreamError> {
         let Outgoing { method, mut params, caller, mut mirrored, task } = outgoing;
         let (id, is_modern) = (self.mint_id(), revision.is_some_and(|revision| revision.era() == Era::Modern));
         let wants_progress = task.is_none() && caller.as_ref().is_some_and(|caller| caller.wants_progress);
@@ -81,21 +81,22 @@ impl Link {
             );
         }
         let message = encode::request(&id, method, &params);
-        let not_sent = |why: String| Trouble::Failed(Failure::NotSent(why));
-        let (sender, inbox) = mpsc::channel(MOST_UNANSWERED_QUESTIONS);
-        self.pending.lock().insert(id, Slot { inbox: sender, caller, task }).map_err(Trouble::Stale)?;
+        let not_sent = |why: String| UpstreamError::Failed(Failure::NotSent(why));
+        let (sender, inbox) = mpsc::channel(MAX_UNANSWERED_QUESTIONS);
+        self.pending.lock().insert(id, Slot { inbox: sender, caller, task }).map_err(UpstreamError::Stale)?;
         // Modern HTTP cancels by hanging up, and a handshake cannot be cancelled at all.
-        let cancel_by_message = self.hello.get().is_some() && !(is_modern && matches!(self.wire, Wire::Http(_)));
+        let cancel_by_message =
+            self.handshake_result.get().is_some() && !(is_modern && matches!(self.transport, Transport::Http(_)));
         let mut exchange = Exchange { link: self.clone(), id, inbox, stream: None, cancel_by_message };
-        let sent = match &self.wire {
-            Wire::Pipe(outbox) => outbox
+        let sent = match &self.transport {
+            Transport::Pipe(outbox) => outbox
                 .try_send(message)
                 .map(|()| None)
                 .map_err(|_| not_sent("the server is not reading its input".into())),
-            Wire::Http(post) => post.request(self, id, revision, &mirrored, message).await,
+            Transport::Http(post) => post.request(self, id, revision, &mirrored, message).await,
         };
-        exchange.stream = sent.inspect_err(|trouble| {
-            if !matches!(trouble, Trouble::Failed(Failure::Lost(_))) {
+        exchange.stream = sent.inspect_err(|error| {
+            if !matches!(error, UpstreamError::Failed(Failure::Lost(_))) {
                 self.fail(id, String::new());
             }
         })?;
@@ -103,12 +104,12 @@ impl Link {
     }
 
     /// A request of Sentinel's own, bounded in time.
-    pub async fn ask(self: &Arc<Self>, outgoing: Outgoing<'_>, patience: Duration) -> Result<Answer, Trouble> {
+    pub async fn ask(self: &Arc<Self>, outgoing: Outgoing<'_>, timeout: Duration) -> Result<Answer, UpstreamError> {
         let method = outgoing.method;
-        let asked = tokio::time::timeout(patience, async { self.start(outgoing).await?.answer().await });
+        let asked = tokio::time::timeout(timeout, async { self.start(outgoing).await?.answer().await });
         let late =
-            || Failure::Lost(format!("it did not answer {method} within {}", humantime::format_duration(patience)));
-        asked.await.unwrap_or_else(|_| Err(Trouble::Failed(late())))
+            || Failure::Lost(format!("it did not answer {method} within {}", humantime::format_duration(timeout)));
+        asked.await.unwrap_or_else(|_| Err(UpstreamError::Failed(late())))
     }
 }
 
@@ -138,7 +139,7 @@ fn stamp(entries: &mut Object, caller: Option<&Caller>) {
 }
 
 impl Exchange {
-    pub async fn next(&mut self) -> Result<Heard, Trouble> {
+    pub async fn next(&mut self) -> Result<Received, UpstreamError> {
         let incoming = loop {
             let Some(stream) = &mut self.stream else { break self.inbox.recv().await };
             tokio::select! {
@@ -154,18 +155,18 @@ impl Exchange {
         match incoming.unwrap_or_else(|| Incoming::Lost("the connection closed".into())) {
             Incoming::Answer(answer) => {
                 self.stream.take().into_iter().for_each(ReplyStream::finish);
-                Ok(Heard::Answer(answer))
+                Ok(Received::Answer(answer))
             }
-            Incoming::Asked { id, request } => Ok(Heard::Asked { id, request }),
-            Incoming::Listening => Ok(Heard::Listening),
-            Incoming::Lost(why) => Err(Trouble::Failed(Failure::Lost(why))),
+            Incoming::Asked { id, request } => Ok(Received::Asked { id, request }),
+            Incoming::Listening => Ok(Received::Listening),
+            Incoming::Lost(why) => Err(UpstreamError::Failed(Failure::Lost(why))),
         }
     }
 
     /// The answer to a request that has no caller to pass questions on to.
-    pub async fn answer(&mut self) -> Result<Answer, Trouble> {
+    pub async fn answer(&mut self) -> Result<Answer, UpstreamError> {
         loop {
-            if let Heard::Answer(answer) = self.next().await? {
+            if let Received::Answer(answer) = self.next().await? {
                 return Ok(answer);
             }
         }

@@ -11,17 +11,17 @@ use super::http::post::Post;
 use super::pending::{Incoming, Pending};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
-use crate::types::tool::{Kind, Report, ServerNews};
+use crate::types::tool::{Kind, Report, ServerEvent};
 use crate::util::lock::Lock;
 
-pub(super) enum Wire {
+pub(super) enum Transport {
     Pipe(mpsc::Sender<Vec<u8>>),
     /// Streamable HTTP, or the POST half of HTTP+SSE.
     Http(Post),
 }
 
 /// What the server said about itself.
-pub(super) struct Hello {
+pub(super) struct Handshake {
     pub revision: Revision,
     pub capabilities: Raw,
     pub instructions: Option<String>,
@@ -29,22 +29,22 @@ pub(super) struct Hello {
 
 pub(super) struct Link {
     pub upstream: Arc<Upstream>,
-    pub wire: Wire,
+    pub transport: Transport,
     pub pending: Lock<Pending>,
-    pub hello: OnceLock<Hello>,
+    pub handshake_result: OnceLock<Handshake>,
     pub closed: CancellationToken,
     next_id: AtomicU64,
     heard: AtomicU64,
 }
 
 impl Link {
-    pub fn new(upstream: Arc<Upstream>, wire: Wire) -> Arc<Self> {
+    pub fn new(upstream: Arc<Upstream>, transport: Transport) -> Arc<Self> {
         let (next_id, heard) = (AtomicU64::new(1), AtomicU64::new(0));
         Arc::new(Self {
             upstream,
-            wire,
+            transport,
             pending: Lock::default(),
-            hello: OnceLock::new(),
+            handshake_result: OnceLock::new(),
             closed: CancellationToken::new(),
             next_id,
             heard,
@@ -61,7 +61,7 @@ impl Link {
     }
 
     pub fn revision(&self) -> Option<Revision> {
-        self.hello.get().map(|hello| hello.revision)
+        self.handshake_result.get().map(|handshake_result| handshake_result.revision)
     }
 
     pub fn era(&self) -> Era {
@@ -69,7 +69,7 @@ impl Link {
     }
 
     pub fn capabilities(&self) -> Object<'_> {
-        Object::open_or_empty(self.hello.get().map(|hello| &*hello.capabilities))
+        Object::open_or_empty(self.handshake_result.get().map(|handshake_result| &*handshake_result.capabilities))
     }
 
     pub fn close(&self, reason: &str) {
@@ -83,9 +83,9 @@ impl Link {
 
     /// Sends a notification or a response, without waiting to see whether it arrives.
     pub fn tell(&self, message: Vec<u8>) {
-        match &self.wire {
-            Wire::Pipe(outbox) => drop(outbox.try_send(message)),
-            Wire::Http(post) => post.send_in_background(self.revision(), message),
+        match &self.transport {
+            Transport::Pipe(outbox) => drop(outbox.try_send(message)),
+            Transport::Http(post) => post.send_in_background(self.revision(), message),
         }
     }
 
@@ -162,11 +162,11 @@ impl Link {
     }
 
     fn notice(&self, method: &str, params: &Object, carrier: Option<u64>) {
-        let news = match method.strip_prefix("notifications/").unwrap_or_default() {
-            "tools/list_changed" => Some(ServerNews::ListChanged(Kind::Tool)),
-            "prompts/list_changed" => Some(ServerNews::ListChanged(Kind::Prompt)),
-            "resources/list_changed" => Some(ServerNews::ListChanged(Kind::Resource)),
-            "resources/updated" => params.string("uri").map(|uri| ServerNews::ResourceUpdated(uri.into_owned())),
+        let events = match method.strip_prefix("notifications/").unwrap_or_default() {
+            "tools/list_changed" => Some(ServerEvent::ListChanged(Kind::Tool)),
+            "prompts/list_changed" => Some(ServerEvent::ListChanged(Kind::Prompt)),
+            "resources/list_changed" => Some(ServerEvent::ListChanged(Kind::Resource)),
+            "resources/updated" => params.string("uri").map(|uri| ServerEvent::ResourceUpdated(uri.into_owned())),
             "message" => self.relay_log(params, carrier),
             "progress" => return self.relay_progress(params),
             "subscriptions/acknowledged" => {
@@ -184,8 +184,8 @@ impl Link {
             _ => None,
         };
         // What a server announces before its handshake has ended is in the first listing anyway.
-        if let Some(news) = news.filter(|_| self.hello.get().is_some()) {
-            self.upstream.announce(news);
+        if let Some(events) = events.filter(|_| self.handshake_result.get().is_some()) {
+            self.upstream.announce(events);
         }
     }
 
@@ -197,14 +197,14 @@ impl Link {
         }
     }
 
-    fn relay_log(&self, params: &Object, carrier: Option<u64>) -> Option<ServerNews> {
+    fn relay_log(&self, params: &Object, carrier: Option<u64>) -> Option<ServerEvent> {
         let pending = self.pending.lock();
         let caller = pending.owner(carrier, related_task(params).as_deref()).and_then(|slot| slot.caller.clone());
         let principal = pending.sole_principal().cloned();
         drop(pending);
         match (caller, principal) {
             (Some(caller), _) => caller.observer.iter().for_each(|observer| observer(Report::Log(params.to_raw()))),
-            (None, Some(principal)) => return Some(ServerNews::Log(principal, params.to_raw())),
+            (None, Some(principal)) => return Some(ServerEvent::Log(principal, params.to_raw())),
             (None, None) => {
                 log::debug!("server {}: {}", self.upstream.name, self.upstream.quote(params.to_raw().get().as_bytes()))
             }
@@ -216,7 +216,7 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.closed.cancel();
-        if let Wire::Http(post) = &self.wire {
+        if let Transport::Http(post) = &self.transport {
             post.end_session(self.revision());
         }
     }

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::error::UpstreamError;
 use super::exchange::Outgoing;
-use super::link::{Link, Wire};
-use super::trouble::Trouble;
+use super::link::{Link, Transport};
 use crate::protocol::json::{Object, Raw};
 use crate::protocol::mcp::headers::Mirrored;
 use crate::protocol::mcp::{Era, code};
@@ -13,7 +13,7 @@ use crate::types::tool::{Failure, Kind, Listing};
 
 /// What a server's definitions say about how to call it.
 #[derive(Default)]
-pub(super) struct Habits {
+pub(super) struct CallHints {
     pub mirrored: HashMap<String, Vec<Mirrored>>,
     /// `execution.taskSupport`, where it is `required` (true) or `optional` (false).
     pub needs_task: HashMap<String, bool>,
@@ -23,11 +23,14 @@ pub(super) struct Habits {
     fallback: Listing,
 }
 
-pub(super) async fn list(links: &[Arc<Link>], before: &Habits) -> Result<(Listing, Habits), (Arc<Link>, Trouble)> {
-    let (mut all, mut habits) = (Listing::default(), Habits::default());
+pub(super) async fn list(
+    links: &[Arc<Link>],
+    before: &CallHints,
+) -> Result<(Listing, CallHints), (Arc<Link>, UpstreamError)> {
+    let (mut all, mut hints) = (Listing::default(), CallHints::default());
     for (place, link) in links.iter().enumerate() {
-        let mut listing = list_one(link, &before.fallback).await.map_err(|trouble| (link.clone(), trouble))?;
-        listing.tools.retain(|tool| habits.learn(link, tool));
+        let mut listing = list_one(link, &before.fallback).await.map_err(|error| (link.clone(), error))?;
+        listing.tools.retain(|tool| hints.learn(link, tool));
         let lists = [
             (Kind::Tool, &mut all.tools, listing.tools),
             (Kind::Prompt, &mut all.prompts, listing.prompts),
@@ -38,27 +41,27 @@ pub(super) async fn list(links: &[Arc<Link>], before: &Habits) -> Result<(Listin
                 .iter()
                 .filter_map(|definition| Object::open(definition)?.read::<String>(kind.name_member()));
             for key in names.filter(|_| links.len() > 1).collect::<HashSet<_>>().into_iter().map(|name| (kind, name)) {
-                if place == 0 || habits.only_in.remove(&key).is_none() {
-                    habits.only_in.insert(key, link.era());
+                if place == 0 || hints.only_in.remove(&key).is_none() {
+                    hints.only_in.insert(key, link.era());
                 }
             }
             // The catalogue keeps the first of two definitions with one name.
             merged.extend(definitions);
         }
         all.templates.extend(listing.templates);
-        all.instructions = all.instructions.or_else(|| link.hello.get()?.instructions.clone());
+        all.instructions = all.instructions.or_else(|| link.handshake_result.get()?.instructions.clone());
     }
-    habits.fallback = Listing {
+    hints.fallback = Listing {
         tools: Vec::new(),
         prompts: all.prompts.clone(),
         resources: all.resources.clone(),
         templates: all.templates.clone(),
         instructions: None,
     };
-    Ok((all, habits))
+    Ok((all, hints))
 }
 
-impl Habits {
+impl CallHints {
     /// Says whether the tool can be called at all.
     fn learn(&mut self, link: &Link, definition: &Raw) -> bool {
         let members = Object::open_or_empty(Some(definition));
@@ -66,7 +69,7 @@ impl Habits {
         if let Some(support @ ("required" | "optional")) = members.child("execution").string("taskSupport").as_deref() {
             self.needs_task.insert(name.clone(), support == "required");
         }
-        if link.era() == Era::Modern && matches!(link.wire, Wire::Http(_)) {
+        if link.era() == Era::Modern && matches!(link.transport, Transport::Http(_)) {
             match Mirrored::all_in(definition) {
                 Ok(marks) => self.mirrored.extend((!marks.is_empty()).then_some((name, marks))),
                 Err(problem) => {
@@ -79,22 +82,22 @@ impl Habits {
     }
 }
 
-async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Trouble> {
+async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, UpstreamError> {
     let optional = async |capability: &str, method, member, before: &Vec<Raw>| {
         if !link.capabilities().has(capability) {
             return Vec::new();
         }
-        drain(link, method, member).await.unwrap_or_else(|trouble| {
+        drain(link, method, member).await.unwrap_or_else(|error| {
             log::warn!(
                 "server {}: keeping the previous answer to {method}: {}",
                 link.upstream.name,
-                Failure::from(trouble)
+                Failure::from(error)
             );
             before.clone()
         })
     };
     let tools = match drain(link, "tools/list", "tools").await {
-        Err(Trouble::Rejected(_)) if !link.capabilities().has("tools") => Vec::new(),
+        Err(UpstreamError::Rejected(_)) if !link.capabilities().has("tools") => Vec::new(),
         tools => tools?,
     };
     Ok(Listing {
@@ -106,15 +109,15 @@ async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Troub
     })
 }
 
-async fn drain(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>, Trouble> {
+async fn drain(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>, UpstreamError> {
     let upstream = &link.upstream;
     let (mut all, mut cursors, mut params) = (Vec::new(), HashSet::new(), Object::new());
     loop {
-        let page = match link.ask(Outgoing::new(method, params), upstream.tuning.startup_timeout).await? {
+        let page = match link.ask(Outgoing::new(method, params), upstream.settings.startup_timeout).await? {
             Ok(page) => page,
             Err(error) if error.code == code::METHOD_NOT_FOUND && cursors.is_empty() => return Ok(all),
             Err(error) => {
-                return Err(Trouble::Rejected(format!(
+                return Err(UpstreamError::Rejected(format!(
                     "{method} failed: {}",
                     upstream.quote(error.to_string().as_bytes())
                 )));
@@ -125,11 +128,11 @@ async fn drain(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>,
         // The empty string is a cursor like any other.
         let Some(cursor) = page.read::<String>("nextCursor") else { return Ok(all) };
         params = Object::new().with("cursor", &cursor);
-        if !cursors.insert(cursor) || cursors.len() >= upstream.tuning.most_pages {
+        if !cursors.insert(cursor) || cursors.len() >= upstream.settings.max_pages {
             log::warn!(
                 "server {}: {method} repeats a cursor or has over {} pages; keeping what came so far",
                 upstream.name,
-                upstream.tuning.most_pages
+                upstream.settings.max_pages
             );
             return Ok(all);
         }

@@ -3,6 +3,7 @@
 //! A [`link::Link`] is one connection in one revision, over any transport. [`McpServer`] hides which,
 //! and presents every server the way 2026-07-28 would.
 
+mod error;
 mod exchange;
 mod handshake;
 mod http;
@@ -16,7 +17,6 @@ mod server;
 mod stdio;
 mod task_guard;
 mod tasks;
-mod trouble;
 mod watching;
 
 use std::sync::Arc;
@@ -31,16 +31,16 @@ pub(crate) use stdio::supervisor::Gateways;
 
 use crate::protocol::mcp::Revision;
 use crate::redact::Secrets;
-use crate::types::tool::ServerNews;
+use crate::types::tool::ServerEvent;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Tuning {
+pub(crate) struct UpstreamSettings {
     pub max_message_size: usize,
     /// For the handshake, and for each page of a list.
     pub startup_timeout: Duration,
     /// How often an idle child is checked for life.
     pub health_interval: Duration,
-    pub most_pages: usize,
+    pub max_pages: usize,
     /// Skips the probe that finds out which era the server speaks.
     pub revision: Option<Revision>,
 }
@@ -48,18 +48,18 @@ pub(crate) struct Tuning {
 /// What all the connections to one server share.
 pub(crate) struct Upstream {
     name: Arc<str>,
-    tuning: Tuning,
+    settings: UpstreamSettings,
     secrets: Secrets,
-    news: broadcast::Sender<ServerNews>,
+    events: broadcast::Sender<ServerEvent>,
 }
 
 impl Upstream {
-    pub fn new(name: &str, tuning: Tuning, secrets: Secrets) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), tuning, secrets, news: broadcast::Sender::new(256) })
+    pub fn new(name: &str, settings: UpstreamSettings, secrets: Secrets) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), settings, secrets, events: broadcast::Sender::new(256) })
     }
 
-    fn announce(&self, news: ServerNews) {
-        let _ = self.news.send(news);
+    fn announce(&self, events: ServerEvent) {
+        let _ = self.events.send(events);
     }
 
     /// Text from the server, made fit for a log or an error.

@@ -50,7 +50,7 @@ pub(super) struct Slot {
 
 /// Whose calls a link has carried.
 #[derive(Default)]
-enum Audience {
+enum Principals {
     #[default]
     Nobody,
     One(Arc<str>),
@@ -61,7 +61,7 @@ enum Audience {
 pub(super) struct Pending {
     slots: HashMap<u64, Slot>,
     abandoned: HashMap<u64, (Caller, Instant)>,
-    audience: Audience,
+    principals: Principals,
     /// Why the link was closed.
     closed: Option<String>,
 }
@@ -71,9 +71,9 @@ impl Pending {
         if let Some(reason) = &self.closed {
             return Err(reason.clone());
         }
-        match (&self.audience, &slot.caller) {
-            (Audience::Nobody, Some(caller)) => self.audience = Audience::One(caller.principal.clone()),
-            (Audience::One(only), Some(caller)) if *only != caller.principal => self.audience = Audience::Several,
+        match (&self.principals, &slot.caller) {
+            (Principals::Nobody, Some(caller)) => self.principals = Principals::One(caller.principal.clone()),
+            (Principals::One(only), Some(caller)) if *only != caller.principal => self.principals = Principals::Several,
             _ => {}
         }
         self.slots.insert(id, slot);
@@ -123,9 +123,9 @@ impl Pending {
     }
 
     pub fn sole_principal(&self) -> Option<&Arc<str>> {
-        match &self.audience {
-            Audience::One(principal) => Some(principal),
-            Audience::Nobody | Audience::Several => None,
+        match &self.principals {
+            Principals::One(principal) => Some(principal),
+            Principals::Nobody | Principals::Several => None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::{Upstream, trouble};
+use super::{Upstream, error};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{RpcError, content};
 use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
@@ -33,10 +33,10 @@ impl ToolServer for PlainServer {
             let body = Object::new()
                 .with("tool", &format!("{}{}", self.prefix, request.name))
                 .with("args", &request.payload.arguments);
-            let failure = |error| trouble::failure(&self.upstream, &error);
+            let failure = |error| error::failure(&self.upstream, &error);
             let response = self.endpoint.post(json::text(&body)).await.map_err(failure)?;
             let status = response.status();
-            let body = net::read_body(response, self.upstream.tuning.max_message_size).await.map_err(failure)?;
+            let body = net::read_body(response, self.upstream.settings.max_message_size).await.map_err(failure)?;
             let answer = Object::open_or_empty(serde_json::from_slice::<&RawValue>(&body).ok());
             match answer.get("result") {
                 Some(result) if status.is_success() => Ok(Reply::Result(content::value_result(result))),

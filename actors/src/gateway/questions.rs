@@ -6,16 +6,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::exchange::{Exchange, Heard};
+use super::exchange::{Exchange, Received};
 use super::pending::Caller;
 use super::task_guard::TaskGuard;
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Answer, RpcError, code, encode, translate};
-use crate::types::tool::{Failure, QUESTION_PATIENCE, Question, REFUSAL, Reply};
+use crate::types::tool::{Failure, QUESTION_TIMEOUT, Question, REFUSAL, Reply};
 use crate::util::lock::Lock;
 use crate::util::random::random_token;
 
-const MOST_PARKED: usize = 1024;
+const MAX_PARKED: usize = 1024;
 /// The key of a parked call's one question.
 const KEY: &str = "request";
 
@@ -54,26 +54,26 @@ struct Parked {
 }
 
 #[derive(Default)]
-pub(super) struct Parking(Arc<Lock<HashMap<String, Parked>>>);
+pub(super) struct ParkedCalls(Arc<Lock<HashMap<String, Parked>>>);
 
-impl Parking {
+impl ParkedCalls {
     /// Follows a legacy call to its answer or to its next question.
     pub async fn follow(&self, mut exchange: Exchange, task: Option<TaskGuard>) -> Result<Reply, Failure> {
         loop {
             match exchange.next().await? {
-                Heard::Answer(answer) => {
+                Received::Answer(answer) => {
                     task.into_iter().for_each(TaskGuard::disarm);
                     return Ok(reply(answer));
                 }
-                Heard::Asked { id, .. } if self.0.lock().len() >= MOST_PARKED => {
+                Received::Asked { id, .. } if self.0.lock().len() >= MAX_PARKED => {
                     let full = RpcError::new(
                         code::NOT_CARRIED_OUT,
-                        format!("{MOST_PARKED} questions are waiting for answers already"),
+                        format!("{MAX_PARKED} questions are waiting for answers already"),
                     );
                     exchange.link.tell(encode::response(&id, Err(&full)));
                 }
-                Heard::Asked { id, request } => return Ok(self.park(exchange, task, (id, request))),
-                Heard::Listening => {}
+                Received::Asked { id, request } => return Ok(self.park(exchange, task, (id, request))),
+                Received::Listening => {}
             }
         }
     }
@@ -83,8 +83,8 @@ impl Parking {
         let question = Resume::Parked(handle.clone()).ask(Object::new().with(KEY, &asked.1).to_raw());
         let expired = handle.clone();
         let expiry = tokio::spawn(async move {
-            tokio::time::sleep(QUESTION_PATIENCE).await;
-            lot.upgrade().map(Self).inspect(|parking| parking.abandon(&expired));
+            tokio::time::sleep(QUESTION_TIMEOUT).await;
+            lot.upgrade().map(Self).inspect(|parked_calls| parked_calls.abandon(&expired));
         });
         // Whoever was listening to this round has had its reply.
         exchange.link.pending.lock().redirect(exchange.id, None);

@@ -8,14 +8,14 @@ use http::StatusCode;
 use tokio::sync::broadcast;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Upstream, trouble::failure};
+use super::{Upstream, error::failure};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{RpcError, content};
-use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ServerNews, ToolServer};
+use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ServerEvent, ToolServer};
 use crate::util::net::{self, Endpoint};
 
 /// The runner cannot announce a change, so this is how long one can go unnoticed.
-const LIST_EVERY: Duration = Duration::from_secs(10);
+const LIST_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct RunnerServer {
     upstream: Arc<Upstream>,
@@ -45,7 +45,7 @@ impl RunnerServer {
         let status = response.status();
         // A result comes twice: whole, and in Senteniel's short form.
         let body =
-            net::read_body(response, self.upstream.tuning.max_message_size.saturating_mul(3)).await.map_err(fail)?;
+            net::read_body(response, self.upstream.settings.max_message_size.saturating_mul(3)).await.map_err(fail)?;
         Ok((
             status,
             serde_json::from_slice(&body)
@@ -69,23 +69,23 @@ impl RunnerServer {
 impl ToolServer for RunnerServer {
     fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
         Box::pin(async {
-            let (tuning, upstream) = (&self.upstream.tuning, self.upstream.clone());
+            let (settings, upstream) = (&self.upstream.settings, self.upstream.clone());
             self.ticker.get_or_init(|| {
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     loop {
-                        tokio::time::sleep(LIST_EVERY).await;
-                        upstream.announce(ServerNews::Connected);
+                        tokio::time::sleep(LIST_INTERVAL).await;
+                        upstream.announce(ServerEvent::Connected);
                     }
                 }))
             });
             let asking = self.post(
                 "v1/mcp/list-tools",
-                Object::new().with("max_pages", &tuning.most_pages),
-                tuning.startup_timeout,
+                Object::new().with("max_pages", &settings.max_pages),
+                settings.startup_timeout,
             );
             let late = |_| Failure::NotSent("the tool runner did not answer".into());
             let (status, answer) =
-                tokio::time::timeout(tuning.startup_timeout + LIST_EVERY, asking).await.map_err(late)??;
+                tokio::time::timeout(settings.startup_timeout + LIST_INTERVAL, asking).await.map_err(late)??;
             let answer = Object::open_or_empty(Some(&answer));
             let tools =
                 answer.read("tools").filter(|_| status.is_success()).ok_or_else(|| self.refusal(status, &answer))?;
@@ -111,7 +111,7 @@ impl ToolServer for RunnerServer {
         })
     }
 
-    fn news(&self) -> Option<broadcast::Receiver<ServerNews>> {
-        Some(self.upstream.news.subscribe())
+    fn events(&self) -> Option<broadcast::Receiver<ServerEvent>> {
+        Some(self.upstream.events.subscribe())
     }
 }

@@ -7,27 +7,27 @@ use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use tokio::sync::broadcast;
 
-use super::exchange::{Exchange, Heard, Outgoing};
+use super::error::UpstreamError;
+use super::exchange::{Exchange, Outgoing, Received};
 use super::http::remote::Remote;
 use super::link::Link;
-use super::listing::{self, Habits};
+use super::listing::{self, CallHints};
 use super::pending::Caller;
-use super::questions::{self, Parking, Resume};
+use super::questions::{self, ParkedCalls, Resume};
 use super::stdio::supervisor::ChildHandle;
-use super::trouble::Trouble;
-use super::watching::Watching;
+use super::watching::Subscriptions;
 use super::{Gateways, Upstream, tasks};
 use crate::protocol::json::{self, Object};
 use crate::protocol::mcp::{Answer, Era, RpcError, code, encode, translate};
 use crate::types::error::Result;
-use crate::types::tool::{Asker, Failure, Health, Kind, Listing, Reply, Request, Round, ServerNews, ToolServer};
+use crate::types::tool::{Failure, Health, Kind, Listing, Reply, Request, Requester, Round, ServerEvent, ToolServer};
 use crate::util::net::Endpoint;
 use crate::util::process::Program;
 
 /// A modern server may ask to be called again without asking anything else, but not for ever.
-const MOST_EMPTY_ROUNDS: usize = 100;
-const EMPTY_ROUND_PAUSE: Duration = Duration::from_millis(100);
-const COMPLETION_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_EMPTY_ROUNDS: usize = 100;
+const EMPTY_ROUND_DELAY: Duration = Duration::from_millis(100);
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(10);
 
 enum Connection {
     Child(ChildHandle),
@@ -37,9 +37,9 @@ enum Connection {
 pub(crate) struct McpServer {
     upstream: Arc<Upstream>,
     connection: Connection,
-    habits: ArcSwap<Habits>,
-    parking: Parking,
-    watching: Watching,
+    hints: ArcSwap<CallHints>,
+    parked_calls: ParkedCalls,
+    watching: Subscriptions,
 }
 
 impl McpServer {
@@ -56,9 +56,9 @@ impl McpServer {
         Self {
             upstream,
             connection,
-            habits: ArcSwap::default(),
-            parking: Parking::default(),
-            watching: Watching::default(),
+            hints: ArcSwap::default(),
+            parked_calls: ParkedCalls::default(),
+            watching: Subscriptions::default(),
         }
     }
 
@@ -67,11 +67,10 @@ impl McpServer {
         match &self.connection {
             Connection::Child(child) => child.link().await,
             Connection::Remote(remote) => {
-                let habits = self.habits.load();
-                let only = (!habits.only_in.is_empty())
-                    .then(|| habits.only_in.get(&(kind, name.to_owned())).copied())
-                    .flatten();
-                drop(habits);
+                let hints = self.hints.load();
+                let only =
+                    (!hints.only_in.is_empty()).then(|| hints.only_in.get(&(kind, name.to_owned())).copied()).flatten();
+                drop(hints);
                 let own = caller.client.as_ref().map_or(Era::Modern, |client| client.revision.era());
                 remote.link(only.unwrap_or(own), caller).await
             }
@@ -92,16 +91,16 @@ impl McpServer {
                 Connection::Remote(remote) => remote.links().await?,
             };
             self.watching.ensure_listening(&links[0]).await;
-            match listing::list(&links, &self.habits.load_full()).await {
-                Ok((listing, habits)) => {
-                    self.habits.store(Arc::new(habits));
+            match listing::list(&links, &self.hints.load_full()).await {
+                Ok((listing, hints)) => {
+                    self.hints.store(Arc::new(hints));
                     self.restore_watches().await;
                     return Ok(listing);
                 }
-                Err((link, Trouble::Stale(_))) if std::mem::take(&mut may_renew) => self.forget(&link),
-                Err((link, trouble)) => {
+                Err((link, UpstreamError::Stale(_))) if std::mem::take(&mut may_renew) => self.forget(&link),
+                Err((link, error)) => {
                     self.forget(&link);
-                    return Err(trouble.into());
+                    return Err(error.into());
                 }
             }
         }
@@ -128,35 +127,35 @@ impl McpServer {
         let mut may_renew = true;
         loop {
             let link = self.link(request.kind, &request.name, caller).await?;
-            let outgoing = outgoing(request, round, &link, &self.habits.load()).by(caller);
+            let outgoing = outgoing(request, round, &link, &self.hints.load()).by(caller);
             let as_task = outgoing.params.has("task");
             match link.start(outgoing).await {
                 Ok(exchange) => return Ok((exchange, as_task)),
-                Err(Trouble::Stale(_)) if std::mem::take(&mut may_renew) => self.forget(&link),
-                Err(trouble) => {
-                    if matches!(trouble, Trouble::Rejected(_)) {
+                Err(UpstreamError::Stale(_)) if std::mem::take(&mut may_renew) => self.forget(&link),
+                Err(error) => {
+                    if matches!(error, UpstreamError::Rejected(_)) {
                         self.forget(&link);
                     }
-                    return Err(trouble.into());
+                    return Err(error.into());
                 }
             }
         }
     }
 
     async fn start(&self, request: &Request, mut round: Option<Round>, caller: &Caller) -> Result<Reply, Failure> {
-        for _ in 0..MOST_EMPTY_ROUNDS {
+        for _ in 0..MAX_EMPTY_ROUNDS {
             let (mut exchange, as_task) = self.send(request, round.as_ref(), caller).await?;
             if exchange.link.era() == Era::Legacy && !as_task {
-                return self.parking.follow(exchange, None).await;
+                return self.parked_calls.follow(exchange, None).await;
             }
             let answer = loop {
                 match exchange.next().await? {
-                    Heard::Answer(answer) => break answer,
-                    Heard::Asked { id, .. } => exchange.link.tell(encode::response(
+                    Received::Answer(answer) => break answer,
+                    Received::Asked { id, .. } => exchange.link.tell(encode::response(
                         &id,
                         Err(&RpcError::invalid_request("A request is not expected at this point")),
                     )),
-                    Heard::Listening => {}
+                    Received::Listening => {}
                 }
             };
             let result = match answer {
@@ -167,14 +166,15 @@ impl McpServer {
                         error.code = code::RESOURCE_NOT_FOUND;
                     }
                     if error.code == code::HEADER_MISMATCH {
-                        self.upstream.announce(ServerNews::Connected);
+                        self.upstream.announce(ServerEvent::Connected);
                     }
                     return Ok(Reply::Error(error));
                 }
             };
             let members = Object::open_or_empty(Some(&result));
             if let Some(task) = members.child("task").read("taskId").filter(|_| as_task) {
-                return Box::pin(tasks::follow_legacy(&exchange.link, task, exchange.id, caller, &self.parking)).await;
+                return Box::pin(tasks::follow_legacy(&exchange.link, task, exchange.id, caller, &self.parked_calls))
+                    .await;
             }
             match (members.string("resultType").as_deref(), members.read("taskId")) {
                 (None | Some("complete"), _) => return Ok(questions::reply(Ok(result))),
@@ -191,9 +191,9 @@ impl McpServer {
                     return Err(Failure::Lost(format!("it answered with the unknown resultType {other:.40}")));
                 }
             }
-            tokio::time::sleep(EMPTY_ROUND_PAUSE).await;
+            tokio::time::sleep(EMPTY_ROUND_DELAY).await;
         }
-        Err(Failure::Lost(format!("it asked to be called again {MOST_EMPTY_ROUNDS} times")))
+        Err(Failure::Lost(format!("it asked to be called again {MAX_EMPTY_ROUNDS} times")))
     }
 
     async fn resume(
@@ -204,7 +204,7 @@ impl McpServer {
     ) -> Result<Reply, Failure> {
         let resume = state.as_deref().and_then(|state| serde_json::from_str(state).ok());
         match resume.ok_or_else(|| Failure::NotSent("the state of its question is not valid".into()))? {
-            Resume::Parked(handle) => self.parking.resume(&handle, answers.as_deref(), caller).await,
+            Resume::Parked(handle) => self.parked_calls.resume(&handle, answers.as_deref(), caller).await,
             Resume::Task { id, answered } => {
                 let modern = Caller { client: None, ..caller.clone() };
                 tasks::follow_modern(
@@ -224,7 +224,7 @@ impl McpServer {
     }
 }
 
-fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, habits: &Habits) -> Outgoing<'a> {
+fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, hints: &CallHints) -> Outgoing<'a> {
     let Request { kind, name, payload, .. } = request;
     let mut params = Object::open_or_empty(payload.extra.as_deref()).with(kind.name_member(), name);
     // Some servers read keys without regard to case, and must not find a second name or second arguments.
@@ -241,11 +241,11 @@ fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, hab
         answers.iter().for_each(|answers| params.set_raw("inputResponses", answers));
     }
     let task = params.take("task");
-    let habit = habits.needs_task.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Legacy);
-    if habit.is_some_and(|required| *required || task.is_some()) && link.capabilities().has("tasks") {
+    let hint = hints.needs_task.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Legacy);
+    if hint.is_some_and(|required| *required || task.is_some()) && link.capabilities().has("tasks") {
         params.set("task", &Object::open_or_empty(task.as_deref()));
     }
-    let marks = habits.mirrored.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Modern);
+    let marks = hints.mirrored.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Modern);
     let mirrored = marks
         .into_iter()
         .flatten()
@@ -253,8 +253,8 @@ fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, hab
     Outgoing { mirrored: mirrored.collect(), ..Outgoing::new(kind.method(), params) }
 }
 
-impl From<Asker> for Caller {
-    fn from(Asker { principal, client }: Asker) -> Self {
+impl From<Requester> for Caller {
+    fn from(Requester { principal, client }: Requester) -> Self {
         Self { principal: principal.shared_name(), client: Some(client), observer: None, wants_progress: false }
     }
 }
@@ -281,24 +281,24 @@ impl ToolServer for McpServer {
 
     fn abandon(&self, state: &str) {
         if let Ok(Resume::Parked(handle)) = serde_json::from_str(state) {
-            self.parking.abandon(&handle);
+            self.parked_calls.abandon(&handle);
         }
     }
 
-    fn complete<'a>(&'a self, params: Object<'a>, asker: Asker) -> BoxFuture<'a, Option<Answer>> {
+    fn complete<'a>(&'a self, params: Object<'a>, requester: Requester) -> BoxFuture<'a, Option<Answer>> {
         Box::pin(async move {
-            let link = self.link(Kind::Prompt, "", &asker.into()).await.ok()?;
+            let link = self.link(Kind::Prompt, "", &requester.into()).await.ok()?;
             let outgoing = Outgoing::new("completion/complete", params);
-            match link.ask(outgoing, COMPLETION_PATIENCE).await.ok()? {
+            match link.ask(outgoing, COMPLETION_TIMEOUT).await.ok()? {
                 Err(error) if error.code == code::METHOD_NOT_FOUND => None,
                 answer => Some(answer.map(translate::neutral_result)),
             }
         })
     }
 
-    fn watch(&self, uri: String, asker: Asker) -> BoxFuture<'_, Result<(), RpcError>> {
+    fn watch(&self, uri: String, requester: Requester) -> BoxFuture<'_, Result<(), RpcError>> {
         Box::pin(async move {
-            let caller = asker.into();
+            let caller = requester.into();
             let link = self.link(Kind::Resource, &uri, &caller).await;
             let link = link.map_err(|failure| RpcError::new(code::NOT_CARRIED_OUT, failure.to_string()))?;
             self.watching.add(&uri, caller, &link).await.inspect_err(|_| self.watching.remove(&uri))
@@ -309,8 +309,8 @@ impl ToolServer for McpServer {
         self.watching.remove(uri);
     }
 
-    fn news(&self) -> Option<broadcast::Receiver<ServerNews>> {
-        Some(self.upstream.news.subscribe())
+    fn events(&self) -> Option<broadcast::Receiver<ServerEvent>> {
+        Some(self.upstream.events.subscribe())
     }
 
     fn suspect(&self) {

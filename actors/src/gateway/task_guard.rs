@@ -9,7 +9,7 @@ use super::pending::Caller;
 use crate::protocol::json::Object;
 use crate::types::tool::Report;
 
-const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Cancels a task when its call is dropped.
 pub(super) struct TaskGuard(Option<(Arc<Link>, String, Caller)>);
@@ -29,7 +29,7 @@ impl Drop for TaskGuard {
     fn drop(&mut self) {
         if let Some(((link, task, caller), runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok()) {
             runtime
-                .spawn(async move { drop(link.ask(about(&task, "tasks/cancel").by(&caller), CANCEL_PATIENCE).await) });
+                .spawn(async move { drop(link.ask(about(&task, "tasks/cancel").by(&caller), CANCEL_TIMEOUT).await) });
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::exchange::Outgoing;
 use super::link::Link;
 use super::pending::Caller;
-use super::questions::{self, Parking, Resume};
+use super::questions::{self, ParkedCalls, Resume};
 use super::task_guard::{TaskGuard, about};
 use crate::protocol::json::{Object, Raw, RawValue};
 use crate::protocol::mcp::{Answer, RpcError, code};
@@ -25,11 +25,11 @@ pub(super) async fn follow_legacy(
     task: String,
     first_request: u64,
     caller: &Caller,
-    parking: &Parking,
+    parked_calls: &ParkedCalls,
 ) -> Result<Reply, Failure> {
     let guard = TaskGuard::new(link, &task, caller);
     let waiting = Outgoing { task: Some((task.clone(), first_request)), ..about(&task, "tasks/result").by(caller) };
-    parking.follow(link.start(waiting).await.map_err(lost)?, Some(guard)).await
+    parked_calls.follow(link.start(waiting).await.map_err(lost)?, Some(guard)).await
 }
 
 /// 2026-07-28: `tasks/get` is polled, after `answers` have been passed on.

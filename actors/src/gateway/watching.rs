@@ -7,17 +7,17 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::exchange::{Heard, Outgoing};
+use super::exchange::{Outgoing, Received};
 use super::link::Link;
 use super::pending::Caller;
 use crate::protocol::json::Object;
 use crate::protocol::mcp::{Era, RpcError, code};
-use crate::types::tool::{Failure, ServerNews};
+use crate::types::tool::{Failure, ServerEvent};
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 
-const PATIENCE: Duration = Duration::from_secs(5);
-const ACKNOWLEDGEMENT_PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Watch {
     watchers: usize,
@@ -27,12 +27,12 @@ struct Watch {
 }
 
 #[derive(Default)]
-pub(super) struct Watching {
+pub(super) struct Subscriptions {
     watches: Lock<BTreeMap<String, Watch>>,
     listener: Lock<Option<(Weak<Link>, AbortOnDropHandle<()>)>>,
 }
 
-impl Watching {
+impl Subscriptions {
     pub async fn add(&self, uri: &str, caller: Caller, link: &Arc<Link>) -> Result<(), RpcError> {
         {
             let mut watches = self.watches.lock();
@@ -55,8 +55,7 @@ impl Watching {
             link.filter(|link| link.era() == Era::Legacy).zip(tokio::runtime::Handle::try_current().ok())
         {
             let params = Object::new().with("uri", uri);
-            runtime
-                .spawn(async move { drop(link.ask(Outgoing::new("resources/unsubscribe", params), PATIENCE).await) });
+            runtime.spawn(async move { drop(link.ask(Outgoing::new("resources/unsubscribe", params), TIMEOUT).await) });
         }
     }
 
@@ -73,8 +72,8 @@ impl Watching {
             self.listen(link).await;
             return Ok(());
         }
-        let answer = link.ask(Outgoing::new("resources/subscribe", Object::new().with("uri", uri)), PATIENCE).await;
-        answer.map_err(|trouble| RpcError::new(code::NOT_CARRIED_OUT, Failure::from(trouble).to_string()))?.map(drop)
+        let answer = link.ask(Outgoing::new("resources/subscribe", Object::new().with("uri", uri)), TIMEOUT).await;
+        answer.map_err(|error| RpcError::new(code::NOT_CARRIED_OUT, Failure::from(error).to_string()))?.map(drop)
     }
 
     /// Listens on a modern link, unless that is being done already.
@@ -106,7 +105,7 @@ impl Watching {
             tokio::spawn(keep_listening(link.clone(), Object::new().with("notifications", &filter), acknowledged));
         // The old stream stays open until the new one is, so that nothing falls between them.
         let _old = self.listener.lock().replace((Arc::downgrade(link), AbortOnDropHandle::new(listener)));
-        let _ = tokio::time::timeout(ACKNOWLEDGEMENT_PATIENCE, acknowledgement).await;
+        let _ = tokio::time::timeout(ACKNOWLEDGEMENT_TIMEOUT, acknowledgement).await;
     }
 }
 
@@ -118,12 +117,12 @@ async fn keep_listening(link: Arc<Link>, params: Object<'static>, acknowledged: 
             loop {
                 match exchange.next().await {
                     // Nothing is replayed, so after a gap the lists are read again.
-                    Ok(Heard::Listening) if acknowledged.take().is_none() => {
-                        link.upstream.announce(ServerNews::Connected)
+                    Ok(Received::Listening) if acknowledged.take().is_none() => {
+                        link.upstream.announce(ServerEvent::Connected)
                     }
-                    Ok(Heard::Listening | Heard::Asked { .. }) => {}
-                    Ok(Heard::Answer(Err(error))) if error.code == code::METHOD_NOT_FOUND => return,
-                    Ok(Heard::Answer(_)) | Err(_) => break,
+                    Ok(Received::Listening | Received::Asked { .. }) => {}
+                    Ok(Received::Answer(Err(error))) if error.code == code::METHOD_NOT_FOUND => return,
+                    Ok(Received::Answer(_)) | Err(_) => break,
                 }
             }
         }

@@ -12,13 +12,13 @@ use tokio::sync::oneshot;
 
 use crate::util::supervise::{Supervised, message};
 
-pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(5);
+pub(crate) const RENEW_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) trait Lease: Send + Sync + 'static {
     type Grant: Clone + Send + Sync + Unpin + 'static;
 
-    /// The longest wait between attempts at recovery, which double from [`RENEW_EVERY`].
-    const LONGEST_RETRY: Duration;
+    /// The longest wait between attempts at recovery, which double from [`RENEW_INTERVAL`].
+    const MAX_RETRY_DELAY: Duration;
 
     fn acquire(&self) -> BoxFuture<'_, Result<Self::Grant, String>>;
 
@@ -28,7 +28,7 @@ pub(crate) trait Lease: Send + Sync + 'static {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Tenure<G> {
+pub(crate) enum LeaseState<G> {
     /// Never held, for this reason. Next: held.
     Vacant(Option<String>),
     /// Next: stale, or released.
@@ -38,7 +38,7 @@ pub(crate) enum Tenure<G> {
     Released,
 }
 
-impl<G> Tenure<G> {
+impl<G> LeaseState<G> {
     fn into_grant(self) -> Option<G> {
         match self {
             Self::Held(grant) | Self::Stale(grant, _) => Some(grant),
@@ -48,17 +48,19 @@ impl<G> Tenure<G> {
 }
 
 /// One attempt to hold the lease. Recovery tries the old grant before it asks for a new one.
-async fn attempt<L: Lease>(lease: &L, tenure: Tenure<L::Grant>) -> Tenure<L::Grant> {
-    match tenure {
-        Tenure::Vacant(_) => lease.acquire().await.map_or_else(|why| Tenure::Vacant(Some(why)), Tenure::Held),
-        Tenure::Held(grant) => {
-            lease.renew(grant.clone()).await.map_or_else(|why| Tenure::Stale(grant, why), Tenure::Held)
+async fn attempt<L: Lease>(lease: &L, lease_state: LeaseState<L::Grant>) -> LeaseState<L::Grant> {
+    match lease_state {
+        LeaseState::Vacant(_) => {
+            lease.acquire().await.map_or_else(|why| LeaseState::Vacant(Some(why)), LeaseState::Held)
         }
-        Tenure::Stale(grant, _) => match lease.renew(grant.clone()).await {
-            Ok(renewed) => Tenure::Held(renewed),
-            Err(_) => lease.acquire().await.map_or_else(|why| Tenure::Stale(grant, why), Tenure::Held),
+        LeaseState::Held(grant) => {
+            lease.renew(grant.clone()).await.map_or_else(|why| LeaseState::Stale(grant, why), LeaseState::Held)
+        }
+        LeaseState::Stale(grant, _) => match lease.renew(grant.clone()).await {
+            Ok(renewed) => LeaseState::Held(renewed),
+            Err(_) => lease.acquire().await.map_or_else(|why| LeaseState::Stale(grant, why), LeaseState::Held),
         },
-        Tenure::Released => Tenure::Released,
+        LeaseState::Released => LeaseState::Released,
     }
 }
 
@@ -69,27 +71,27 @@ impl<L: Lease> Heartbeat<L> {
     pub fn start(arbiter: &ArbiterHandle, lease: Arc<L>) -> Self {
         Self(Supervised::start("LeaseHeartbeat", arbiter, move || LeaseHeartbeat {
             lease: lease.clone(),
-            tenure: Tenure::Vacant(None),
+            lease_state: LeaseState::Vacant(None),
             phase: Phase::Resting(SpawnHandle::default()),
             failures: 0,
         }))
     }
 
     /// Where the lease stands, once any attempt under way has ended.
-    pub async fn tenure(&self) -> Tenure<L::Grant> {
+    pub async fn lease_state(&self) -> LeaseState<L::Grant> {
         self.settle(false).await
     }
 
     /// Tries to regain the lease now, since it is missing or was refused. Callers at the same time share one attempt.
-    pub async fn recover(&self) -> Tenure<L::Grant> {
+    pub async fn recover(&self) -> LeaseState<L::Grant> {
         // An ordinary renewal may be under way, which would only find out that the lease is lost.
         self.settle(false).await;
         self.settle(true).await
     }
 
-    async fn settle(&self, recovers: bool) -> Tenure<L::Grant> {
+    async fn settle(&self, recovers: bool) -> LeaseState<L::Grant> {
         let settled = self.0.ask(Settle { recovers, grant: PhantomData }).await;
-        settled.unwrap_or_else(|error| Tenure::Vacant(Some(error.to_string())))
+        settled.unwrap_or_else(|error| LeaseState::Vacant(Some(error.to_string())))
     }
 
     pub async fn release(&self) {
@@ -100,12 +102,12 @@ impl<L: Lease> Heartbeat<L> {
 enum Phase<G> {
     Resting(SpawnHandle),
     /// With those who wait for the attempt to end.
-    Attempting(Vec<oneshot::Sender<Tenure<G>>>),
+    Attempting(Vec<oneshot::Sender<LeaseState<G>>>),
 }
 
 struct LeaseHeartbeat<L: Lease> {
     lease: Arc<L>,
-    tenure: Tenure<L::Grant>,
+    lease_state: LeaseState<L::Grant>,
     phase: Phase<L::Grant>,
     failures: u32,
 }
@@ -123,33 +125,33 @@ impl<L: Lease> LeaseHeartbeat<L> {
         let Phase::Resting(timer) = self.phase else { return };
         context.cancel_future(timer);
         self.phase = Phase::Attempting(Vec::new());
-        let (lease, tenure) = (self.lease.clone(), self.tenure.clone());
+        let (lease, lease_state) = (self.lease.clone(), self.lease_state.clone());
         context.spawn(
-            async move { attempt(&*lease, tenure).await }
+            async move { attempt(&*lease, lease_state).await }
                 .into_actor(self)
-                .map(|tenure, this, context| this.rest(tenure, context)),
+                .map(|lease_state, this, context| this.rest(lease_state, context)),
         );
     }
 
-    fn rest(&mut self, tenure: Tenure<L::Grant>, context: &mut Context<Self>) {
-        if !matches!(self.tenure, Tenure::Released) {
-            self.tenure = tenure.clone();
+    fn rest(&mut self, lease_state: LeaseState<L::Grant>, context: &mut Context<Self>) {
+        if !matches!(self.lease_state, LeaseState::Released) {
+            self.lease_state = lease_state.clone();
         }
-        self.failures = if matches!(tenure, Tenure::Held(_)) { 0 } else { self.failures.saturating_add(1) };
-        let pause = RENEW_EVERY.saturating_mul(2u32.saturating_pow(self.failures.saturating_sub(1)));
-        let timer = context.run_later(pause.min(L::LONGEST_RETRY), Self::beat);
+        self.failures = if matches!(lease_state, LeaseState::Held(_)) { 0 } else { self.failures.saturating_add(1) };
+        let pause = RENEW_INTERVAL.saturating_mul(2u32.saturating_pow(self.failures.saturating_sub(1)));
+        let timer = context.run_later(pause.min(L::MAX_RETRY_DELAY), Self::beat);
         if let Phase::Attempting(waiters) = std::mem::replace(&mut self.phase, Phase::Resting(timer)) {
-            waiters.into_iter().for_each(|waiter| drop(waiter.send(tenure.clone())));
+            waiters.into_iter().for_each(|waiter| drop(waiter.send(lease_state.clone())));
         }
     }
 
-    fn settled(&mut self) -> impl Future<Output = Tenure<L::Grant>> + use<L> {
+    fn settled(&mut self) -> impl Future<Output = LeaseState<L::Grant>> + use<L> {
         let (waiter, outcome) = oneshot::channel();
         match &mut self.phase {
             Phase::Attempting(waiters) => waiters.push(waiter),
-            Phase::Resting(_) => drop(waiter.send(self.tenure.clone())),
+            Phase::Resting(_) => drop(waiter.send(self.lease_state.clone())),
         }
-        async { outcome.await.unwrap_or(Tenure::Released) }
+        async { outcome.await.unwrap_or(LeaseState::Released) }
     }
 }
 
@@ -159,16 +161,16 @@ struct Settle<G> {
 }
 
 impl<G: 'static> actix::Message for Settle<G> {
-    type Result = Tenure<G>;
+    type Result = LeaseState<G>;
 }
 
 impl<L: Lease> Handler<Settle<L::Grant>> for LeaseHeartbeat<L> {
-    type Result = ResponseFuture<Tenure<L::Grant>>;
+    type Result = ResponseFuture<LeaseState<L::Grant>>;
 
     fn handle(&mut self, Settle { recovers, .. }: Settle<L::Grant>, context: &mut Context<Self>) -> Self::Result {
         if recovers {
-            if let Tenure::Held(grant) = &self.tenure {
-                self.tenure = Tenure::Stale(grant.clone(), "it was refused".into());
+            if let LeaseState::Held(grant) = &self.lease_state {
+                self.lease_state = LeaseState::Stale(grant.clone(), "it was refused".into());
             }
             self.beat(context);
         }
@@ -185,7 +187,7 @@ impl<L: Lease> Handler<Release> for LeaseHeartbeat<L> {
     fn handle(&mut self, _: Release, _: &mut Context<Self>) -> Self::Result {
         // An attempt under way may yet bring a grant, which must be released as well.
         let (lease, last) = (self.lease.clone(), self.settled());
-        self.tenure = Tenure::Released;
+        self.lease_state = LeaseState::Released;
         Box::pin(async move {
             if let Some(grant) = last.await.into_grant() {
                 lease.release(grant).await;

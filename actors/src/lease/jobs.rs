@@ -8,23 +8,23 @@ use std::time::{Duration, Instant};
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::call::Core;
-use crate::ledger::{Filing, Job, JobKind, Progress};
+use crate::call::Pipeline;
+use crate::ledger::{Job, JobKind, JobMetadata, Progress};
 use crate::types::error::{Error, Result};
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 
 /// However often other nodes have news.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const MIN_DELAY: Duration = Duration::from_millis(50);
 /// Adopting and forgetting need not be as prompt as hearing of an end.
-const CHORES_EVERY: Duration = Duration::from_millis(500);
+const CHORES_INTERVAL: Duration = Duration::from_millis(500);
 /// Longer than any commit takes to become visible.
 const RECENT: Duration = Duration::from_secs(8);
 const ADOPTED_AT_ONCE: usize = 500;
 
 /// The jobs of one kind, as this node sees them.
-pub(crate) struct Board {
-    pub core: Arc<Core>,
+pub(crate) struct JobRegistry {
+    pub pipeline: Arc<Pipeline>,
     /// Stops each job that runs here.
     running: Lock<HashMap<Arc<str>, CancellationToken>>,
     waiting: Lock<HashMap<Arc<str>, watch::Sender<()>>>,
@@ -33,10 +33,10 @@ pub(crate) struct Board {
     endings: broadcast::Sender<Arc<str>>,
 }
 
-impl Board {
-    pub fn new(core: Arc<Core>) -> Self {
+impl JobRegistry {
+    pub fn new(pipeline: Arc<Pipeline>) -> Self {
         Self {
-            core,
+            pipeline,
             running: Lock::default(),
             waiting: Lock::default(),
             announced: Lock::default(),
@@ -44,20 +44,20 @@ impl Board {
         }
     }
 
-    /// Stores a new job and starts it, unless its principal has `most_live` of this kind already.
+    /// Stores a new job and starts it, unless its principal has `max_live` of this kind already.
     pub async fn submit<K: JobKind>(
         &self,
         job: Job<K>,
-        filing: Filing,
-        most_live: usize,
+        metadata: JobMetadata,
+        max_live: usize,
         start: impl FnOnce(&Job<K>) + Send + 'static,
     ) -> Result<Job<K>> {
-        let (ledger, owner, kind) = (self.core.ledger.clone(), filing.principal.clone(), K::NAME);
+        let (ledger, owner, kind) = (self.pipeline.ledger.clone(), metadata.principal.clone(), K::NAME);
         // A job that is stored must also be started, whether or not its caller is still there.
         let started = tokio::spawn(async move {
-            if !ledger.create_job(&job, filing, most_live).await? {
+            if !ledger.create_job(&job, metadata, max_live).await? {
                 return Err(Error::Throttled(format!(
-                    "{owner} has {most_live} live {kind}s already ({kind}s.max_live); cancel some, or wait for them"
+                    "{owner} has {max_live} live {kind}s already ({kind}s.max_live); cancel some, or wait for them"
                 )));
             }
             start(&job);
@@ -68,7 +68,7 @@ impl Board {
 
     /// Gives what tells the job to stop: its end, a newer incarnation of it, or a shutdown.
     pub fn enter(&self, id: &Arc<str>) -> CancellationToken {
-        let stop = self.core.stopping.child_token();
+        let stop = self.pipeline.stopping.child_token();
         self.running.lock().insert(id.clone(), stop.clone()).inspect(|earlier| earlier.cancel());
         stop
     }
@@ -105,7 +105,7 @@ impl Board {
     /// Saves a job, and says whether it could be: `false` if it has ended, or is another node's now.
     pub async fn save<K: JobKind>(&self, id: &str, progress: Progress<'_, K>) -> Result<bool> {
         let is_ending = progress.ending.is_some();
-        let is_saved = self.core.ledger.save_job(id, progress).await?;
+        let is_saved = self.pipeline.ledger.save_job(id, progress).await?;
         if is_saved && is_ending {
             self.ended(id);
         }
@@ -113,8 +113,8 @@ impl Board {
         Ok(is_saved)
     }
 
-    /// Like [`Board::save`], waiting out a database that is down.
-    pub async fn save_patiently<'a, K: JobKind>(&self, id: &str, progress: impl Fn() -> Progress<'a, K>) -> bool {
+    /// Like [`JobRegistry::save`], waiting out a database that is down.
+    pub async fn save_with_retry<'a, K: JobKind>(&self, id: &str, progress: impl Fn() -> Progress<'a, K>) -> bool {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(2));
         loop {
             match self.save(id, progress()).await {
@@ -132,8 +132,9 @@ impl Board {
         means: impl Fn() -> Vec<String>,
         adopt: Option<impl Fn(Job<K>)>,
     ) {
-        let (ledger, mut wakeups, mut chores_due) = (&self.core.ledger, self.core.ledger.wakeups(), Instant::now());
-        for sweep in (0u64..).take_while(|_| !self.core.stopping.is_cancelled()) {
+        let (ledger, mut wakeups, mut chores_due) =
+            (&self.pipeline.ledger, self.pipeline.ledger.wakeups(), Instant::now());
+        for sweep in (0u64..).take_while(|_| !self.pipeline.stopping.is_cancelled()) {
             let known = self.announced.lock().clone();
             if let Ok(recent) = ledger.jobs_ended_within::<K>(RECENT).await {
                 // What ended before this node started is no news.
@@ -145,14 +146,14 @@ impl Board {
             }
             self.waiting.lock().retain(|_, changed| !changed.is_closed());
             if let Some(adopt) = adopt.as_ref().filter(|_| Instant::now() >= chores_due) {
-                chores_due = Instant::now() + CHORES_EVERY;
+                chores_due = Instant::now() + CHORES_INTERVAL;
                 let fingerprints: Vec<_> = self
-                    .core
+                    .pipeline
                     .catalog
                     .index()
-                    .shelves
+                    .listings
                     .iter()
-                    .map(|shelf| shelf.mount.fingerprint.clone())
+                    .map(|server_listing| server_listing.mount.fingerprint.clone())
                     .chain(means())
                     .collect();
                 while let Some(adopted) =
@@ -165,7 +166,7 @@ impl Board {
                     let _ = ledger.forget_jobs::<K>(span).await;
                 }
             }
-            tokio::join!(wakeups.next(), tokio::time::sleep(SHORTEST_PAUSE));
+            tokio::join!(wakeups.next(), tokio::time::sleep(MIN_DELAY));
         }
     }
 }

@@ -5,4 +5,4 @@ pub(crate) mod jobs;
 pub(crate) mod node;
 mod presence;
 
-pub(crate) use heartbeat::{Heartbeat, Lease, RENEW_EVERY, Tenure};
+pub(crate) use heartbeat::{Heartbeat, Lease, LeaseState, RENEW_INTERVAL};

@@ -6,28 +6,28 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::presence::Presence;
-use super::{Lease, RENEW_EVERY};
-use crate::ledger::{LEASE, Ledger, Standing};
+use super::presence::NodeLockFile;
+use super::{Lease, RENEW_INTERVAL};
+use crate::ledger::{LEASE, Ledger, Renewal};
 use crate::types::error::Result;
 use crate::types::time::Timestamp;
 use crate::util::lock::Lock;
 
-const WATCH_EVERY: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct NodeLease {
     ledger: Ledger,
-    presence: Option<Presence>,
+    presence: Option<NodeLockFile>,
     /// After a sleep everybody's lease looks lapsed. So this ends with the node's own lease, and after a lapse
     /// it begins only when the others have had one lease to renew theirs.
-    may_judge: Lock<Range<Timestamp>>,
+    may_expire_peers: Lock<Range<Timestamp>>,
 }
 
 impl NodeLease {
     /// `folder` is where the nodes of one machine keep their lock files.
     pub fn new(ledger: Ledger, folder: Option<PathBuf>) -> Self {
         let presence = folder.and_then(|folder| {
-            Presence::announce(folder.join(ledger.database_id()), ledger.node())
+            NodeLockFile::announce(folder.join(ledger.database_id()), ledger.node())
                 .inspect_err(|error| {
                     log::warn!(
                         "cannot keep a lock file in {}: {error}; recovery will take up to {LEASE:?}",
@@ -36,36 +36,36 @@ impl NodeLease {
                 })
                 .ok()
         });
-        Self { ledger, presence, may_judge: Lock::default() }
+        Self { ledger, presence, may_expire_peers: Lock::default() }
     }
 
-    async fn keep(&self) -> Result<()> {
+    async fn renew_and_clean_up(&self) -> Result<()> {
         let began = Timestamp::now();
-        let standing = self.ledger.renew_lease().await?;
+        let renewal = self.ledger.renew_lease().await?;
         {
-            let mut judging = self.may_judge.lock();
-            *judging = if standing == Standing::Lapsed { began + LEASE } else { judging.start }..began + LEASE;
+            let mut judging = self.may_expire_peers.lock();
+            *judging = if renewal == Renewal::Lapsed { began + LEASE } else { judging.start }..began + LEASE;
         }
-        self.bury_the_dead().await?;
+        self.expire_dead_peers().await?;
         self.ledger.store_tally().await?;
         self.ledger.discard_expired().await
     }
 
     /// Looks for lapsed leases between renewals too, so that orphaned work waits little longer than one lease.
-    pub async fn keep_watch(&self) {
+    pub async fn watch_peers(&self) {
         loop {
-            tokio::time::sleep(WATCH_EVERY).await;
-            let _ = self.bury_the_dead().await;
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let _ = self.expire_dead_peers().await;
         }
     }
 
-    async fn bury_the_dead(&self) -> Result<()> {
+    async fn expire_dead_peers(&self) -> Result<()> {
         for peer in self.ledger.peers().await? {
             let presence = self.presence.as_ref().filter(|presence| presence.is_alive(peer.id) == Some(false));
-            if presence.is_none() && !(peer.lapsed && self.may_judge.lock().contains(&Timestamp::now())) {
+            if presence.is_none() && !(peer.lapsed && self.may_expire_peers.lock().contains(&Timestamp::now())) {
                 continue;
             }
-            if let Some(running) = self.ledger.bury(&peer).await? {
+            if let Some(running) = self.ledger.declare_dead(&peer).await? {
                 log::warn!("node {} is gone; {running} of its calls were running and are now UNKNOWN", peer.id);
                 presence.inspect(|presence| presence.forget(peer.id));
             }
@@ -83,14 +83,14 @@ impl NodeLease {
 
 impl Lease for NodeLease {
     type Grant = ();
-    const LONGEST_RETRY: Duration = RENEW_EVERY;
+    const MAX_RETRY_DELAY: Duration = RENEW_INTERVAL;
 
     fn acquire(&self) -> BoxFuture<'_, Result<(), String>> {
         self.renew(())
     }
 
     fn renew(&self, (): ()) -> BoxFuture<'_, Result<(), String>> {
-        Box::pin(async { self.keep().await.map_err(|error| error.to_string()) })
+        Box::pin(async { self.renew_and_clean_up().await.map_err(|error| error.to_string()) })
     }
 
     fn release(&self, (): ()) -> BoxFuture<'_, ()> {

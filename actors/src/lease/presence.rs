@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use crate::types::ids::NodeId;
 
-pub(super) struct Presence {
+pub(super) struct NodeLockFile {
     folder: PathBuf,
     _held: File,
 }
 
-impl Presence {
+impl NodeLockFile {
     pub fn announce(folder: PathBuf, node: NodeId) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
         // The file gets its name only once it is locked, or a neighbour could take this node for dead.

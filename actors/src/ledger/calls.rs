@@ -7,10 +7,10 @@ use diesel::prelude::*;
 use diesel::sql_types::Bool;
 
 use super::connection::{Connection, on};
-use super::event::{CallMoved, CallProposed, Fact};
+use super::event::{CallMoved, CallProposed, EventData};
 use super::prepared::{self, Bind, sql};
 use super::schema::{calls, nodes};
-use super::sealed::{self, Keep, Slot};
+use super::sealed::{self, SealedValue, Slot};
 use super::{Durability, Ledger, Tx, corrupt};
 use crate::types::error::Result;
 use crate::types::ids::{CallId, NodeId};
@@ -19,16 +19,16 @@ use crate::types::time::Timestamp;
 
 /// A new call.
 #[derive(Clone)]
-pub(crate) struct Entry {
-    pub fact: CallProposed,
+pub(crate) struct NewCall {
+    pub data: CallProposed,
     pub fingerprint: Option<String>,
     /// Any call is joined to an earlier one with this key, but only a held one takes the key.
     pub join_key: Option<String>,
     /// With whether this call takes the key, if no earlier one has.
     pub repeat_key: Option<(String, bool)>,
-    pub keep: Option<Keep>,
+    pub keep: Option<SealedValue>,
     /// How many held calls its principal may have.
-    pub most_held: usize,
+    pub max_held: usize,
 }
 
 pub(crate) enum Admission {
@@ -44,18 +44,18 @@ pub(crate) enum Admission {
 pub(crate) struct Step {
     pub from: CallStatus,
     pub round: i32,
-    pub fact: CallMoved,
+    pub data: CallMoved,
     /// Starts a wait that ends at this time.
     pub expires_at: Option<Timestamp>,
-    pub keep: Vec<Keep>,
+    pub keep: Vec<SealedValue>,
     /// The call has been held or has asked a question: its steps are flushed, and it has a sealed request.
     pub has_waited: bool,
 }
 
 impl Step {
     /// A step of a call that is waiting for somebody.
-    pub fn after_waiting(from: CallStatus, round: i32, fact: CallMoved) -> Self {
-        Self { from, round, fact, expires_at: None, keep: Vec::new(), has_waited: true }
+    pub fn after_waiting(from: CallStatus, round: i32, data: CallMoved) -> Self {
+        Self { from, round, data, expires_at: None, keep: Vec::new(), has_waited: true }
     }
 }
 
@@ -87,8 +87,8 @@ pub(super) fn is_unusual() -> diesel::expression::SqlLiteral<Bool> {
 }
 
 impl Ledger {
-    pub async fn admit(&self, entry: Entry) -> Result<Admission> {
-        let (held, verdict) = (entry.fact.status == CallStatus::Pending, entry.fact.verdict.clone());
+    pub async fn admit(&self, entry: NewCall) -> Result<Admission> {
+        let (held, verdict) = (entry.data.status == CallStatus::Pending, entry.data.verdict.clone());
         let admission = self
             .write(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry))
             .await?;
@@ -153,9 +153,9 @@ impl Ledger {
     }
 }
 
-fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
-    let Entry { fact, fingerprint, join_key, repeat_key, keep, most_held } = entry;
-    let is_held = fact.status == CallStatus::Pending;
+fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
+    let NewCall { data, fingerprint, join_key, repeat_key, keep, max_held } = entry;
+    let is_held = data.status == CallStatus::Pending;
     let (takes_key, repeat_key) =
         (repeat_key.as_ref().is_some_and(|(_, takes)| *takes), repeat_key.as_ref().map(|(key, _)| key));
     if join_key.is_some() || repeat_key.is_some() {
@@ -169,14 +169,14 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
     if is_held {
         let held = calls::table
             .filter(is_unusual())
-            .filter(calls::status.eq(fact.status.as_str()))
-            .filter(calls::principal.eq(&*fact.principal));
-        if on!(tx.connection, |db| held.count().get_result::<i64>(db))? >= *most_held as i64 {
+            .filter(calls::status.eq(data.status.as_str()))
+            .filter(calls::principal.eq(&*data.principal));
+        if on!(tx.connection, |db| held.count().get_result::<i64>(db))? >= *max_held as i64 {
             return Ok(Admission::TooManyHeld);
         }
     }
-    let event = tx.append(&Fact::CallProposed(Cow::Borrowed(fact)))?;
-    let (id, run, event) = (fact.call.to_string(), fact.origin.run.map(|run| run.to_string()), event.0.to_string());
+    let event = tx.append(&EventData::CallProposed(Cow::Borrowed(data)))?;
+    let (id, run, event) = (data.call.to_string(), data.origin.run.map(|run| run.to_string()), event.0.to_string());
     let optional = [
         run.as_deref(),
         fingerprint.as_deref(),
@@ -185,13 +185,13 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
     ];
     let binds = [
         Bind::Text(&id),
-        Bind::Text(fact.status.as_str()),
+        Bind::Text(data.status.as_str()),
         Bind::Integer(tx.node().0),
-        Bind::Text(&fact.principal),
-        Bind::Text(&fact.name),
-        Bind::Text(fact.verdict.decision.into()),
+        Bind::Text(&data.principal),
+        Bind::Text(&data.name),
+        Bind::Text(data.verdict.decision.into()),
         Bind::Text(&event),
-        Bind::Integer(fact.expires_at.unwrap_or_default().0),
+        Bind::Integer(data.expires_at.unwrap_or_default().0),
     ];
     // Most calls have none of the optional columns, and every bind costs time.
     if optional.iter().all(Option::is_none) {
@@ -210,12 +210,12 @@ fn admit(tx: &mut Tx, entry: &Entry) -> QueryResult<Admission> {
         prepared::execute(tx.connection, sql, &binds)?;
     }
     keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
-    tx.has_news |= is_held;
+    tx.notifies_peers |= is_held;
     Ok(Admission::Recorded)
 }
 
 fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
-    let (id, to) = (step.fact.call.to_string(), step.fact.status);
+    let (id, to) = (step.data.call.to_string(), step.data.status);
     let takes_over = to == CallStatus::Running;
     let must_be_in_time = takes_over || to == CallStatus::Approved;
     let sql = sql!(
@@ -240,9 +240,9 @@ fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
     if prepared::execute(tx.connection, sql, &binds)? == 0 {
         return refused(tx, &id, step);
     }
-    tx.append(&Fact::CallMoved(Cow::Borrowed(&step.fact)))?;
+    tx.append(&EventData::CallMoved(Cow::Borrowed(&step.data)))?;
     step.keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
-    tx.has_news |= step.has_waited || step.expires_at.is_some();
+    tx.notifies_peers |= step.has_waited || step.expires_at.is_some();
     if step.has_waited && to.is_final() {
         sealed::discard(tx.connection, &Slot::Request.label(&id))?;
     }
@@ -253,9 +253,9 @@ fn refused(tx: &mut Tx, id: &str, step: &Step) -> QueryResult<Moved> {
     let row = calls::table.find(id);
     let status = on!(tx.connection, |db| row.select(calls::status).first::<String>(db)).optional()?;
     let status = status.map(|status| status.parse()).transpose().map_err(corrupt)?;
-    let to = step.fact.status;
+    let to = step.data.status;
     if step.from == CallStatus::Running && status == Some(CallStatus::Unknown) && to != CallStatus::Unknown {
-        let event = format!(" {}", tx.append(&Fact::LateOutcome(Cow::Borrowed(&step.fact)))?.0);
+        let event = format!(" {}", tx.append(&EventData::LateOutcome(Cow::Borrowed(&step.data)))?.0);
         on!(tx.connection, |db| diesel::update(row).set(calls::events.eq(calls::events.concat(&event))).execute(db))?;
     }
     Ok(Moved::No(status))
@@ -267,8 +267,8 @@ pub(super) fn give_up_running(tx: &mut Tx, node: NodeId, why: &str) -> QueryResu
     let query = running.filter(calls::node.eq(node.0)).select((calls::id, calls::round));
     let rows: Vec<(String, i32)> = on!(tx.connection, |db| query.load(db))?;
     for (id, round) in &rows {
-        let fact = CallMoved::new(id.parse().map_err(corrupt)?, CallStatus::Unknown).because(why);
-        advance(tx, &Step::after_waiting(CallStatus::Running, *round, fact))?;
+        let data = CallMoved::new(id.parse().map_err(corrupt)?, CallStatus::Unknown).because(why);
+        advance(tx, &Step::after_waiting(CallStatus::Running, *round, data))?;
     }
     Ok(rows.len())
 }

@@ -15,7 +15,7 @@ const PAGES_BETWEEN: usize = 8000;
 const PAGES_IN_ANY_COMMIT: usize = 5;
 const WRITES_IN_A_PAGE: usize = 4;
 const CATCH_UP: &str = "PRAGMA wal_checkpoint(PASSIVE)";
-const MOST_PASSES: usize = 6;
+const MAX_PASSES: usize = 6;
 const SHORT_PASS: Duration = Duration::from_millis(3);
 
 pub(super) struct Checkpointer {
@@ -50,7 +50,7 @@ impl Checkpointer {
 fn checkpoint(connector: &Connector, committer: &Lock<Committer>) -> Result<()> {
     let mut connection = connector.open()?;
     // Each pass has only what was committed during the one before it to copy.
-    for _ in 0..MOST_PASSES {
+    for _ in 0..MAX_PASSES {
         let began = Instant::now();
         connection.run(CATCH_UP)?;
         connection.flush_file()?;

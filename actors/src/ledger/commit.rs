@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use diesel::QueryResult;
 use tokio::sync::oneshot;
 
-use super::connection::{Connection, Connector, PATIENCE};
+use super::connection::{Connection, Connector, LOCK_TIMEOUT};
 use super::membership::Membership;
 use super::tx::Tx;
 use crate::ledger::LedgerMeters;
@@ -121,11 +121,13 @@ impl Committer {
         let (began, mut second_chance) = (Instant::now(), true);
         let committed = loop {
             let Err(rollback) = self.attempt(&mut batch) else { break Ok(()) };
-            let has_time = began.elapsed() < PATIENCE / 2;
+            let has_time = began.elapsed() < LOCK_TIMEOUT / 2;
             match rollback {
-                Rollback::Locked if began.elapsed() < PATIENCE => std::thread::sleep(LOCK_RETRY),
+                Rollback::Locked if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_RETRY),
                 Rollback::Locked => {
-                    break Err(Error::Ledger(format!("another process has kept the database locked for {PATIENCE:?}")));
+                    break Err(Error::Ledger(format!(
+                        "another process has kept the database locked for {LOCK_TIMEOUT:?}"
+                    )));
                 }
                 // A connection that broke while idle, or a lease that was taken away, mends on a new one.
                 Rollback::At(..) | Rollback::Clean(_) if has_time && std::mem::take(&mut second_chance) => {}
@@ -160,11 +162,11 @@ impl Committer {
             has_begun = true;
             let mut membership =
                 session.membership.take().map_or_else(|| Membership::resume(connection, self.node), Ok)?;
-            let mut tx = Tx { connection, keys: &self.keys, membership: &mut membership, has_news: false };
+            let mut tx = Tx { connection, keys: &self.keys, membership: &mut membership, notifies_peers: false };
             for (place, write) in batch.iter_mut().enumerate() {
                 write.change.apply(&mut tx).inspect_err(|_| culprit = Some(place))?;
             }
-            if tx.has_news {
+            if tx.notifies_peers {
                 super::wake::announce(connection)?;
             }
             membership.fence(connection, &self.keys)?;

@@ -18,7 +18,7 @@ use crate::types::error::{Error, Result};
 use crate::types::time::Timestamp;
 
 /// How long a write waits for a lock or a connection before its call is refused.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where the ledger lives. It parses from a `DATABASE_URL`, and prints without its password.
 #[derive(Clone, Debug)]
@@ -220,11 +220,11 @@ fn open_sqlite(path: &Path) -> Result<Connection, Cause> {
         _ => {}
     }
     let mut db = SqliteConnection::establish(std::path::absolute(path)?.to_str().ok_or("its path is not UTF-8")?)?;
-    db.batch_execute(&format!("PRAGMA busy_timeout = {}", PATIENCE.as_millis()))?;
+    db.batch_execute(&format!("PRAGMA busy_timeout = {}", LOCK_TIMEOUT.as_millis()))?;
     // Changing the journal mode ignores the busy timeout, and processes may start together.
     let began = Instant::now();
     while let Err(error) = db.batch_execute("PRAGMA journal_mode = WAL") {
-        if !error.to_string().contains("locked") || began.elapsed() > PATIENCE {
+        if !error.to_string().contains("locked") || began.elapsed() > LOCK_TIMEOUT {
             return Err(error.into());
         }
         std::thread::sleep(Duration::from_millis(10));
@@ -238,11 +238,11 @@ fn open_sqlite(path: &Path) -> Result<Connection, Cause> {
 fn open_postgres(url: &str) -> Result<Connection, Cause> {
     // Left to itself, TCP takes up to two hours to notice a server that has vanished, as one does in a failover.
     let defaults = [
-        ("connect_timeout", PATIENCE.as_secs()),
-        ("keepalives_idle", PATIENCE.as_secs()),
+        ("connect_timeout", LOCK_TIMEOUT.as_secs()),
+        ("keepalives_idle", LOCK_TIMEOUT.as_secs()),
         ("keepalives_interval", 1),
-        ("keepalives_count", PATIENCE.as_secs()),
-        ("tcp_user_timeout", 2000 * PATIENCE.as_secs()),
+        ("keepalives_count", LOCK_TIMEOUT.as_secs()),
+        ("tcp_user_timeout", 2000 * LOCK_TIMEOUT.as_secs()),
     ];
     let mut url = url.to_owned();
     for (name, value) in defaults {
@@ -254,7 +254,7 @@ fn open_postgres(url: &str) -> Result<Connection, Cause> {
     // A node that is paused inside a transaction must not hold its locks past its lease.
     db.batch_execute(&format!(
         "SET lock_timeout = {0}; SET idle_in_transaction_session_timeout = {0}; SET client_min_messages = error",
-        PATIENCE.as_millis()
+        LOCK_TIMEOUT.as_millis()
     ))?;
     Ok(Connection::Postgres(db))
 }

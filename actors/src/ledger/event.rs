@@ -16,7 +16,7 @@ use crate::types::tool::Kind;
 pub(super) const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Event<F = Fact<'static>> {
+pub(crate) struct Event<F = EventData<'static>> {
     pub v: u32,
     pub at: Timestamp,
     pub event: F,
@@ -24,7 +24,7 @@ pub(crate) struct Event<F = Fact<'static>> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Fact<'a> {
+pub(crate) enum EventData<'a> {
     CallProposed(Cow<'a, CallProposed>),
     CallMoved(Cow<'a, CallMoved>),
     /// The outcome of a call that had already been given up as unknown.
@@ -64,7 +64,7 @@ pub(crate) enum Fact<'a> {
     },
 }
 
-impl Fact<'_> {
+impl EventData<'_> {
     pub fn call(&self) -> Option<CallId> {
         match self {
             Self::CallProposed(proposed) => Some(proposed.call),
@@ -134,7 +134,7 @@ impl CallMoved {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Door {
+pub enum Frontend {
     #[default]
     Library,
     Graphql,
@@ -146,7 +146,8 @@ pub enum Door {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Origin {
-    pub door: Door,
+    #[serde(rename = "door")]
+    pub frontend: Frontend,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub orchestrator: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -158,13 +159,13 @@ pub struct Origin {
 impl Origin {
     /// The role that policy may rely on. A role that a caller merely claims is only a label.
     pub(crate) fn trusted_role(&self) -> &str {
-        self.agent_role.as_deref().filter(|_| self.door == Door::Run).unwrap_or_default()
+        self.agent_role.as_deref().filter(|_| self.frontend == Frontend::Run).unwrap_or_default()
     }
 }
 
-impl From<Door> for Origin {
-    fn from(door: Door) -> Self {
-        Self { door, ..Self::default() }
+impl From<Frontend> for Origin {
+    fn from(frontend: Frontend) -> Self {
+        Self { frontend, ..Self::default() }
     }
 }
 

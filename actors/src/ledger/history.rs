@@ -13,7 +13,7 @@ use crate::types::time::Timestamp;
 
 /// Events are read in small pieces, since one can have 64 KiB of arguments.
 const PIECE: usize = 250;
-const LARGEST_PAGE_BYTES: usize = 4 << 20;
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 pub(crate) struct StoredEvent {
     pub id: EventId,
@@ -78,7 +78,7 @@ pub(super) fn events_between(
     limit: usize,
 ) -> QueryResult<Vec<StoredEvent>> {
     let (mut found, mut bytes) = (Vec::<StoredEvent>::new(), 0);
-    while found.len() < limit && bytes < LARGEST_PAGE_BYTES {
+    while found.len() < limit && bytes < MAX_PAGE_BYTES {
         let wanted = PIECE.min(limit - found.len());
         let query = events::table
             .filter(events::id.gt(after.0))

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::{Connection, on};
-use super::event::Fact;
+use super::event::EventData;
 use super::prepared::{self, Bind, sql};
 use super::schema::{job_log, jobs, nodes};
 use super::{Durability, Ledger};
@@ -35,7 +35,7 @@ pub(crate) struct Job<K: JobKind> {
 }
 
 /// How a job is found.
-pub(crate) struct Filing {
+pub(crate) struct JobMetadata {
     pub principal: String,
     pub session: Option<String>,
     pub fingerprint: Option<String>,
@@ -81,18 +81,18 @@ pub(super) fn label(id: &str, part: impl std::fmt::Display) -> String {
 }
 
 impl Ledger {
-    /// `false` if its principal has `most_live` of this kind already.
-    pub async fn create_job<K: JobKind>(&self, job: &Job<K>, filing: Filing, most_live: usize) -> Result<bool> {
+    /// `false` if its principal has `max_live` of this kind already.
+    pub async fn create_job<K: JobKind>(&self, job: &Job<K>, metadata: JobMetadata, max_live: usize) -> Result<bool> {
         let (id, created_at) = (job.id.clone(), job.created_at.0);
         let (plan, state) =
             (self.keys().seal(&label(&id, "plan"), &job.plan), self.keys().seal(&label(&id, "state"), &job.state));
         self.write(Durability::Committed, move |tx| {
-            let Filing { principal, session, fingerprint, summary } = &filing;
+            let JobMetadata { principal, session, fingerprint, summary } = &metadata;
             let live = jobs::table
                 .filter(jobs::ended_at.is_null())
                 .filter(jobs::kind.eq(K::NAME))
                 .filter(jobs::principal.eq(principal));
-            if on!(tx.connection, |db| live.count().get_result::<i64>(db))? >= most_live as i64 {
+            if on!(tx.connection, |db| live.count().get_result::<i64>(db))? >= max_live as i64 {
                 return Ok(false);
             }
             let row = (
@@ -107,7 +107,7 @@ impl Ledger {
                 jobs::state.eq(&state),
             );
             on!(tx.connection, |db| diesel::insert_into(jobs::table).values(row).execute(db))?;
-            tx.append(&Fact::JobStarted {
+            tx.append(&EventData::JobStarted {
                 job: id.clone(),
                 kind: K::NAME.into(),
                 principal: principal.clone(),
@@ -181,10 +181,10 @@ impl Ledger {
                 on!(tx.connection, |db| diesel::delete(old).execute(db))?;
             }
             if let Some(status) = ending {
-                tx.has_news = true;
+                tx.notifies_peers = true;
                 let ended = jobs::ended_at.eq(tx.connection.now()?.0);
                 on!(tx.connection, |db| diesel::update(jobs::table.find(&id)).set(ended).execute(db))?;
-                tx.append(&Fact::JobEnded {
+                tx.append(&EventData::JobEnded {
                     job: id.clone(),
                     status: status.into(),
                     by: by.as_ref().map(|(name, _)| name.clone()),

@@ -35,20 +35,20 @@ use actix::ArbiterHandle;
 use diesel::QueryResult;
 use tokio::sync::Semaphore;
 
-pub(crate) use calls::{Admission, Entry, Moved, OpenCall, Step};
+pub(crate) use calls::{Admission, Moved, NewCall, OpenCall, Step};
 pub(crate) use chain::{EventId, Head};
 use commit::{Committer, Durability};
 use connection::{Connection, Connector};
 pub use connection::{Database, unlock_sqlite};
-pub(crate) use event::{CallMoved, CallProposed, Event, Fact};
-pub use event::{Door, Origin};
+pub(crate) use event::{CallMoved, CallProposed, Event, EventData};
+pub use event::{Frontend, Origin};
 pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;
-pub(crate) use jobs::{Filing, Job, JobKind, Progress, Version};
+pub(crate) use jobs::{Job, JobKind, JobMetadata, Progress, Version};
 pub(crate) use membership::LEASE;
 pub(crate) use metrics::{LedgerMeters, seconds};
-pub(crate) use nodes::Standing;
-pub use records::{CallFilter, CallPage, CallRecord, Moment, Review};
+pub(crate) use nodes::Renewal;
+pub use records::{CallFilter, CallPage, CallRecord, Review, TimelineEntry};
 pub(crate) use sealed::Slot;
 pub(crate) use servers::StoredServer;
 pub(crate) use sinks::Cursors;
@@ -81,7 +81,7 @@ struct Inner {
     keys: Arc<Keyring>,
     node: NodeId,
     database_id: String,
-    tally: Lock<tallies::Tally>,
+    tally: Lock<tallies::Counts>,
     /// By kind, the jobs that a commit in doubt may have made this node's, and which it has not started.
     doubted_jobs: Lock<Vec<(&'static str, String)>>,
     wakeups: Wakeups,
@@ -98,7 +98,7 @@ impl Ledger {
         let readers = r2d2::Pool::builder()
             .max_size(READERS)
             .min_idle(Some(0))
-            .connection_timeout(connection::PATIENCE)
+            .connection_timeout(connection::LOCK_TIMEOUT)
             .error_handler(Box::new(r2d2::NopErrorHandler))
             .build_unchecked(connector.clone());
         let least = if settings.flush_always { Durability::Flushed } else { Durability::Committed };

@@ -12,7 +12,7 @@ use crate::types::time::Timestamp;
 
 /// Whether a lease ran without a break since it was last renewed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Renewal {
     Unbroken,
     Lapsed,
 }
@@ -26,13 +26,13 @@ pub(crate) struct Peer {
 }
 
 impl Ledger {
-    pub async fn renew_lease(&self) -> Result<Standing> {
+    pub async fn renew_lease(&self) -> Result<Renewal> {
         self.write(Durability::Committed, |tx| {
             let (own_row, now) = (nodes::table.find(tx.node().0), tx.connection.now()?);
             let until: i64 = on!(tx.connection, |db| own_row.select(nodes::lease_until).first(db))?;
             on!(tx.connection, |db| diesel::update(own_row).set(nodes::lease_until.eq((now + LEASE).0)).execute(db))?;
             let lapsed = std::mem::take(&mut tx.membership.rejoined) || Timestamp(until) < now;
-            Ok(if lapsed { Standing::Lapsed } else { Standing::Unbroken })
+            Ok(if lapsed { Renewal::Lapsed } else { Renewal::Unbroken })
         })
         .await
     }
@@ -81,7 +81,7 @@ impl Ledger {
     }
 
     /// Declares a node gone, unless it has renewed its lease meanwhile. Gives the number of calls it left running.
-    pub async fn bury(&self, peer: &Peer) -> Result<Option<usize>> {
+    pub async fn declare_dead(&self, peer: &Peer) -> Result<Option<usize>> {
         let (node, seen) = (peer.id, peer.lease_until);
         self.write(Durability::Committed, move |tx| {
             let unchanged = nodes::table.find(node.0).filter(nodes::lease_until.eq(seen));
@@ -96,7 +96,7 @@ impl Ledger {
 }
 
 fn abandon_work(tx: &mut Tx, node: NodeId, cause: &str) -> QueryResult<usize> {
-    tx.has_news = true;
+    tx.notifies_peers = true;
     calls::give_up_running(
         tx,
         node,

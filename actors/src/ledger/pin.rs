@@ -7,14 +7,14 @@ use crate::types::time::Timestamp;
 const MEMBERS: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
 
 /// Those members, as canonical JSON.
-pub(crate) fn essence(definition: &RawValue) -> String {
+pub(crate) fn pinned_json(definition: &RawValue) -> String {
     let mut members = Object::open_or_empty(Some(definition));
     members.retain(|name| MEMBERS.contains(&name));
     json::canonical(&members.to_raw())
 }
 
-pub(crate) fn hash(essence: &str) -> String {
-    format!("v1:{}", &blake3::hash(essence.as_bytes()).to_hex()[..32])
+pub(crate) fn hash(pinned_json: &str) -> String {
+    format!("v1:{}", &blake3::hash(pinned_json.as_bytes()).to_hex()[..32])
 }
 
 /// A tool whose server offers another definition than the pinned one.

@@ -6,7 +6,7 @@ use diesel::prelude::*;
 
 use super::calls::is_unusual;
 use super::connection::{Connection, on};
-use super::event::{CallMoved, CallProposed, Event, Fact, Origin};
+use super::event::{CallMoved, CallProposed, Event, EventData, Origin};
 use super::schema::{calls, events};
 use super::{Ledger, corrupt};
 use crate::protocol::json::RawValue;
@@ -122,8 +122,8 @@ impl CallRecord {
 
     /// Everything that has happened to it, oldest first.
     #[doc(hidden)]
-    pub fn timeline(&self) -> impl Iterator<Item = Moment<'_>> {
-        let proposed = Moment {
+    pub fn timeline(&self) -> impl Iterator<Item = TimelineEntry<'_>> {
+        let proposed = TimelineEntry {
             at: self.created_at,
             status: self.proposed.status,
             by: Some(self.principal()),
@@ -131,7 +131,7 @@ impl CallRecord {
             detail: self.proposed.detail.as_deref(),
             is_late: false,
         };
-        let moves = self.steps.iter().map(|RecordedStep { at, moved, late }| Moment {
+        let moves = self.steps.iter().map(|RecordedStep { at, moved, late }| TimelineEntry {
             at: *at,
             status: moved.status,
             by: moved.by.as_deref(),
@@ -158,10 +158,12 @@ impl CallRecord {
     /// Folds one call's events, in order. `None` if they do not begin with its proposal.
     pub(crate) fn from_events(events: impl IntoIterator<Item = Event>) -> Option<Self> {
         let mut events = events.into_iter();
-        let Event { at: created_at, event: Fact::CallProposed(proposed), .. } = events.next()? else { return None };
+        let Event { at: created_at, event: EventData::CallProposed(proposed), .. } = events.next()? else {
+            return None;
+        };
         let steps = events.filter_map(|Event { at, event, .. }| match event {
-            Fact::CallMoved(moved) => Some(RecordedStep { at, moved: moved.into_owned(), late: false }),
-            Fact::LateOutcome(moved) => Some(RecordedStep { at, moved: moved.into_owned(), late: true }),
+            EventData::CallMoved(moved) => Some(RecordedStep { at, moved: moved.into_owned(), late: false }),
+            EventData::LateOutcome(moved) => Some(RecordedStep { at, moved: moved.into_owned(), late: true }),
             _ => None,
         });
         let steps = steps.filter(|step| step.moved.call == proposed.call).collect();
@@ -177,7 +179,7 @@ pub struct Review<'a> {
     pub note: Option<&'a str>,
 }
 
-pub struct Moment<'a> {
+pub struct TimelineEntry<'a> {
     pub at: Timestamp,
     pub status: CallStatus,
     pub by: Option<&'a str>,
@@ -211,7 +213,7 @@ pub struct CallPage {
 }
 
 /// Most filters have no index, which would slow every call. Instead a page gives up after this many rows.
-const MOST_SEARCHED: i64 = 100_000;
+const MAX_SEARCHED: i64 = 100_000;
 
 impl Ledger {
     pub async fn call(&self, id: CallId) -> Result<Option<CallRecord>> {
@@ -248,7 +250,7 @@ impl Ledger {
                     .select(calls::id)
                     .filter(calls::id.lt(filter.ceiling()))
                     .order(calls::id.desc())
-                    .offset(MOST_SEARCHED)
+                    .offset(MAX_SEARCHED)
                     .into_boxed();
                 if let Some(status) = filter.status.filter(|_| has_index) {
                     query = query.filter(calls::status.eq(status.as_str())).filter(is_unusual());

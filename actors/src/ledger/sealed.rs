@@ -27,13 +27,13 @@ impl Slot {
 
 /// A sealed value on its way into the database.
 #[derive(Clone)]
-pub(crate) struct Keep {
+pub(crate) struct SealedValue {
     label: String,
     data: Vec<u8>,
     until: Option<Timestamp>,
 }
 
-impl Keep {
+impl SealedValue {
     pub(super) fn store(&self, connection: &mut Connection) -> QueryResult<()> {
         let content = (sealed::data.eq(&self.data), sealed::expires_at.eq(self.until.map(Timestamp::millis)));
         let insert = diesel::insert_into(sealed::table).values((sealed::label.eq(&self.label), content));
@@ -46,9 +46,15 @@ pub(super) fn discard(connection: &mut Connection, label: &str) -> QueryResult<(
 }
 
 impl Ledger {
-    pub fn seal(&self, owner: impl Display, slot: Slot, value: &impl Serialize, until: Option<Timestamp>) -> Keep {
+    pub fn seal(
+        &self,
+        owner: impl Display,
+        slot: Slot,
+        value: &impl Serialize,
+        until: Option<Timestamp>,
+    ) -> SealedValue {
         let label = slot.label(owner);
-        Keep { data: self.keys().seal(&label, value), label, until }
+        SealedValue { data: self.keys().seal(&label, value), label, until }
     }
 
     pub async fn unseal<T: DeserializeOwned>(&self, owner: impl Display, slot: Slot) -> Result<Option<T>> {

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::connection::{Connection, on};
-use super::event::Fact;
+use super::event::EventData;
 use super::schema::servers;
 use super::{Durability, Ledger};
 use crate::types::error::Result;
@@ -22,7 +22,7 @@ fn label(server: &str) -> String {
     format!("server/{server}")
 }
 
-fn enrol(connection: &mut Connection, name: &str) -> QueryResult<StoredServer> {
+fn ensure_server(connection: &mut Connection, name: &str) -> QueryResult<StoredServer> {
     let row = (
         servers::name.eq(name),
         servers::id.eq(Uuid::new_v4().to_string()),
@@ -36,8 +36,11 @@ fn enrol(connection: &mut Connection, name: &str) -> QueryResult<StoredServer> {
 
 impl Ledger {
     /// The stored identity of each server, which is made if it is new.
-    pub async fn enrol_servers(&self, names: Vec<String>) -> Result<Vec<StoredServer>> {
-        self.write(Durability::Committed, move |tx| names.iter().map(|name| enrol(tx.connection, name)).collect()).await
+    pub async fn ensure_servers(&self, names: Vec<String>) -> Result<Vec<StoredServer>> {
+        self.write(Durability::Committed, move |tx| {
+            names.iter().map(|name| ensure_server(tx.connection, name)).collect()
+        })
+        .await
     }
 
     /// Stores a server that was added through the API, in place of the one named `replaces`, whose id it takes over.
@@ -56,11 +59,11 @@ impl Ledger {
                     .set(servers::name.eq(&name))
                     .execute(db))?;
             }
-            enrol(tx.connection, &name)?;
+            ensure_server(tx.connection, &name)?;
             on!(tx.connection, |db| diesel::update(servers::table.find(&name))
                 .set(servers::registration.eq(&sealed))
                 .execute(db))?;
-            tx.append(&Fact::ServerRegistered {
+            tx.append(&EventData::ServerRegistered {
                 name: name.clone(),
                 url: url.clone(),
                 prefix: prefix.clone(),

@@ -21,12 +21,12 @@ pub(super) fn minute_of(time: Timestamp) -> i64 {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Counts {
     decisions: HashMap<(i64, Decision), i64>,
     hits: HashMap<Arc<str>, i64>,
 }
 
-impl Tally {
+impl Counts {
     pub fn count(&mut self, verdict: &Verdict) {
         *self.decisions.entry((minute_of(Timestamp::now()), verdict.decision)).or_default() += 1;
         if let Some(rule) = &verdict.rule_key {
@@ -37,7 +37,7 @@ impl Tally {
 
 impl Ledger {
     pub async fn store_tally(&self) -> Result<()> {
-        let Tally { decisions, hits } = std::mem::take(&mut *self.0.tally.lock());
+        let Counts { decisions, hits } = std::mem::take(&mut *self.0.tally.lock());
         if decisions.is_empty() {
             return Ok(());
         }

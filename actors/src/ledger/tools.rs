@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::Ledger;
 use super::commit::Durability;
 use super::connection::{Connection, on};
-use super::event::Fact;
+use super::event::EventData;
 use super::schema::tools;
 use super::tx::Tx;
 use crate::ledger::keyring::Keyring;
@@ -84,7 +84,7 @@ fn add(tx: &mut Tx, server: &str, name: &str, definition: Option<&str>) -> Query
 
 impl Ledger {
     /// Compares each `(name, definition)` with its pin, which is made if the tool is new. With no definition a tool is not pinned.
-    pub async fn enrol_tools(
+    pub async fn ensure_tools(
         &self,
         server: String,
         offered: Vec<(String, Option<String>)>,
@@ -98,7 +98,7 @@ impl Ledger {
                 }
             }
             if !pins.is_empty() {
-                tx.append(&Fact::ToolsPinned { server: server.clone(), pins })?;
+                tx.append(&EventData::ToolsPinned { server: server.clone(), pins })?;
             }
             let (mut known, mut stored) = (of_server(tx.connection, &server)?, HashMap::new());
             for (name, definition) in &offered {
@@ -109,7 +109,7 @@ impl Ledger {
                 if changed != row.offered.as_deref() {
                     set_offered(tx, &server, name, changed)?;
                     if let Some(pin) = changed.map(pin::hash) {
-                        tx.append(&Fact::ToolChanged { server: server.clone(), tool: name.clone(), pin })?;
+                        tx.append(&EventData::ToolChanged { server: server.clone(), tool: name.clone(), pin })?;
                     }
                 }
                 stored.insert(
@@ -143,7 +143,7 @@ impl Ledger {
                 return Ok(false);
             }
             set_offered(tx, server, tool, None)?;
-            tx.append(&Fact::ToolAccepted {
+            tx.append(&EventData::ToolAccepted {
                 server: server.clone(),
                 tool: tool.clone(),
                 pin: change.pin(),
@@ -161,7 +161,7 @@ impl Ledger {
     }
 
     /// The server and name of a tool whose pin is not as Sentinel wrote it.
-    pub async fn unsound_pin(&self) -> Result<Option<(String, String)>> {
+    pub async fn tampered_pin(&self) -> Result<Option<(String, String)>> {
         let rows: Vec<Row> = self.read(|connection| on!(connection, |db| tools::table.load(db))).await?;
         Ok(rows.into_iter().find(|row| !row.is_sound(self.keys())).map(|row| (row.server, row.name)))
     }

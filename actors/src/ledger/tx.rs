@@ -4,7 +4,7 @@ use diesel::QueryResult;
 
 use super::chain::{EventId, Head};
 use super::connection::Connection;
-use super::event::{Event, Fact, VERSION};
+use super::event::{Event, EventData, VERSION};
 use super::membership::Membership;
 use super::prepared::{self, Bind, sql};
 use crate::ledger::keyring::Keyring;
@@ -12,7 +12,7 @@ use crate::protocol::json;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
-const USUAL_EVENT_SIZE: usize = 1024;
+const DEFAULT_EVENT_SIZE: usize = 1024;
 
 /// A write transaction of this node.
 pub(super) struct Tx<'a> {
@@ -20,7 +20,7 @@ pub(super) struct Tx<'a> {
     pub keys: &'a Keyring,
     pub membership: &'a mut Membership,
     /// It changes something that another node may be waiting for.
-    pub has_news: bool,
+    pub notifies_peers: bool,
 }
 
 impl Tx<'_> {
@@ -33,8 +33,8 @@ impl Tx<'_> {
         self.membership.head.id.next()
     }
 
-    pub fn append(&mut self, fact: &Fact) -> QueryResult<EventId> {
-        let body = json::text_with_room(USUAL_EVENT_SIZE, &Event { v: VERSION, at: Timestamp::now(), event: fact });
+    pub fn append(&mut self, data: &EventData) -> QueryResult<EventId> {
+        let body = json::text_with_room(DEFAULT_EVENT_SIZE, &Event { v: VERSION, at: Timestamp::now(), event: data });
         let head: Head = self.membership.head.extended(self.keys, &body);
         let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
         prepared::execute(

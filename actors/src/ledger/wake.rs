@@ -8,8 +8,8 @@ use tokio::sync::watch;
 use super::connection::{Connection, Connector};
 
 /// diesel can only be asked whether a notification has come. Asking sends nothing to the server.
-const ASK_EVERY: Duration = Duration::from_millis(10);
-const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+const ASK_INTERVAL: Duration = Duration::from_millis(10);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 const LOOK_ON_SQLITE: Duration = Duration::from_millis(200);
 /// In case a notification is lost, as it is behind a pooler in transaction mode.
 const LOOK_ON_POSTGRES: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ impl Wakeups {
                 if let Err(error) = relay(&connector, &wake) {
                     log::debug!("cannot listen for other nodes: {error}");
                 }
-                std::thread::sleep(RECONNECT_PAUSE);
+                std::thread::sleep(RECONNECT_DELAY);
             }
         });
         Self(Some(woken))
@@ -59,7 +59,7 @@ fn relay(connector: &Connector, wake: &watch::Sender<()>) -> crate::types::error
         if db.notifications_iter().try_fold(false, |_, notification| notification.map(|_| true))? {
             wake.send_replace(());
         }
-        std::thread::sleep(ASK_EVERY);
+        std::thread::sleep(ASK_INTERVAL);
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use crate::types::error::{Error, Result};
 use crate::util::lock::Lock;
 use crate::util::supervise::{Supervised, message};
 
-const MOST_QUEUED: usize = 16_384;
+const MAX_QUEUED: usize = 16_384;
 /// With this many writes a commit's own cost is well shared, and waiting for more would only leave the actor idle.
 const AMPLE_GROUP: usize = 10;
 
@@ -60,8 +60,8 @@ impl Writer {
         let (write, outcome) = Write::new(durability.max(self.least), change);
         let queued = {
             let writes = &mut self.shared.queue.lock().writes;
-            if writes.len() >= MOST_QUEUED {
-                return Err(Error::Ledger(format!("{MOST_QUEUED} writes are waiting already")));
+            if writes.len() >= MAX_QUEUED {
+                return Err(Error::Ledger(format!("{MAX_QUEUED} writes are waiting already")));
             }
             writes.push(write);
             writes.len()

@@ -9,11 +9,11 @@ use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
 use super::moves::Next;
-use super::record::{Conduct, Plan, Run, State};
+use super::record::{Plan, Run, State, Strategy};
 use super::step::{ToolRequest, exchanges};
 use super::{Move, Orchestrator, RunSettings, RunStatus, RunStep, StepKind, Style, calling, thinking};
 use crate::call::Calls;
-use crate::lease::jobs::Board;
+use crate::lease::jobs::JobRegistry;
 use crate::ledger::Progress;
 use crate::redact::Secrets;
 use crate::types::error::Result;
@@ -23,18 +23,18 @@ use crate::types::time::Timestamp;
 use crate::util::supervise::{Supervised, panic_text};
 
 const AFTER_LEDGER_FAILURE: Duration = Duration::from_secs(1);
-const MOST_FLAWED_IN_A_ROW: usize = 3;
+const MAX_FLAWED_IN_A_ROW: usize = 3;
 
 pub(super) struct Shared {
     pub calls: Calls,
-    pub board: Board,
+    pub jobs: JobRegistry,
     pub settings: ArcSwap<RunSettings>,
     pub arbiter: ArbiterHandle,
 }
 
 impl Shared {
     pub async fn journal(&self, id: &str, steps: u64) -> Result<Vec<RunStep>> {
-        let (_, entries) = self.calls.core.ledger.job_log::<Run>(id, Some(0), steps as usize).await?;
+        let (_, entries) = self.calls.pipeline.ledger.job_log::<Run>(id, Some(0), steps as usize).await?;
         Ok(entries.into_iter().map(|(_, step)| step).collect())
     }
 
@@ -47,7 +47,7 @@ impl Shared {
 }
 
 /// What does not change while a run lasts.
-struct Fixed {
+struct RunContext {
     shared: Arc<Shared>,
     id: Arc<str>,
     plan: Plan,
@@ -55,7 +55,7 @@ struct Fixed {
 }
 
 struct RunActor<O: ?Sized> {
-    fixed: Arc<Fixed>,
+    fixed: Arc<RunContext>,
     orchestrator: Arc<O>,
 }
 
@@ -64,14 +64,14 @@ type CrewOrchestrator = RunActor<super::Crew>;
 type ChatOrchestrator = RunActor<super::Chat>;
 
 pub(super) fn start(shared: &Arc<Shared>, mut plan: Plan) {
-    match std::mem::replace(&mut plan.conduct, Conduct::Custom) {
-        Conduct::Style(Style::Graph(graph)) => {
+    match std::mem::replace(&mut plan.strategy, Strategy::Custom) {
+        Strategy::Style(Style::Graph(graph)) => {
             GraphOrchestrator::launch("GraphOrchestrator", shared, plan, graph.into())
         }
-        Conduct::Style(Style::Crew(crew)) => CrewOrchestrator::launch("CrewOrchestrator", shared, plan, crew.into()),
-        Conduct::Style(Style::Chat(chat)) => ChatOrchestrator::launch("ChatOrchestrator", shared, plan, chat.into()),
-        Conduct::Direct(direct) => RunActor::launch("Orchestrator", shared, plan, Arc::new(direct)),
-        Conduct::Custom => match shared.settings.load().custom.get(&plan.orchestrator) {
+        Strategy::Style(Style::Crew(crew)) => CrewOrchestrator::launch("CrewOrchestrator", shared, plan, crew.into()),
+        Strategy::Style(Style::Chat(chat)) => ChatOrchestrator::launch("ChatOrchestrator", shared, plan, chat.into()),
+        Strategy::Direct(direct) => RunActor::launch("Orchestrator", shared, plan, Arc::new(direct)),
+        Strategy::Custom => match shared.settings.load().custom.get(&plan.orchestrator) {
             Some(custom) => RunActor::launch("Orchestrator", shared, plan, custom.clone()),
             None => log::error!("run {} cannot go on without its orchestrator {}", plan.id, plan.orchestrator),
         },
@@ -79,7 +79,7 @@ pub(super) fn start(shared: &Arc<Shared>, mut plan: Plan) {
 }
 
 /// What a run does after a move.
-enum Then {
+enum NextState {
     Work(Box<Journal>),
     Wait(Vec<CallId>),
     /// The ledger failed, so what is committed must be read again.
@@ -96,45 +96,47 @@ impl<O: Orchestrator + ?Sized> Actor for RunActor<O> {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.go_on(Then::Wait(Vec::new()), context);
+        self.go_on(NextState::Wait(Vec::new()), context);
     }
 }
 
 impl<O: Orchestrator + ?Sized> RunActor<O> {
     fn launch(name: &'static str, shared: &Arc<Shared>, plan: Plan, orchestrator: Arc<O>) {
         let id: Arc<str> = plan.id.to_string().into();
-        let fixed = Arc::new(Fixed { stop: shared.board.enter(&id), shared: shared.clone(), id, plan });
+        let fixed = Arc::new(RunContext { stop: shared.jobs.enter(&id), shared: shared.clone(), id, plan });
         Supervised::start(name, &shared.arbiter, move || Self {
             fixed: fixed.clone(),
             orchestrator: orchestrator.clone(),
         });
     }
 
-    fn go_on(&mut self, then: Then, context: &mut Context<Self>) {
+    fn go_on(&mut self, then: NextState, context: &mut Context<Self>) {
         let fixed = self.fixed.clone();
         match then {
             _ if fixed.stop.is_cancelled() => context.stop(),
-            Then::Work(journal) => {
+            NextState::Work(journal) => {
                 let next = self.choose(&journal);
                 self.after(async move { fixed.make(next, journal).await }, context);
             }
-            Then::Wait(held) => self.after(
-                async move { fixed.stop.run_until_cancelled(fixed.resume(held)).await.unwrap_or(Ok(Then::Leave)) },
+            NextState::Wait(held) => self.after(
+                async move { fixed.stop.run_until_cancelled(fixed.resume(held)).await.unwrap_or(Ok(NextState::Leave)) },
                 context,
             ),
-            Then::Reload => {
-                _ = context.run_later(AFTER_LEDGER_FAILURE, |this, context| this.go_on(Then::Wait(Vec::new()), context))
+            NextState::Reload => {
+                _ = context
+                    .run_later(AFTER_LEDGER_FAILURE, |this, context| this.go_on(NextState::Wait(Vec::new()), context))
             }
-            Then::Leave => {
-                fixed.shared.board.leave(&fixed.id, &fixed.stop);
+            NextState::Leave => {
+                fixed.shared.jobs.leave(&fixed.id, &fixed.stop);
                 context.stop();
             }
         }
     }
 
-    fn after(&mut self, work: impl Future<Output = Result<Then>> + 'static, context: &mut Context<Self>) {
-        context
-            .spawn(work.into_actor(self).map(|then, this, context| this.go_on(then.unwrap_or(Then::Reload), context)));
+    fn after(&mut self, work: impl Future<Output = Result<NextState>> + 'static, context: &mut Context<Self>) {
+        context.spawn(
+            work.into_actor(self).map(|then, this, context| this.go_on(then.unwrap_or(NextState::Reload), context)),
+        );
     }
 
     fn choose(&self, Journal { state, steps }: &Journal) -> Next {
@@ -169,7 +171,7 @@ fn overspent(plan: &Plan, state: &State, steps: &[RunStep]) -> Option<String> {
         !message.requests.is_empty() && message.requests.iter().all(|request| request.flaw.is_some())
     };
     let flawed: Vec<_> = exchanges(steps).rev().map(|exchange| exchange.message).take_while(is_flawed).collect();
-    if flawed.len() >= MOST_FLAWED_IN_A_ROW {
+    if flawed.len() >= MAX_FLAWED_IN_A_ROW {
         return Some(format!(
             "The model asked {} times in a row for calls that could not be made. {}",
             flawed.len(),
@@ -185,20 +187,20 @@ fn overspent(plan: &Plan, state: &State, steps: &[RunStep]) -> Option<String> {
     (state.worked >= plan.budget.time).then(|| out_of_time(plan))
 }
 
-impl Fixed {
-    async fn resume(&self, held: Vec<CallId>) -> Result<Then> {
+impl RunContext {
+    async fn resume(&self, held: Vec<CallId>) -> Result<NextState> {
         for call in held {
             self.shared.calls.watch(&self.plan.principal, call, None, |status| !status.is_under_way()).await?;
         }
-        let job = self.shared.calls.core.ledger.job::<Run>(&self.id).await?;
-        let Some((job, _)) = job.filter(|(job, _)| job.ended_at.is_none()) else { return Ok(Then::Leave) };
-        Ok(Then::Work(Box::new(Journal {
+        let job = self.shared.calls.pipeline.ledger.job::<Run>(&self.id).await?;
+        let Some((job, _)) = job.filter(|(job, _)| job.ended_at.is_none()) else { return Ok(NextState::Leave) };
+        Ok(NextState::Work(Box::new(Journal {
             steps: self.shared.journal(&self.id, job.state.steps).await?,
             state: job.state,
         })))
     }
 
-    async fn make(&self, next: Next, mut journal: Box<Journal>) -> Result<Then> {
+    async fn make(&self, next: Next, mut journal: Box<Journal>) -> Result<NextState> {
         let (Journal { state, steps }, began) = (&mut *journal, Instant::now());
         let (shared, plan, time_left) = (&self.shared, &self.plan, self.plan.budget.time.saturating_sub(state.worked));
         let made = match next {
@@ -213,12 +215,18 @@ impl Fixed {
             }
             Next::Ask(turn) => {
                 let settings = shared.settings.load_full();
-                let asking =
-                    thinking::ask(&shared.calls.core, settings.model.as_ref(), &plan.principal, turn, state, time_left);
+                let asking = thinking::ask(
+                    &shared.calls.pipeline,
+                    settings.model.as_ref(),
+                    &plan.principal,
+                    turn,
+                    state,
+                    time_left,
+                );
                 let Some(asked) =
                     self.stop.run_until_cancelled(tokio::time::timeout(time_left, Box::pin(asking))).await
                 else {
-                    return Ok(Then::Leave);
+                    return Ok(NextState::Leave);
                 };
                 asked.unwrap_or_else(|_| Err(out_of_time(plan))).map(|step| vec![step])
             }
@@ -245,12 +253,12 @@ impl Fixed {
             _ => RunStatus::Suspended,
         };
         if !self.commit(state, &steps[known..]).await? {
-            return Ok(Then::Leave);
+            return Ok(NextState::Leave);
         }
         Ok(match state.status {
-            RunStatus::Running => Then::Work(journal),
-            RunStatus::Suspended => Then::Wait(journal.state.held),
-            _ => Then::Leave,
+            RunStatus::Running => NextState::Work(journal),
+            RunStatus::Suspended => NextState::Wait(journal.state.held),
+            _ => NextState::Leave,
         })
     }
 
@@ -260,12 +268,12 @@ impl Fixed {
         let entries = new.iter().map(|step| (step.number, step)).collect();
         let is_saved = self
             .shared
-            .board
+            .jobs
             .save(&self.id, Progress::<Run> { state, entries, forget_through: 0, ending, by: None })
             .await?;
         // Whoever cancelled it could not know of the calls that were held just now.
         if !is_saved && new.iter().any(|step| step.kind == StepKind::Held) {
-            let job = self.shared.calls.core.ledger.job::<Run>(&self.id).await?;
+            let job = self.shared.calls.pipeline.ledger.job::<Run>(&self.id).await?;
             if job.is_some_and(|(job, _)| job.ended_at.is_some()) {
                 self.shared.withdraw(&self.plan.principal, &state.held).await;
             }

@@ -7,15 +7,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::Plan;
 use super::step::{Answered, Exchange, RunStep, StepKind, ToolRequest, exchanges};
-use crate::call::{Attendance, Calls, Outcome, Proposal, Via};
-use crate::ledger::{Door, Origin};
+use crate::call::{CallOptions, CallSource, Calls, Outcome, Proposal};
+use crate::ledger::{Frontend, Origin};
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::types::tool::Payload;
 
 /// More would crowd everything else out of a model's context.
-const LONGEST_RESULT: usize = 128 * 1024;
+const MAX_RESULT: usize = 128 * 1024;
 
 pub(super) fn still_held(steps: &[RunStep]) -> Vec<CallId> {
     let Some(last) = exchanges(steps).next_back() else { return Vec::new() };
@@ -63,15 +63,15 @@ async fn make(
 ) -> Result<Option<RunStep>> {
     let RunStep { role, number, .. } = exchange.message;
     let origin = Origin {
-        door: Door::Run,
+        frontend: Frontend::Run,
         orchestrator: Some(plan.orchestrator.clone()),
         agent_role: Some(role.clone()),
         run: Some(plan.id),
     };
-    let attendance = Attendance { cancel: Some(cancel.clone()), ..Attendance::default() };
-    let via = Via { origin, flaw: request.flaw.clone(), attendance, ..Via::default() };
+    let options = CallOptions { cancel: Some(cancel.clone()), ..CallOptions::default() };
+    let source = CallSource { origin, flaw: request.flaw.clone(), options, ..CallSource::default() };
     let payload = Payload { arguments: request.arguments.clone(), ..Payload::default() };
-    let proposal = Proposal::through(via, plan.principal.clone(), request.tool.clone(), payload)
+    let proposal = Proposal::through(source, plan.principal.clone(), request.tool.clone(), payload)
         .idempotency_key(format!("run/{}/{number}/{place}", plan.id));
     let (call, status, text) = match calls.submit(proposal).await {
         Ok(outcome) => (Some(outcome.id()), outcome.status(), told(calls, plan, &outcome).await?),
@@ -99,9 +99,9 @@ async fn told(calls: &Calls, plan: &Plan, outcome: &Outcome) -> Result<String> {
         _ => outcome.reason(),
     };
     Ok(match text.len() {
-        ..=LONGEST_RESULT => text,
+        ..=MAX_RESULT => text,
         size => {
-            format!("{}{}{size} bytes in all]", &text[..text.floor_char_boundary(LONGEST_RESULT)], crate::redact::CUT)
+            format!("{}{}{size} bytes in all]", &text[..text.floor_char_boundary(MAX_RESULT)], crate::redact::CUT)
         }
     })
 }

@@ -68,13 +68,14 @@ pub(crate) struct Plan {
     pub(super) principal: Principal,
     pub(super) task: String,
     pub(super) orchestrator: String,
-    pub(super) conduct: Conduct,
+    #[serde(rename = "conduct")]
+    pub(super) strategy: Strategy,
     pub(super) budget: Budget,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Conduct {
+pub(super) enum Strategy {
     Style(Style),
     Direct(Direct),
     /// By the program's own orchestrator of the run's name.
@@ -199,14 +200,14 @@ impl RunRecord {
 
     #[doc(hidden)]
     pub fn is_one_call(&self) -> bool {
-        matches!(self.0.plan.conduct, Conduct::Direct(_))
+        matches!(self.0.plan.strategy, Strategy::Direct(_))
     }
 }
 
 impl Plan {
     pub(super) fn shown_task(&self) -> String {
         let mut secrets = Secrets::default();
-        if let Conduct::Direct(direct) = &self.conduct {
+        if let Strategy::Direct(direct) = &self.strategy {
             secrets.redact(direct.arguments.raw());
         }
         secrets.redact_answer(&self.task)

@@ -7,12 +7,12 @@ use actix::ArbiterHandle;
 use arc_swap::ArcSwap;
 
 use super::direct::Direct;
-use super::record::{Conduct, Plan, Run, State};
+use super::record::{Plan, Run, State, Strategy};
 use super::{RunRecord, RunRequest, RunSettings, RunStatus, RunStep, actor, task};
 use crate::call::Calls;
 use crate::catalog::Target;
-use crate::lease::jobs::Board;
-use crate::ledger::{Filing, Job, JobFilter, Progress, Version};
+use crate::lease::jobs::JobRegistry;
+use crate::ledger::{Job, JobFilter, JobMetadata, Progress, Version};
 use crate::protocol::json::Object;
 use crate::redact::Secrets;
 use crate::types::error::{Error, Result};
@@ -22,9 +22,9 @@ use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
 
-const LONGEST_TASK: usize = 1024 * 1024;
+const MAX_TASK: usize = 1024 * 1024;
 /// A run on another node is not heard from until it ends.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// What a node must have to take a run over, where that is not a server.
 const NEEDS_MODEL: &str = "model";
 
@@ -40,7 +40,7 @@ impl Runs {
 
     pub fn new(arbiter: ArbiterHandle, calls: Calls, settings: RunSettings) -> Self {
         Self(Arc::new(actor::Shared {
-            board: Board::new(calls.core.clone()),
+            jobs: JobRegistry::new(calls.pipeline.clone()),
             calls,
             settings: ArcSwap::from_pointee(settings),
             arbiter,
@@ -61,7 +61,7 @@ impl Runs {
                     .collect()
             };
             let adopt = adopts.then_some(|job: Job<Run>| actor::start(&shared, job.plan));
-            shared.board.sweep::<Run>(|| keep_for, means, adopt).await;
+            shared.jobs.sweep::<Run>(|| keep_for, means, adopt).await;
         });
     }
 
@@ -70,42 +70,42 @@ impl Runs {
     }
 
     pub fn running_here(&self) -> usize {
-        self.0.board.running_here()
+        self.0.jobs.running_here()
     }
 
     /// How the task is to be done, and what a node needs in order to go on with it.
-    async fn conduct(&self, settings: &RunSettings, name: &str, task: &str) -> Result<(Conduct, Option<String>)> {
+    async fn strategy(&self, settings: &RunSettings, name: &str, task: &str) -> Result<(Strategy, Option<String>)> {
         let Some(style) = settings.styles.get(name).filter(|_| !settings.custom.contains_key(name)) else {
-            return Ok((Conduct::Custom, Some(needs_custom(name))));
+            return Ok((Strategy::Custom, Some(needs_custom(name))));
         };
-        let catalog = &self.0.calls.core.catalog;
-        let has_files = catalog.index().shelves.iter().any(|shelf| shelf.mount.prefix == "fs.");
+        let catalog = &self.0.calls.pipeline.catalog;
+        let has_files = catalog.index().listings.iter().any(|server_listing| server_listing.mount.prefix == "fs.");
         let unreadable = |why: String| Error::Invalid(format!("The task cannot be read: {why}"));
         let Some(explicit) = task::parse(task, has_files).map_err(unreadable)? else {
             settings.model.as_ref().ok_or_else(|| Error::Invalid(super::model::MISSING.into()))?;
-            return Ok((Conduct::Style(style.clone()), Some(NEEDS_MODEL.into())));
+            return Ok((Strategy::Style(style.clone()), Some(NEEDS_MODEL.into())));
         };
         let target = catalog.resolve(Kind::Tool, &explicit.tool).await.into_target();
         let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
         let tool = explicit.tool.clone();
         let arguments = explicit.arguments(&definition.child("inputSchema").child("properties")).map_err(unreadable)?;
         Ok((
-            Conduct::Direct(Direct { role: style.tool_user().into(), tool, arguments }),
+            Strategy::Direct(Direct { role: style.tool_user().into(), tool, arguments }),
             target.map(|target| target.mount.fingerprint.clone()),
         ))
     }
 
     pub async fn submit(&self, RunRequest { principal, task, orchestrator }: RunRequest) -> Result<RunRecord> {
         principal.require(Role::Agent, "start a run")?;
-        if task.trim().is_empty() || task.len() > LONGEST_TASK {
-            return Err(Error::Invalid(format!("A task is from 1 to {LONGEST_TASK} bytes of text")));
+        if task.trim().is_empty() || task.len() > MAX_TASK {
+            return Err(Error::Invalid(format!("A task is from 1 to {MAX_TASK} bytes of text")));
         }
         let settings = self.0.settings.load_full();
         let orchestrator = settings.name_of(orchestrator.as_deref())?.to_owned();
-        let (conduct, fingerprint) = self.conduct(&settings, &orchestrator, &task).await?;
-        let plan = Plan { id: RunId::mint(), principal, task, orchestrator, conduct, budget: settings.budget };
+        let (strategy, fingerprint) = self.strategy(&settings, &orchestrator, &task).await?;
+        let plan = Plan { id: RunId::mint(), principal, task, orchestrator, strategy, budget: settings.budget };
         let summary = Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.shown_task()).to_raw();
-        let filing = Filing { principal: plan.principal.name().to_owned(), session: None, fingerprint, summary };
+        let metadata = JobMetadata { principal: plan.principal.name().to_owned(), session: None, fingerprint, summary };
         let job = Job::<Run> {
             id: plan.id.to_string(),
             created_at: Timestamp::now(),
@@ -115,11 +115,11 @@ impl Runs {
         };
         let shared = self.0.clone();
         let start = move |job: &Job<Run>| actor::start(&shared, job.plan.clone());
-        Ok(RunRecord(Arc::new(self.0.board.submit(job, filing, settings.most_live, start).await?)))
+        Ok(RunRecord(Arc::new(self.0.jobs.submit(job, metadata, settings.max_live, start).await?)))
     }
 
     async fn load(&self, viewer: &Principal, id: RunId) -> Result<(Job<Run>, Version)> {
-        let found = self.0.calls.core.ledger.job::<Run>(&id.to_string()).await?;
+        let found = self.0.calls.pipeline.ledger.job::<Run>(&id.to_string()).await?;
         found
             .filter(|(job, _)| viewer.may_see(job.plan.principal.name()))
             .ok_or_else(|| Error::NotFound("Run not found".into()))
@@ -131,14 +131,15 @@ impl Runs {
 
     /// Newest first.
     pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<RunRecord>> {
-        let jobs = self.0.calls.core.ledger.jobs::<Run>(JobFilter { principal: viewer.sees_only(), ..filter }).await?;
+        let jobs =
+            self.0.calls.pipeline.ledger.jobs::<Run>(JobFilter { principal: viewer.sees_only(), ..filter }).await?;
         Ok(jobs.into_iter().map(|job| RunRecord(Arc::new(job))).collect())
     }
 
     /// The steps redacted, and the secrets that were found in them.
     pub async fn shown_steps(&self, run: &RunRecord) -> Result<(Vec<RunStep>, Secrets)> {
         let (mut steps, mut secrets) = (self.0.journal(&run.0.id, run.step_count()).await?, Secrets::default());
-        let index = self.0.calls.core.catalog.index();
+        let index = self.0.calls.pipeline.catalog.index();
         for step in &mut steps {
             for request in &mut step.requests {
                 index.listed(Kind::Tool, &request.tool).inspect(|tool| secrets.add_all(&tool.mount.secrets));
@@ -167,7 +168,7 @@ impl Runs {
                 ending,
                 by: Some((by.name(), version)),
             };
-            if self.0.board.save(&job.id, progress).await? {
+            if self.0.jobs.save(&job.id, progress).await? {
                 self.0.withdraw(by, &held).await;
                 return Ok(RunRecord(Arc::new(Job { ended_at: Some(Timestamp::now()), ..job })));
             }
@@ -195,12 +196,12 @@ impl Runs {
     pub async fn watch(&self, viewer: &Principal, id: RunId, done: impl Fn(&RunRecord) -> bool) -> Result<RunRecord> {
         let stopping = self.0.calls.stopping();
         loop {
-            let mut changed = self.0.board.watch(&id.to_string());
+            let mut changed = self.0.jobs.watch(&id.to_string());
             let record = self.get(viewer, id).await?;
             if done(&record) || record.status().is_final() || stopping.is_cancelled() {
                 return Ok(record);
             }
-            stopping.run_until_cancelled(tokio::time::timeout(LOOK_EVERY, changed.changed())).await;
+            stopping.run_until_cancelled(tokio::time::timeout(CHECK_INTERVAL, changed.changed())).await;
         }
     }
 }

@@ -15,13 +15,13 @@ pub struct RunSettings {
     pub(crate) custom: BTreeMap<String, Arc<dyn Orchestrator>>,
     pub budget: Budget,
     /// For each principal.
-    pub most_live: usize,
+    pub max_live: usize,
 }
 
 impl Default for RunSettings {
     fn default() -> Self {
         let (styles, budget) = (Style::usual().collect(), Budget::default());
-        Self { model: None, default: "langgraph".into(), styles, custom: BTreeMap::new(), budget, most_live: 2000 }
+        Self { model: None, default: "langgraph".into(), styles, custom: BTreeMap::new(), budget, max_live: 2000 }
     }
 }
 

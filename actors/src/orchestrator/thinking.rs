@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use globset::GlobSet;
 
-use super::model::{self, Function, Model, Wanted};
+use super::model::{self, Function, Model, RequestedCall};
 use super::moves::{Turn, compile_globs};
 use super::record::State;
 use super::step::{RunStep, ToolRequest};
-use crate::call::Core;
+use crate::call::Pipeline;
 use crate::catalog::Target;
 use crate::policy::Subject;
 use crate::protocol::json::{self, Object};
@@ -17,12 +17,12 @@ use crate::types::principal::Principal;
 use crate::types::tool::Kind;
 
 /// What OpenAI's API takes.
-const MOST_TOOLS: usize = 128;
-const MOST_CALLS: usize = 64;
+const MAX_TOOLS: usize = 128;
+const MAX_CALLS: usize = 64;
 
 /// The error ends the run.
 pub(super) async fn ask(
-    core: &Core,
+    pipeline: &Pipeline,
     model: Option<&Model>,
     principal: &Principal,
     mut turn: Turn,
@@ -30,16 +30,16 @@ pub(super) async fn ask(
     time_left: Duration,
 ) -> Result<RunStep, String> {
     let (model, allowed, role) = (model.ok_or(model::MISSING)?, compile_globs(&turn.tools)?, turn.role.clone());
-    let index = core.catalog.settled_index().await;
+    let index = pipeline.catalog.settled_index().await;
     let is_usable = |target: &Target| {
-        core.judge.policy().could_permit(&Subject { agent_role: &role, ..target.subject(principal.name(), None) })
+        pipeline.policy.policy().could_permit(&Subject { agent_role: &role, ..target.subject(principal.name(), None) })
     };
     let offered =
         index.items(Kind::Tool).iter().filter(|tool| allowed.is_match(&*tool.name) && is_usable(&tool.target()));
     let functions: Vec<_> = offered.map(|tool| Function::of(&tool.exposed, tool.definition())).collect();
-    if functions.len() > MOST_TOOLS {
+    if functions.len() > MAX_TOOLS {
         return Err(format!(
-            "{role} would be offered {} tools, and a model takes {MOST_TOOLS}; narrow its `tools`, or the policy",
+            "{role} would be offered {} tools, and a model takes {MAX_TOOLS}; narrow its `tools`, or the policy",
             functions.len()
         ));
     }
@@ -47,8 +47,8 @@ pub(super) async fn ask(
     let reply = model.complete(&turn.take_messages(), functions, time_left).await?;
     state.input_tokens = state.input_tokens.saturating_add(reply.input_tokens);
     state.output_tokens = state.output_tokens.saturating_add(reply.output_tokens);
-    if reply.calls.len() > MOST_CALLS {
-        return Err(format!("The model asked for {} calls at once, and the limit is {MOST_CALLS}", reply.calls.len()));
+    if reply.calls.len() > MAX_CALLS {
+        return Err(format!("The model asked for {} calls at once, and the limit is {MAX_CALLS}", reply.calls.len()));
     }
     if has_tools && reply.calls.is_empty() && looks_like_a_call(&reply.text) {
         return Err(format!(
@@ -59,7 +59,7 @@ pub(super) async fn ask(
     }
     let mut requests = Vec::new();
     for wanted in reply.calls {
-        requests.push(examine(core, &role, &allowed, wanted).await);
+        requests.push(examine(pipeline, &role, &allowed, wanted).await);
     }
     Ok(RunStep {
         role,
@@ -79,8 +79,13 @@ fn looks_like_a_call(text: &str) -> bool {
         || serde_json::from_str::<Object>(text.trim_matches(['[', ']'])).is_ok_and(|call| is_call(&call))
 }
 
-async fn examine(core: &Core, role: &str, allowed: &GlobSet, Wanted { id, name, arguments }: Wanted) -> ToolRequest {
-    let target = core.catalog.resolve(Kind::Tool, &name).await.into_target();
+async fn examine(
+    pipeline: &Pipeline,
+    role: &str,
+    allowed: &GlobSet,
+    RequestedCall { id, name, arguments }: RequestedCall,
+) -> ToolRequest {
+    let target = pipeline.catalog.resolve(Kind::Tool, &name).await.into_target();
     let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
     let lacking = |arguments: &Arguments| {
         let required: Vec<String> = json::read(definition.child("inputSchema").get("required")?)?;
@@ -94,6 +99,7 @@ async fn examine(core: &Core, role: &str, allowed: &GlobSet, Wanted { id, name, 
         (_, Err(error)) => Some(format!("The arguments are not a valid JSON object: {error}")),
         (_, Ok(arguments)) => lacking(arguments).map(|name| format!("The argument {name} is required")),
     };
-    let tool = target.as_ref().filter(|target| target.offer.is_some()).map_or(name, |listed| listed.name.to_string());
+    let tool =
+        target.as_ref().filter(|target| target.descriptor.is_some()).map_or(name, |listed| listed.name.to_string());
     ToolRequest { id, tool, arguments: arguments.unwrap_or_default(), flaw }
 }

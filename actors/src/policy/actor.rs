@@ -10,12 +10,12 @@ use crate::types::error::Result;
 use crate::util::supervise::{Supervised, message};
 
 #[derive(Clone)]
-pub(crate) struct Judge {
+pub(crate) struct PolicyHandle {
     actor: Supervised<PolicyActor>,
     published: Arc<ArcSwap<Policy>>,
 }
 
-impl Judge {
+impl PolicyHandle {
     pub fn start(arbiter: &ArbiterHandle, policy: Policy) -> Self {
         let published = Arc::new(ArcSwap::from_pointee(policy));
         let shared = published.clone();

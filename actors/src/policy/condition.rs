@@ -18,7 +18,7 @@ const VARIABLES: [&str; 6] = ["args", "tool", "server", "principal", "agent_role
 const DOTTED: [&str; 4] = ["optional.of", "optional.ofNonZeroValue", "optional.none", "strings.quote"];
 /// Not a CEL identifier, so only the path helpers can read it.
 const BASE_FOLDER: &str = "base folder";
-const MOST_CACHED_GLOBS: usize = 4096;
+const MAX_CACHED_GLOBS: usize = 4096;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -205,7 +205,7 @@ fn glob(call: &FunctionContext, This(path): This<Arc<String>>, pattern: Arc<Stri
             let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
             let matcher = Arc::new(glob.map_err(|_| call.error("was given a malformed pattern"))?.compile_matcher());
             let mut compiled = COMPILED.lock();
-            if compiled.len() < MOST_CACHED_GLOBS {
+            if compiled.len() < MAX_CACHED_GLOBS {
                 compiled.insert(pattern, matcher.clone());
             }
             matcher

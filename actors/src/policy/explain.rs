@@ -48,7 +48,7 @@ impl RuleInfo {
 }
 
 /// One rule, asked about one call.
-pub struct Trial {
+pub struct RuleTrace {
     pub rule: RuleInfo,
     pub decides: bool,
     pub why: String,
@@ -80,7 +80,7 @@ impl Policy {
     }
 
     /// The number of each rule that can never decide, and why. With `tools`, the names of all that there are.
-    pub fn dead_rules(&self, tools: Option<&[&str]>) -> Vec<(usize, String)> {
+    pub fn unreachable_rules(&self, tools: Option<&[&str]>) -> Vec<(usize, String)> {
         let rules = &self.rules.rules;
         let covering: Option<std::collections::HashSet<_>> = tools.map(|tools| {
             tools.iter().flat_map(|tool| self.rules.covering(Kind::Tool, tool)).map(|rule| rule.number).collect()
@@ -113,7 +113,7 @@ impl Policy {
     }
 
     /// The rules in the order they are tried, up to the one that decides.
-    pub(crate) fn explain(&self, subject: &Subject) -> Vec<Trial> {
+    pub(crate) fn explain(&self, subject: &Subject) -> Vec<RuleTrace> {
         let mut trials = Vec::new();
         for (set, server) in
             [(&self.rules, None)].into_iter().chain(subject.defaults.map(|own| (own, Some(subject.server))))
@@ -129,18 +129,22 @@ impl Policy {
                         (true, format!("its condition cannot be evaluated, which blocks the call: {problem}"))
                     }
                 };
-                trials.push(Trial { rule: RuleInfo::of(rule, server), decides, why });
+                trials.push(RuleTrace { rule: RuleInfo::of(rule, server), decides, why });
                 if decides {
                     return trials;
                 }
             }
         }
-        trials.push(Trial { rule: RuleInfo::of_default(self.default), decides: true, why: "no rule matches".into() });
+        trials.push(RuleTrace {
+            rule: RuleInfo::of_default(self.default),
+            decides: true,
+            why: "no rule matches".into(),
+        });
         trials
     }
 
     /// Why a recorded call cannot be judged again: a rule would look at something that the record lacks.
-    pub(crate) fn blind_spot(&self, subject: &Subject, is_still_listed: bool) -> Option<String> {
+    pub(crate) fn missing_input(&self, subject: &Subject, is_still_listed: bool) -> Option<String> {
         let members = subject.arguments?.members();
         let hidden: Vec<_> = members
             .iter()

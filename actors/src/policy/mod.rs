@@ -7,9 +7,9 @@ mod explain;
 mod rule;
 mod set;
 
-pub(crate) use actor::Judge;
+pub(crate) use actor::PolicyHandle;
 pub use draft::OneOrMany;
-pub use explain::{RuleInfo, Trial};
+pub use explain::{RuleInfo, RuleTrace};
 pub use rule::Rule;
 pub use set::Policy;
 pub(crate) use set::RuleSet;

@@ -23,15 +23,15 @@ use task::Shared;
 
 use crate::call::Calls;
 use crate::catalog::Notice;
-use crate::lease::jobs::Board;
-use crate::ledger::{Filing, Job, JobFilter, Progress, Version};
+use crate::lease::jobs::JobRegistry;
+use crate::ledger::{Job, JobFilter, JobMetadata, Progress, Version};
 use crate::protocol::json;
 use crate::types::error::{Error, Result};
 use crate::types::ids::PollId;
 use crate::types::principal::{Principal, Role};
 use crate::types::time::Timestamp;
 
-const MOST_READ_AT_ONCE: usize = 1000;
+const MAX_READ_AT_ONCE: usize = 1000;
 /// How long past its deadline a task is left for its own node to end.
 const OWNERS_GRACE: Duration = Duration::from_secs(3);
 
@@ -43,7 +43,7 @@ pub(crate) struct Polls(Arc<Shared>);
 impl Polls {
     pub fn new(arbiter: ArbiterHandle, calls: Calls, settings: PollSettings) -> Self {
         Self(Arc::new(Shared {
-            board: Board::new(calls.core.clone()),
+            jobs: JobRegistry::new(calls.pipeline.clone()),
             calls,
             settings: ArcSwap::from_pointee(settings),
             arbiter,
@@ -52,10 +52,10 @@ impl Polls {
 
     /// Begins to follow other nodes' tasks, once the servers are known.
     pub fn follow(&self, adopts: bool, notifiers: Vec<Notifier>) {
-        let (sweeper, herald, endings) = (self.0.clone(), self.clone(), self.0.board.endings());
+        let (sweeper, herald, endings) = (self.0.clone(), self.clone(), self.0.jobs.endings());
         self.0.arbiter.spawn(async move {
             let adopt = adopts.then_some(|job| task::start(&sweeper, job));
-            sweeper.board.sweep::<Poll>(|| Some(sweeper.settings.load().keep_for), Vec::new, adopt).await;
+            sweeper.jobs.sweep::<Poll>(|| Some(sweeper.settings.load().keep_for), Vec::new, adopt).await;
         });
         self.0.arbiter.spawn(async move { herald.announce(endings, notifiers).await });
     }
@@ -65,22 +65,22 @@ impl Polls {
     }
 
     pub fn running_here(&self) -> usize {
-        self.0.board.running_here()
+        self.0.jobs.running_here()
     }
 
     pub fn endings(&self) -> tokio::sync::broadcast::Receiver<Arc<str>> {
-        self.0.board.endings()
+        self.0.jobs.endings()
     }
 
     async fn announce(&self, mut endings: tokio::sync::broadcast::Receiver<Arc<str>>, notifiers: Vec<Notifier>) {
-        let core = &self.0.board.core;
+        let pipeline = &self.0.jobs.pipeline;
         loop {
-            let id = match core.stopping.run_until_cancelled(endings.recv()).await {
+            let id = match pipeline.stopping.run_until_cancelled(endings.recv()).await {
                 Some(Ok(id)) => id,
                 Some(Err(RecvError::Lagged(_))) => continue,
                 _ => return,
             };
-            let Ok(Some((job, _))) = core.ledger.job::<Poll>(&id).await else { continue };
+            let Ok(Some((job, _))) = pipeline.ledger.job::<Poll>(&id).await else { continue };
             let record = PollRecord(Arc::new(job));
             if let Some(session) = record.0.plan.session.as_deref().filter(|_| record.status() != PollStatus::Cancelled)
             {
@@ -88,7 +88,7 @@ impl Polls {
                     .with("level", "notice")
                     .with("logger", "sentinel.poll")
                     .with("data", &record.facts());
-                core.catalog.announce(Notice::Log {
+                pipeline.catalog.announce(Notice::Log {
                     principal: record.0.plan.principal.shared_name(),
                     session: Some(session.into()),
                     params: params.to_raw(),
@@ -101,15 +101,15 @@ impl Polls {
     }
 
     pub async fn submit(&self, request: PollRequest) -> Result<PollRecord> {
-        let Shared { board, settings, .. } = &*self.0;
+        let Shared { jobs, settings, .. } = &*self.0;
         request.principal.require(Role::Agent, "start a poll")?;
-        let (plan, target) = request.into_plan(&board.core).await?;
+        let (plan, target) = request.into_plan(&jobs.pipeline).await?;
         let arguments = target.mount.secrets.clone().redact(plan.arguments.raw());
         let summary = json::Object::new()
             .with("name", &plan.name)
             .with("args", &arguments)
             .with("timing", &json!([plan.interval_ms, plan.timeout_ms]));
-        let filing = Filing {
+        let metadata = JobMetadata {
             principal: plan.principal.name().to_owned(),
             session: plan.session.clone(),
             fingerprint: Some(target.mount.fingerprint.clone()),
@@ -123,11 +123,11 @@ impl Polls {
             plan,
             state: State::default(),
         };
-        let (shared, most_live) = (self.0.clone(), settings.load().most_live);
+        let (shared, max_live) = (self.0.clone(), settings.load().max_live);
         let start = move |job: &Job<Poll>| {
             task::start(&shared, Job { id: job.id.clone(), plan: job.plan.clone(), state: job.state.clone(), ..*job })
         };
-        Ok(PollRecord(Arc::new(board.submit(job, filing, most_live, start).await?)))
+        Ok(PollRecord(Arc::new(jobs.submit(job, metadata, max_live, start).await?)))
     }
 
     fn is_forgotten(&self, job: &Job<Poll>) -> bool {
@@ -136,7 +136,7 @@ impl Polls {
 
     /// A task whose server no node has any more is run by nobody, so whoever finds it past its deadline ends it.
     async fn read(&self, id: &str) -> Result<Option<(Job<Poll>, Version)>> {
-        let ledger = &self.0.board.core.ledger;
+        let ledger = &self.0.jobs.pipeline.ledger;
         let is_overdue = |job: &Job<Poll>| {
             let deadline = tick::deadline(&job.plan, job.created_at).filter(|_| job.ended_at.is_none());
             deadline.is_some_and(|deadline| Timestamp::now().since(deadline) > OWNERS_GRACE)
@@ -155,7 +155,7 @@ impl Polls {
         job.state.status = status;
         let (ending, by) = (Some(status.into()), Some((by, read)));
         let progress = Progress::<Poll> { state: &job.state, entries: Vec::new(), forget_through: 0, ending, by };
-        self.0.board.save(&job.id, progress).await
+        self.0.jobs.save(&job.id, progress).await
     }
 
     async fn load(&self, viewer: &Principal, id: &str) -> Result<(Job<Poll>, Version)> {
@@ -171,13 +171,13 @@ impl Polls {
     /// Newest first.
     pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<PollRecord>> {
         let filter = JobFilter { principal: viewer.sees_only().or(filter.principal), ..filter };
-        let jobs = self.0.board.core.ledger.jobs::<Poll>(filter).await?;
+        let jobs = self.0.jobs.pipeline.ledger.jobs::<Poll>(filter).await?;
         Ok(jobs.into_iter().filter(|job| !self.is_forgotten(job)).map(|job| PollRecord(Arc::new(job))).collect())
     }
 
     pub async fn log(&self, poll: &PollRecord, offset: Option<u64>, limit: usize) -> Result<PollLog> {
         let (retained, entries) =
-            self.0.board.core.ledger.job_log::<Poll>(&poll.0.id, offset, limit.min(MOST_READ_AT_ONCE)).await?;
+            self.0.jobs.pipeline.ledger.job_log::<Poll>(&poll.0.id, offset, limit.min(MAX_READ_AT_ONCE)).await?;
         Ok(PollLog { retained, entries: entries.into_iter().map(|(_, entry)| entry).collect() })
     }
 
@@ -204,10 +204,10 @@ impl Polls {
         mut meanwhile: impl FnMut(&PollRecord),
     ) -> Result<PollRecord> {
         /// A task on another node is not heard from until it ends.
-        const LOOK_EVERY: Duration = Duration::from_secs(5);
-        let (board, mut record) = (&self.0.board, self.get(viewer, id).await?);
-        while record.status() == PollStatus::Polling && !board.core.stopping.is_cancelled() {
-            let mut changed = board.watch(&record.0.id);
+        const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+        let (jobs, mut record) = (&self.0.jobs, self.get(viewer, id).await?);
+        while record.status() == PollStatus::Polling && !jobs.pipeline.stopping.is_cancelled() {
+            let mut changed = jobs.watch(&record.0.id);
             // Once it has been seen, it is followed to its end even if it is forgotten at that very moment.
             let Some((job, _)) = self.read(&record.0.id).await? else {
                 return self.get(viewer, id).await;
@@ -215,7 +215,10 @@ impl Polls {
             record = PollRecord(Arc::new(job));
             if record.status() == PollStatus::Polling {
                 meanwhile(&record);
-                board.core.stopping.run_until_cancelled(tokio::time::timeout(LOOK_EVERY, changed.changed())).await;
+                jobs.pipeline
+                    .stopping
+                    .run_until_cancelled(tokio::time::timeout(CHECK_INTERVAL, changed.changed()))
+                    .await;
             }
         }
         Ok(record)

@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::condition::Condition;
 use super::record::Plan;
-use crate::call::Core;
+use crate::call::Pipeline;
 use crate::catalog::{Resolution, Target};
-use crate::ledger::Door;
+use crate::ledger::Frontend;
 use crate::protocol::json::{self, Raw};
 use crate::types::arguments::Arguments;
 use crate::types::decision::Decision;
@@ -14,9 +14,9 @@ use crate::types::error::{Error, Result};
 use crate::types::principal::Principal;
 use crate::types::tool::Kind;
 
-const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
 /// A task lives in memory for as long as it polls.
-const LARGEST_ARGUMENTS: usize = 64 * 1024;
+const MAX_ARGUMENTS: usize = 64 * 1024;
 
 /// What to call, and what to wait for.
 #[must_use]
@@ -60,7 +60,7 @@ impl PollRequest {
 
     /// Sets the time from one call to the next, which is a second at least.
     pub fn interval(self, interval: Duration) -> Self {
-        Self { interval: interval.max(SHORTEST_INTERVAL), ..self }
+        Self { interval: interval.max(MIN_INTERVAL), ..self }
     }
 
     /// Gives up after this long, which is five seconds at least. Zero means never.
@@ -80,7 +80,7 @@ impl PollRequest {
                 least.as_millis()
             ))),
         };
-        let interval = interval_ms.map_or(Ok(self.interval), |millis| span("interval", millis, SHORTEST_INTERVAL))?;
+        let interval = interval_ms.map_or(Ok(self.interval), |millis| span("interval", millis, MIN_INTERVAL))?;
         Ok(self.interval(interval).timeout(span("timeout", timeout_ms.unwrap_or_default(), Duration::ZERO)?))
     }
 
@@ -88,16 +88,16 @@ impl PollRequest {
         Self { session, ..self }
     }
 
-    pub(super) async fn into_plan(self, core: &Core) -> Result<(Plan, Target)> {
+    pub(super) async fn into_plan(self, pipeline: &Pipeline) -> Result<(Plan, Target)> {
         let until = self.until.clone().ok_or_else(|| Error::Invalid("until is not JSON".into()))?;
         // Models often send a nested object as a string of JSON.
         let until = json::string(&until).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or(until.clone());
-        if self.arguments.as_str().len() + until.get().len() > LARGEST_ARGUMENTS {
-            return Err(Error::Invalid(format!("args and until may together have at most {LARGEST_ARGUMENTS} bytes")));
+        if self.arguments.as_str().len() + until.get().len() > MAX_ARGUMENTS {
+            return Err(Error::Invalid(format!("args and until may together have at most {MAX_ARGUMENTS} bytes")));
         }
         Condition::of_until(&until)?;
-        let target = self.target(core).await?;
-        let verdict = core.verdict(&target, &self.principal, &Door::Poll.into(), &self.arguments);
+        let target = self.target(pipeline).await?;
+        let verdict = pipeline.verdict(&target, &self.principal, &Frontend::Poll.into(), &self.arguments);
         if verdict.decision != Decision::Allow {
             let how = if verdict.decision == Decision::Block { "is blocked" } else { "needs approval" };
             return Err(Error::Forbidden(format!(
@@ -112,29 +112,35 @@ impl PollRequest {
     }
 
     /// The server may be named by its prefix, and the tool by any of its names.
-    async fn target(&self, core: &Core) -> Result<Target> {
-        let (index, server, tool) = (core.catalog.index(), self.server.trim(), self.tool.trim());
-        let by_prefix = || index.shelves.iter().find(|shelf| shelf.mount.prefix.strip_suffix('.') == Some(server));
-        let Some(shelf) = index.shelf(server).or_else(by_prefix) else {
-            let known: Vec<_> =
-                index.shelves.iter().filter(|shelf| shelf.mount.is_pollable).map(|shelf| &*shelf.mount.name).collect();
+    async fn target(&self, pipeline: &Pipeline) -> Result<Target> {
+        let (index, server, tool) = (pipeline.catalog.index(), self.server.trim(), self.tool.trim());
+        let by_prefix = || {
+            index.listings.iter().find(|server_listing| server_listing.mount.prefix.strip_suffix('.') == Some(server))
+        };
+        let Some(server_listing) = index.server_listing(server).or_else(by_prefix) else {
+            let known: Vec<_> = index
+                .listings
+                .iter()
+                .filter(|server_listing| server_listing.mount.is_pollable)
+                .map(|server_listing| &*server_listing.mount.name)
+                .collect();
             return Err(Error::NotFound(format!("unknown server {server:?}; the servers are: {}", known.join(", "))));
         };
-        if !shelf.mount.is_pollable || tool.is_empty() {
+        if !server_listing.mount.is_pollable || tool.is_empty() {
             return Err(Error::Invalid(if tool.is_empty() {
                 "tool must not be blank".into()
             } else {
                 format!("the tools of {server} cannot be polled")
             }));
         }
-        core.catalog.wait_briefly(shelf).await;
-        let is_own = |target: &Target| target.mount.name == shelf.mount.name;
-        let own_name = format!("{}{tool}", shelf.mount.prefix);
+        pipeline.catalog.wait_briefly(server_listing).await;
+        let is_own = |target: &Target| target.mount.name == server_listing.mount.name;
+        let own_name = format!("{}{tool}", server_listing.mount.prefix);
         let listed = [&*own_name, tool]
             .into_iter()
-            .filter_map(|name| Some(core.catalog.index().listed(Kind::Tool, name)?.target()))
+            .filter_map(|name| Some(pipeline.catalog.index().listed(Kind::Tool, name)?.target()))
             .find(is_own);
-        match listed.map_or(core.catalog.resolve(Kind::Tool, &own_name).await, Resolution::Found) {
+        match listed.map_or(pipeline.catalog.resolve(Kind::Tool, &own_name).await, Resolution::Found) {
             Resolution::Found(target) if is_own(&target) => Ok(target),
             Resolution::Unavailable(_, why) => Err(Error::Unavailable(why)),
             _ => Err(Error::NotFound(format!("unknown tool {tool:?} on the server {server}"))),

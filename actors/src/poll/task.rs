@@ -11,9 +11,9 @@ use super::condition::Condition;
 use super::record::{Plan, Poll, PollEntry, PollStatus, State};
 use super::settings::PollSettings;
 use super::tick::{self, Tick};
-use crate::call::{Attendance, Calls, Proposal, Via};
-use crate::lease::jobs::Board;
-use crate::ledger::{Door, Job, Progress};
+use crate::call::{CallOptions, CallSource, Calls, Proposal};
+use crate::lease::jobs::JobRegistry;
+use crate::ledger::{Frontend, Job, Progress};
 use crate::types::time::Timestamp;
 use crate::types::tool::Payload;
 use crate::util::supervise::Supervised;
@@ -21,17 +21,17 @@ use crate::util::supervise::Supervised;
 /// A call that falls on the deadline gets this long, since a condition that is met beats the clock.
 const LAST_CALL: Duration = Duration::from_millis(200);
 /// Timers do not count the time that a machine sleeps, so a long wait looks at the clock now and then.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 pub(super) struct Shared {
     pub calls: Calls,
-    pub board: Board,
+    pub jobs: JobRegistry,
     pub settings: ArcSwap<PollSettings>,
     pub arbiter: ArbiterHandle,
 }
 
 /// What does not change while a task runs.
-struct Fixed {
+struct TaskContext {
     shared: Arc<Shared>,
     id: Arc<str>,
     created_at: Timestamp,
@@ -46,14 +46,14 @@ pub(super) fn start(shared: &Arc<Shared>, Job { id, created_at, plan, state, .. 
         Err(error) => return log::error!("poll {id} cannot go on: {error}"),
     };
     let id: Arc<str> = id.into();
-    let fixed =
-        Arc::new(Fixed { stop: shared.board.enter(&id), shared: shared.clone(), id, created_at, plan, condition });
+    let task =
+        Arc::new(TaskContext { stop: shared.jobs.enter(&id), shared: shared.clone(), id, created_at, plan, condition });
     let mut first = Some(state);
-    Supervised::start("PollTask", &shared.arbiter, move || PollTask { fixed: fixed.clone(), state: first.take() });
+    Supervised::start("PollTask", &shared.arbiter, move || PollTask { task: task.clone(), state: first.take() });
 }
 
 struct PollTask {
-    fixed: Arc<Fixed>,
+    task: Arc<TaskContext>,
     /// `None` after a panic, until it has been read again.
     state: Option<State>,
 }
@@ -62,14 +62,12 @@ impl Actor for PollTask {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let stopped = self.fixed.stop.clone().cancelled_owned().into_actor(self);
+        let stopped = self.task.stop.clone().cancelled_owned().into_actor(self);
         context.spawn(stopped.map(|(), _, context| context.stop()));
         match &self.state {
-            Some(state) if state.count == 0 && state.failures == 0 => {
-                self.act(context, |fixed, state| fixed.call(state))
-            }
+            Some(state) if state.count == 0 && state.failures == 0 => self.act(context, |task, state| task.call(state)),
             Some(_) => self.rest(context),
-            None => self.act(context, |fixed, _| fixed.reread()),
+            None => self.act(context, |task, _| task.reread()),
         }
     }
 }
@@ -79,20 +77,20 @@ impl PollTask {
     fn act<F: Future<Output = Option<State>> + 'static>(
         &mut self,
         context: &mut Context<Self>,
-        step: impl FnOnce(Arc<Fixed>, State) -> F,
+        step: impl FnOnce(Arc<TaskContext>, State) -> F,
     ) {
-        let step = step(self.fixed.clone(), self.state.take().unwrap_or_default());
+        let step = step(self.task.clone(), self.state.take().unwrap_or_default());
         context.spawn(step.into_actor(self).map(|state, this, context| {
             this.state = state.filter(|state| state.status == PollStatus::Polling);
             match this.state {
                 Some(_) => this.rest(context),
-                None => this.fixed.shared.board.leave(&this.fixed.id, &this.fixed.stop),
+                None => this.task.shared.jobs.leave(&this.task.id, &this.task.stop),
             }
         }));
     }
 
     fn rest(&mut self, context: &mut Context<Self>) {
-        let Fixed { plan, created_at, .. } = &*self.fixed;
+        let TaskContext { plan, created_at, .. } = &*self.task;
         let beat =
             tick::next_beat(plan, *created_at, self.state.as_ref().map_or(0, |state| state.failures), Timestamp::now());
         let deadline = tick::deadline(plan, *created_at).filter(|deadline| *deadline < beat);
@@ -101,34 +99,32 @@ impl PollTask {
 
     fn wake_at(&mut self, time: Timestamp, is_deadline: bool, context: &mut Context<Self>) {
         match time.since(Timestamp::now()) {
-            Duration::ZERO if is_deadline => {
-                self.act(context, |fixed, state| async move { fixed.time_out(state).await })
-            }
-            Duration::ZERO => self.act(context, |fixed, state| fixed.call(state)),
+            Duration::ZERO if is_deadline => self.act(context, |task, state| async move { task.time_out(state).await }),
+            Duration::ZERO => self.act(context, |task, state| task.call(state)),
             wait => {
                 _ = context
-                    .run_later(wait.min(LONGEST_NAP), move |this, context| this.wake_at(time, is_deadline, context))
+                    .run_later(wait.min(MAX_SLEEP), move |this, context| this.wake_at(time, is_deadline, context))
             }
         }
     }
 }
 
-impl Fixed {
+impl TaskContext {
     async fn call(self: Arc<Self>, mut state: State) -> Option<State> {
         let cancel = CancellationToken::new();
         let _cancel_if_dropped = cancel.clone().drop_guard();
-        let attendance = Attendance { cancel: Some(cancel), ..Attendance::default() };
-        let via = Via { origin: Door::Poll.into(), attendance, ..Via::default() };
+        let options = CallOptions { cancel: Some(cancel), ..CallOptions::default() };
+        let source = CallSource { origin: Frontend::Poll.into(), options, ..CallSource::default() };
         let payload = Payload { arguments: self.plan.arguments.clone(), ..Payload::default() };
         let calling = self.shared.calls.submit(Proposal::through(
-            via,
+            source,
             self.plan.principal.clone(),
             self.plan.name.clone(),
             payload,
         ));
-        let patience = tick::deadline(&self.plan, self.created_at)
+        let timeout = tick::deadline(&self.plan, self.created_at)
             .map_or(Duration::MAX, |deadline| deadline.since(Timestamp::now()).max(LAST_CALL));
-        let tick = match tokio::time::timeout(patience, calling).await {
+        let tick = match tokio::time::timeout(timeout, calling).await {
             Err(_) => return self.time_out(state).await,
             Ok(Err(_)) => Tick::Skipped,
             Ok(Ok(outcome)) if self.condition.backtracks() => {
@@ -147,7 +143,7 @@ impl Fixed {
     /// Waits out a database that is down: no other node would take over a task that this one still owns.
     async fn reread(self: Arc<Self>) -> Option<State> {
         loop {
-            match self.shared.board.core.ledger.job::<Poll>(&self.id).await {
+            match self.shared.jobs.pipeline.ledger.job::<Poll>(&self.id).await {
                 Ok(found) => return Some(found?.0.state),
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
@@ -159,10 +155,10 @@ impl Fixed {
     }
 
     async fn save(&self, state: State, entry: Option<PollEntry>) -> Option<State> {
-        let forget_through = state.count.saturating_sub(self.shared.settings.load().most_logged);
+        let forget_through = state.count.saturating_sub(self.shared.settings.load().max_logged);
         let ending = (state.status != PollStatus::Polling).then(|| state.status.into());
         let entries = || entry.iter().map(|entry| (entry.number, entry)).collect();
         let progress = || Progress::<Poll> { state: &state, entries: entries(), forget_through, ending, by: None };
-        self.shared.board.save_patiently(&self.id, progress).await.then_some(state)
+        self.shared.jobs.save_with_retry(&self.id, progress).await.then_some(state)
     }
 }

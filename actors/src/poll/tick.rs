@@ -8,16 +8,16 @@ use super::condition::{Condition, Finding};
 use super::record::{Plan, PollEntry, PollStatus, State};
 use crate::call::Outcome;
 use crate::protocol::json::{self, Object, Raw, RawValue};
-use crate::protocol::mcp::content::Reading;
+use crate::protocol::mcp::content::ResultView;
 use crate::redact::CUT;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Reply;
 
-const MOST_FAILURES: u32 = 5;
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
-const LARGEST_ENTRY: usize = 256 * 1024;
+const MAX_FAILURES: u32 = 5;
+const MIN_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+const MAX_ENTRY: usize = 256 * 1024;
 
 pub(super) enum Tick {
     /// It was throttled, or could not be recorded, and does not count.
@@ -52,17 +52,17 @@ impl Tick {
             }
             Self::Failed(why) => {
                 (state.failures, state.error) = (state.failures + 1, Some(why));
-                if state.failures >= MOST_FAILURES {
+                if state.failures >= MAX_FAILURES {
                     state.status = PollStatus::Error;
                 }
                 None
             }
             Self::Answered(value, finding) => {
                 let logged = match value.get().len() {
-                    ..=LARGEST_ENTRY => value.clone(),
+                    ..=MAX_ENTRY => value.clone(),
                     size => json::raw(&format!(
                         "{}{CUT}{size} bytes in all]",
-                        &value.get()[..value.get().floor_char_boundary(LARGEST_ENTRY)]
+                        &value.get()[..value.get().floor_char_boundary(MAX_ENTRY)]
                     )),
                 };
                 *state = State { count: state.count + 1, ..State::default() };
@@ -79,7 +79,7 @@ impl Tick {
 /// The text blocks run together, as JSON if they are JSON; with no text, the content itself. Beside it, where
 /// the text is not JSON, the structured content.
 fn normalize(result: &RawValue) -> (Raw, Option<&RawValue>) {
-    let reading = Reading::of(result);
+    let reading = ResultView::of(result);
     match reading.texts().reduce(|all, next| all + next) {
         Some(text) => serde_json::from_str(&text)
             .map_or_else(|_| (json::raw(&text), reading.structured_content), |value| (value, None)),
@@ -95,7 +95,7 @@ fn normalize(result: &RawValue) -> (Raw, Option<&RawValue>) {
 }
 
 pub(super) fn deadline(plan: &Plan, created_at: Timestamp) -> Option<Timestamp> {
-    plan.timeout_ms.map(|millis| created_at + Duration::from_millis(millis).max(SHORTEST_TIMEOUT))
+    plan.timeout_ms.map(|millis| created_at + Duration::from_millis(millis).max(MIN_TIMEOUT))
 }
 
 /// The first of the task's own beats that comes after `now`. Beats that a slow call has missed are not made up
@@ -103,7 +103,7 @@ pub(super) fn deadline(plan: &Plan, created_at: Timestamp) -> Option<Timestamp> 
 pub(super) fn next_beat(plan: &Plan, created_at: Timestamp, failures: u32, now: Timestamp) -> Timestamp {
     let interval = plan.interval_ms.max(1);
     let backoff =
-        Duration::from_millis(interval.saturating_mul((1 << failures.saturating_sub(1)) - 1)).min(LONGEST_BACKOFF);
+        Duration::from_millis(interval.saturating_mul((1 << failures.saturating_sub(1)) - 1)).min(MAX_BACKOFF);
     let beats = (now + backoff).since(created_at).as_millis() as u64 / interval + 1;
     created_at + Duration::from_millis(interval.saturating_mul(beats))
 }

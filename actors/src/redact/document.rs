@@ -6,11 +6,11 @@ use super::patterns::is_surely_secret_name;
 use super::{CUT, REDACTED, Secrets, is_secret_name};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 
-const LONGEST_STRING: usize = 4 * 1024;
-const LARGEST_DOCUMENT: usize = 64 * 1024;
-const MOST_KEPT_MEMBERS: usize = 1000;
+const MAX_STRING: usize = 4 * 1024;
+const MAX_DOCUMENT: usize = 64 * 1024;
+const MAX_KEPT_MEMBERS: usize = 1000;
 /// How many times JSON may be wrapped in a JSON string and still be looked into.
-const MOST_WRAPPINGS: usize = 2;
+const MAX_WRAPPINGS: usize = 2;
 
 impl Secrets {
     /// The copy of `document` that may be shown. Values under secret names are learned, so that a
@@ -20,7 +20,7 @@ impl Secrets {
             Cow::Borrowed(_) => Cow::Borrowed(document),
             Cow::Owned(shown) => RawValue::from_string(shown).map_or(Cow::Borrowed(RawValue::NULL), Cow::Owned),
         };
-        if shown.get().len() <= LARGEST_DOCUMENT { shown.into_owned() } else { shortened(&shown, document.get().len()) }
+        if shown.get().len() <= MAX_DOCUMENT { shown.into_owned() } else { shortened(&shown, document.get().len()) }
     }
 
     /// The start of a tool's answer as it may be shown, whether the answer is JSON or prose.
@@ -49,7 +49,7 @@ impl Secrets {
             shown.push_str(&document[copied..start]);
             shown.push_str(&replacement);
             copied = start + original.len();
-            if wrappings > 0 && shown.len() > LARGEST_DOCUMENT {
+            if wrappings > 0 && shown.len() > MAX_DOCUMENT {
                 return Cow::Owned(shown);
             }
         }
@@ -57,12 +57,12 @@ impl Secrets {
     }
 
     fn redact_string<'a>(&mut self, text: &'a str, wrappings: usize) -> Cow<'a, str> {
-        let wraps_json = wrappings < MOST_WRAPPINGS
+        let wraps_json = wrappings < MAX_WRAPPINGS
             && text.trim_start().starts_with(['{', '['])
             && serde_json::from_str::<&RawValue>(text).is_ok();
         match wraps_json.then(|| self.redact_text(text, wrappings + 1)) {
-            Some(Cow::Owned(clean)) => Cow::Owned(self.excerpt(&clean, LONGEST_STRING).into_owned()),
-            _ => self.excerpt(text, LONGEST_STRING),
+            Some(Cow::Owned(clean)) => Cow::Owned(self.excerpt(&clean, MAX_STRING).into_owned()),
+            _ => self.excerpt(text, MAX_STRING),
         }
     }
 
@@ -85,8 +85,8 @@ fn shortened(document: &RawValue, original_size: usize) -> Raw {
     let members = Object::open_or_empty(Some(document));
     let mut by_size: Vec<_> = members.iter().collect();
     by_size.sort_by_key(|(name, value)| name.len() + value.get().len());
-    let (mut kept, mut room) = (Object::new(), LARGEST_DOCUMENT);
-    for (name, value) in by_size.into_iter().take(MOST_KEPT_MEMBERS) {
+    let (mut kept, mut room) = (Object::new(), MAX_DOCUMENT);
+    for (name, value) in by_size.into_iter().take(MAX_KEPT_MEMBERS) {
         let Some(left) = room.checked_sub(name.len() + value.get().len()) else { break };
         kept.set_raw(name, value);
         room = left;

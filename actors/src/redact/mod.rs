@@ -10,9 +10,9 @@ pub(crate) use patterns::is_secret_name;
 pub(crate) const REDACTED: &str = "***REDACTED***";
 
 /// Shorter values occur in ordinary text too often to be hunted for.
-const SHORTEST_SECRET: usize = 4;
+const MIN_SECRET: usize = 4;
 /// Keeps scrubbing linear in the size of a message.
-const MOST_SECRETS: usize = 256;
+const MAX_SECRETS: usize = 256;
 
 /// Values known to be secret, which are removed wherever they turn up.
 #[derive(Clone, Default)]
@@ -20,8 +20,7 @@ pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
-        if secret.len() < SHORTEST_SECRET || self.0.len() >= MOST_SECRETS || self.0.iter().any(|known| known == secret)
-        {
+        if secret.len() < MIN_SECRET || self.0.len() >= MAX_SECRETS || self.0.iter().any(|known| known == secret) {
             return;
         }
         // Longest first, which is how far an excerpt must read ahead.
@@ -70,7 +69,7 @@ impl Secrets {
             return self.scrub(text);
         }
         // Scrubbing reads past the cut, so that a secret that straddles it is still recognized.
-        let margin = self.0.first().map_or(0, String::len).max(patterns::LONGEST_TOKEN);
+        let margin = self.0.first().map_or(0, String::len).max(patterns::MAX_TOKEN);
         let mut reach = limit + margin;
         let clean = loop {
             let clean = self.scrub(&text[..text.floor_char_boundary(reach)]);

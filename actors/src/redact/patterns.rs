@@ -41,7 +41,7 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Enough of any token for its shape to be recognized.
-pub(super) const LONGEST_TOKEN: usize = 1024;
+pub(super) const MAX_TOKEN: usize = 1024;
 
 /// The named groups are the context that stays.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {

@@ -6,9 +6,9 @@ use actix::{Arbiter, System};
 use secrecy::ExposeSecret;
 use tokio::sync::oneshot;
 
-use super::mounting::Workshop;
-use super::{Fleet, Lifespan, Parts, Runtime, Server, Setup, data};
-use crate::audit::{self, AuditSink, Couriers, Feed, Live, Webhook};
+use super::mounting::MountFactory;
+use super::{Lifespan, Runtime, RuntimeInner, Server, ServerRegistry, Setup, data};
+use crate::audit::{self, AuditSink, Live, NamedSink, SinkWorkers, Webhook};
 use crate::call::Calls;
 use crate::catalog::Catalog;
 use crate::gateway::Gateways;
@@ -17,7 +17,7 @@ use crate::lease::node::NodeLease;
 use crate::ledger::keyring::{Keyring, SecretKey};
 use crate::ledger::{Database, Ledger, LedgerSettings};
 use crate::orchestrator::{Budget, Model, Orchestrator, Runs};
-use crate::policy::{Judge, Policy};
+use crate::policy::{Policy, PolicyHandle};
 use crate::poll::{Notifier, PollRecord, Polls};
 use crate::throttle::Limit;
 use crate::types::error::{Error, Result};
@@ -32,7 +32,7 @@ pub struct Builder {
     lifespan: Lifespan,
     setup: Setup,
     poll_notifiers: Vec<Notifier>,
-    feeds: Vec<Feed>,
+    feeds: Vec<NamedSink>,
     webhook: Option<Webhook>,
     retain: Option<Duration>,
 }
@@ -126,7 +126,7 @@ impl Builder {
 
     /// Copies history to a sink. The ledger remembers how far the sink of each name has come; a new one starts at the beginning.
     pub fn audit_sink(mut self, name: impl Into<String>, sink: impl AuditSink) -> Self {
-        self.feeds.push(Feed::new(name.into(), sink));
+        self.feeds.push(NamedSink::new(name.into(), sink));
         self
     }
 
@@ -201,52 +201,52 @@ impl Builder {
         let lease = Arc::new(NodeLease::new(ledger.clone(), presence));
         let heartbeat = Heartbeat::start(&here, lease.clone());
         let (catalog, gateways) = (Catalog::start(&here, ledger.clone()), Gateways::start(&here));
-        let judge = Judge::start(&here, std::mem::take(&mut setup.policy));
+        let policy = PolicyHandle::start(&here, std::mem::take(&mut setup.policy));
         let calls = Calls::start(
             &here,
             catalog.clone(),
-            judge,
+            policy,
             ledger.clone(),
             setup.call_settings(),
             lifespan == Lifespan::Long,
         );
-        calls.core.throttle.replace(std::mem::take(&mut setup.limits)).await?;
+        calls.pipeline.throttle.replace(std::mem::take(&mut setup.limits)).await?;
         // Thousands of timers get a thread of their own, away from the children's input and output.
         let jobs = Arbiter::new().handle();
         let polls = Polls::new(jobs.clone(), calls.clone(), setup.polls.clone());
         let runs = Runs::new(jobs, calls.clone(), setup.runs.clone());
-        let fleet = Fleet::start(
+        let registry = ServerRegistry::start(
             catalog,
             ledger.clone(),
             own_files,
-            Workshop::new(gateways.clone(), calls.clone(), polls.clone(), lifespan),
+            MountFactory::new(gateways.clone(), calls.clone(), polls.clone(), lifespan),
         );
-        let arranged = fleet.configure(setup).await;
+        let arranged = registry.configure(setup).await;
         // By the first answer, what a dead node of this machine left running is known to be unknown.
-        heartbeat.tenure().await;
+        heartbeat.lease_state().await;
         if let Err(error) = arranged {
             heartbeat.release().await;
             return Err(error);
         }
         polls.follow(lifespan == Lifespan::Long, poll_notifiers);
         runs.follow(lifespan == Lifespan::Long, retain);
-        let couriers = Couriers::default();
+        let sink_workers = SinkWorkers::default();
         feeds.extend(webhook.map(|webhook| webhook.into_feed(ledger.clone())));
         for feed in feeds {
-            couriers.add(feed, &ledger, &calls.core.metrics).await;
+            sink_workers.add(feed, &ledger, &calls.pipeline.metrics).await;
         }
         if lifespan == Lifespan::Long {
             let watcher = lease.clone();
-            tokio::spawn(async move { watcher.keep_watch().await });
+            tokio::spawn(async move { watcher.watch_peers().await });
             retain.map(|retain| tokio::spawn(audit::keep_pruning(ledger.clone(), retain, sinks, Runs::KIND)));
         }
-        Ok(Runtime(Arc::new(Parts {
+        Ok(Runtime(Arc::new(RuntimeInner {
             calls,
             polls,
             runs,
-            fleet,
+            registry,
             gateways,
-            couriers,
+            sink_workers,
             live: Live::new(ledger),
             lease,
             heartbeat,

@@ -8,8 +8,8 @@ use super::Runtime;
 use crate::audit::{self, AuditRecord, Replay, Verification};
 use crate::catalog::Resolution;
 use crate::ledger::pin::ToolChange;
-use crate::ledger::{CallFilter, CallPage, CallRecord, Door, Ledger, Origin};
-use crate::policy::{Policy, RuleInfo, Subject, Trial};
+use crate::ledger::{CallFilter, CallPage, CallRecord, Frontend, Ledger, Origin};
+use crate::policy::{Policy, RuleInfo, RuleTrace, Subject};
 use crate::types::arguments::Arguments;
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::types::principal::{Principal, Role};
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
 
-pub struct RuleStanding {
+pub struct RuleStats {
     pub rule: RuleInfo,
     pub hits: i64,
     /// Why it can never decide.
@@ -30,7 +30,7 @@ pub struct Explanation {
     pub name: String,
     pub verdict: Arc<Verdict>,
     /// Empty for a call that is blocked before any rule is asked.
-    pub trials: Vec<Trial>,
+    pub trials: Vec<RuleTrace>,
 }
 
 impl Runtime {
@@ -38,12 +38,12 @@ impl Runtime {
     /// `pin` is the hash of the definition that the approver has seen; without it, whatever is on offer is accepted.
     pub async fn accept_tool(&self, by: &Principal, server: &str, tool: &str, pin: Option<&str>) -> Result<()> {
         by.require(Role::Approver, "accept a tool's new definition")?;
-        let catalog = &self.0.calls.core.catalog;
+        let catalog = &self.0.calls.pipeline.catalog;
         let own_name = catalog
             .index()
             .listed(Kind::Tool, tool)
             .filter(|item| item.server() == server)
-            .map(|item| item.offer.own_name.clone());
+            .map(|item| item.descriptor.own_name.clone());
         let change = self.ledger().tool_changes().await?.into_iter().find(|change| {
             change.server == server && (change.tool == tool || Some(&*change.tool) == own_name.as_deref())
         });
@@ -59,7 +59,7 @@ impl Runtime {
     }
 
     fn ledger(&self) -> &Ledger {
-        &self.0.calls.core.ledger
+        &self.0.calls.pipeline.ledger
     }
 }
 
@@ -82,8 +82,8 @@ impl Runtime {
         self.0.live.subscribe().await
     }
 
-    pub fn newly_held(&self) -> broadcast::Receiver<CallId> {
-        self.0.calls.core.newly_held.subscribe()
+    pub fn held_events(&self) -> broadcast::Receiver<CallId> {
+        self.0.calls.pipeline.held_events.subscribe()
     }
 
     pub async fn decisions_since(
@@ -96,22 +96,26 @@ impl Runtime {
     }
 
     /// In the order they are tried.
-    pub async fn rules(&self, viewer: &Principal) -> Result<Vec<RuleStanding>> {
+    pub async fn rules(&self, viewer: &Principal) -> Result<Vec<RuleStats>> {
         viewer.require(Role::Approver, "see the rules")?;
-        let (core, hits) = (&self.0.calls.core, self.ledger().rule_hits().await?);
-        let (policy, index) = (core.judge.policy(), core.catalog.index());
-        let (mut rules, dead) = (policy.describe(), policy.dead_rules(None));
+        let (pipeline, hits) = (&self.0.calls.pipeline, self.ledger().rule_hits().await?);
+        let (policy, index) = (pipeline.policy.policy(), pipeline.catalog.index());
+        let (mut rules, dead) = (policy.describe(), policy.unreachable_rules(None));
         let default = rules.pop();
         rules.extend(
             index
-                .shelves
+                .listings
                 .iter()
-                .flat_map(|shelf| {
-                    shelf.mount.default_rules.iter().flat_map(|own| own.describe(Some(&shelf.mount.name)))
+                .flat_map(|server_listing| {
+                    server_listing
+                        .mount
+                        .default_rules
+                        .iter()
+                        .flat_map(|own| own.describe(Some(&server_listing.mount.name)))
                 })
                 .chain(default),
         );
-        let standing = |rule: RuleInfo| RuleStanding {
+        let standing = |rule: RuleInfo| RuleStats {
             hits: hits.get(rule.key()).copied().unwrap_or(0),
             warning: dead
                 .iter()
@@ -133,8 +137,8 @@ impl Runtime {
         arguments: &Arguments,
     ) -> Result<Explanation> {
         viewer.require(Role::Approver, "try a call against the rules")?;
-        let core = &self.0.calls.core;
-        let target = match core.catalog.resolve(kind, name).await {
+        let pipeline = &self.0.calls.pipeline;
+        let target = match pipeline.catalog.resolve(kind, name).await {
             Resolution::Found(target) | Resolution::Unavailable(target, _) => target,
             Resolution::Unknown(why) => {
                 return Ok(Explanation {
@@ -144,16 +148,17 @@ impl Runtime {
                 });
             }
         };
-        let origin = Origin { agent_role, ..Door::Run.into() };
-        let verdict = core.verdict(&target, &Principal::agent(caller), &origin, arguments);
+        let origin = Origin { agent_role, ..Frontend::Run.into() };
+        let verdict = pipeline.verdict(&target, &Principal::agent(caller), &origin, arguments);
         let subject = Subject { agent_role: origin.trusted_role(), ..target.subject(caller, Some(arguments)) };
-        let trials = if verdict.rule_key.is_some() { core.judge.policy().explain(&subject) } else { Vec::new() };
+        let trials = if verdict.rule_key.is_some() { pipeline.policy.policy().explain(&subject) } else { Vec::new() };
         Ok(Explanation { name: target.name.to_string(), verdict, trials })
     }
 
     pub async fn replay(&self, viewer: &Principal, draft: String, filter: CallFilter) -> Result<Replay> {
         viewer.require(Role::Approver, "replay history")?;
-        let (index, page) = (self.0.calls.core.catalog.settled_index().await, self.ledger().call_page(filter).await?);
+        let (index, page) =
+            (self.0.calls.pipeline.catalog.settled_index().await, self.ledger().call_page(filter).await?);
         let replayed =
             tokio::task::spawn_blocking(move || Ok(audit::replay(&Policy::from_draft(&draft)?, &index, page)));
         replayed.await.map_err(|error| Error::Unavailable(error.to_string()))?

@@ -24,7 +24,7 @@ pub struct StdioGateway {
     pub prefix_overrides: BTreeMap<String, String>,
     pub strip_prefixes: Vec<String>,
     pub timeout: Option<Duration>,
-    pub most_pages: usize,
+    pub max_pages: usize,
     /// The URL and token of the tool runner that holds the children. Without one they are supervised here.
     pub runner: Option<(String, Option<String>)>,
 }
@@ -124,7 +124,7 @@ impl StdioGateway {
             selection: self.selection_of(name),
             timeout: self.timeout.unwrap_or(server.timeout),
             startup_timeout: STARTUP_TIMEOUT,
-            most_pages: self.most_pages,
+            max_pages: self.max_pages,
             start: if is_synced {
                 Start::AtOnce
             } else if self.auto_sync {
@@ -162,7 +162,7 @@ mod tests {
             strip_prefixes: Vec::new(),
             timeout: None,
             runner: None,
-            most_pages: 100,
+            max_pages: 100,
         }
     }
 

@@ -2,13 +2,13 @@
 
 mod builder;
 mod data;
-mod doors;
-mod fleet;
 mod governance;
+mod internal;
 mod logical;
 mod mounting;
 mod polls;
 mod registration;
+mod registry;
 pub(crate) mod remote;
 mod runner;
 mod runs;
@@ -21,16 +21,16 @@ use std::time::Duration;
 
 pub use builder::Builder;
 pub use data::secret_file;
-pub use doors::{ServerInfo, Subscription};
-use fleet::Fleet;
-pub use governance::{Explanation, RuleStanding};
+pub use governance::{Explanation, RuleStats};
+pub use internal::{ServerInfo, Subscription};
 pub use logical::StdioGateway;
 pub use registration::HttpRegistration;
-pub use runner::{RunnerFault, ToolRunner};
+use registry::ServerRegistry;
+pub use runner::{RunnerError, ToolRunner};
 pub use server::Server;
 pub use setup::{Lifespan, Setup};
 
-use crate::audit::{Couriers, Live};
+use crate::audit::{Live, SinkWorkers};
 use crate::call::{Calls, Outcome, Proposal, Ruling};
 use crate::gateway::Gateways;
 use crate::lease::Heartbeat;
@@ -44,26 +44,26 @@ use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 
 /// Under the 30 seconds that process managers commonly allow before they send SIGKILL.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(20);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A running Sentinel. Clones share it, and it works from any tokio runtime: its actors have threads of their own.
 #[derive(Clone)]
-pub struct Runtime(Arc<Parts>);
+pub struct Runtime(Arc<RuntimeInner>);
 
-struct Parts {
+struct RuntimeInner {
     calls: Calls,
     polls: Polls,
     runs: Runs,
-    fleet: Arc<Fleet>,
+    registry: Arc<ServerRegistry>,
     gateways: Gateways,
-    couriers: Couriers,
+    sink_workers: SinkWorkers,
     live: Live,
     lease: Arc<NodeLease>,
     heartbeat: Heartbeat<NodeLease>,
     system: actix::System,
 }
 
-impl Drop for Parts {
+impl Drop for RuntimeInner {
     fn drop(&mut self) {
         self.system.stop();
     }
@@ -109,19 +109,19 @@ impl Runtime {
 
     /// Lists a server's tools afresh, and gives their number.
     pub async fn sync(&self, server: &str) -> Result<usize> {
-        self.0.fleet.sync(server, "library").await
+        self.0.registry.sync(server, "library").await
     }
 
     /// Lets the calls in flight finish, stops the servers, and releases this node's lease.
     pub async fn shutdown(&self) {
-        let unfinished = self.0.calls.drain(DRAIN_PATIENCE).await;
+        let unfinished = self.0.calls.drain(DRAIN_TIMEOUT).await;
         if unfinished > 0 {
-            log::warn!("{unfinished} calls did not finish within {DRAIN_PATIENCE:?}, and will be recorded as UNKNOWN");
+            log::warn!("{unfinished} calls did not finish within {DRAIN_TIMEOUT:?}, and will be recorded as UNKNOWN");
         }
-        self.0.fleet.dismantle().await;
+        self.0.registry.close_all().await;
         self.0.gateways.stop_all().await;
         self.0.calls.drain(Duration::from_secs(1)).await;
-        self.0.couriers.finish().await;
+        self.0.sink_workers.finish().await;
         self.0.heartbeat.release().await;
     }
 }

@@ -30,7 +30,7 @@ use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
 use crate::util::net::Endpoint;
 use crate::util::process::Program;
 
-pub(super) struct Workshop {
+pub(super) struct MountFactory {
     gateways: Gateways,
     calls: Calls,
     polls: Polls,
@@ -42,7 +42,7 @@ pub(super) struct Workshop {
     shared_children: HashMap<String, Weak<McpServer>>,
 }
 
-impl Workshop {
+impl MountFactory {
     pub fn new(gateways: Gateways, calls: Calls, polls: Polls, lifespan: Lifespan) -> Self {
         Self {
             gateways,
@@ -58,7 +58,7 @@ impl Workshop {
 
     pub async fn mount(&mut self, server: &Server, stored: StoredServer, keys: &Keyring) -> Result<Mount> {
         let secrets = secrets_of(&server.source);
-        let upstream = Upstream::new(&server.name, server.tuning(self.max_message_size), secrets.clone());
+        let upstream = Upstream::new(&server.name, server.settings(self.max_message_size), secrets.clone());
         let is_senteniel_style = matches!(server.provenance, Provenance::Implied | Provenance::Registered);
         let is_files = server.provenance == Provenance::Implied && server.prefix == "fs.";
         let known_tools = if is_files { files::definitions() } else { Vec::new() };
@@ -163,11 +163,11 @@ impl Workshop {
             selection: server.selection.clone(),
             takes_unlisted,
             timeout: server.timeout,
-            most_in_flight: server.most_in_flight,
-            slots: Arc::new(Semaphore::new(server.most_in_flight.min(Semaphore::MAX_PERMITS))),
+            max_in_flight: server.max_in_flight,
+            slots: Arc::new(Semaphore::new(server.max_in_flight.min(Semaphore::MAX_PERMITS))),
             default_rules: (!rules.is_empty()).then(|| RuleSet::of(rules)).transpose()?,
-            longest_wait: server.is_sandbox().then_some(sandbox::SESSION_LIFE),
-            own_tool: server.is_sandbox().then_some(sandbox::SESSION_TOOL),
+            max_wait: server.is_sandbox().then_some(sandbox::SESSION_LIFE),
+            internal_tool: server.is_sandbox().then_some(sandbox::SESSION_TOOL),
             is_pollable: server.source != Source::Polls,
             // The rest are part of Sentinel, or of the program that embeds it.
             pins: server.pins && speaks_mcp,

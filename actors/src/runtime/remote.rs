@@ -11,7 +11,7 @@ use crate::types::status::CallStatus;
 use crate::util::net::{self, Endpoint};
 
 const OUTCOME: &str = "{ id: toolCallId status: finalStatus reason result }";
-const LARGEST_ANSWER: usize = 1 << 30;
+const MAX_ANSWER: usize = 1 << 30;
 
 /// A running `sentinel serve`, reached over GraphQL.
 ///
@@ -146,8 +146,7 @@ impl Remote {
                 .with("query", query)
                 .with("variables", &Arguments::new(variables).map_err(|error| Error::Invalid(error.to_string()))?),
         );
-        let (reached, url) =
-            (async { net::read_body(self.0.post(request).await?, LARGEST_ANSWER).await }, self.0.shown());
+        let (reached, url) = (async { net::read_body(self.0.post(request).await?, MAX_ANSWER).await }, self.0.shown());
         let body = reached.await.map_err(|error| {
             Error::Unavailable(format!("no answer from {url}; is `sentinel serve` running there?: {error}"))
         })?;

@@ -14,17 +14,17 @@ use crate::protocol::json::{Object, Raw};
 use crate::types::principal::Principal;
 use crate::types::tool::{Failure, Kind, Payload, Reply, Request, ToolServer};
 
-const MOST_CHILDREN: usize = 129;
-const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_CHILDREN: usize = 129;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub enum RunnerFault {
+pub enum RunnerError {
     /// It is not the runner's own command.
     Forbidden(String),
     NotSent(String),
     Lost(String),
 }
 
-impl From<Failure> for RunnerFault {
+impl From<Failure> for RunnerError {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::NotSent(why) => Self::NotSent(why),
@@ -55,7 +55,7 @@ impl ToolRunner {
     }
 
     /// The logical server that a command names.
-    fn server_of(&self, command: &[String]) -> Result<Option<String>, RunnerFault> {
+    fn server_of(&self, command: &[String]) -> Result<Option<String>, RunnerError> {
         let named = match command.strip_prefix(&*self.gateway.command) {
             Some([]) => return Ok(None),
             Some([flag, name]) if flag == "--servers" => Some(&**name),
@@ -64,18 +64,18 @@ impl ToolRunner {
         };
         match named.filter(|name| !self.gateway.chooses_servers() && logical::check_plain(name).is_ok()) {
             Some(name) => Ok(Some(name.into())),
-            None => Err(RunnerFault::Forbidden("This runner runs only its own MCP_STDIO_CMD, with or without `--servers NAME`; give `serve` the same one".into())),
+            None => Err(RunnerError::Forbidden("This runner runs only its own MCP_STDIO_CMD, with or without `--servers NAME`; give `serve` the same one".into())),
         }
     }
 
-    async fn child(&self, command: Option<&[String]>) -> Result<Arc<McpServer>, RunnerFault> {
+    async fn child(&self, command: Option<&[String]>) -> Result<Arc<McpServer>, RunnerError> {
         let server = command.map_or(Ok(None), |command| self.server_of(command))?;
         let mut children = self.children.lock().await;
         if let Some((child, used)) = children.get_mut(&server) {
             *used = Instant::now();
             return Ok(child.clone());
         }
-        if children.len() >= MOST_CHILDREN {
+        if children.len() >= MAX_CHILDREN {
             let oldest = children.iter().min_by_key(|(_, (_, used))| *used).map(|(name, _)| name.clone());
             oldest.and_then(|oldest| children.remove(&oldest));
         }
@@ -83,14 +83,14 @@ impl ToolRunner {
             (server.as_ref().unwrap_or(&self.gateway.default_server), self.gateway.program(server.as_deref()));
         let like = Server {
             startup_timeout: STARTUP_TIMEOUT,
-            most_pages: self.gateway.most_pages,
+            max_pages: self.gateway.max_pages,
             ..Server::new(name, Source::Child(program.clone()))
         };
-        let upstream = Upstream::new(name, like.tuning(self.max_message_size), secrets_of(&like.source));
+        let upstream = Upstream::new(name, like.settings(self.max_message_size), secrets_of(&like.source));
         let child = Arc::new(
             McpServer::child(&self.supervisor, upstream, program)
                 .await
-                .map_err(|error| RunnerFault::NotSent(error.to_string()))?,
+                .map_err(|error| RunnerError::NotSent(error.to_string()))?,
         );
         children.insert(server, (child.clone(), Instant::now()));
         Ok(child)
@@ -101,9 +101,9 @@ impl ToolRunner {
         &self,
         command: Option<&[String]>,
         timeout: Option<Duration>,
-    ) -> Result<(Vec<Raw>, Option<String>), RunnerFault> {
+    ) -> Result<(Vec<Raw>, Option<String>), RunnerError> {
         let (child, mut seen) = (self.child(command).await?, std::collections::HashSet::new());
-        let late = |_| RunnerFault::NotSent("the gateway is still starting, perhaps pulling images; try again".into());
+        let late = |_| RunnerError::NotSent("the gateway is still starting, perhaps pulling images; try again".into());
         let mut listing =
             tokio::time::timeout(timeout.unwrap_or(STARTUP_TIMEOUT), child.list()).await.map_err(late)??;
         listing.tools.retain(|tool| seen.insert(Object::open_or_empty(Some(tool)).read::<String>("name")));
@@ -116,8 +116,9 @@ impl ToolRunner {
         tool: &str,
         payload: Payload,
         timeout: Option<Duration>,
-    ) -> Result<Reply, RunnerFault> {
-        let (child, timeout) = (self.child(command).await?, timeout.or(self.gateway.timeout).unwrap_or(USUAL_TIMEOUT));
+    ) -> Result<Reply, RunnerError> {
+        let (child, timeout) =
+            (self.child(command).await?, timeout.or(self.gateway.timeout).unwrap_or(DEFAULT_TIMEOUT));
         let request = Request {
             kind: Kind::Tool,
             name: tool.into(),
@@ -128,7 +129,7 @@ impl ToolRunner {
         };
         let Ok(reply) = tokio::time::timeout(timeout, child.call(request)).await else {
             child.suspect();
-            return Err(RunnerFault::Lost(format!("it did not answer within {}", humantime::format_duration(timeout))));
+            return Err(RunnerError::Lost(format!("it did not answer within {}", humantime::format_duration(timeout))));
         };
         Ok(reply?)
     }

@@ -6,7 +6,7 @@ use crate::builtin::hosted::{Hosted, Invoker, Tool};
 use crate::builtin::pets::PetSettings;
 use crate::builtin::sandbox::SandboxSettings;
 use crate::catalog::{Selection, Start};
-use crate::gateway::Tuning;
+use crate::gateway::UpstreamSettings;
 use crate::protocol::mcp::Revision;
 use crate::util::process::Program;
 
@@ -29,8 +29,8 @@ pub struct Server {
     pub(super) timeout: Duration,
     pub(super) startup_timeout: Duration,
     pub(super) health_interval: Duration,
-    pub(super) most_in_flight: usize,
-    pub(super) most_pages: usize,
+    pub(super) max_in_flight: usize,
+    pub(super) max_pages: usize,
     pub(super) revision: Option<Revision>,
     pub(super) start: Start,
     pub(super) pins: bool,
@@ -81,8 +81,8 @@ impl Server {
             timeout: Duration::from_secs(600),
             startup_timeout: Duration::from_secs(120),
             health_interval: Duration::from_secs(15),
-            most_in_flight: 512,
-            most_pages: 100,
+            max_in_flight: 512,
+            max_pages: 100,
             revision: None,
             start: Start::AtOnce,
             pins: true,
@@ -90,9 +90,9 @@ impl Server {
         }
     }
 
-    pub(super) fn tuning(&self, max_message_size: usize) -> Tuning {
-        let Self { startup_timeout, health_interval, most_pages, revision, .. } = *self;
-        Tuning { max_message_size, startup_timeout, health_interval, most_pages, revision }
+    pub(super) fn settings(&self, max_message_size: usize) -> UpstreamSettings {
+        let Self { startup_timeout, health_interval, max_pages, revision, .. } = *self;
+        UpstreamSettings { max_message_size, startup_timeout, health_interval, max_pages, revision }
     }
 
     /// It is given the list of Sentinel's own files when it is mounted.
@@ -140,7 +140,7 @@ impl Server {
     pub fn poll_tools() -> Self {
         // `attach` waits for as long as a task lasts.
         Self {
-            most_in_flight: 4096,
+            max_in_flight: 4096,
             ..Self::new("sentinel-poll", Source::Polls).prefix("").timeout(Duration::from_secs(30 * 24 * 3600))
         }
     }
@@ -197,7 +197,7 @@ impl Server {
     pub fn sandbox(settings: SandboxSettings) -> Self {
         // A script holds its place while it proposes its session, which needs none until it runs.
         Self {
-            most_in_flight: 16,
+            max_in_flight: 16,
             ..Self::new("sentinel-sandbox", Source::Sandbox(settings)).prefix("").timeout(Duration::from_secs(3600))
         }
     }
@@ -248,8 +248,8 @@ impl Server {
         Self { health_interval, ..self }
     }
 
-    pub fn max_in_flight(self, most_in_flight: usize) -> Self {
-        Self { most_in_flight, ..self }
+    pub fn max_in_flight(self, max_in_flight: usize) -> Self {
+        Self { max_in_flight, ..self }
     }
 
     pub fn revision(self, revision: Revision) -> Self {

@@ -19,7 +19,7 @@ pub struct Setup {
     pub approvals_expire: Duration,
     pub limits: Vec<Limit>,
     /// For each principal.
-    pub most_held: usize,
+    pub max_held: usize,
     pub polls: PollSettings,
     pub runs: RunSettings,
     pub max_message_size: usize,
@@ -39,7 +39,7 @@ impl Default for Setup {
             policy: Policy::default(),
             approvals_expire: Duration::from_secs(24 * 3600),
             limits: Vec::new(),
-            most_held: 2_000,
+            max_held: 2_000,
             polls: PollSettings::default(),
             runs: RunSettings::default(),
             max_message_size: MAX_MESSAGE_SIZE,
@@ -52,7 +52,7 @@ impl Default for Setup {
 
 impl Setup {
     pub(super) fn call_settings(&self) -> CallSettings {
-        CallSettings { expire: self.approvals_expire, most_held: self.most_held }
+        CallSettings { expire: self.approvals_expire, max_held: self.max_held }
     }
 }
 

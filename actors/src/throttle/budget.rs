@@ -18,19 +18,19 @@ pub(crate) enum Charge {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Exceeded {
+pub(crate) struct LimitExceeded {
     pub reason: String,
     pub retry_after: Duration,
 }
 
-impl Exceeded {
+impl LimitExceeded {
     /// The wait is rounded up to a millisecond, so that a retry on time is not too soon.
     pub fn new(reason: String, wait: Duration) -> Self {
         Self { reason, retry_after: Duration::from_millis(wait.as_micros().div_ceil(1000) as u64) }
     }
 }
 
-impl fmt::Display for Exceeded {
+impl fmt::Display for LimitExceeded {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}; retry in {:.1} s", self.reason, self.retry_after.as_millis().div_ceil(100) as f64 / 10.0)
     }
@@ -81,7 +81,13 @@ impl Budgets {
         }
     }
 
-    pub fn charge(&mut self, name: &str, principal: &str, charge: Charge, now: Instant) -> Result<Charged, Exceeded> {
+    pub fn charge(
+        &mut self,
+        name: &str,
+        principal: &str,
+        charge: Charge,
+        now: Instant,
+    ) -> Result<Charged, LimitExceeded> {
         let mut covering: Vec<_> = self.budgets.iter_mut().filter(|budget| budget.limit.globs.is_match(name)).collect();
         if let Some(longest) = covering
             .iter_mut()
@@ -133,12 +139,12 @@ impl Budget {
         if self.limit.terms.is_shared { "" } else { principal }
     }
 
-    fn check(&mut self, principal: &str, charge: Charge, now: Instant) -> Option<Exceeded> {
+    fn check(&mut self, principal: &str, charge: Charge, now: Instant) -> Option<LimitExceeded> {
         let (key, terms) = (self.key(principal), &self.limit.terms);
         let spent = self.spent.get_mut(key)?;
         let exceeded = |bound: String, wait| {
             let whose = if terms.is_shared { "all callers together" } else { principal };
-            Some(Exceeded::new(format!("The limit on {} is {bound} for {whose}", terms.tools.join(", ")), wait))
+            Some(LimitExceeded::new(format!("The limit on {} is {bound} for {whose}", terms.tools.join(", ")), wait))
         };
         if let Some((calls, window)) = terms.rate.filter(|_| charge != Charge::Concurrency) {
             while spent.recent.pop_front_if(|oldest| now - *oldest >= window).is_some() {}

@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use actix::{Actor, ArbiterHandle, AsyncContext, Context, Handler};
 
 use budget::{Budgets, Charged};
-pub(crate) use budget::{Charge, Exceeded};
+pub(crate) use budget::{Charge, LimitExceeded};
 pub use limit::Limit;
 
 use crate::types::error::Result;
 use crate::util::lock::Lock;
 use crate::util::supervise::{Supervised, message};
 
-const TIDY_EVERY: Duration = Duration::from_secs(60);
+const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct Shared {
@@ -58,7 +58,7 @@ impl Throttle {
     }
 
     /// Charges every limit that covers the call, or none.
-    pub fn admit(&self, name: &str, principal: &str, charge: Charge) -> Result<Permit, Exceeded> {
+    pub fn admit(&self, name: &str, principal: &str, charge: Charge) -> Result<Permit, LimitExceeded> {
         let mut budgets = self.shared.budgets.lock();
         // The time is read under the lock, so that each window stays in order.
         let charged = budgets.charge(name, principal, charge, Instant::now())?;
@@ -93,7 +93,7 @@ impl Actor for ThrottleActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(TIDY_EVERY, |Self(shared), _| {
+        context.run_interval(TIDY_INTERVAL, |Self(shared), _| {
             let now = Instant::now();
             shared.budgets.lock().forget_idle(now);
             shared.cooling.lock().retain(|_, until| *until > now);

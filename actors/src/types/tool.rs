@@ -123,7 +123,7 @@ pub enum Reply {
 }
 
 /// How long a tool's question waits for its answer.
-pub const QUESTION_PATIENCE: std::time::Duration = std::time::Duration::from_secs(600);
+pub const QUESTION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(600);
 
 /// A tool needs something from its caller before it can finish.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,7 +157,7 @@ pub(crate) enum Failure {
 
 /// News from a server that belongs to no call.
 #[derive(Clone, Debug)]
-pub(crate) enum ServerNews {
+pub(crate) enum ServerEvent {
     ListChanged(Kind),
     /// It came up, or came back, and may offer other things now.
     Connected,
@@ -192,7 +192,7 @@ pub struct Health {
 
 /// Who is asking, for the requests that are not calls.
 #[derive(Clone)]
-pub struct Asker {
+pub struct Requester {
     pub principal: Principal,
     pub client: Arc<Client>,
 }
@@ -207,18 +207,18 @@ pub(crate) trait ToolServer: Send + Sync {
     fn abandon(&self, _state: &str) {}
 
     /// Answers `completion/complete`; `None` if the server has no completions.
-    fn complete<'a>(&'a self, _params: Object<'a>, _asker: Asker) -> BoxFuture<'a, Option<Answer>> {
+    fn complete<'a>(&'a self, _params: Object<'a>, _asker: Requester) -> BoxFuture<'a, Option<Answer>> {
         Box::pin(async { None })
     }
 
     /// Starts reporting changes to a resource, until the matching [`ToolServer::unwatch`].
-    fn watch(&self, _uri: String, _asker: Asker) -> BoxFuture<'_, Result<(), RpcError>> {
+    fn watch(&self, _uri: String, _asker: Requester) -> BoxFuture<'_, Result<(), RpcError>> {
         Box::pin(async { Ok(()) })
     }
 
     fn unwatch(&self, _uri: &str) {}
 
-    fn news(&self) -> Option<broadcast::Receiver<ServerNews>> {
+    fn events(&self) -> Option<broadcast::Receiver<ServerEvent>> {
         None
     }
 

@@ -24,7 +24,7 @@ const CALLERS: u16 = 64;
 /// As many as the console lists. They are the oldest calls, where a search finds them last.
 const HELD: usize = 200;
 const REPEATS: usize = 21;
-const SAMPLE_EVERY: Duration = Duration::from_millis(5);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 
 const RULES: &str = r#"
 [[policy.rules]]
@@ -156,7 +156,7 @@ fn time_command(home: &Path, words: &str, sign: &str) -> Result<[String; 5]> {
             scope.spawn(|| output.lines().try_fold(false, |seen, line| io::Result::Ok(seen | line?.starts_with(sign))));
         while !reader.is_finished() {
             (peak, server_peak) = (peak.max(peak_memory(child.id())), server_peak.max(resident()));
-            thread::sleep(SAMPLE_EVERY);
+            thread::sleep(SAMPLE_INTERVAL);
         }
         matches!(reader.join(), Ok(Ok(true)))
     });

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use crate::support::{PATIENCE, wait_for, wait_until};
+use crate::support::{TIMEOUT, wait_for, wait_until};
 
 #[derive(Clone, Debug)]
 pub struct Post {
@@ -90,7 +90,7 @@ impl Drop for Receiver {
 }
 
 fn read(stream: &TcpStream) -> Option<(HashMap<String, String>, String)> {
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.set_read_timeout(Some(TIMEOUT)).ok()?;
     let mut reader = BufReader::new(stream);
     let head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));

@@ -11,7 +11,7 @@ use sentinel_actors::{
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 /// Answers with what it was asked, and a number that goes up each time.
 struct Counter(AtomicU64);
@@ -42,7 +42,7 @@ fn until_count(tool: &str, count: u64) -> PollRequest {
 }
 
 async fn next_ending(endings: &mut UnboundedReceiver<PollRecord>) -> PollRecord {
-    tokio::time::timeout(PATIENCE, endings.recv()).await.unwrap().unwrap()
+    tokio::time::timeout(TIMEOUT, endings.recv()).await.unwrap().unwrap()
 }
 
 #[tokio::test]

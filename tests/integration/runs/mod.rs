@@ -3,8 +3,8 @@
 mod bad_input;
 mod budgets;
 mod commands;
-mod doors;
 mod durable;
+mod frontends;
 mod library;
 mod model;
 mod providers;

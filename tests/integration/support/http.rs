@@ -4,7 +4,7 @@ use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{HeaderMap, Request};
 
-use super::wait::PATIENCE;
+use super::wait::TIMEOUT;
 
 #[derive(Debug)]
 pub struct Response {
@@ -27,7 +27,7 @@ impl Response {
 /// A client that ignores the machine's proxy settings and follows no redirect.
 pub fn agent() -> Agent {
     let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
-    config.timeout_global(Some(PATIENCE)).build().into()
+    config.timeout_global(Some(TIMEOUT)).build().into()
 }
 
 pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &str) -> Result<Response, ureq::Error> {

@@ -128,7 +128,7 @@ impl Client {
         let request =
             format!("{method} /mcp HTTP/1.1\r\nhost: {host}\r\n{headers}content-length: {length}\r\n\r\n{body}");
         let mut socket = TcpStream::connect(host).unwrap();
-        socket.set_read_timeout(Some(super::PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(super::TIMEOUT)).unwrap();
         socket.write_all(request.as_bytes()).unwrap();
         OpenRequest(BufReader::new(socket))
     }

@@ -17,4 +17,4 @@ pub mod websocket;
 pub use check::{assert_error_code, assert_fields, assert_mentions, column};
 pub use home::{Home, stderr, stdout};
 pub use sentinel::{Sentinel, data, id_of};
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{TIMEOUT, wait_for, wait_until};

@@ -8,7 +8,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use super::mcp::{Client, event_data, result_of};
-use super::{Home, PATIENCE, Sentinel, http};
+use super::{Home, Sentinel, TIMEOUT, http};
 use crate::fixture::MODERN;
 
 #[derive(Clone, Copy, Debug)]
@@ -140,7 +140,7 @@ impl Peer {
             if let Some(place) = self.unread.iter().position(&fits) {
                 return self.unread.remove(place);
             }
-            let Ok(message) = self.inbox.1.recv_timeout(PATIENCE) else { panic!("nothing fits in {:?}", self.unread) };
+            let Ok(message) = self.inbox.1.recv_timeout(TIMEOUT) else { panic!("nothing fits in {:?}", self.unread) };
             self.unread.push(message);
         }
     }

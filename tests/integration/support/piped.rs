@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::sentinel::Process;
-use super::{Home, PATIENCE};
+use super::{Home, TIMEOUT};
 use crate::fixture::MODERN;
 
 pub struct Piped {
@@ -70,7 +70,7 @@ impl Piped {
     /// The next message that is wanted. Those before it are dropped.
     #[track_caller]
     pub fn until(&self, is_wanted: impl Fn(&Value) -> bool) -> Value {
-        let lines = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok());
+        let lines = std::iter::from_fn(|| self.lines.recv_timeout(TIMEOUT).ok());
         lines.map(protocol).find(is_wanted).unwrap_or_else(|| panic!("no such message; the log:\n{}", self.log()))
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tungstenite::client::IntoClientRequest;
 use tungstenite::{Message, WebSocket};
 
-use super::{PATIENCE, Sentinel};
+use super::{Sentinel, TIMEOUT};
 
 pub struct Socket(WebSocket<TcpStream>);
 
@@ -18,7 +18,7 @@ impl Socket {
         let mut request = format!("ws://{host}/graphql").into_client_request().unwrap();
         request.headers_mut().insert("sec-websocket-protocol", "graphql-transport-ws".parse().unwrap());
         let stream = TcpStream::connect(host).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(tungstenite::client(request, stream).unwrap().0)
     }
 

@@ -3,7 +3,7 @@
 use super::calls;
 use super::finding::{Stop, Verification, fault};
 use super::tails::check_tail;
-use crate::ledger::{Chain, Chains, Event, EventId, Fact, Head, Ledger, StoredEvent};
+use crate::ledger::{Chain, Chains, Event, EventData, EventId, Head, Ledger, StoredEvent};
 use crate::types::error::Error;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
@@ -135,7 +135,7 @@ async fn check_stretch(
 /// A tool whose pin has been removed would be pinned afresh, to whatever its server offers.
 async fn check_pinned(ledger: &Ledger, events: &[(EventId, Event)]) -> Result<(), Stop> {
     for (id, event) in events {
-        let Fact::ToolsPinned { server, pins } = &event.event else { continue };
+        let EventData::ToolsPinned { server, pins } = &event.event else { continue };
         let pinned = ledger.pinned_tools(server.clone()).await?;
         if let Some(tool) = pins.keys().find(|tool| !pinned.contains(*tool)) {
             return fault(format!("the pin of {tool} on the server {server}, made in record {id}, has been removed"));

@@ -82,7 +82,7 @@ async fn step(
                     )));
                 }
                 None => {
-                    let fault = ledger.unsound_pin().await?.map(|(server, tool)| {
+                    let fault = ledger.tampered_pin().await?.map(|(server, tool)| {
                         format!("the pinned definition of {tool} on the server {server} has been edited")
                     });
                     return fault.map_or(Ok(None), |fault| Err(Stop::Fault(fault)));

@@ -14,9 +14,9 @@ use super::discovery::{Address, discover};
 use super::speech::sanitised;
 use crate::lease::Lease;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(3);
-const LONGEST_LINE: u64 = 16_384;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_LINE: u64 = 16_384;
 
 /// Safe to show: it holds no path and no token.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ pub(super) async fn request(method: &str, params: Value) -> Result<Value, AppErr
             Address::Tcp(socket) => exchange(TcpStream::connect(socket), &line).await,
         }
     };
-    let mut reply = timeout(PATIENCE, exchanged).await.map_err(|_| "The app did not answer in time")??;
+    let mut reply = timeout(TIMEOUT, exchanged).await.map_err(|_| "The app did not answer in time")??;
     match (reply["ok"].as_bool(), reply["error"]["code"].as_str(), reply["error"]["message"].as_str()) {
         (Some(true), ..) => Ok(reply["result"].take()),
         (_, Some("unknown_lease"), _) => Err(AppError::UnknownLease),
@@ -58,12 +58,12 @@ async fn exchange<S: AsyncRead + AsyncWrite + Unpin>(
     connecting: impl Future<Output = std::io::Result<S>>,
     line: &str,
 ) -> Result<Value, &'static str> {
-    let connected = timeout(CONNECT_PATIENCE, connecting).await.ok().and_then(Result::ok);
+    let connected = timeout(CONNECT_TIMEOUT, connecting).await.ok().and_then(Result::ok);
     let (mut stream, mut reply) =
         (connected.ok_or("The OpenPets app does not answer; open it and try again")?, Vec::new());
     let talked = async {
         stream.write_all(line.as_bytes()).await?;
-        BufReader::new(stream.take(LONGEST_LINE)).read_until(b'\n', &mut reply).await
+        BufReader::new(stream.take(MAX_LINE)).read_until(b'\n', &mut reply).await
     };
     talked.await.ok().filter(|count| *count > 0).ok_or("The app closed the connection")?;
     serde_json::from_slice(&reply).map_err(|_| "The app's answer is too large, or is not valid")
@@ -88,7 +88,7 @@ impl App {
 impl Lease for App {
     /// As the app described it.
     type Grant = Value;
-    const LONGEST_RETRY: Duration = Duration::from_secs(60);
+    const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 
     fn acquire(&self) -> BoxFuture<'_, Result<Value, String>> {
         let mut params = json!({"clientPid": std::process::id(), "sessionNonce": self.nonce});

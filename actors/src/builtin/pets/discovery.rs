@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-const LARGEST_FILE: u64 = 16_384;
+const MAX_FILE: u64 = 16_384;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Address {
@@ -74,7 +74,7 @@ pub(super) fn discover() -> Result<(Address, SecretString), &'static str> {
     let file = location().ok_or(ABSENT)?;
     let found = file.metadata().map_err(|_| ABSENT)?;
     let read = || {
-        let text = (found.is_file() && found.len() <= LARGEST_FILE).then(|| std::fs::read(&file).ok())??;
+        let text = (found.is_file() && found.len() <= MAX_FILE).then(|| std::fs::read(&file).ok())??;
         let Announcement { protocol, protocol_version, endpoint, token, platform, .. } =
             serde_json::from_slice(&text).ok()?;
         let address = address(&endpoint)?;

@@ -18,7 +18,7 @@ use app::{App, AppError};
 use speech::REACTIONS;
 
 use crate::call::Calls;
-use crate::lease::{Heartbeat, Tenure};
+use crate::lease::{Heartbeat, LeaseState};
 use crate::policy::Rule;
 use crate::poll::{PollStatus, Polls};
 use crate::protocol::json;
@@ -28,8 +28,8 @@ use crate::types::error::{Error, Result};
 use crate::types::principal::Principal;
 use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
 
-const SAME_REACTION_PAUSE: Duration = Duration::from_secs(10);
-const MESSAGE_PAUSE: Duration = Duration::from_secs(3);
+const SAME_REACTION_DELAY: Duration = Duration::from_secs(10);
+const MESSAGE_DELAY: Duration = Duration::from_secs(3);
 const INSTRUCTIONS: &str = "Call openpets_status first, to see whether the pet is there. Keep what it says to a few friendly words: \
     no code, logs, secrets, URLs or paths.";
 
@@ -102,7 +102,7 @@ impl Pets {
     /// Subscribes at once, so that nothing is missed before the future first runs.
     fn tell_news(&self) -> impl Future<Output = ()> + use<> {
         let (pets, mut held, mut ended) =
-            (self.clone(), self.0.calls.core.newly_held.subscribe(), self.0.polls.endings());
+            (self.clone(), self.0.calls.pipeline.held_events.subscribe(), self.0.polls.endings());
         // The line is fixed, since a tool's name is not ours to put on somebody's screen.
         let notice = json!({"message": "A tool call is waiting for your approval", "reaction": "waiting"});
         async move {
@@ -111,7 +111,7 @@ impl Pets {
                     call = held.recv() => match call {
                         Err(RecvError::Closed) => return,
                         // It has a cool-down of its own, so that an agent's chatter cannot drown it.
-                        _ => pets.show("pet.say", notice.clone(), "pet notice".into(), MESSAGE_PAUSE).await,
+                        _ => pets.show("pet.say", notice.clone(), "pet notice".into(), MESSAGE_DELAY).await,
                     },
                     poll = ended.recv() => match poll {
                         Ok(id) => match pets.0.polls.get(&Principal::root(), &id).await.map(|poll| poll.status()) {
@@ -128,18 +128,18 @@ impl Pets {
     }
 
     async fn react(&self, reaction: &str) -> Result<Value, String> {
-        self.show("pet.react", json!({"reaction": reaction}), format!("pet reaction {reaction}"), SAME_REACTION_PAUSE)
+        self.show("pet.react", json!({"reaction": reaction}), format!("pet reaction {reaction}"), SAME_REACTION_DELAY)
             .await
     }
 
     async fn say(&self, message: &str, reaction: Option<&str>) -> Result<Value, String> {
         let mut params = json!({"message": message});
         reaction.into_iter().for_each(|reaction| params["reaction"] = reaction.into());
-        self.show("pet.say", params, "pet message".into(), MESSAGE_PAUSE).await
+        self.show("pet.say", params, "pet message".into(), MESSAGE_DELAY).await
     }
 
     async fn show(&self, method: &str, params: Value, what: String, pause: Duration) -> Result<Value, String> {
-        let throttle = &self.0.calls.core.throttle;
+        let throttle = &self.0.calls.pipeline.throttle;
         if !throttle.begin_cool_down(&what, pause) {
             return Ok(json!({"ok": true, "shown": false, "reason": "throttled"}));
         }
@@ -147,10 +147,10 @@ impl Pets {
     }
 
     async fn send(&self, method: &str, params: Value) -> Result<Value, String> {
-        let under = async |tenure| {
-            let lease = match tenure {
-                Tenure::Held(lease) => lease,
-                Tenure::Vacant(Some(why)) | Tenure::Stale(_, why) => {
+        let under = async |lease_state| {
+            let lease = match lease_state {
+                LeaseState::Held(lease) => lease,
+                LeaseState::Vacant(Some(why)) | LeaseState::Stale(_, why) => {
                     return Err(format!("OpenPets gave no lease. {why}"));
                 }
                 _ => return Err("OpenPets gave no lease.".to_owned()),
@@ -159,11 +159,11 @@ impl Pets {
             params["leaseId"] = app::lease_id(&lease).clone();
             Ok(app::request(method, params).await)
         };
-        let tenure = match self.heartbeat().tenure().await {
-            held @ Tenure::Held(_) => held,
+        let lease_state = match self.heartbeat().lease_state().await {
+            held @ LeaseState::Held(_) => held,
             _ => self.heartbeat().recover().await,
         };
-        let answered = match under(tenure).await? {
+        let answered = match under(lease_state).await? {
             Err(AppError::UnknownLease) => under(self.heartbeat().recover().await).await?,
             answered => answered,
         };
@@ -182,7 +182,7 @@ impl Pets {
             None => format!("{what} was sent to the pet."),
         };
         match &*request.name {
-            "openpets_status" => Ok(status::report(&self.0.app, self.heartbeat().tenure().await).await),
+            "openpets_status" => Ok(status::report(&self.0.app, self.heartbeat().lease_state().await).await),
             "openpets_react" => {
                 let (reaction, result) = (reaction()?, self.react(reaction()?).await?);
                 Ok((
@@ -214,7 +214,7 @@ impl ToolServer for Pets {
             )
         };
         let reaction = json!({"type": "string", "enum": REACTIONS});
-        let message = json!({"type": "string", "minLength": 1, "maxLength": speech::LONGEST_MESSAGE});
+        let message = json!({"type": "string", "minLength": 1, "maxLength": speech::MAX_MESSAGE});
         let tools = vec![
             tool(
                 "openpets_status",

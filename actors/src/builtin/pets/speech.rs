@@ -18,8 +18,8 @@ pub(super) const REACTIONS: [&str; 11] = [
     "celebrating",
 ];
 /// In UTF-16 units, as the app counts.
-pub(super) const LONGEST_MESSAGE: usize = 140;
-const LONGEST_REASON: usize = 160;
+pub(super) const MAX_MESSAGE: usize = 140;
+const MAX_REASON: usize = 160;
 
 const REFUSED: [(&str, &str); 4] = [
     (r"[\r\n]", "message must be a single line"),
@@ -36,7 +36,7 @@ pub(super) fn checked(message: &str) -> Result<&str, &'static str> {
     static PATTERNS: LazyLock<RegexSet> =
         LazyLock::new(|| RegexSet::new(REFUSED.map(|(pattern, _)| pattern)).expect("the patterns are valid"));
     let message = message.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
-    if !(1..=LONGEST_MESSAGE).contains(&message.encode_utf16().count()) {
+    if !(1..=MAX_MESSAGE).contains(&message.encode_utf16().count()) {
         return Err("message must be 1 to 140 characters long");
     }
     PATTERNS.matches(message).iter().next().map_or(Ok(message), |rule| Err(REFUSED[rule].1))
@@ -47,7 +47,7 @@ pub(super) fn sanitised(reason: &str) -> String {
     if reason.trim().is_empty() || telling.iter().any(|mark| reason.to_lowercase().contains(mark)) {
         return "OpenPets is unavailable; open the desktop app and try again".into();
     }
-    reason.chars().take(LONGEST_REASON).collect()
+    reason.chars().take(MAX_REASON).collect()
 }
 
 #[cfg(test)]

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::app::{self, App, lease_id};
 use super::speech::sanitised;
-use crate::lease::Tenure;
+use crate::lease::LeaseState;
 
-pub(super) async fn report(app: &App, tenure: Tenure<Value>) -> (String, Value) {
-    let params = match &tenure {
-        Tenure::Held(lease) => json!({"leaseId": lease_id(lease)}),
+pub(super) async fn report(app: &App, lease_state: LeaseState<Value>) -> (String, Value) {
+    let params = match &lease_state {
+        LeaseState::Held(lease) => json!({"leaseId": lease_id(lease)}),
         _ => json!({}),
     };
     let (fresh, trouble) = match app::request("status", params).await {
@@ -29,12 +29,12 @@ pub(super) async fn report(app: &App, tenure: Tenure<Value>) -> (String, Value) 
         (facts["staleReason"], facts["unavailableReason"]) =
             (why.into(), trouble.clone().unwrap_or_else(|| "The lease has lapsed".into()).into());
     };
-    match &tenure {
-        Tenure::Stale(lease, why) => lapsed(lease, why),
-        Tenure::Held(lease) if fresh["leaseActive"] == false => {
+    match &lease_state {
+        LeaseState::Stale(lease, why) => lapsed(lease, why),
+        LeaseState::Held(lease) if fresh["leaseActive"] == false => {
             lapsed(lease, &sanitised(fresh["staleReason"].as_str().unwrap_or("unknown_lease")))
         }
-        Tenure::Held(lease) => {
+        LeaseState::Held(lease) => {
             for key in [
                 "actualTargetPetId",
                 "actualTargetPetName",
@@ -46,7 +46,7 @@ pub(super) async fn report(app: &App, tenure: Tenure<Value>) -> (String, Value) 
                 fresh.get(key).or(lease.get(key)).into_iter().for_each(|value| facts[key] = value.clone());
             }
         }
-        Tenure::Vacant(_) | Tenure::Released => {
+        LeaseState::Vacant(_) | LeaseState::Released => {
             (facts["actualTargetPetId"], facts["actualTargetPetName"]) =
                 (fresh["defaultPet"]["id"].clone(), fresh["defaultPet"]["displayName"].clone());
         }

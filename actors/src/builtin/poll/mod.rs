@@ -23,8 +23,8 @@ pub(super) const STATUS: &str = "mcp_sentinel_status";
 pub(super) const ATTACH: &str = "mcp_sentinel_attach";
 pub(super) const READ: &str = "mcp_sentinel_read";
 
-const MOST_LISTED: usize = 200;
-const MOST_FINISHED_LISTED: usize = 20;
+const MAX_LISTED: usize = 200;
+const MAX_FINISHED_LISTED: usize = 20;
 
 pub(crate) fn default_rules() -> Vec<Rule> {
     vec![Rule::new(Decision::Allow).tool("*").reason("Each call that a poll makes is judged by itself")]
@@ -163,7 +163,7 @@ impl Asked<'_> {
                         JobFilter { session: self.session(), is_live: Some(is_live), limit, ..JobFilter::default() },
                     )
                 };
-                let (mut live, finished) = (some(true, MOST_LISTED).await?, some(false, MOST_FINISHED_LISTED).await?);
+                let (mut live, finished) = (some(true, MAX_LISTED).await?, some(false, MAX_FINISHED_LISTED).await?);
                 live.reverse();
                 let tasks: Vec<_> =
                     live.iter().chain(&finished).map(|poll| poll.facts().with("result", &None::<()>)).collect();

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-pub(super) const MOST_TASKS: u64 = 128;
-pub(super) const MOST_MEMORY: u64 = 512 * 1024 * 1024;
-const COUNT_EVERY: Duration = Duration::from_millis(50);
+pub(super) const MAX_TASKS: u64 = 128;
+pub(super) const MAX_MEMORY: u64 = 512 * 1024 * 1024;
+const COUNT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The threads and the resident pages in one line of `/proc/PID/stat`, if it is of this group.
 fn usage(stat: &str, group: i32) -> Option<(u64, u64)> {
@@ -22,22 +22,22 @@ fn excess(group: i32) -> Option<String> {
     for stat in processes.flat_map(|process| std::fs::read(process.path().join("stat"))) {
         let (threads, resident) = usage(&String::from_utf8_lossy(&stat), group).unwrap_or_default();
         (tasks, pages) = (tasks + threads, pages + resident);
-        if tasks > MOST_TASKS {
-            return Some(format!("it had more than {MOST_TASKS} processes and threads"));
+        if tasks > MAX_TASKS {
+            return Some(format!("it had more than {MAX_TASKS} processes and threads"));
         }
     }
-    (pages * rustix::param::page_size() as u64 > MOST_MEMORY).then(out_of_memory)
+    (pages * rustix::param::page_size() as u64 > MAX_MEMORY).then(out_of_memory)
 }
 
 pub(super) fn out_of_memory() -> String {
-    format!("it passed the memory limit of {} MiB", MOST_MEMORY >> 20)
+    format!("it passed the memory limit of {} MiB", MAX_MEMORY >> 20)
 }
 
 /// Ready, with the reason, when the group has passed a limit.
 pub(super) async fn exceeded(group: Option<i32>) -> String {
     let Some(group) = group else { return std::future::pending().await };
     loop {
-        tokio::time::sleep(COUNT_EVERY).await;
+        tokio::time::sleep(COUNT_INTERVAL).await;
         if let Ok(Some(why)) = tokio::task::spawn_blocking(move || excess(group)).await {
             return why;
         }

@@ -1,7 +1,7 @@
 //! The seccomp filter: what namespaces and read-only mounts leave open.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Inmate {
+pub(super) enum JailedProcess {
     /// It has a process namespace to itself, and starts no process.
     Script,
     /// It sees the machine's processes, and so must be kept from touching them.
@@ -9,14 +9,14 @@ pub(super) enum Inmate {
 }
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-pub(super) fn compile(_: Inmate) -> Result<Vec<u8>, String> {
+pub(super) fn compile(_: JailedProcess) -> Result<Vec<u8>, String> {
     Err("it needs Linux on x86-64 or ARM64".into())
 }
 
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-pub(super) fn compile(inmate: Inmate) -> Result<Vec<u8>, String> {
+pub(super) fn compile(process: JailedProcess) -> Result<Vec<u8>, String> {
     let instructions =
-        linux::program(inmate).map_err(|error| format!("its seccomp filter cannot be built: {error}"))?;
+        linux::program(process).map_err(|error| format!("its seccomp filter cannot be built: {error}"))?;
     let bytes = |step: &seccompiler::sock_filter| {
         [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat()
     };
@@ -33,7 +33,7 @@ mod linux {
         BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
     };
 
-    use super::Inmate;
+    use super::JailedProcess;
 
     #[rustfmt::skip]
     const NEVER: &[c_long] = &[
@@ -58,7 +58,7 @@ mod linux {
     /// They type into a terminal, or aim a signal at another process.
     const IOCTLS: [u64; 4] = [0x5412, 0x541c, 0x8901, 0x8902];
 
-    pub fn program(inmate: Inmate) -> Result<BpfProgram, BackendError> {
+    pub fn program(process: JailedProcess) -> Result<BpfProgram, BackendError> {
         let when = |argument, test, value| {
             SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?])
         };
@@ -73,7 +73,7 @@ mod linux {
         refused.insert(SYS_fcntl, vec![when(1, Eq, F_SETOWN as u64)?, when(1, Eq, F_SETOWN_EX as u64)?]);
         refused.insert(SYS_ioctl, IOCTLS.iter().map(|request| when(1, Eq, *request)).collect::<Result<_, _>>()?);
         let mut clones = vec![when(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER as u64)?];
-        if inmate == Inmate::Script {
+        if process == JailedProcess::Script {
             clones.push(when(0, MaskedEq(CLONE_THREAD as u64), 0)?);
             refused.extend(FORKS.iter().map(|call| (*call, Vec::new())));
         }

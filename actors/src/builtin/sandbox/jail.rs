@@ -9,17 +9,17 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use super::census::{self, MOST_MEMORY, MOST_TASKS};
-use super::filter::{self, Inmate};
+use super::census::{self, MAX_MEMORY, MAX_TASKS};
+use super::filter::{self, JailedProcess};
 use super::hidden::Hidden;
 use crate::util::process::{Pipes, Process, Program, exit_code};
 
 /// For each of a script's two streams, and so for a command's too.
-const MOST_OUTPUT: usize = 1024 * 1024;
+const MAX_OUTPUT: usize = 1024 * 1024;
 const SCRATCH_SIZE: usize = 64 * 1024 * 1024;
 /// A program that an approved command leaves running may hold its output open.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
-const PROBE_PATIENCE: Duration = Duration::from_secs(20);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 const CONFINE: &str = include_str!("confine.py");
 const SHIM: &str = include_str!("shim.py");
 /// Hands bubblewrap the filter on a descriptor of its own. Code travels in variables, which `ps` does not show.
@@ -27,17 +27,17 @@ const LAUNCH: &str = r#"exec 8<&0; printf "$FILTER" | (unset FILTER; exec "$@" 9
 
 /// The programs that the sandbox is made of.
 #[derive(Clone, Serialize)]
-pub struct Equipment {
+pub struct SandboxPrograms {
     pub bubblewrap: PathBuf,
     pub python: PathBuf,
 }
 
-impl Equipment {
+impl SandboxPrograms {
     /// Finds them and tries them together. Only success is remembered, so installing one takes no restart.
     pub async fn find() -> Result<&'static Self, String> {
-        static FOUND: OnceCell<Equipment> = OnceCell::const_new();
+        static FOUND: OnceCell<SandboxPrograms> = OnceCell::const_new();
         let probe = async || {
-            tokio::time::timeout(PROBE_PATIENCE, Self::probe()).await.unwrap_or_else(|_| Err("a trial run hung".into()))
+            tokio::time::timeout(PROBE_TIMEOUT, Self::probe()).await.unwrap_or_else(|_| Err("a trial run hung".into()))
         };
         FOUND.get_or_try_init(probe).await.map_err(|why| {
             format!("The sandbox is not available: {why}. It needs Linux with user namespaces, bubblewrap 0.8 or later, and Python 3.8 or later (apt install bubblewrap python3)")
@@ -63,17 +63,17 @@ impl Equipment {
             .await;
         let python =
             told.ok().filter(|told| told.status.success()).and_then(|told| String::from_utf8(told.stdout).ok());
-        let equipment = Self { bubblewrap, python: python.ok_or("python3 does not run")?.into() };
-        let jail = Jail { equipment: equipment.clone(), hidden: Hidden::now(&[]) };
+        let programs = Self { bubblewrap, python: python.ok_or("python3 does not run")?.into() };
+        let jail = Jail { programs: programs.clone(), hidden: Hidden::now(&[]) };
         match jail.run_listed("true", Path::new("/"), &[]).await? {
-            Finished { exit_code: 0, .. } => Ok(equipment),
+            Finished { exit_code: 0, .. } => Ok(programs),
             failed => Err(format!("a trial run failed ({})", String::from_utf8_lossy(&failed.stderr).trim())),
         }
     }
 }
 
 pub(super) struct Jail {
-    equipment: Equipment,
+    programs: SandboxPrograms,
     pub hidden: Hidden,
 }
 
@@ -86,23 +86,23 @@ pub(super) struct Finished {
 
 impl Jail {
     pub async fn new(own_files: &[PathBuf]) -> Result<Self, String> {
-        Ok(Self { equipment: Equipment::find().await?.clone(), hidden: Hidden::now(own_files) })
+        Ok(Self { programs: SandboxPrograms::find().await?.clone(), hidden: Hidden::now(own_files) })
     }
 
     pub fn starting_folder(&self) -> PathBuf {
         std::env::current_dir().ok().filter(|folder| !self.hidden.covers(folder)).unwrap_or_else(|| "/".into())
     }
 
-    fn command(&self, inmate: Inmate, folder: &Path) -> Result<Command, String> {
-        let filter: String = filter::compile(inmate)?.iter().map(|byte| format!("\\{byte:03o}")).collect();
-        let code = if inmate == Inmate::Script { format!("{CONFINE}\n{SHIM}") } else { CONFINE.into() };
+    fn command(&self, process: JailedProcess, folder: &Path) -> Result<Command, String> {
+        let filter: String = filter::compile(process)?.iter().map(|byte| format!("\\{byte:03o}")).collect();
+        let code = if process == JailedProcess::Script { format!("{CONFINE}\n{SHIM}") } else { CONFINE.into() };
         let mut command = Command::new("/bin/sh");
         command
             .env_clear()
             .env("FILTER", filter)
             .env("CODE", code)
             .args(["-c", LAUNCH, "sentinel-sandbox"])
-            .arg(&self.equipment.bubblewrap);
+            .arg(&self.programs.bubblewrap);
         command.args([
             "--unshare-user",
             "--unshare-net",
@@ -128,7 +128,7 @@ impl Jail {
             "--remount-ro",
             "/dev",
         ]);
-        if inmate == Inmate::Script {
+        if process == JailedProcess::Script {
             command.args(["--unshare-pid", "--proc", "/proc", "--remount-ro", "/proc"]);
         }
         for path in self.hidden.existing() {
@@ -137,26 +137,26 @@ impl Jail {
                 false => command.args(["--ro-bind", "/dev/null"]).arg(path),
             };
         }
-        command.arg("--chdir").arg(folder).arg("--").arg(&self.equipment.python);
+        command.arg("--chdir").arg(folder).arg("--").arg(&self.programs.python);
         command.args([
-            if inmate == Inmate::Script { "-IBu" } else { "-IBS" },
+            if process == JailedProcess::Script { "-IBu" } else { "-IBS" },
             "-Xutf8",
             "-c",
             "import os; exec(compile(os.environ['CODE'], '<sandbox>', 'exec'))",
         ]);
-        command.args([MOST_MEMORY, MOST_TASKS].map(|limit| limit.to_string()));
+        command.args([MAX_MEMORY, MAX_TASKS].map(|limit| limit.to_string()));
         Ok(command)
     }
 
     /// The script talks to Sentinel through `channel`.
     pub async fn run_script(&self, folder: &Path, channel: Stdio, output: &mut Finished) -> Result<(), String> {
-        let mut command = self.command(Inmate::Script, folder)?;
+        let mut command = self.command(JailedProcess::Script, folder)?;
         command.stdin(channel);
         see_through(command, &[], true, output).await
     }
 
     pub async fn run_listed(&self, line: &str, folder: &Path, input: &[u8]) -> Result<Finished, String> {
-        let (mut command, mut finished) = (self.command(Inmate::Command, folder)?, Finished::default());
+        let (mut command, mut finished) = (self.command(JailedProcess::Command, folder)?, Finished::default());
         command.arg(line).stdin(Stdio::piped());
         see_through(command, input, true, &mut finished).await.map(|()| finished)
     }
@@ -225,10 +225,10 @@ async fn see_through(command: Command, input: &[u8], is_jailed: bool, output: &m
 /// An approved command is not stopped halfway for saying too much; its output is cut.
 async fn collect(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>, is_strict: bool) -> Result<(), String> {
     while stream.read_buf(kept).await.is_ok_and(|count| count > 0) {
-        let is_flood = kept.len() > MOST_OUTPUT;
-        kept.truncate(if is_flood && is_strict { 4096 } else { MOST_OUTPUT });
+        let is_flood = kept.len() > MAX_OUTPUT;
+        kept.truncate(if is_flood && is_strict { 4096 } else { MAX_OUTPUT });
         if is_flood && is_strict {
-            return Err(format!("it passed the output limit of {MOST_OUTPUT} bytes"));
+            return Err(format!("it passed the output limit of {MAX_OUTPUT} bytes"));
         }
     }
     Ok(())

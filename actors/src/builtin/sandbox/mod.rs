@@ -19,8 +19,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
-pub use jail::Equipment;
 use jail::Jail;
+pub use jail::SandboxPrograms;
 use profile::Profiles;
 use script::{Mode, Stop};
 use session::Session;
@@ -33,7 +33,7 @@ use crate::protocol::mcp::{RpcError, code};
 use crate::types::decision::Decision;
 use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
 
-const LONGEST_SCRIPT: usize = 1024 * 1024;
+const MAX_SCRIPT: usize = 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SandboxSettings {
@@ -78,8 +78,8 @@ impl Sandbox {
         };
         let script =
             text("script")?.filter(|script| !script.trim().is_empty()).ok_or("'script' must be a non-empty string")?;
-        if script.len() > LONGEST_SCRIPT {
-            return Err(format!("'script' is longer than the limit of {LONGEST_SCRIPT} bytes"));
+        if script.len() > MAX_SCRIPT {
+            return Err(format!("'script' is longer than the limit of {MAX_SCRIPT} bytes"));
         }
         let (name, (profile, lists)) = (text("name")?, self.profiles.choose(text("profile")?.as_deref())?);
         let (jail, began) = (Jail::new(&self.own_files).await?, Instant::now());
@@ -114,10 +114,10 @@ impl Sandbox {
         Some(match uri.strip_prefix("sandbox://")? {
             "profiles" => json!(self.profiles.names()),
             "status" => {
-                let found = Equipment::find().await;
+                let found = SandboxPrograms::find().await;
                 let mut status = json!({"version": env!("CARGO_PKG_VERSION"), "runtime_available": found.is_ok(), "profiles": self.profiles.names()});
                 match found {
-                    Ok(equipment) => status["runtime"] = json!(equipment),
+                    Ok(programs) => status["runtime"] = json!(programs),
                     Err(why) => status["error"] = why.into(),
                 }
                 status
@@ -164,7 +164,7 @@ fn indented(value: &Value) -> String {
 
 impl ToolServer for Sandbox {
     fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
-        tokio::spawn(async { Equipment::find().await.inspect_err(|why| log::warn!("{why}")) });
+        tokio::spawn(async { SandboxPrograms::find().await.inspect_err(|why| log::warn!("{why}")) });
         let resource = |path: String| {
             json::raw(&json!({"uri": format!("sandbox://{path}"), "name": path, "mimeType": "application/json"}))
         };

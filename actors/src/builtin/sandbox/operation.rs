@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::hidden::{Hidden, real_entry, real_path};
 
-pub(super) const LARGEST_FILE: u64 = 4 * 1024 * 1024;
-const DIFF_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const MAX_FILE: u64 = 4 * 1024 * 1024;
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The shim sends these too, without the members that have defaults.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,8 +154,8 @@ impl Snapshot {
     pub fn take(path: &Path) -> Option<Self> {
         let found = path.symlink_metadata().ok()?;
         let mut content = Vec::new();
-        let is_plain = found.is_file() && found.len() <= LARGEST_FILE && is_readable_without_privilege(path);
-        if is_plain && fs::File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut content)).is_ok() {
+        let is_plain = found.is_file() && found.len() <= MAX_FILE && is_readable_without_privilege(path);
+        if is_plain && fs::File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut content)).is_ok() {
             return Some(Self::of(&content));
         }
         Some(Self {
@@ -215,6 +215,6 @@ fn diff(path: &Path, before: Option<&Snapshot>, after: Option<&Snapshot>) -> Str
         Some(Snapshot { text: Some(text), .. }) => (path.display().to_string(), &**text),
         Some(_) => (format!("{} (not shown: not text, too large or private)", path.display()), ""),
     });
-    let changes = similar::TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(old, new).unified_diff().to_string();
+    let changes = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new).unified_diff().to_string();
     format!("--- {old_name}\n+++ {new_name}\n{changes}")
 }

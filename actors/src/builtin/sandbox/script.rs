@@ -11,20 +11,20 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::census;
 use super::jail::{self, Finished, Jail};
-use super::operation::{Action, LARGEST_FILE, Operation, Recorder, Snapshot, digest};
+use super::operation::{Action, MAX_FILE, Operation, Recorder, Snapshot, digest};
 use super::profile::Profile;
 use super::shell::{self, Standing};
 use crate::protocol::json;
 
-const LARGEST_REQUEST: u64 = 2 * LARGEST_FILE;
-const LONGEST_LINE: usize = 32 * 1024;
+const MAX_REQUEST: u64 = 2 * MAX_FILE;
+const MAX_LINE: usize = 32 * 1024;
 /// More than a person could review.
-const MOST_OPERATIONS: usize = 500;
-const MOST_RECORDED: usize = 8 * 1024 * 1024;
+const MAX_OPERATIONS: usize = 500;
+const MAX_RECORDED: usize = 8 * 1024 * 1024;
 
 #[derive(Clone, Copy)]
 pub(super) enum Mode<'a> {
@@ -142,12 +142,7 @@ impl Gate<'_> {
             let mut request = Vec::new();
             let exchange = async {
                 channel.write_all((reply + "\n").as_bytes()).await.ok()?;
-                (&mut channel)
-                    .take(LARGEST_REQUEST)
-                    .read_until(b'\n', &mut request)
-                    .await
-                    .ok()
-                    .filter(|count| *count > 0)
+                (&mut channel).take(MAX_REQUEST).read_until(b'\n', &mut request).await.ok().filter(|count| *count > 0)
             };
             if self.in_time(exchange).await?.is_none() {
                 return self.in_time(std::future::pending()).await;
@@ -166,8 +161,8 @@ impl Gate<'_> {
     async fn answer(&mut self, request: &[u8]) -> Result<Value, Stop> {
         let garbled = || broke("it sent a malformed request");
         let too_large =
-            || broke(format!("it passed the limit of {} MiB for a file or a command's input", LARGEST_FILE >> 20));
-        if request.len() as u64 >= LARGEST_REQUEST {
+            || broke(format!("it passed the limit of {} MiB for a file or a command's input", MAX_FILE >> 20));
+        if request.len() as u64 >= MAX_REQUEST {
             return Err(too_large());
         }
         let envelope: Envelope = serde_json::from_slice(request).map_err(|_| garbled())?;
@@ -175,10 +170,10 @@ impl Gate<'_> {
             return Err(broke(census::out_of_memory()));
         }
         let content = BASE64_STANDARD.decode(envelope.content).map_err(|_| garbled())?;
-        if content.len() as u64 > LARGEST_FILE {
+        if content.len() as u64 > MAX_FILE {
             return Err(too_large());
         }
-        let patience =
+        let timeout =
             envelope.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(Duration::MAX);
         let action = match serde_json::from_slice::<Action>(request)
             .map_err(|_| garbled())?
@@ -189,7 +184,7 @@ impl Gate<'_> {
             Err(error) => return Ok(refusal(&error)),
         };
         if let Action::Command { line, folder, .. } = &action {
-            if line.len() > LONGEST_LINE || line.contains('\0') {
+            if line.len() > MAX_LINE || line.contains('\0') {
                 return Ok(refusal(&Errno::TOOBIG.into()));
             }
             let (text, profile) = (line.clone(), self.profile.clone());
@@ -200,14 +195,14 @@ impl Gate<'_> {
             {
                 Standing::Denied(entry) => return Err(Stop::Denied { entry, line: line.clone() }),
                 Standing::Listed => {
-                    return self.in_time(command_reply(patience, self.jail.run_listed(line, folder, &content))).await?;
+                    return self.in_time(command_reply(timeout, self.jail.run_listed(line, folder, &content))).await?;
                 }
                 Standing::Unlisted => {}
             }
         }
         match self.mode {
             Mode::Record => self.record(action, &content),
-            Mode::Apply(approved) => self.apply(approved, action, &content, patience).await,
+            Mode::Apply(approved) => self.apply(approved, action, &content, timeout).await,
         }
     }
 
@@ -218,9 +213,9 @@ impl Gate<'_> {
         };
         self.recorded_size += json::text(&operation).len();
         self.operations.push(operation);
-        if self.operations.len() > MOST_OPERATIONS || self.recorded_size > MOST_RECORDED {
+        if self.operations.len() > MAX_OPERATIONS || self.recorded_size > MAX_RECORDED {
             return Err(broke(format!(
-                "it passed the limit of {MOST_OPERATIONS} changes, or {MOST_RECORDED} bytes of them; split the work"
+                "it passed the limit of {MAX_OPERATIONS} changes, or {MAX_RECORDED} bytes of them; split the work"
             )));
         }
         Ok(json!({"recorded": true}))
@@ -231,7 +226,7 @@ impl Gate<'_> {
         approved: &[Operation],
         action: Action,
         content: &[u8],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Value, Stop> {
         let asked = Operation { action, diff: None, content: digest(content), before: None, moved: None };
         let Some(next) = approved
@@ -257,17 +252,17 @@ impl Gate<'_> {
             return Ok(changed.map_or_else(|error| refusal(&error), |()| json!({})));
         };
         let began = Instant::now();
-        let reply = command_reply(patience, jail::run_approved(line, folder, content)).await;
+        let reply = command_reply(timeout, jail::run_approved(line, folder, content)).await;
         self.deadline += began.elapsed();
         reply
     }
 }
 
 async fn command_reply(
-    patience: Duration,
+    timeout: Duration,
     running: impl Future<Output = Result<Finished, String>>,
 ) -> Result<Value, Stop> {
-    let Ok(finished) = timeout(patience, running).await else { return Ok(json!({"timed_out": true})) };
+    let Ok(finished) = tokio::time::timeout(timeout, running).await else { return Ok(json!({"timed_out": true})) };
     let Finished { exit_code, stdout, stderr } =
         finished.map_err(|why| broke(format!("one of its commands failed: {why}")))?;
     Ok(

@@ -10,8 +10,8 @@ use super::jail::Jail;
 use super::operation::Operation;
 use super::profile::Profile;
 use super::script::{self, Mode, Stop};
-use crate::call::{Calls, Proposal, Via};
-use crate::ledger::Door;
+use crate::call::{CallSource, Calls, Proposal};
+use crate::ledger::Frontend;
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
@@ -49,8 +49,8 @@ impl Session {
     pub async fn propose(self, calls: &Calls, principal: &Principal) -> Result<Value, String> {
         let payload =
             Payload { arguments: Arguments::new(&self).map_err(|error| error.to_string())?, ..Payload::default() };
-        let via = Via { origin: Door::Sandbox.into(), ..Via::default() };
-        let proposed = calls.submit(Proposal::through(via, principal.clone(), SESSION_TOOL.into(), payload)).await;
+        let source = CallSource { origin: Frontend::Sandbox.into(), ..CallSource::default() };
+        let proposed = calls.submit(Proposal::through(source, principal.clone(), SESSION_TOOL.into(), payload)).await;
         let outcome = proposed.map_err(|error| format!("The session could not be made: {error}"))?;
         let (id, detected) = (outcome.id(), self.operations.iter().map(ToString::to_string).collect::<Vec<_>>());
         let [review, approve] = how_to_decide(id);
@@ -96,7 +96,7 @@ pub(super) async fn result(calls: &Calls, request: &Request) -> Result<Value, St
         request.payload.arguments.members().read("session_id").ok_or("'session_id' must be a string")?;
     let unknown = || format!("Session not found: {given:.80}");
     let record = calls.record(&Principal::agent(request.principal.name()), given.parse().map_err(|_| unknown())?).await;
-    let record = record.ok().filter(|record| record.origin().door == Door::Sandbox).ok_or_else(unknown)?;
+    let record = record.ok().filter(|record| record.origin().frontend == Frontend::Sandbox).ok_or_else(unknown)?;
     let outcome = calls.outcome_of(&record).await.map_err(|error| error.to_string())?;
     let text = outcome.text().or(record.result().map(str::to_owned)).unwrap_or_default();
     let mut reply = Value::Object(serde_json::from_str::<Map<_, _>>(&text).unwrap_or_default());

@@ -6,9 +6,9 @@ use brush_parser::{ParserOptions, Token};
 use super::profile::Profile;
 
 /// The parser recurses, and backtracks over nested expansions.
-const MOST_EXPANSIONS: usize = 12;
-const MOST_BRACKETS: usize = 200;
-const DEEPEST_WRAPPING: usize = 4;
+const MAX_EXPANSIONS: usize = 12;
+const MAX_BRACKETS: usize = 200;
+const MAX_WRAPPING: usize = 4;
 const SYSTEM_FOLDERS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "su", "eval"];
 /// Words after which a command may follow.
@@ -41,7 +41,7 @@ impl Line {
     fn parse(text: &str) -> Self {
         let mut line = Self::default();
         let count = |marks: &[&str]| marks.iter().map(|mark| text.matches(mark).count()).sum::<usize>();
-        let is_tame = count(&["$(", "${", "$[", "`"]) <= MOST_EXPANSIONS && count(&["(", "{", "["]) <= MOST_BRACKETS;
+        let is_tame = count(&["$(", "${", "$[", "`"]) <= MAX_EXPANSIONS && count(&["(", "{", "["]) <= MAX_BRACKETS;
         line.does_more |= !is_tame || line.read(text).is_none();
         line
     }
@@ -102,7 +102,7 @@ impl Line {
         self.commands.iter().flat_map(|words| commands_within(words)).any(|words| {
             let is_it = file_name(&words[0]) == file_name(&denied[0])
                 && denied[1..].iter().all(|word| words[1..].contains(word));
-            let runs_text = depth < DEEPEST_WRAPPING && SHELLS.contains(&file_name(&words[0]));
+            let runs_text = depth < MAX_WRAPPING && SHELLS.contains(&file_name(&words[0]));
             is_it || (runs_text && words[1..].iter().any(|text| Self::parse(text).holds(entry, depth + 1)))
         })
     }

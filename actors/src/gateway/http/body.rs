@@ -26,7 +26,7 @@ enum Format {
 
 impl Body {
     pub fn of(response: Response, upstream: &Upstream) -> Self {
-        let limit = upstream.tuning.max_message_size;
+        let limit = upstream.settings.max_message_size;
         let format = if net::is_event_stream(&response) {
             Format::Events(Box::new(Events::new(limit)))
         } else {

@@ -10,8 +10,8 @@ use crate::protocol::mcp::{Revision, headers};
 use crate::util::net::{self, Endpoint, NetError};
 
 /// For messages that nobody waits on.
-const BACKGROUND_PATIENCE: Duration = Duration::from_secs(5);
-pub(in crate::gateway) const LARGEST_ERROR_BODY: usize = 64 * 1024;
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(5);
+pub(in crate::gateway) const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
 
 pub(in crate::gateway) struct Post {
     endpoint: Endpoint,
@@ -60,12 +60,12 @@ impl Post {
 }
 
 async fn deliver(endpoint: Endpoint, method: Method, message: Vec<u8>) -> Result<(), NetError> {
-    net::read_body(endpoint.send(method, message).await?, LARGEST_ERROR_BODY).await.map(drop)
+    net::read_body(endpoint.send(method, message).await?, MAX_ERROR_BODY_BYTES).await.map(drop)
 }
 
 /// Does nothing outside a runtime, which is where a link is dropped as the process ends.
 pub(in crate::gateway) fn in_background(work: impl Future<Output: Send> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        runtime.spawn(tokio::time::timeout(BACKGROUND_PATIENCE, work));
+        runtime.spawn(tokio::time::timeout(BACKGROUND_TIMEOUT, work));
     }
 }

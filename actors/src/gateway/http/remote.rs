@@ -8,16 +8,16 @@ use tokio::sync::OnceCell;
 
 use super::post::Post;
 use super::streams;
-use crate::gateway::link::{Link, Wire};
+use crate::gateway::error::UpstreamError;
+use crate::gateway::link::{Link, Transport};
 use crate::gateway::pending::Caller;
-use crate::gateway::trouble::Trouble;
 use crate::gateway::{Upstream, handshake};
 use crate::protocol::mcp::{Abilities, Era};
 use crate::types::tool::Failure;
 use crate::util::lock::Lock;
 use crate::util::net::Endpoint;
 
-const MOST_SESSIONS: usize = 64;
+const MAX_SESSIONS: usize = 64;
 
 /// Principals never share a session, and a session declares only what its callers can do. `None` is Sentinel's own.
 type SessionKey = Option<(Arc<str>, Abilities)>;
@@ -46,7 +46,7 @@ impl Remote {
     /// A link in each era that the server speaks, the modern one first.
     pub async fn links(&self) -> Result<Vec<Arc<Link>>, Failure> {
         let Some(modern) = self.modern().await? else { return Ok(vec![self.session(None).await?]) };
-        let is_pinned = self.upstream.tuning.revision.is_some();
+        let is_pinned = self.upstream.settings.revision.is_some();
         let legacy = if is_pinned { None } else { self.session(None).await.ok() };
         Ok(std::iter::once(modern).chain(legacy).collect())
     }
@@ -81,16 +81,16 @@ impl Remote {
     }
 
     async fn probe(&self) -> Result<Option<Arc<Link>>, Failure> {
-        if self.sse || self.upstream.tuning.revision.is_some_and(|revision| revision.era() == Era::Legacy) {
+        if self.sse || self.upstream.settings.revision.is_some_and(|revision| revision.era() == Era::Legacy) {
             return Ok(None);
         }
         let link = self.new_link();
-        let patience = self.upstream.tuning.startup_timeout.min(std::time::Duration::from_secs(5));
-        let answer = tokio::time::timeout(patience, async { handshake::start_discovery(&link).await?.answer().await });
+        let timeout = self.upstream.settings.startup_timeout.min(std::time::Duration::from_secs(5));
+        let answer = tokio::time::timeout(timeout, async { handshake::start_discovery(&link).await?.answer().await });
         match answer.await {
             Ok(Ok(answer)) => Ok(handshake::accept_discovery(&link, &answer).then_some(link)),
             // Being down, or refusing our credentials, says nothing about the era.
-            Ok(Err(Trouble::Failed(failure @ Failure::NotSent(_)))) => Err(failure),
+            Ok(Err(UpstreamError::Failed(failure @ Failure::NotSent(_)))) => Err(failure),
             // If this was a passing fault, `initialize` fails too, and the probe is repeated.
             Ok(Err(_)) | Err(_) => Ok(None),
         }
@@ -99,7 +99,7 @@ impl Remote {
     async fn session(&self, key: SessionKey) -> Result<Arc<Link>, Failure> {
         let session = {
             let mut sessions = self.sessions.lock();
-            if sessions.len() >= MOST_SESSIONS && !sessions.contains_key(&key) {
+            if sessions.len() >= MAX_SESSIONS && !sessions.contains_key(&key) {
                 let oldest = sessions
                     .iter()
                     .filter(|(key, _)| key.is_some())
@@ -127,8 +127,8 @@ impl Remote {
             let link = self.new_link();
             match handshake::initialize(&link, abilities).await {
                 Ok(greeted) => return greeted.map(|()| link).map_err(Failure::NotSent),
-                Err(Trouble::Rejected(why) | Trouble::Stale(why)) => refusal = Some(why),
-                Err(Trouble::Failed(failure)) => return Err(failure),
+                Err(UpstreamError::Rejected(why) | UpstreamError::Stale(why)) => refusal = Some(why),
+                Err(UpstreamError::Failed(failure)) => return Err(failure),
             }
         }
         let link = streams::open_sse(&self.endpoint, &self.upstream)
@@ -138,17 +138,17 @@ impl Remote {
     }
 
     fn new_link(&self) -> Arc<Link> {
-        Link::new(self.upstream.clone(), Wire::Http(Post::streamable(self.endpoint.clone())))
+        Link::new(self.upstream.clone(), Transport::Http(Post::streamable(self.endpoint.clone())))
     }
 
     /// However a greeting fails, no call has been sent.
     async fn bounded<T>(&self, greeting: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let patience = self.upstream.tuning.startup_timeout;
-        match tokio::time::timeout(patience, greeting).await {
+        let timeout = self.upstream.settings.startup_timeout;
+        match tokio::time::timeout(timeout, greeting).await {
             Ok(greeted) => greeted.map_err(|failure| Failure::NotSent(failure.to_string())),
             Err(_) => Err(Failure::NotSent(format!(
                 "it did not answer within {} (startup_timeout)",
-                humantime::format_duration(patience)
+                humantime::format_duration(timeout)
             ))),
         }
     }

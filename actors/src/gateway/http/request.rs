@@ -3,14 +3,14 @@
 use http::{Method, StatusCode};
 
 use super::body::{Body, open_stream};
-use super::post::{LARGEST_ERROR_BODY, Post, in_background};
+use super::post::{MAX_ERROR_BODY_BYTES, Post, in_background};
+use crate::gateway::error::{UpstreamError, failure};
 use crate::gateway::link::Link;
-use crate::gateway::trouble::{Trouble, failure};
 use crate::protocol::mcp::{Era, Message, Revision, headers};
 use crate::types::tool::Failure;
 use crate::util::net::{self, Endpoint, NetError, Response};
 
-const MOST_RESUMPTIONS_WITHOUT_NEWS: u32 = 3;
+const MAX_RESUMPTIONS_WITHOUT_NEWS: u32 = 3;
 
 impl Post {
     pub async fn request(
@@ -20,15 +20,17 @@ impl Post {
         revision: Option<Revision>,
         mirrored: &[(String, String)],
         message: Vec<u8>,
-    ) -> Result<Option<ReplyStream>, Trouble> {
+    ) -> Result<Option<ReplyStream>, UpstreamError> {
         let mut endpoint = self.address(revision);
         for (name, value) in mirrored {
-            endpoint.set_header(name, &headers::encode(value)).map_err(|why| Trouble::Failed(Failure::NotSent(why)))?;
+            endpoint
+                .set_header(name, &headers::encode(value))
+                .map_err(|why| UpstreamError::Failed(Failure::NotSent(why)))?;
         }
         let response = endpoint
             .send(Method::POST, message)
             .await
-            .map_err(|error| Trouble::Failed(failure(&link.upstream, &error)))?;
+            .map_err(|error| UpstreamError::Failed(failure(&link.upstream, &error)))?;
         if !response.status().is_success() {
             return Box::pin(self.refusal(link, id, revision, response)).await.map(|()| None);
         }
@@ -36,7 +38,7 @@ impl Post {
             response.headers().get(headers::SESSION_ID).inspect(|session| drop(self.session.set((*session).clone())));
         }
         if self.answers_elsewhere || response.status() == StatusCode::ACCEPTED {
-            in_background(net::read_body(response, LARGEST_ERROR_BODY));
+            in_background(net::read_body(response, MAX_ERROR_BODY_BYTES));
             return Ok(None);
         }
         let resume_at = (revision.map(Revision::era) != Some(Era::Modern) && net::is_event_stream(&response))
@@ -51,13 +53,13 @@ impl Post {
         id: u64,
         revision: Option<Revision>,
         response: Response,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), UpstreamError> {
         let status = response.status();
-        let body = net::read_body(response, LARGEST_ERROR_BODY).await.unwrap_or_default();
+        let body = net::read_body(response, MAX_ERROR_BODY_BYTES).await.unwrap_or_default();
         let why = format!("it answered HTTP {status}: {}", link.upstream.quote(&body));
         let has_session = self.answers_elsewhere || self.session.get().is_some();
         if status == StatusCode::NOT_FOUND && has_session {
-            return Err(Trouble::Stale(why));
+            return Err(UpstreamError::Stale(why));
         }
         let is_modern = revision.is_some_and(|revision| revision.era() == Era::Modern);
         let is_answer = matches!(Message::parse(&body), Ok(Message::Response { id: echoed, answer: Err(error) })
@@ -65,19 +67,19 @@ impl Post {
         let blames_session = || ["session", "initializ"].iter().any(|word| why.to_lowercase().contains(word));
         match status.as_u16() {
             401 | 403 => {
-                Err(Trouble::Failed(Failure::NotSent(format!("{why}; check the server's headers in the config"))))
+                Err(UpstreamError::Failed(Failure::NotSent(format!("{why}; check the server's headers in the config"))))
             }
             _ if is_answer => {
                 link.accept(&body, Some(id));
                 Ok(())
             }
-            400 if blames_session() => Err(Trouble::Stale(why)),
-            400 | 404 | 405 => Err(Trouble::Rejected(why)),
+            400 if blames_session() => Err(UpstreamError::Stale(why)),
+            400 | 404 | 405 => Err(UpstreamError::Rejected(why)),
             301..=308 => {
-                Err(Trouble::Failed(Failure::NotSent(format!("{why}; configure the URL that it redirects to"))))
+                Err(UpstreamError::Failed(Failure::NotSent(format!("{why}; configure the URL that it redirects to"))))
             }
-            402..=499 => Err(Trouble::Failed(Failure::NotSent(why))),
-            _ => Err(Trouble::Failed(Failure::Lost(why))),
+            402..=499 => Err(UpstreamError::Failed(Failure::NotSent(why))),
+            _ => Err(UpstreamError::Failed(Failure::Lost(why))),
         }
     }
 }
@@ -103,7 +105,7 @@ impl ReplyStream {
             Err(error @ NetError::TooLarge(_)) => return Err(error.to_string()),
             Err(error) => failure(&link.upstream, &error).to_string(),
         };
-        let can_resume = self.resumptions < MOST_RESUMPTIONS_WITHOUT_NEWS && link.pending.lock().get(id).is_some();
+        let can_resume = self.resumptions < MAX_RESUMPTIONS_WITHOUT_NEWS && link.pending.lock().get(id).is_some();
         let Some((endpoint, (event, pause))) = self.resume_at.clone().zip(self.body.bookmark()).filter(|_| can_resume)
         else {
             return Err(why);

@@ -8,15 +8,15 @@ use http::StatusCode;
 use super::body::{Body, open_stream};
 use super::post::Post;
 use crate::gateway::Upstream;
-use crate::gateway::link::{Link, Wire};
-use crate::gateway::trouble::failure;
-use crate::types::tool::ServerNews;
+use crate::gateway::error::failure;
+use crate::gateway::link::{Link, Transport};
+use crate::types::tool::ServerEvent;
 use crate::util::backoff::Backoff;
 use crate::util::net::{self, Endpoint, NetError};
 
 /// Opens a legacy session's stream of unsolicited messages, and keeps it open while the link lives.
 pub(in crate::gateway) async fn listen(link: &Arc<Link>) {
-    let Wire::Http(post @ Post { answers_elsewhere: false, .. }) = &link.wire else { return };
+    let Transport::Http(post @ Post { answers_elsewhere: false, .. }) = &link.transport else { return };
     let (endpoint, weak) = (post.address(link.revision()), Arc::downgrade(link));
     let (opened, first_attempt) = tokio::sync::oneshot::channel::<()>();
     tokio::spawn(link.closed.clone().run_until_cancelled_owned(keep_listening(endpoint, weak, opened)));
@@ -34,7 +34,7 @@ async fn keep_listening(endpoint: Endpoint, link: Weak<Link>, opened: tokio::syn
         match response {
             Ok(response) if response.status().is_success() && net::is_event_stream(&response) => {
                 if !is_first {
-                    upstream.announce(ServerNews::Connected);
+                    upstream.announce(ServerEvent::Connected);
                 }
                 let mut body = Body::of(response, &upstream);
                 relay(&mut body, &link).await;
@@ -42,7 +42,7 @@ async fn keep_listening(endpoint: Endpoint, link: Weak<Link>, opened: tokio::syn
             }
             Ok(response) if response.status().is_server_error() || response.status() == StatusCode::CONFLICT => {}
             // The server has no such stream, or has forgotten the session, which the next listing will renew.
-            Ok(_) => return (!is_first).then(|| upstream.announce(ServerNews::Connected)),
+            Ok(_) => return (!is_first).then(|| upstream.announce(ServerEvent::Connected)),
             Err(_) => {}
         }
         tokio::time::sleep(backoff.next()).await;
@@ -81,12 +81,12 @@ pub(in crate::gateway) async fn open_sse(endpoint: &Endpoint, upstream: &Arc<Ups
     let place = place.and_then(|place| base.join(place.trim()).ok()).filter(|place| place.origin() == base.origin());
     let uri = Endpoint::new(place.ok_or("its event stream names an endpoint on another origin")?.as_str(), [])?.uri;
     let post = Post::beside_stream(Endpoint { uri, headers: endpoint.headers.clone() });
-    let link = Link::new(upstream.clone(), Wire::Http(post));
+    let link = Link::new(upstream.clone(), Transport::Http(post));
     let weak = Arc::downgrade(&link);
     tokio::spawn(link.closed.clone().run_until_cancelled_owned(async move {
         let why = relay(&mut body, &weak).await;
         if let Some(link) = weak.upgrade() {
-            link.upstream.announce(ServerNews::Connected);
+            link.upstream.announce(ServerEvent::Connected);
             link.close(&why);
         }
     }));

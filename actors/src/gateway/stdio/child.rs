@@ -12,21 +12,21 @@ use tokio_util::sync::CancellationToken;
 use super::pipe;
 use super::stderr::Tail;
 use crate::gateway::exchange::Outgoing;
-use crate::gateway::link::{Link, Wire};
+use crate::gateway::link::{Link, Transport};
 use crate::gateway::{Upstream, handshake};
 use crate::protocol::json::Object;
 use crate::protocol::mcp::Era;
-use crate::types::tool::ServerNews;
+use crate::types::tool::ServerEvent;
 use crate::util::backoff::Backoff;
 use crate::util::process::{self, Pipes, Process, Program};
 use crate::util::supervise::message;
 
-const MOST_QUEUED_MESSAGES: usize = 4096;
-const LONGEST_PROBE: Duration = Duration::from_secs(10);
+const MAX_QUEUED_MESSAGES: usize = 4096;
+const MAX_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A child that lived this long was not in a crash loop.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// For the last output of a child that has ended to be read.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+const OUTPUT_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default)]
 pub(in crate::gateway) enum Phase {
@@ -72,7 +72,7 @@ pub(in crate::gateway) struct Gateway {
 
 impl Gateway {
     pub fn new(child: Arc<Child>) -> Self {
-        let probe = child.upstream.tuning.revision.is_none_or(|revision| revision.era() == Era::Modern);
+        let probe = child.upstream.settings.revision.is_none_or(|revision| revision.era() == Era::Modern);
         Self {
             child,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(10)),
@@ -96,7 +96,7 @@ impl Gateway {
         if self.child.stopping.is_cancelled() {
             return self.retire(context);
         }
-        if self.child.upstream.tuning.revision.is_none() {
+        if self.child.upstream.settings.revision.is_none() {
             // Some legacy servers exit on a method they do not know.
             if self.probe && ending.during_handshake {
                 self.probe = false;
@@ -182,8 +182,8 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
         Err(why) => return Ending { why, exit_code: None, during_handshake: false, era: None },
     };
     child.status.send_modify(|status| status.pid = process.id());
-    let (outbox, outgoing) = mpsc::channel(MOST_QUEUED_MESSAGES);
-    let link = Link::new(child.upstream.clone(), Wire::Pipe(outbox));
+    let (outbox, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
+    let link = Link::new(child.upstream.clone(), Transport::Pipe(outbox));
     let writer = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(pipe::write(stdin, outgoing)));
     let (reading, draining) = (link.clone(), child.clone());
     let mut reader =
@@ -197,7 +197,7 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
         why = serve(child, &link, probe) => Some(why),
         () = child.stopping.cancelled() => Some("Sentinel stopped it".into()),
         read = &mut reader => read.ok().and_then(Result::err).map(|oversized| oversized.to_string()),
-        _ = process.exit() => timeout(LAST_WORDS, &mut reader).await.ok().and(None),
+        _ = process.exit() => timeout(OUTPUT_DRAIN_TIMEOUT, &mut reader).await.ok().and(None),
     };
     let was_ready = matches!(child.status.borrow().phase, Phase::Ready(_));
     child.status.send_modify(|status| status.phase = Phase::Starting);
@@ -206,13 +206,13 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
     let why = match fault {
         Some(why) => why,
         None => {
-            let ended = timeout(LAST_WORDS, process.exit()).await.ok().flatten().and_then(process::exit_code);
-            let _ = timeout(LAST_WORDS, silence.clone()).await;
+            let ended = timeout(OUTPUT_DRAIN_TIMEOUT, process.exit()).await.ok().flatten().and_then(process::exit_code);
+            let _ = timeout(OUTPUT_DRAIN_TIMEOUT, silence.clone()).await;
             let how = ended.map_or_else(|| "it closed its output".into(), |code| format!("it exited with code {code}"));
             let diagnosis =
                 super::docker::diagnose(&child.program, &child.stderr.shown(&child.upstream)).map(str::to_owned);
             diagnosis
-                .or_else(|| child.stderr.last_words(&child.upstream))
+                .or_else(|| child.stderr.last_line(&child.upstream))
                 .map_or(how.clone(), |words| format!("{how}: {words}"))
         }
     };
@@ -223,33 +223,33 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
 
 /// Greets the child and watches over it. Returns only if it must be replaced, with the reason.
 async fn serve(child: &Child, link: &Arc<Link>, probe: bool) -> String {
-    let tuning = &child.upstream.tuning;
-    match timeout(tuning.startup_timeout, handshake::greet_child(link, probe)).await {
+    let settings = &child.upstream.settings;
+    match timeout(settings.startup_timeout, handshake::greet_child(link, probe)).await {
         Ok(Ok(())) => {}
         Ok(Err(failure)) => return failure.to_string(),
         Err(_) => {
             return format!(
                 "it did not answer within {} (startup_timeout)",
-                humantime::format_duration(tuning.startup_timeout)
+                humantime::format_duration(settings.startup_timeout)
             );
         }
     }
     child.status.send_modify(|status| status.phase = Phase::Ready(link.clone()));
     if child.status.borrow().restarts > 0 {
-        child.upstream.announce(ServerNews::Connected);
+        child.upstream.announce(ServerEvent::Connected);
     }
-    let patience = tuning.health_interval.min(LONGEST_PROBE);
+    let probe_timeout = settings.health_interval.min(MAX_PROBE_TIMEOUT);
     loop {
-        let is_suspect = timeout(tuning.health_interval, child.suspected.notified()).await.is_ok();
+        let is_suspect = timeout(settings.health_interval, child.suspected.notified()).await.is_ok();
         // A server that works on one call at a time cannot answer meanwhile, and is not hung.
         if !is_suspect && link.pending.lock().has_calls() {
             continue;
         }
         let heard = link.heard();
         let method = if link.era() == Era::Modern { "server/discover" } else { "ping" };
-        let _ = link.ask(Outgoing::new(method, Object::new()), patience).await;
+        let _ = link.ask(Outgoing::new(method, Object::new()), probe_timeout).await;
         if link.heard() == heard {
-            return format!("it hung: no answer to {method} within {}", humantime::format_duration(patience));
+            return format!("it hung: no answer to {method} within {}", humantime::format_duration(probe_timeout));
         }
     }
 }

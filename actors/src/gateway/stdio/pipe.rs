@@ -13,7 +13,7 @@ use crate::protocol::mcp::framing::{Lines, TooLarge};
 
 const CHUNK: usize = 64 * 1024;
 /// A line that is over the limit and still going after this long is taken to be endless.
-const OVERSIZED_PATIENCE: Duration = Duration::from_secs(1);
+const OVERSIZED_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Writes until the child stops reading. Messages that are waiting go out together.
 pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mpsc::Receiver<Vec<u8>>) {
@@ -32,7 +32,8 @@ pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mps
 
 /// Reads to the end of the output, or gives the reason why it cannot go on.
 pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Link) -> Result<(), TooLarge> {
-    let mut reader = Reader { stdout, chunk: vec![0; CHUNK], lines: Lines::new(link.upstream.tuning.max_message_size) };
+    let mut reader =
+        Reader { stdout, chunk: vec![0; CHUNK], lines: Lines::new(link.upstream.settings.max_message_size) };
     loop {
         let is_open = reader.fill().await;
         while let Some(line) = reader.lines.pop() {
@@ -67,7 +68,7 @@ impl Reader {
 
     /// Fails only the call that an oversized reply belongs to, where that can be told.
     async fn skip(&mut self, oversized: TooLarge, link: &Link) -> Result<(), TooLarge> {
-        let end = tokio::time::timeout(OVERSIZED_PATIENCE, async {
+        let end = tokio::time::timeout(OVERSIZED_TIMEOUT, async {
             while !self.lines.skip_oversized() && self.fill().await {}
         });
         let _ = end.await;

@@ -44,7 +44,7 @@ impl Tail {
     }
 
     /// The end of the last line, which is where a dying program usually says why.
-    pub fn last_words(&self, upstream: &Upstream) -> Option<String> {
+    pub fn last_line(&self, upstream: &Upstream) -> Option<String> {
         let shown = self.shown(upstream);
         let line = shown.lines().rfind(|line| !line.trim().is_empty())?.trim();
         Some(line[line.ceil_char_boundary(line.len().saturating_sub(200))..].replace(char::is_control, " "))

@@ -10,7 +10,7 @@ use http::header::RETRY_AFTER;
 use serde_json::{Value, json};
 
 pub(super) use function::Function;
-pub(super) use reply::Wanted;
+pub(super) use reply::RequestedCall;
 use reply::{Draft, Reply};
 
 use crate::protocol::json::{self, Object, Raw};
@@ -23,10 +23,10 @@ use crate::util::net::{self, Endpoint};
 
 pub(super) const MISSING: &str = "This task needs a model, and none is configured. Start Sentinel with OPENAI_API_BASE and OPENAI_MODEL_NAME set \
     (and OPENAI_API_KEY if the model's server wants one), or spell out the call: TOOL key=value";
-const MOST_ATTEMPTS: usize = 4;
-const MOST_TOOLS_DROPPED: usize = 16;
+const MAX_ATTEMPTS: usize = 4;
+const MAX_TOOLS_DROPPED: usize = 16;
 /// A model on a CPU can take minutes over a long prompt.
-const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+const MAX_SILENCE: Duration = Duration::from_secs(300);
 
 /// A model behind an OpenAI-compatible `/chat/completions`.
 #[derive(Clone)]
@@ -87,7 +87,7 @@ impl Model {
                 Ok(reply) => return Ok(reply),
                 Err(Trouble::Passing(why, pause)) => {
                     attempts += 1;
-                    if attempts == MOST_ATTEMPTS {
+                    if attempts == MAX_ATTEMPTS {
                         return Err(failure(format!("failed {attempts} times: {why}")));
                     }
                     let pause = pause.unwrap_or_else(|| backoff.next());
@@ -100,7 +100,7 @@ impl Model {
                 // One tool whose schema it dislikes must not cost the run all the others.
                 Err(Trouble::Refused(status, why)) => {
                     match functions.iter().position(|function| function.is_blamed_in(&why)) {
-                        Some(place) if status == StatusCode::BAD_REQUEST && dropped < MOST_TOOLS_DROPPED => {
+                        Some(place) if status == StatusCode::BAD_REQUEST && dropped < MAX_TOOLS_DROPPED => {
                             dropped += 1;
                             log::warn!(
                                 "{}",
@@ -154,9 +154,9 @@ impl Model {
 }
 
 async fn patiently<T>(work: impl Future<Output = Result<T, net::NetError>>) -> Result<T, Trouble> {
-    tokio::time::timeout(LONGEST_SILENCE, work)
+    tokio::time::timeout(MAX_SILENCE, work)
         .await
-        .map_err(|_| passing(format!("it was silent for {LONGEST_SILENCE:?}")))?
+        .map_err(|_| passing(format!("it was silent for {MAX_SILENCE:?}")))?
         .map_err(passing)
 }
 

@@ -8,7 +8,7 @@ use crate::util::random::random_token;
 
 /// For servers that report no usage.
 const BYTES_IN_A_TOKEN: usize = 4;
-const LONGEST_NAME: usize = 64;
+const MAX_NAME: usize = 64;
 /// These arrive whole, though perhaps more than once. Other text arrives in pieces.
 const WHOLE: [&str; 4] = ["role", "id", "type", "name"];
 
@@ -16,12 +16,12 @@ pub(in crate::orchestrator) struct Reply {
     /// Fit to be sent back in the next request.
     pub message: Raw,
     pub text: String,
-    pub calls: Vec<Wanted>,
+    pub calls: Vec<RequestedCall>,
     pub input_tokens: u64,
     pub output_tokens: u64,
 }
 
-pub(in crate::orchestrator) struct Wanted {
+pub(in crate::orchestrator) struct RequestedCall {
     pub id: String,
     pub name: String,
     pub arguments: Result<Arguments, JsonError>,
@@ -56,7 +56,7 @@ fn merge(whole: &mut Map<String, Value>, part: Map<String, Value>) {
 
 fn echoable(name: &str) -> String {
     let plain = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
-    if name.is_empty() { "unnamed".into() } else { name.chars().take(LONGEST_NAME).map(plain).collect() }
+    if name.is_empty() { "unnamed".into() } else { name.chars().take(MAX_NAME).map(plain).collect() }
 }
 
 impl Draft {
@@ -94,7 +94,7 @@ impl Draft {
 
     pub fn finish(self, request_size: usize) -> Reply {
         let Self { mut message, calls: drafts, usage, .. } = self;
-        let (mut calls, mut echoed) = (Vec::<Wanted>::new(), Vec::new());
+        let (mut calls, mut echoed) = (Vec::<RequestedCall>::new(), Vec::new());
         for (_, mut call) in drafts {
             let mut function = call.get("function").and_then(Value::as_object).cloned().unwrap_or_default();
             let arguments = match function.get("arguments") {
@@ -118,7 +118,7 @@ impl Draft {
             ]);
             call.retain(|_, value| !value.is_null());
             echoed.push(call);
-            calls.push(Wanted { id, name, arguments });
+            calls.push(RequestedCall { id, name, arguments });
         }
         let text = match message.get("content") {
             Some(Value::Array(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),

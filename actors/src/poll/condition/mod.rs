@@ -10,7 +10,7 @@ use pattern::Pattern;
 use crate::protocol::json::RawValue;
 use crate::types::error::Error;
 
-const MOST_TESTS: usize = 256;
+const MAX_TESTS: usize = 256;
 const OPERATORS: &str = "eq, ne, gt, gte, lt, lte, contains, match or exists";
 
 pub(crate) enum Condition {
@@ -49,8 +49,8 @@ impl Condition {
 
     fn read(written: &Value, count: &mut usize) -> Result<Self, String> {
         *count += 1;
-        if *count > MOST_TESTS {
-            return Err(format!("a condition may have at most {MOST_TESTS} parts"));
+        if *count > MAX_TESTS {
+            return Err(format!("a condition may have at most {MAX_TESTS} parts"));
         }
         let forms = r#"a condition is {"path", "is", "value"}, {"not": …}, {"and": […]} or {"or": […]}"#;
         match ["is", "not", "and", "or"]

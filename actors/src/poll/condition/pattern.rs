@@ -5,11 +5,11 @@
 
 use std::fmt::Write;
 
-const LONGEST_PATTERN: usize = 1024;
-const LARGEST_PROGRAM: usize = 1 << 20;
-const MOST_BACKTRACKS: usize = 100_000;
+const MAX_PATTERN: usize = 1024;
+const MAX_PROGRAM: usize = 1 << 20;
+const MAX_BACKTRACKS: usize = 100_000;
 /// Each step of backtracking may scan the whole text.
-const LONGEST_BACKTRACKED_TEXT: usize = 16 * 1024;
+const MAX_BACKTRACKED_TEXT: usize = 16 * 1024;
 
 const WORD: &str = "0-9A-Za-z_";
 const SPACE: &str = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}";
@@ -27,18 +27,18 @@ fn stand_in(unit: u16) -> char {
 
 impl Pattern {
     pub fn new(source: &str) -> Result<Self, String> {
-        if source.len() > LONGEST_PATTERN {
-            return Err(format!("a pattern may have at most {LONGEST_PATTERN} bytes"));
+        if source.len() > MAX_PATTERN {
+            return Err(format!("a pattern may have at most {MAX_PATTERN} bytes"));
         }
         let units = source.encode_utf16().map(u32::from);
         regress::Regex::from_unicode(units, regress::Flags::default())
             .map_err(|error| format!("the pattern is not a JavaScript regular expression: {error}"))?;
-        if let Ok(linear) = regex::RegexBuilder::new(&translate(source, false)).size_limit(LARGEST_PROGRAM).build() {
+        if let Ok(linear) = regex::RegexBuilder::new(&translate(source, false)).size_limit(MAX_PROGRAM).build() {
             return Ok(Self::Linear(linear));
         }
         let built = fancy_regex::RegexBuilder::new(&translate(source, true))
-            .backtrack_limit(MOST_BACKTRACKS)
-            .delegate_size_limit(LARGEST_PROGRAM)
+            .backtrack_limit(MAX_BACKTRACKS)
+            .delegate_size_limit(MAX_PROGRAM)
             .build();
         built
             .map(|regex| Self::Backtracking(Box::new(regex)))
@@ -53,8 +53,8 @@ impl Pattern {
         let text: String = text.encode_utf16().map(stand_in).collect();
         match self {
             Self::Linear(regex) => Ok(regex.is_match(&text)),
-            Self::Backtracking(_) if text.len() > LONGEST_BACKTRACKED_TEXT => Err(format!(
-                "a pattern with lookaround or backreferences is tried only on texts of up to {LONGEST_BACKTRACKED_TEXT} bytes"
+            Self::Backtracking(_) if text.len() > MAX_BACKTRACKED_TEXT => Err(format!(
+                "a pattern with lookaround or backreferences is tried only on texts of up to {MAX_BACKTRACKED_TEXT} bytes"
             )),
             Self::Backtracking(regex) => {
                 regex.is_match(&text).map_err(|_| "the pattern took too much work and was given up; simplify it".into())

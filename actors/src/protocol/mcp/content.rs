@@ -18,7 +18,7 @@ pub fn error_result(text: &str) -> Object<'static> {
 /// The parts of a result that Sentinel reads. The rest is passed on unread.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Reading<'a> {
+pub struct ResultView<'a> {
     #[serde(borrow)]
     content: Vec<Block<'a>>,
     #[serde(borrow)]
@@ -33,7 +33,7 @@ struct Block<'a> {
     text: Option<&'a RawValue>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> ResultView<'a> {
     pub fn of(result: &'a RawValue) -> Self {
         json::read(result).unwrap_or_else(|| {
             // Odd content must not hide that the tool reported an error.

@@ -104,7 +104,7 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
-    use crate::util::net::pool::MOST_CLOSING;
+    use crate::util::net::pool::MAX_CLOSING;
     use crate::util::net::read_body;
 
     const SIZED: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
@@ -168,14 +168,14 @@ mod tests {
             lines.into_inner()
         };
         let (request, mut unread) = (Bytes::from(vec![b'x'; SIZE]), Vec::new());
-        for _ in 0..=MOST_CLOSING {
+        for _ in 0..=MAX_CLOSING {
             let (rest, response) = tokio::join!(answer_early(), endpoint.post(request.clone()));
             assert_eq!(read_body(response.unwrap(), 100).await.unwrap(), b"ok");
             unread.push(rest);
         }
         for (place, rest) in unread.iter_mut().enumerate().rev() {
             let is_whole = tokio::io::copy(rest, &mut tokio::io::sink()).await.is_ok_and(|size| size == SIZE as u64);
-            assert_eq!(is_whole, place < MOST_CLOSING, "request {place}");
+            assert_eq!(is_whole, place < MAX_CLOSING, "request {place}");
         }
     }
 

@@ -16,7 +16,7 @@ use crate::util::lock::Lock;
 /// that close may or may not have arrived, and so could not be sent again.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// A connection that is closing may hold a whole request, which its server may never read.
-pub(super) const MOST_CLOSING: usize = 4;
+pub(super) const MAX_CLOSING: usize = 4;
 
 thread_local! {
     /// A socket works only in the runtime that opened it.
@@ -35,7 +35,7 @@ impl Pool {
         let runtime = Handle::current();
         let own = POOL.with_borrow(|own| own.as_ref().filter(|(id, _)| *id == runtime.id())?.1.upgrade());
         own.unwrap_or_else(|| {
-            let pool = Arc::new(Self { idle: Lock::default(), closing: Semaphore::new(MOST_CLOSING) });
+            let pool = Arc::new(Self { idle: Lock::default(), closing: Semaphore::new(MAX_CLOSING) });
             POOL.set(Some((runtime.id(), Arc::downgrade(&pool))));
             runtime.spawn(pool.clone().sweep());
             pool

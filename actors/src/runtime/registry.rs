@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use super::mounting::Workshop;
+use super::mounting::MountFactory;
 use super::registration::Registration;
 use super::server::Provenance;
 use super::{HttpRegistration, Server, Setup, logical};
@@ -16,10 +16,10 @@ use crate::types::error::{Error, Result};
 use crate::types::principal::Principal;
 
 /// How soon a server that was registered on another node appears on this one.
-const REFRESH_EVERY: Duration = Duration::from_secs(2);
-const MOST_REGISTERED: usize = 128;
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_REGISTERED: usize = 128;
 
-pub(super) struct Fleet {
+pub(super) struct ServerRegistry {
     catalog: Catalog,
     ledger: Ledger,
     own_files: Vec<PathBuf>,
@@ -31,19 +31,19 @@ struct State {
     setup: Setup,
     registered: Vec<Registration>,
     mounted: Vec<(Server, Arc<Mount>)>,
-    workshop: Workshop,
+    factory: MountFactory,
 }
 
 fn stopped() -> Error {
     Error::Unavailable("Sentinel is shutting down".into())
 }
 
-impl Fleet {
-    pub fn start(catalog: Catalog, ledger: Ledger, own_files: Vec<PathBuf>, workshop: Workshop) -> Arc<Self> {
-        let state = State { setup: Setup::default(), registered: Vec::new(), mounted: Vec::new(), workshop };
-        let fleet = Arc::new(Self { catalog, ledger, own_files, state: Mutex::new(Some(state)) });
-        tokio::spawn(follow_other_nodes(Arc::downgrade(&fleet)));
-        fleet
+impl ServerRegistry {
+    pub fn start(catalog: Catalog, ledger: Ledger, own_files: Vec<PathBuf>, factory: MountFactory) -> Arc<Self> {
+        let state = State { setup: Setup::default(), registered: Vec::new(), mounted: Vec::new(), factory };
+        let registry = Arc::new(Self { catalog, ledger, own_files, state: Mutex::new(Some(state)) });
+        tokio::spawn(follow_other_nodes(Arc::downgrade(&registry)));
+        registry
     }
 
     pub async fn configure(&self, setup: Setup) -> Result<()> {
@@ -61,20 +61,20 @@ impl Fleet {
         let mut state = self.state.lock().await;
         let state = state.as_mut().ok_or_else(stopped)?;
         let hidden: Arc<[PathBuf]> = self.own_files.iter().chain(&setup.hidden).cloned().collect();
-        if (setup.max_message_size, &hidden) != (state.workshop.max_message_size, &state.workshop.hidden) {
+        if (setup.max_message_size, &hidden) != (state.factory.max_message_size, &state.factory.hidden) {
             let is_outdated = |(server, _): &mut (Server, _)| {
-                setup.max_message_size != state.workshop.max_message_size || server.hides_own_files()
+                setup.max_message_size != state.factory.max_message_size || server.hides_own_files()
             };
             close(state.mounted.extract_if(.., is_outdated).collect()).await;
         }
-        (state.workshop.max_message_size, state.workshop.hidden) = (setup.max_message_size, hidden);
+        (state.factory.max_message_size, state.factory.hidden) = (setup.max_message_size, hidden);
         (state.setup, state.registered) = (setup, registered);
-        self.arrange(state).await
+        self.set_mounts(state).await
     }
 
-    async fn arrange(&self, state: &mut State) -> Result<()> {
+    async fn set_mounts(&self, state: &mut State) -> Result<()> {
         let wanted = wanted(&state.setup, &state.registered);
-        let stored = self.ledger.enrol_servers(wanted.iter().map(|server| server.name.clone()).collect()).await?;
+        let stored = self.ledger.ensure_servers(wanted.iter().map(|server| server.name.clone()).collect()).await?;
         let mut mounted = Vec::new();
         for (server, stored) in wanted.into_iter().zip(stored) {
             // When a server first starts makes no difference to one that is mounted already.
@@ -82,11 +82,11 @@ impl Fleet {
                 state.mounted.iter().find(|(before, _)| Server { start: server.start, ..before.clone() } == server);
             let mount = match unchanged {
                 Some((_, mount)) => mount.clone(),
-                None => Arc::new(state.workshop.mount(&server, stored, self.ledger.keys()).await?),
+                None => Arc::new(state.factory.mount(&server, stored, self.ledger.keys()).await?),
             };
             mounted.push((server, mount));
         }
-        self.catalog.arrange(mounted.iter().map(|(_, mount)| mount.clone()).collect()).await?;
+        self.catalog.set_mounts(mounted.iter().map(|(_, mount)| mount.clone()).collect()).await?;
         let mut retired = std::mem::replace(&mut state.mounted, mounted);
         retired.retain(|(_, old)| !state.mounted.iter().any(|(_, mount)| Arc::ptr_eq(old, mount)));
         close(retired).await;
@@ -97,7 +97,7 @@ impl Fleet {
         let registered = self.ledger.registered_servers().await?;
         if registered != state.registered {
             state.registered = registered;
-            self.arrange(state).await?;
+            self.set_mounts(state).await?;
             self.catalog.announce_all_changed();
         }
         Ok(())
@@ -111,10 +111,8 @@ impl Fleet {
         url: String,
         by: &str,
     ) -> Result<()> {
-        if replaces.is_none() && state.registered.len() >= MOST_REGISTERED {
-            return Err(Error::Invalid(format!(
-                "{MOST_REGISTERED} servers are registered already, which is the limit"
-            )));
+        if replaces.is_none() && state.registered.len() >= MAX_REGISTERED {
+            return Err(Error::Invalid(format!("{MAX_REGISTERED} servers are registered already, which is the limit")));
         }
         let prefix =
             registration.server(state.setup.stdio_gateway.as_ref()).map(|server| server.prefix).unwrap_or_default();
@@ -187,9 +185,9 @@ impl Fleet {
         self.catalog.sync(name).await
     }
 
-    pub async fn dismantle(&self) {
+    pub async fn close_all(&self) {
         close(self.state.lock().await.take().map(|state| state.mounted).unwrap_or_default()).await;
-        let _ = self.catalog.arrange(Vec::new()).await;
+        let _ = self.catalog.set_mounts(Vec::new()).await;
     }
 }
 
@@ -219,13 +217,13 @@ fn wanted(setup: &Setup, registered: &[Registration]) -> Vec<Server> {
     servers
 }
 
-async fn follow_other_nodes(fleet: Weak<Fleet>) {
+async fn follow_other_nodes(registry: Weak<ServerRegistry>) {
     loop {
-        tokio::time::sleep(REFRESH_EVERY).await;
-        let Some(fleet) = fleet.upgrade() else { return };
-        let mut state = fleet.state.lock().await;
+        tokio::time::sleep(REFRESH_INTERVAL).await;
+        let Some(registry) = registry.upgrade() else { return };
+        let mut state = registry.state.lock().await;
         let Some(state) = state.as_mut() else { return };
-        if let Err(error) = fleet.reread_registrations(state).await {
+        if let Err(error) = registry.reread_registrations(state).await {
             log::debug!("cannot read the registered servers: {error}");
         }
     }

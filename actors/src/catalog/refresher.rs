@@ -7,36 +7,40 @@ use std::time::Duration;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 
-use super::shelf::Offers;
+use super::server_listing::Descriptors;
 use super::{Mount, Notice};
 use crate::ledger::Ledger;
 use crate::ledger::pin;
-use crate::types::tool::{Kind, ServerNews};
+use crate::types::tool::{Kind, ServerEvent};
 use crate::util::backoff::Backoff;
 
 /// A burst of change notifications becomes one listing once it has paused this long.
 const QUIET: Duration = Duration::from_millis(100);
-const LONGEST_BURST: usize = 10;
+const MAX_BURST: usize = 10;
 const LOOK_FOR_ACCEPTANCE: Duration = Duration::from_secs(1);
 
-pub(super) type Listed = Result<Arc<Offers>, String>;
+pub(super) type Listed = Result<Arc<Descriptors>, String>;
 
-pub(super) struct Keeper {
+pub(super) struct ListingRefresher {
     pub mount: Arc<Mount>,
     pub ledger: Ledger,
     pub notices: broadcast::Sender<Notice>,
 }
 
 /// Asks for a listing. The sender, if there is one, is told once the outcome is published.
-pub(super) struct Order {
+pub(super) struct ListRequest {
     pub done: Option<oneshot::Sender<Listed>>,
     /// A listing that was already under way will not do.
     pub fresh: bool,
 }
 
-impl Keeper {
+impl ListingRefresher {
     /// `publish` gets each outcome, with the kinds that the server said had changed.
-    pub async fn run(self, mut orders: mpsc::UnboundedReceiver<Order>, publish: impl AsyncFn(Listed, [bool; 3])) {
+    pub async fn run(
+        self,
+        mut requests: mpsc::UnboundedReceiver<ListRequest>,
+        publish: impl AsyncFn(Listed, [bool; 3]),
+    ) {
         let (announced, stale) = (Cell::new([false; 3]), Notify::new());
         let lists = async {
             let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
@@ -44,7 +48,7 @@ impl Keeper {
             loop {
                 if waiting.is_empty() {
                     tokio::select! {
-                        order = orders.recv() => match order { Some(order) => waiting.push(order), None => return },
+                        request = requests.recv() => match request { Some(request) => waiting.push(request), None => return },
                         () = stale.notified() => settle(&stale).await,
                         () = self.acceptance(&withheld), if !withheld.is_empty() => {}
                         () = tokio::time::sleep(retry.unwrap_or_default()), if retry.is_some() => {}
@@ -53,9 +57,9 @@ impl Keeper {
                 let kinds = announced.take();
                 let listed = self.list().await;
                 retry = listed.is_err().then(|| backoff.next());
-                if let Ok(offers) = &listed {
+                if let Ok(descriptors) = &listed {
                     backoff.reset();
-                    let now: Vec<_> = offers
+                    let now: Vec<_> = descriptors
                         .of(Kind::Tool)
                         .iter()
                         .filter(|tool| tool.stored.is_withheld)
@@ -71,9 +75,9 @@ impl Keeper {
                 }
                 publish(listed.clone(), kinds).await;
                 let (again, served): (Vec<_>, Vec<_>) =
-                    std::iter::from_fn(|| orders.try_recv().ok()).partition(|order| order.fresh);
+                    std::iter::from_fn(|| requests.try_recv().ok()).partition(|request| request.fresh);
                 for done in
-                    std::mem::replace(&mut waiting, again).into_iter().chain(served).filter_map(|order| order.done)
+                    std::mem::replace(&mut waiting, again).into_iter().chain(served).filter_map(|request| request.done)
                 {
                     let _ = done.send(listed.clone());
                 }
@@ -88,18 +92,18 @@ impl Keeper {
 
     async fn list(&self) -> Listed {
         let listing = self.mount.server.list().await.map_err(|failure| failure.to_string())?;
-        let mut offers = Offers::from(listing, &self.mount);
-        let tools = &mut offers.by_kind[Kind::Tool as usize];
+        let mut descriptors = Descriptors::from(listing, &self.mount);
+        let tools = &mut descriptors.by_kind[Kind::Tool as usize];
         let seen = tools
             .iter()
-            .map(|tool| (tool.own_name.to_string(), self.mount.pins.then(|| pin::essence(&tool.definition))))
+            .map(|tool| (tool.own_name.to_string(), self.mount.pins.then(|| pin::pinned_json(&tool.definition))))
             .collect();
         let mut stored =
-            self.ledger.enrol_tools(self.mount.name.to_string(), seen).await.map_err(|error| error.to_string())?;
+            self.ledger.ensure_tools(self.mount.name.to_string(), seen).await.map_err(|error| error.to_string())?;
         for tool in tools {
             Arc::make_mut(tool).stored = stored.remove(&*tool.own_name).unwrap_or_default();
         }
-        Ok(Arc::new(offers))
+        Ok(Arc::new(descriptors))
     }
 
     /// Ready when the change of one of these tools has been accepted, on whichever node.
@@ -117,19 +121,19 @@ impl Keeper {
     }
 
     async fn relay_news(&self, announced: &Cell<[bool; 3]>, stale: &Notify) {
-        let Some(mut news) = self.mount.server.news() else { return std::future::pending().await };
+        let Some(mut events) = self.mount.server.events() else { return std::future::pending().await };
         loop {
-            let notice = match news.recv().await {
-                Ok(ServerNews::ResourceUpdated(uri)) => {
+            let notice = match events.recv().await {
+                Ok(ServerEvent::ResourceUpdated(uri)) => {
                     Notice::ResourceUpdated { server: self.mount.name.clone(), uri }
                 }
-                Ok(ServerNews::Log(principal, params)) => Notice::Log { principal, session: None, params },
-                Ok(ServerNews::ListChanged(changed)) => {
+                Ok(ServerEvent::Log(principal, params)) => Notice::Log { principal, session: None, params },
+                Ok(ServerEvent::ListChanged(changed)) => {
                     announced.set(Kind::ALL.map(|kind| kind == changed || announced.get()[kind as usize]));
                     stale.notify_one();
                     continue;
                 }
-                Ok(ServerNews::Connected) | Err(RecvError::Lagged(_)) => {
+                Ok(ServerEvent::Connected) | Err(RecvError::Lagged(_)) => {
                     stale.notify_one();
                     continue;
                 }
@@ -141,7 +145,7 @@ impl Keeper {
 }
 
 async fn settle(stale: &Notify) {
-    for _ in 0..LONGEST_BURST {
+    for _ in 0..MAX_BURST {
         tokio::time::sleep(QUIET).await;
         if futures_util::FutureExt::now_or_never(stale.notified()).is_none() {
             return;

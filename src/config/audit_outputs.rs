@@ -1,20 +1,20 @@
 //! `[audit]` and `[approvals.webhook]`: where news of history goes.
 
 use anyhow::Result;
-use sentinel_actors::doors::Webhook;
+use sentinel_actors::internal::Webhook;
 use sentinel_actors::{Builder, HttpSink, JsonLinesSink};
 
 use super::expand::expanded;
 use super::file::{Audit, File, WebhookTable};
 use super::source::Source;
 
-pub struct Outlets {
+pub struct AuditOutputs {
     file: Option<std::path::PathBuf>,
     http: Option<HttpSink>,
     webhook: Option<Webhook>,
 }
 
-impl Outlets {
+impl AuditOutputs {
     /// One that names an unset variable is left out, for a node that has the variable to feed.
     pub fn read(source: &Source, file: &File, unresolved: &mut Vec<String>) -> Result<Self> {
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Core;
+use super::Pipeline;
 use crate::catalog::{Resolution, Target};
 use crate::ledger::{CallMoved, Slot};
 use crate::policy::Subject;
@@ -15,7 +15,7 @@ use crate::types::status::CallStatus;
 use crate::types::tool::{Kind, Payload};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct KeptRequest {
+pub(super) struct StoredRequest {
     pub kind: Kind,
     /// As the caller spelled it.
     pub spelling: String,
@@ -30,19 +30,20 @@ pub(super) struct KeptRequest {
     pub is_detached: bool,
 }
 
-impl KeptRequest {
-    pub async fn load(core: &Core, call: CallId) -> Result<Self> {
-        core.ledger
+impl StoredRequest {
+    pub async fn load(pipeline: &Pipeline, call: CallId) -> Result<Self> {
+        pipeline
+            .ledger
             .unseal(call, Slot::Request)
             .await?
             .ok_or_else(|| Error::Conflict(format!("the call {call} has ended")))
     }
 
     /// Judges the request again, as things stand now. The error is the move that ends the call.
-    pub async fn rejudge(&self, core: &Core, call: CallId) -> Result<Target, Box<CallMoved>> {
+    pub async fn rejudge(&self, pipeline: &Pipeline, call: CallId) -> Result<Target, Box<CallMoved>> {
         let ending = |status, why: String| Box::new(CallMoved::new(call, status).because(why));
         let blocked = |why: &str| ending(CallStatus::Blocked, format!("Not run, because {why} while the call waited"));
-        let target = match core.catalog.resolve(self.kind, &self.spelling).await {
+        let target = match pipeline.catalog.resolve(self.kind, &self.spelling).await {
             Resolution::Found(target) => target,
             Resolution::Unavailable(_, why) => return Err(ending(CallStatus::Failed, why)),
             Resolution::Unknown(_) => return Err(blocked(&format!("the {} was withdrawn", self.kind))),
@@ -57,7 +58,7 @@ impl KeptRequest {
             agent_role: &self.agent_role,
             ..target.subject(self.principal.name(), Some(&self.payload.arguments))
         };
-        let verdict = core.judge.policy().decide(&subject);
+        let verdict = pipeline.policy.policy().decide(&subject);
         if verdict.decision == Decision::Block {
             return Err(ending(
                 CallStatus::Blocked,
@@ -69,8 +70,15 @@ impl KeptRequest {
 }
 
 /// Equal for two requests exactly when the same principal asks the same thing, in whatever key order.
-pub(super) fn request_digest(core: &Core, principal: &Principal, kind: Kind, name: &str, payload: &Payload) -> String {
-    core.ledger
+pub(super) fn request_digest(
+    pipeline: &Pipeline,
+    principal: &Principal,
+    kind: Kind,
+    name: &str,
+    payload: &Payload,
+) -> String {
+    pipeline
+        .ledger
         .keys()
         .digest("request", &[principal.name(), kind.into(), name, &json::canonical(payload.arguments.raw())])
 }

@@ -7,8 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{HttpRegistration, Runtime, Setup};
 use crate::call::{Answers, Outcome};
-use crate::catalog::{Catalog, Item, Mount, Notice, Resolution, Shelf, Stock, Target};
-use crate::lease::Tenure;
+use crate::catalog::{Catalog, Item, ListingState, Mount, Notice, Resolution, ServerListing, Target};
+use crate::lease::LeaseState;
 use crate::ledger::{CallFilter, CallRecord};
 use crate::protocol::json::{Object, RawValue};
 use crate::protocol::mcp::{Answer, RpcError, code};
@@ -19,7 +19,7 @@ use crate::types::ids::CallId;
 use crate::types::principal::{Principal, Role};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
-use crate::types::tool::{Asker, Health, Kind, Observer, ServerState};
+use crate::types::tool::{Health, Kind, Observer, Requester, ServerState};
 
 pub struct ServerInfo {
     pub id: String,
@@ -33,22 +33,25 @@ pub struct ServerInfo {
 }
 
 impl ServerInfo {
-    fn of(shelf: &Shelf) -> Self {
-        let Mount { name, location, prefix, stored, server, .. } = &*shelf.mount;
-        let listed = match shelf.stock {
-            Stock::Unlisted => ServerState::Idle,
-            Stock::Listing(_) => ServerState::Starting,
-            Stock::Listed(_, None) => ServerState::Ready,
-            Stock::Listed(_, Some(_)) | Stock::Failed(_) => ServerState::Down,
+    fn of(server_listing: &ServerListing) -> Self {
+        let Mount { name, location, prefix, stored, server, .. } = &*server_listing.mount;
+        let listed = match server_listing.state {
+            ListingState::Unlisted => ServerState::Idle,
+            ListingState::Listing(_) => ServerState::Starting,
+            ListingState::Listed(_, None) => ServerState::Ready,
+            ListingState::Listed(_, Some(_)) | ListingState::Failed(_) => ServerState::Down,
         };
         let mut health = server.health().unwrap_or_default();
         if matches!(health.state, ServerState::Idle | ServerState::Ready) {
             health.state = listed;
         }
-        let is_empty = shelf.offers().is_some_and(|offers| offers.of(Kind::Tool).is_empty());
-        health.error = health
-            .error
-            .or_else(|| shelf.error().or(shelf.mount.when_empty.as_deref().filter(|_| is_empty)).map(str::to_owned));
+        let is_empty = server_listing.descriptors().is_some_and(|descriptors| descriptors.of(Kind::Tool).is_empty());
+        health.error = health.error.or_else(|| {
+            server_listing
+                .error()
+                .or(server_listing.mount.when_empty.as_deref().filter(|_| is_empty))
+                .map(str::to_owned)
+        });
         Self {
             id: stored.id.clone(),
             name: name.to_string(),
@@ -56,8 +59,10 @@ impl ServerInfo {
             prefix: prefix.clone(),
             created_at: stored.created_at,
             health,
-            tool_count: shelf.offers().map_or(0, |offers| offers.tool_count(&shelf.mount)),
-            instructions: shelf.offers().and_then(|offers| offers.instructions.clone()),
+            tool_count: server_listing
+                .descriptors()
+                .map_or(0, |descriptors| descriptors.tool_count(&server_listing.mount)),
+            instructions: server_listing.descriptors().and_then(|descriptors| descriptors.instructions.clone()),
         }
     }
 }
@@ -84,19 +89,19 @@ impl Drop for Subscription {
 #[doc(hidden)]
 impl Runtime {
     fn catalog(&self) -> &Catalog {
-        &self.0.calls.core.catalog
+        &self.0.calls.pipeline.catalog
     }
 
     /// Swaps in new servers, rules and limits. Servers that have not changed are not restarted.
     pub async fn reconfigure(&self, mut setup: Setup) -> Result<()> {
         let (policy, settings) = (std::mem::take(&mut setup.policy), setup.call_settings());
         let (limits, polls, runs) = (std::mem::take(&mut setup.limits), setup.polls.clone(), setup.runs.clone());
-        self.0.fleet.configure(setup).await?;
-        self.0.calls.core.throttle.replace(limits).await?;
+        self.0.registry.configure(setup).await?;
+        self.0.calls.pipeline.throttle.replace(limits).await?;
         self.0.polls.reconfigure(polls);
         self.0.runs.reconfigure(runs);
-        self.0.calls.core.judge.replace(policy).await?;
-        self.0.calls.core.settings.store(Arc::new(settings));
+        self.0.calls.pipeline.policy.replace(policy).await?;
+        self.0.calls.pipeline.settings.store(Arc::new(settings));
         self.catalog().announce_all_changed();
         Ok(())
     }
@@ -107,15 +112,17 @@ impl Runtime {
 
     /// Whether calls can be taken now.
     pub async fn readiness(&self) -> Result<()> {
-        match self.0.heartbeat.tenure().await {
-            Tenure::Held(()) if !self.stopping().is_cancelled() => self.0.calls.core.ledger.peers().await.map(drop),
-            Tenure::Stale((), why) | Tenure::Vacant(Some(why)) => Err(Error::Unavailable(why)),
+        match self.0.heartbeat.lease_state().await {
+            LeaseState::Held(()) if !self.stopping().is_cancelled() => {
+                self.0.calls.pipeline.ledger.peers().await.map(drop)
+            }
+            LeaseState::Stale((), why) | LeaseState::Vacant(Some(why)) => Err(Error::Unavailable(why)),
             _ => Err(Error::Unavailable("Sentinel is shutting down".into())),
         }
     }
 
     pub async fn advertise(&self, url: String) -> Result<()> {
-        self.0.calls.core.ledger.advertise(url).await
+        self.0.calls.pipeline.ledger.advertise(url).await
     }
 
     pub async fn serving_peers(&self) -> Result<Vec<String>> {
@@ -124,11 +131,11 @@ impl Runtime {
 
     /// A keyed digest that every node of this database computes alike.
     pub fn digest(&self, purpose: &str, parts: &[&str]) -> String {
-        self.0.calls.core.ledger.keys().digest(purpose, parts)
+        self.0.calls.pipeline.ledger.keys().digest(purpose, parts)
     }
 
     pub fn metrics(&self) -> String {
-        let metrics = &self.0.calls.core.metrics;
+        let metrics = &self.0.calls.pipeline.metrics;
         metrics.live_polls.set(self.0.polls.running_here() as i64);
         metrics.live_runs.set(self.0.runs.running_here() as i64);
         metrics.set_servers(
@@ -137,14 +144,18 @@ impl Runtime {
                 .map(|server| (&*server.name, server.health.state == ServerState::Ready, server.health.restarts)),
         );
         let index = self.catalog().index();
-        let tools = index.shelves.iter().filter_map(Shelf::offers).flat_map(|offers| offers.of(Kind::Tool));
+        let tools = index
+            .listings
+            .iter()
+            .filter_map(ServerListing::descriptors)
+            .flat_map(|descriptors| descriptors.of(Kind::Tool));
         metrics.withheld.set(tools.filter(|tool| tool.stored.is_withheld).count() as i64);
         metrics.render()
     }
 
     pub async fn calls(&self, viewer: &Principal, filter: CallFilter) -> Result<Vec<CallRecord>> {
         match filter.seen_by(viewer) {
-            Some(filter) => self.0.calls.core.ledger.calls(filter).await,
+            Some(filter) => self.0.calls.pipeline.ledger.calls(filter).await,
             None => Ok(Vec::new()),
         }
     }
@@ -169,7 +180,7 @@ impl Runtime {
 
     /// The caller has the outcome of its held call, so a repeat of the request is a new call.
     pub async fn collected(&self, call: CallId) -> Result<()> {
-        self.0.calls.core.ledger.stop_joining(call).await
+        self.0.calls.pipeline.ledger.stop_joining(call).await
     }
 
     pub async fn answer(&self, answers: Answers) -> Result<Outcome> {
@@ -182,16 +193,22 @@ impl Runtime {
 
     pub async fn register(&self, by: &Principal, registration: HttpRegistration) -> Result<()> {
         by.require(Role::Admin, "register a server")?;
-        self.0.fleet.register(by, registration).await
+        self.0.registry.register(by, registration).await
     }
 
     pub async fn sync_as(&self, by: &Principal, server: &str) -> Result<usize> {
-        self.0.fleet.sync(server, by.name()).await
+        self.0.registry.sync(server, by.name()).await
     }
 
     /// Without the poll tools, which are Sentinel's own and which Senteniel's clients do not expect here.
     pub fn servers(&self) -> Vec<ServerInfo> {
-        self.catalog().index().shelves.iter().filter(|shelf| shelf.mount.is_pollable).map(ServerInfo::of).collect()
+        self.catalog()
+            .index()
+            .listings
+            .iter()
+            .filter(|server_listing| server_listing.mount.is_pollable)
+            .map(ServerInfo::of)
+            .collect()
     }
 
     /// Gives the servers that are starting, or have not been needed yet, a short while to be listed.
@@ -209,8 +226,8 @@ impl Runtime {
 
     /// Every tool of one server, whatever policy says.
     pub async fn tools_of(&self, server: &str) -> Vec<Arc<Item>> {
-        if let Some(shelf) = self.catalog().index().shelf(server) {
-            self.catalog().wait_briefly(shelf).await;
+        if let Some(server_listing) = self.catalog().index().server_listing(server) {
+            self.catalog().wait_briefly(server_listing).await;
         }
         self.catalog().index().items(Kind::Tool).iter().filter(|item| item.server() == server).cloned().collect()
     }
@@ -232,7 +249,7 @@ impl Runtime {
     }
 
     fn could_permit(&self, viewer: &Principal, target: &Target) -> bool {
-        self.0.calls.core.judge.policy().could_permit(&target.subject(viewer.name(), None))
+        self.0.calls.pipeline.policy.policy().could_permit(&target.subject(viewer.name(), None))
     }
 
     async fn reachable(&self, viewer: &Principal, kind: Kind, name: &str) -> Result<Target, RpcError> {
@@ -244,36 +261,36 @@ impl Runtime {
     }
 
     /// Answers `completion/complete` for a prompt or template that the asker could use.
-    pub async fn complete(&self, asker: Asker, params: &RawValue) -> Option<Answer> {
+    pub async fn complete(&self, requester: Requester, params: &RawValue) -> Option<Answer> {
         let params = Object::open_or_empty(Some(params));
         let reference = params.child("ref");
         let kind =
             if reference.string("type").as_deref() == Some("ref/resource") { Kind::Resource } else { Kind::Prompt };
         let target = match self
-            .reachable(&asker.principal, kind, &reference.string(kind.name_member()).unwrap_or_default())
+            .reachable(&requester.principal, kind, &reference.string(kind.name_member()).unwrap_or_default())
             .await
         {
             Ok(target) => target,
             Err(error) => return Some(Err(error)),
         };
         let params = params.clone().with("ref", &reference.with(kind.name_member(), &target.own_name));
-        target.mount.server.complete(params, asker).await
+        target.mount.server.complete(params, requester).await
     }
 
     /// Watches a resource that the asker is not blocked from reading.
-    pub async fn subscribe(&self, asker: Asker, uri: &str) -> Result<Subscription, RpcError> {
-        let target = self.reachable(&asker.principal, Kind::Resource, uri).await?;
+    pub async fn subscribe(&self, requester: Requester, uri: &str) -> Result<Subscription, RpcError> {
+        let target = self.reachable(&requester.principal, Kind::Resource, uri).await?;
         let verdict = self
             .0
             .calls
-            .core
-            .judge
+            .pipeline
+            .policy
             .policy()
-            .decide(&target.subject(asker.principal.name(), Some(&Arguments::default())));
+            .decide(&target.subject(requester.principal.name(), Some(&Arguments::default())));
         if verdict.decision == Decision::Block {
             return Err(RpcError::new(code::NOT_CARRIED_OUT, format!("Blocked by Sentinel: {}", verdict.reason)));
         }
-        target.mount.server.watch(target.own_name.to_string(), asker).await?;
+        target.mount.server.watch(target.own_name.to_string(), requester).await?;
         Ok(Subscription {
             mount: Arc::downgrade(&target.mount),
             server: target.mount.name.clone(),

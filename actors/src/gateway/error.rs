@@ -6,7 +6,7 @@ use crate::util::net::NetError;
 
 /// Why a request has no answer.
 #[derive(Debug)]
-pub(super) enum Trouble {
+pub(super) enum UpstreamError {
     /// The server turned it away unread because the session, or our idea of its era, is out of date.
     Stale(String),
     /// The server turned it away unread with 400, 404 or 405, for no reason that a new session would mend.
@@ -14,11 +14,11 @@ pub(super) enum Trouble {
     Failed(Failure),
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Stale(why) | Trouble::Rejected(why) => Self::NotSent(why),
-            Trouble::Failed(failure) => failure,
+impl From<UpstreamError> for Failure {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Stale(why) | UpstreamError::Rejected(why) => Self::NotSent(why),
+            UpstreamError::Failed(failure) => failure,
         }
     }
 }

@@ -17,21 +17,21 @@ use crate::ledger::Ledger;
 use crate::util::backoff::Backoff;
 
 const BATCH: usize = 1000;
-const LOOK_EVERY: Duration = Duration::from_millis(200);
-const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// What is not delivered by then is left for the next node.
 const LAST_DELIVERIES: Duration = Duration::from_secs(3);
 
 type Write = Box<dyn Fn(Vec<AuditRecord>) -> BoxFuture<'static, Result<(), SinkError>> + Send + Sync>;
 
 /// A sink, under the name that its progress is kept by.
-pub(crate) struct Feed {
+pub(crate) struct NamedSink {
     pub name: String,
     pub skips_the_past: bool,
     write: Write,
 }
 
-impl Feed {
+impl NamedSink {
     pub fn new(name: String, sink: impl AuditSink) -> Self {
         let sink = Arc::new(sink);
         let write: Write = Box::new(move |records| {
@@ -43,18 +43,18 @@ impl Feed {
 }
 
 #[derive(Default)]
-pub(crate) struct Couriers {
+pub(crate) struct SinkWorkers {
     tasks: TaskTracker,
     closing: CancellationToken,
 }
 
-impl Couriers {
+impl SinkWorkers {
     /// A sink that skips the past has its starting point by the time this returns.
-    pub async fn add(&self, feed: Feed, ledger: &Ledger, metrics: &Metrics) {
-        let mut courier =
-            Courier { behind: metrics.sink_behind(&feed.name), feed, ledger: ledger.clone(), follower: None };
-        let _ = courier.claim().await;
-        self.tasks.spawn(courier.run(self.closing.clone()));
+    pub async fn add(&self, feed: NamedSink, ledger: &Ledger, metrics: &Metrics) {
+        let mut sink_worker =
+            SinkWorker { behind: metrics.sink_behind(&feed.name), feed, ledger: ledger.clone(), follower: None };
+        let _ = sink_worker.claim().await;
+        self.tasks.spawn(sink_worker.run(self.closing.clone()));
     }
 
     pub async fn finish(&self) {
@@ -64,17 +64,17 @@ impl Couriers {
     }
 }
 
-struct Courier {
-    feed: Feed,
+struct SinkWorker {
+    feed: NamedSink,
     ledger: Ledger,
     behind: Gauge,
     /// `None` while another node feeds the sink.
     follower: Option<Follower>,
 }
 
-impl Courier {
+impl SinkWorker {
     async fn run(mut self, closing: CancellationToken) {
-        let (mut backoff, mut is_failing) = (Backoff::new(LOOK_EVERY, Duration::from_secs(10)), false);
+        let (mut backoff, mut is_failing) = (Backoff::new(CHECK_INTERVAL, Duration::from_secs(10)), false);
         loop {
             let is_last = closing.is_cancelled();
             let delivered = self.deliver().await;
@@ -90,7 +90,7 @@ impl Courier {
                 _ if is_last => return,
                 Ok(false) => {
                     backoff.reset();
-                    LOOK_EVERY
+                    CHECK_INTERVAL
                 }
                 Err(_) => backoff.next(),
             };
@@ -117,7 +117,7 @@ impl Courier {
         let records: Vec<_> = events.iter().map(AuditRecord::of).collect();
         if !records.is_empty() {
             let writing = AssertUnwindSafe((self.feed.write)(records)).catch_unwind();
-            tokio::time::timeout(WRITE_PATIENCE, writing)
+            tokio::time::timeout(WRITE_TIMEOUT, writing)
                 .await
                 .map_err(|_| "it did not answer in time")?
                 .map_err(|_| "it panicked")??;

@@ -10,13 +10,13 @@ use crate::protocol::json::{self, Object, Raw};
 use crate::types::tool::{Kind, Listing};
 
 #[derive(Clone)]
-pub(crate) struct Shelf {
+pub(crate) struct ServerListing {
     pub mount: Arc<Mount>,
-    pub stock: Stock,
+    pub state: ListingState,
 }
 
 #[derive(Clone)]
-pub(crate) enum Stock {
+pub(crate) enum ListingState {
     /// Nobody has asked yet.
     Unlisted,
     /// The first listing has been under way since then.
@@ -24,35 +24,35 @@ pub(crate) enum Stock {
     /// No listing has succeeded, for this reason.
     Failed(String),
     /// The last good listing, and why the latest failed if it did.
-    Listed(Arc<Offers>, Option<String>),
+    Listed(Arc<Descriptors>, Option<String>),
 }
 
-impl Shelf {
-    pub fn offers(&self) -> Option<&Arc<Offers>> {
-        match &self.stock {
-            Stock::Listed(offers, _) => Some(offers),
+impl ServerListing {
+    pub fn descriptors(&self) -> Option<&Arc<Descriptors>> {
+        match &self.state {
+            ListingState::Listed(descriptors, _) => Some(descriptors),
             _ => None,
         }
     }
 
     pub fn error(&self) -> Option<&str> {
-        match &self.stock {
-            Stock::Failed(error) | Stock::Listed(_, Some(error)) => Some(error),
+        match &self.state {
+            ListingState::Failed(error) | ListingState::Listed(_, Some(error)) => Some(error),
             _ => None,
         }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Offers {
+pub(crate) struct Descriptors {
     /// By [`Kind`], each sorted by name.
-    pub by_kind: [Vec<Arc<Offer>>; 3],
-    pub templates: Vec<Arc<Offer>>,
+    pub by_kind: [Vec<Arc<Descriptor>>; 3],
+    pub templates: Vec<Arc<Descriptor>>,
     pub instructions: Option<String>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Offer {
+pub(crate) struct Descriptor {
     pub own_name: Arc<str>,
     pub definition: Raw,
     pub annotations: Option<Raw>,
@@ -63,17 +63,17 @@ pub(crate) struct Offer {
     pub stored: StoredTool,
 }
 
-impl Offers {
+impl Descriptors {
     /// Takes what is well formed and selected, and names what is not.
     pub(super) fn from(listing: Listing, mount: &Mount) -> Self {
         let Listing { tools, prompts, resources, templates, instructions } = listing;
         let tools = select(tools, &mount.selection);
         let by_kind = [(Kind::Tool, tools), (Kind::Prompt, prompts), (Kind::Resource, resources)]
-            .map(|(kind, definitions)| offers(definitions, kind.name_member(), kind == Kind::Tool, &mount.name));
-        Self { by_kind, templates: offers(templates, "uriTemplate", false, &mount.name), instructions }
+            .map(|(kind, definitions)| descriptors(definitions, kind.name_member(), kind == Kind::Tool, &mount.name));
+        Self { by_kind, templates: descriptors(templates, "uriTemplate", false, &mount.name), instructions }
     }
 
-    pub fn of(&self, kind: Kind) -> &[Arc<Offer>] {
+    pub fn of(&self, kind: Kind) -> &[Arc<Descriptor>] {
         &self.by_kind[kind as usize]
     }
 
@@ -81,18 +81,18 @@ impl Offers {
     pub fn tool_count(&self, mount: &Mount) -> usize {
         self.of(Kind::Tool)
             .iter()
-            .filter(|tool| mount.own_tool != Some(&*tool.own_name) && !tool.stored.is_withheld)
+            .filter(|tool| mount.internal_tool != Some(&*tool.own_name) && !tool.stored.is_withheld)
             .count()
     }
 
     pub(super) fn differ_in(&self, other: &Self, kind: Kind) -> bool {
-        let digests = |offers: &Self| -> Vec<_> {
-            let templates = offers.templates.iter().filter(|_| kind == Kind::Resource);
-            offers
+        let digests = |descriptors: &Self| -> Vec<_> {
+            let templates = descriptors.templates.iter().filter(|_| kind == Kind::Resource);
+            descriptors
                 .of(kind)
                 .iter()
                 .chain(templates)
-                .map(|offer| (offer.digest.clone(), offer.stored.is_withheld))
+                .map(|descriptor| (descriptor.digest.clone(), descriptor.stored.is_withheld))
                 .collect()
         };
         digests(self) != digests(other)
@@ -108,21 +108,21 @@ fn select(tools: Vec<Raw>, selection: &Selection) -> Vec<Raw> {
     }
 }
 
-fn offers(definitions: Vec<Raw>, name_member: &str, needs_schema: bool, server: &str) -> Vec<Arc<Offer>> {
+fn descriptors(definitions: Vec<Raw>, name_member: &str, needs_schema: bool, server: &str) -> Vec<Arc<Descriptor>> {
     let mut seen = HashSet::new();
-    let mut offers = Vec::new();
+    let mut descriptors = Vec::new();
     for definition in definitions {
-        match Offer::read(definition, name_member, needs_schema) {
-            Ok(offer) if seen.insert(offer.own_name.clone()) => offers.push(Arc::new(offer)),
+        match Descriptor::read(definition, name_member, needs_schema) {
+            Ok(descriptor) if seen.insert(descriptor.own_name.clone()) => descriptors.push(Arc::new(descriptor)),
             Ok(_) => {}
             Err(problem) => log::warn!("server {server}: {problem}, so it is left out"),
         }
     }
-    offers.sort_by(|one, other| one.own_name.cmp(&other.own_name));
-    offers
+    descriptors.sort_by(|one, other| one.own_name.cmp(&other.own_name));
+    descriptors
 }
 
-impl Offer {
+impl Descriptor {
     fn read(definition: Raw, name_member: &str, needs_schema: bool) -> Result<Self, String> {
         let mut members = Object::open_or_empty(Some(&definition));
         let name = members.string(name_member).filter(|name| !name.is_empty() && !name.contains(char::is_control));
