@@ -8,7 +8,7 @@ use sentinel_actors::Timestamp;
 
 use crate::terminal;
 
-/// Takes the names of Python's levels as well.
+/// Parses a log level. Python's level names are also accepted.
 pub fn parse_level(name: &str) -> Result<LevelFilter> {
     Ok(match &*name.trim().to_lowercase() {
         "warning" => LevelFilter::Warn,
@@ -22,7 +22,7 @@ pub fn parse_level(name: &str) -> Result<LevelFilter> {
 
 pub fn start(level: LevelFilter) {
     env_logger::Builder::new()
-        // At finer levels libraries print headers and bodies, which hold secrets.
+        // Libraries are limited to warnings, because at finer levels they log headers and bodies that contain secrets.
         .filter_level(level.min(LevelFilter::Warn))
         .filter_module("sentinel", level)
         .format(|out, record| {

@@ -1,4 +1,4 @@
-//! The `sentinel` binary: the doors into the runtime. Doors only translate.
+//! The `sentinel` binary: the runtime's front ends. They only translate between their protocols and the runtime.
 
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// A call makes many small allocations. The system's allocator would cost speed, and save little memory.
+/// A call makes many small allocations. The system allocator would be slower, and would save little memory.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -26,7 +26,7 @@ fn main() -> ExitCode {
     sentinel_actors::internal::unlock_sqlite();
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
-        // The programs that these two commands stand in for exit with 1 on a bad flag.
+        // These two commands replace programs that exit with 1 on a bad flag, so they do the same.
         Err(error)
             if error.use_stderr()
                 && std::env::args().nth(1).is_some_and(|command| command == "mcp" || command == "pets") =>

@@ -1,4 +1,5 @@
-//! As process 1 of a container, Sentinel inherits every orphan. It then runs itself as a child and only reaps.
+//! As process 1 of a container, Sentinel inherits every orphaned process. In that case it runs itself as a child, and
+//! process 1 only reaps children and forwards signals.
 
 use std::process::{Command, ExitCode};
 
@@ -7,7 +8,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub async fn run() -> Result<ExitCode> {
-    let (mut ended, mut terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let (mut child_exited, mut terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
     let (mut interrupt, mut hangup) = (signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
     let child = Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).spawn();
     let sentinel = Pid::from_child(&child.context("cannot start itself as a child of process 1")?);
@@ -18,12 +19,12 @@ pub async fn run() -> Result<ExitCode> {
                 return Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from));
             }
         }
-        let passed_on = tokio::select! {
-            _ = ended.recv() => continue,
+        let forwarded = tokio::select! {
+            _ = child_exited.recv() => continue,
             _ = terminate.recv() => Signal::TERM,
             _ = interrupt.recv() => Signal::INT,
             _ = hangup.recv() => Signal::HUP,
         };
-        let _ = kill_process(sentinel, passed_on);
+        let _ = kill_process(sentinel, forwarded);
     }
 }

@@ -1,4 +1,4 @@
-//! Calls and decisions, in the shapes that Senteniel's clients know.
+//! Calls and decisions, in the format that Senteniel's clients expect.
 
 use juniper::{GraphQLObject, graphql_object};
 use sentinel_actors::internal::{Reply, TimelineEntry};
@@ -7,10 +7,10 @@ use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Json, Scalar};
 
-/// What came of proposing, approving or denying a call.
+/// The result of proposing, approving or denying a call.
 pub(crate) enum ToolDecision {
     Of(Outcome),
-    /// There was nothing to decide.
+    /// The call does not exist, or its status does not allow the action.
     Refused {
         id: String,
         reason: String,
@@ -34,7 +34,7 @@ impl ToolDecision {
     }
 }
 
-/// Senteniel's one word for both what policy said and how the call fared.
+/// Maps an outcome to Senteniel's `decision`, which combines the policy verdict and the call's status in one value.
 pub fn decision_of(outcome: &Outcome) -> Decision {
     match outcome.status() {
         CallStatus::Approved | CallStatus::Running | CallStatus::InputRequired | CallStatus::Executed => {

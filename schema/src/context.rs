@@ -1,4 +1,4 @@
-//! Who is asking, and how a refusal is worded.
+//! The caller's identity, the conversion of errors to GraphQL errors, and helpers for resolvers.
 
 use juniper::{FieldError, IntoFieldError, graphql_value};
 use sentinel_actors::{CallId, Error, Principal, Role, Runtime};
@@ -10,7 +10,7 @@ const MAX_PAGE_SIZE: usize = 1000;
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub principal: Principal,
-    /// The keyless agent on this machine, who may also look after the servers.
+    /// Whether this is the keyless agent on this machine, which may also list and sync servers and read the metrics.
     pub is_local: bool,
 }
 
@@ -45,11 +45,11 @@ impl Context {
 }
 
 #[derive(Debug, derive_more::From)]
-pub(crate) struct Fault(pub Error);
+pub(crate) struct ResolverError(pub Error);
 
-pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = ResolverError> = std::result::Result<T, E>;
 
-impl IntoFieldError<Scalar> for Fault {
+impl IntoFieldError<Scalar> for ResolverError {
     fn into_field_error(self) -> FieldError<Scalar> {
         let code = match self.0 {
             Error::Invalid(_) => "INVALID",
@@ -63,7 +63,7 @@ impl IntoFieldError<Scalar> for Fault {
     }
 }
 
-/// A larger page is cut to the largest.
+/// Converts a `limit` argument to a page size, capped at `MAX_PAGE_SIZE`. A negative limit is an error.
 pub(crate) fn page_size(limit: i32) -> Result<usize> {
     let size =
         usize::try_from(limit).map_err(|_| Error::Invalid(format!("limit must be from 0 to {MAX_PAGE_SIZE}")))?;
@@ -74,7 +74,7 @@ pub(crate) fn call_id(text: &str) -> Result<CallId, Error> {
     text.parse().map_err(|_| Error::NotFound("Tool call not found".into()))
 }
 
-/// For the fields that answer null to an id that is unknown, or somebody else's.
+/// Turns `NotFound` into `None`, for fields that return null when an id is unknown or belongs to someone else.
 pub(crate) fn optional<T>(found: Result<T, Error>) -> Result<Option<T>> {
     match found {
         Err(Error::NotFound(_)) => Ok(None),
@@ -82,7 +82,7 @@ pub(crate) fn optional<T>(found: Result<T, Error>) -> Result<Option<T>> {
     }
 }
 
-/// GraphQL's `Int` has 32 bits.
+/// Converts to GraphQL's 32-bit `Int`. A value that does not fit becomes `i32::MAX`.
 pub(crate) fn int(count: impl TryInto<i32>) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
 }

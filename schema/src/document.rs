@@ -1,4 +1,4 @@
-//! The schema, and documents validated against it. Clients send the same few again and again, so they are cached.
+//! The schema, and documents validated against it. Documents are cached because clients repeat the same few.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 32;
 const MAX_TOKENS: usize = 5_000;
 const MAX_FIELDS: usize = 1_000;
 const MAX_CACHED_DOCUMENTS: usize = 256;
-const MAX_CACHED_BYTES: usize = 4096;
+const MAX_CACHED_DOCUMENT_BYTES: usize = 4096;
 
 type Operation<'a> = ValidatedOperation<'a, Query, Mutation, Subscription, Scalar>;
 
@@ -53,8 +53,8 @@ impl Document {
             return Ok(document.clone());
         }
         let lifted = lift(text, variables)?;
-        // A lifted document has this request's arguments in it.
-        let is_reusable = matches!(lifted, Cow::Borrowed(_)) && text.len() <= MAX_CACHED_BYTES;
+        // A rewritten document contains this request's arguments, so it is not cached.
+        let is_reusable = matches!(lifted, Cow::Borrowed(_)) && text.len() <= MAX_CACHED_DOCUMENT_BYTES;
         let document = Arc::new(Self::try_new(lifted.into_owned(), |text| Operation::new(text, operation, &SCHEMA))?);
         if is_reusable {
             let mut cache = CACHE.lock();

@@ -1,4 +1,4 @@
-//! Running one GraphQL request.
+//! Executes a GraphQL request.
 
 use std::sync::LazyLock;
 
@@ -24,14 +24,14 @@ pub struct Request {
 
 pub struct Response {
     pub body: Raw,
-    /// Why nothing was executed, if so.
+    /// Set if the request was refused without being executed.
     pub refusal: Option<Refusal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     Malformed,
-    /// A mutation came where only queries are taken.
+    /// The operation is not a query, and only queries are allowed.
     NotAQuery,
 }
 
@@ -73,7 +73,8 @@ pub async fn execute(request: &Request, context: &Context, only_queries: bool) -
     Response::of(&GraphQLResponse::from_result(document.operation().execute(&variables, context).await))
 }
 
-/// Runs any operation, and hands each result to `emit` as it comes. The error is a list of GraphQL errors.
+/// Runs an operation of any type, and passes each result to `emit` as it arrives. The error is a list of GraphQL
+/// errors.
 pub async fn subscribe(request: &Request, context: &Context, mut emit: impl AsyncFnMut(Raw)) -> Result<(), Raw> {
     let errors_of = |response: Response| json::raw(&Object::open_or_empty(Some(&response.body)).get("errors"));
     let (document, variables) = request.prepare().map_err(errors_of)?;
@@ -109,7 +110,8 @@ impl Public {
     }
 }
 
-/// For a caller without access: a schema of its own that holds nothing but `ping`. `None` for anything else.
+/// Runs an unauthenticated caller's request against a separate schema that has only `ping`. Returns `None` if the
+/// request is not valid for that schema.
 pub fn execute_anonymously(request: &Request) -> Option<Response> {
     type Schema = RootNode<Public, EmptyMutation, EmptySubscription, Scalar>;
     static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {

@@ -1,4 +1,4 @@
-//! History in bulk: pages of calls, counts over time, and verification.
+//! Call history: pages of calls, decision counts over time, and audit verification.
 
 use std::time::Duration;
 
@@ -48,10 +48,10 @@ pub(crate) async fn decision_counts(context: &Context, minutes: i32, buckets: i3
     let (minutes, now) = (minutes.unsigned_abs(), Timestamp::now());
     let minutes_each = minutes.div_ceil(buckets.unsigned_abs());
     let (width, buckets) = (Duration::from_mins(minutes_each.into()), minutes.div_ceil(minutes_each));
-    // On round times, so that the bars stay put from one look to the next.
+    // Buckets start at multiples of their width, so that a chart's bars do not shift between queries.
     let start =
         now - Duration::from_millis(now.millis().unsigned_abs() % width.as_millis() as u64) - width * (buckets - 1);
-    let empty = |place| DecisionCountType { at: (start + width * place).into(), allowed: 0.0, held: 0.0, blocked: 0.0 };
+    let empty = |index| DecisionCountType { at: (start + width * index).into(), allowed: 0.0, held: 0.0, blocked: 0.0 };
     let mut counts: Vec<_> = (0..buckets).map(empty).collect();
     for (at, decision, calls) in context.runtime.decisions_since(context.principal(), start).await? {
         let Some(count) = counts.get_mut((at.since(start).as_secs() / width.as_secs()) as usize) else { continue };

@@ -1,6 +1,8 @@
-//! Inline objects, such as `args: {path: "/sandbox"}`, rewritten as the strings of JSON that the `JSON` scalar takes.
+//! Rewrites ("lifts") inline objects, such as `args: {path: "/sandbox"}`, into the JSON strings that the `JSON` scalar
+//! accepts.
 //!
-//! juniper refuses an object where a scalar is due. The schema has no input objects, so every object is such a one.
+//! juniper rejects an object where it expects a scalar. The schema has no input objects, so every inline object is
+//! meant as a `JSON` value.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -12,8 +14,9 @@ use sentinel_actors::json::{self, MAX_DEPTH, Object};
 /// The arguments of type `JSON`, which take inline lists as well.
 const JSON_ARGUMENTS: [&str; 2] = ["args", "until"];
 const MAX_TOKENS: usize = 200_000;
-/// A variable may be repeated inside an object, and must not make a small request huge.
-const MAX_GROWTH: usize = 32 * 1024 * 1024;
+/// Limits the total size of inlined variables. A variable can be repeated inside an object, which could otherwise make
+/// a small request huge.
+const MAX_INLINED_BYTES: usize = 32 * 1024 * 1024;
 
 struct Lifter<'a> {
     tokens: Vec<(Token<'a>, Range<usize>)>,
@@ -22,13 +25,14 @@ struct Lifter<'a> {
     /// The declared variables, with their defaults as JSON.
     declared: HashMap<&'a str, Option<String>>,
     inlined: HashSet<&'a str>,
-    growth: usize,
+    inlined_bytes: usize,
 }
 
-/// A document that does not scan comes back as it is, for the parser to explain.
+/// Rewrites the document's inline objects. If the lexer rejects the document, it is returned unchanged so that the
+/// parser reports the error.
 pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<Cow<'a, str>, String> {
     let mut tokens = Vec::new();
-    // The lexer counts characters, and its positions only rise.
+    // The lexer's positions count characters, not bytes. They only increase, so one pass converts them.
     let mut starts = document.char_indices().map(|(byte, _)| byte).enumerate().peekable();
     let mut byte_of = |character: usize| {
         while starts.next_if(|(passed, _)| *passed < character).is_some() {}
@@ -39,20 +43,27 @@ pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<C
         if tokens.len() >= MAX_TOKENS {
             return Err(format!("The document has more than {MAX_TOKENS} tokens; send large arguments as variables"));
         }
-        if matches!(token.item, Token::Scalar(ScalarToken::String(StringLiteral::Block(text))) if is_ragged(text)) {
+        if matches!(token.item, Token::Scalar(ScalarToken::String(StringLiteral::Block(text))) if indent_splits_char(text))
+        {
             return Err("A block string's indentation mixes in non-ASCII spaces; send the text as a variable".into());
         }
         tokens.push((token.item, byte_of(token.span.start.index())..byte_of(token.span.end.index())));
     }
-    let lifter =
-        Lifter { tokens, next: 0, given: variables, declared: HashMap::new(), inlined: HashSet::new(), growth: 0 };
+    let lifter = Lifter {
+        tokens,
+        next: 0,
+        given: variables,
+        declared: HashMap::new(),
+        inlined: HashSet::new(),
+        inlined_bytes: 0,
+    };
     let mut edits = lifter.edits()?;
     if edits.is_empty() {
         return Ok(Cow::Borrowed(document));
     }
     edits.sort_by_key(|(range, _)| range.start);
     let (mut lifted, mut copied) = (String::new(), 0);
-    // An edit inside a definition that is removed is moot.
+    // An edit inside a removed definition is skipped.
     for (range, replacement) in edits {
         if range.start >= copied {
             lifted.push_str(&document[copied..range.start]);
@@ -65,16 +76,17 @@ pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<C
     Ok(Cow::Owned(lifted + &document[copied..]))
 }
 
-/// Whether a block string's common indentation ends inside a character. juniper cuts it off by bytes, and would panic.
-fn is_ragged(block: &str) -> bool {
+/// Whether a block string's common indentation ends inside a character. juniper strips the indentation by bytes, and
+/// would panic.
+fn indent_splits_char(block: &str) -> bool {
     let lines = || block.strip_suffix(r#"""""#).unwrap_or(block).lines().skip(1);
     let indents = lines().filter_map(|line| line.find(|letter: char| !letter.is_whitespace()));
     indents.min().is_some_and(|indent| lines().any(|line| indent < line.len() && !line.is_char_boundary(indent)))
 }
 
 impl<'a> Lifter<'a> {
-    fn at(&self, place: usize) -> Token<'a> {
-        self.tokens.get(place).map_or(Token::EndOfFile, |(token, _)| *token)
+    fn at(&self, index: usize) -> Token<'a> {
+        self.tokens.get(index).map_or(Token::EndOfFile, |(token, _)| *token)
     }
 
     fn take(&mut self) -> Token<'a> {
@@ -82,14 +94,15 @@ impl<'a> Lifter<'a> {
         self.at(self.next - 1)
     }
 
-    /// The text of the tokens from `first` up to the next.
-    fn since(&self, first: usize) -> Range<usize> {
+    /// Returns the byte range from token `first` to the last token consumed.
+    fn range_from(&self, first: usize) -> Range<usize> {
         self.tokens[first].1.start..self.tokens[self.next.min(self.tokens.len()) - 1].1.end
     }
 
     fn edits(mut self) -> Result<Vec<(Range<usize>, String)>, String> {
         let (mut edits, mut lists, mut used) = (Vec::new(), Vec::new(), HashSet::new());
-        // Default values come first, since a fragment may stand before the operation that declares its variables.
+        // Definitions and their defaults are read first, because a fragment may precede the operation that declares its
+        // variables.
         while self.next < self.tokens.len() {
             if self.take() == Token::ParenOpen && self.at(self.next) == Token::Dollar {
                 lists.push(self.definitions(&mut edits)?);
@@ -117,21 +130,25 @@ impl<'a> Lifter<'a> {
                 }
             }
         }
-        // A variable that was only used inside objects is now unused, which would not validate.
-        let is_spent = |name: &str| self.inlined.contains(name) && !used.contains(name);
+        // A variable that was used only inside objects is now unused. That would fail validation, so its definition is
+        // removed.
+        let is_now_unused = |name: &str| self.inlined.contains(name) && !used.contains(name);
         for (whole, definitions) in lists {
-            if !definitions.is_empty() && definitions.iter().all(|(name, _)| is_spent(name)) {
+            if !definitions.is_empty() && definitions.iter().all(|(name, _)| is_now_unused(name)) {
                 edits.push((whole, " ".into()));
             } else {
                 edits.extend(
-                    definitions.into_iter().filter(|(name, _)| is_spent(name)).map(|(_, range)| (range, " ".into())),
+                    definitions
+                        .into_iter()
+                        .filter(|(name, _)| is_now_unused(name))
+                        .map(|(_, range)| (range, " ".into())),
                 );
             }
         }
         Ok(edits)
     }
 
-    /// Reads `$a: Int = 1, $b: JSON)`, and gives the text of the list and of each definition.
+    /// Reads `$a: Int = 1, $b: JSON)`, and returns the byte ranges of the whole list and of each definition.
     fn definitions(&mut self, edits: &mut Vec<(Range<usize>, String)>) -> Result<Definitions<'a>, String> {
         let (open, mut definitions) = (self.next - 1, Vec::new());
         while let (Token::Dollar, Token::Name(name)) = (self.at(self.next), self.at(self.next + 1)) {
@@ -141,26 +158,28 @@ impl<'a> Lifter<'a> {
                 if self.take() == Token::Equals {
                     let (start, mut value) = (self.next, String::new());
                     self.value(0, &mut value)?;
-                    edits.extend((self.at(start) == Token::CurlyOpen).then(|| (self.since(start), json::text(&value))));
+                    edits.extend(
+                        (self.at(start) == Token::CurlyOpen).then(|| (self.range_from(start), json::text(&value))),
+                    );
                     default = Some(value);
                 }
             }
             self.declared.insert(name, default);
-            definitions.push((name, self.since(first)));
+            definitions.push((name, self.range_from(first)));
         }
         if self.at(self.next) == Token::ParenClose {
             self.next += 1;
         }
-        Ok((self.since(open), definitions))
+        Ok((self.range_from(open), definitions))
     }
 
     fn literal(&mut self) -> Result<(Range<usize>, String), String> {
         let (first, mut value) = (self.next, String::new());
         self.value(0, &mut value)?;
-        Ok((self.since(first), json::text(&value)))
+        Ok((self.range_from(first), json::text(&value)))
     }
 
-    /// Appends one value as JSON. `false` if it is a variable that has none, for which `null` is written.
+    /// Appends one value as JSON. For a variable without a value, writes `null` and returns `false`.
     fn value(&mut self, depth: usize, out: &mut String) -> Result<bool, String> {
         if depth >= MAX_DEPTH {
             return Err(format!("An inline value reaches the depth limit of {MAX_DEPTH}"));
@@ -217,9 +236,9 @@ impl<'a> Lifter<'a> {
         let Token::Name(name) = self.take() else { return Err("A variable's name must follow `$`".into()) };
         let default = self.declared.get(name).ok_or_else(|| format!("Variable \"${name}\" is not defined"))?;
         let value = self.given.get(name).map(|value| value.get()).or(default.as_deref());
-        self.growth += value.map_or(0, str::len);
-        if self.growth > MAX_GROWTH {
-            return Err(format!("The variables inside inline objects come to more than {MAX_GROWTH} bytes"));
+        self.inlined_bytes += value.map_or(0, str::len);
+        if self.inlined_bytes > MAX_INLINED_BYTES {
+            return Err(format!("The variables inside inline objects come to more than {MAX_INLINED_BYTES} bytes"));
         }
         out.push_str(value.unwrap_or("null"));
         self.inlined.insert(name);

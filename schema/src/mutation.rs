@@ -9,7 +9,7 @@ use crate::runs::{RunType, run_id};
 use crate::scalar::{Json, Scalar};
 use crate::servers::{ServerType, SyncResult};
 
-const MAX_LABEL: usize = 64;
+const MAX_LABEL_CHARS: usize = 64;
 
 pub(crate) struct Mutation;
 
@@ -148,7 +148,7 @@ fn read_arguments(text: &str) -> (Arguments, CallSource) {
         if !members.iter().any(|(key, _)| key.starts_with("__")) {
             return Ok(arguments);
         }
-        let label = |key| members.string(key).map(|label| label.chars().take(MAX_LABEL).collect());
+        let label = |key| members.string(key).map(|label| label.chars().take(MAX_LABEL_CHARS).collect());
         source.origin = Origin {
             orchestrator: label("__orchestrator"),
             agent_role: label("__agent_role"),

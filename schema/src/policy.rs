@@ -1,4 +1,4 @@
-//! The rules, and what they would decide.
+//! GraphQL types for policy rules, explanations and replays.
 
 use juniper::GraphQLObject;
 use sentinel_actors::Kind;

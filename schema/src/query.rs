@@ -24,8 +24,8 @@ async fn newest_calls(context: &Context, limit: i32) -> Result<Vec<CallRecord>> 
         .await?)
 }
 
-/// The most records or calls in a page that is meant for a program.
-const BULK: usize = 2000;
+/// The page size for audit records and policy replays, which are read by programs.
+const BULK_PAGE_SIZE: usize = 2000;
 
 fn parsed<T: FromStr>(name: &str, text: Option<String>) -> Result<Option<T>, Error> {
     text.map(|text| text.trim().parse().map_err(|_| Error::Invalid(format!("{text:.80} is not a valid {name}"))))
@@ -191,7 +191,7 @@ impl Query {
         let filter = CallFilter {
             since: since.map(|time| time.0),
             after: parsed("cursor", after)?,
-            limit: BULK,
+            limit: BULK_PAGE_SIZE,
             ..CallFilter::default()
         };
         Ok(context.runtime.replay(context.principal(), policy.into_text(), filter).await?.into())
@@ -199,7 +199,9 @@ impl Query {
 
     /// A JSON array of the records that follow the one with the id `after`, chain by chain. It is empty only at the end.
     async fn audit_records(context: &Context, after: Option<String>) -> Result<Json> {
-        Ok(Json::new(&json::raw(&context.runtime.audit_records(context.principal(), after.as_deref(), BULK).await?)))
+        Ok(Json::new(&json::raw(
+            &context.runtime.audit_records(context.principal(), after.as_deref(), BULK_PAGE_SIZE).await?,
+        )))
     }
 
     async fn audit_record_count(context: &Context) -> Result<f64> {

@@ -85,7 +85,8 @@ impl RunType {
             Self::Agent(run) => run.id(),
             Self::Call(call) => return Ok(vec![ToolCallType((**call).clone())]),
         };
-        // From the ledger, since a call that is running, or was when the run was cancelled, is in no step.
+        // The calls are read from the ledger, because no step records a call that is still running or that was running
+        // when the run was cancelled.
         let filter = CallFilter { run: Some(run), limit: MAX_CALLS_SHOWN, ..CallFilter::default() };
         Ok(context.runtime.calls(context.principal(), filter).await?.into_iter().rev().map(ToolCallType).collect())
     }

@@ -9,7 +9,7 @@ use sentinel_actors::Timestamp;
 use sentinel_actors::json::{self, Raw, RawValue};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// juniper's scalars, and JSON that passes through it untouched.
+/// juniper's standard scalar values, plus raw JSON that passes through juniper unchanged.
 #[derive(Clone, Debug, Display, From, PartialEq, ScalarValue, Serialize, TryInto)]
 #[serde(untagged)]
 pub enum Scalar {
@@ -33,7 +33,7 @@ impl PartialEq for Structure {
     }
 }
 
-/// A validation error prints the value that it refuses, and this one may hold secrets.
+/// Hides the contents, because a validation error prints the rejected value and this one may contain secrets.
 impl fmt::Display for Structure {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a JSON structure")

@@ -16,7 +16,7 @@ pub(crate) struct Subscription;
 
 type Events<T> = Pin<Box<dyn Stream<Item = T> + Send>>;
 
-/// A subscriber that falls far behind skips ahead.
+/// Turns a broadcast receiver into a stream. A subscriber that falls far behind skips the items it missed.
 fn received<T: Clone + Send + 'static>(receiver: Receiver<T>) -> impl Stream<Item = T> + Send {
     stream::unfold(receiver, async |mut receiver| {
         loop {

@@ -1,4 +1,4 @@
-//! Senteniel's `/agent` routes. They return when the run ends or is suspended.
+//! The Senteniel-compatible `/agent` routes. They respond when the run ends or is suspended.
 
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, HttpResponse, web};
@@ -31,7 +31,7 @@ fn refuse(status: StatusCode, detail: impl ToString) -> HttpResponse {
     HttpResponse::build(status).json(json!({"detail": detail.to_string()}))
 }
 
-/// From the query, or from a JSON body, which keeps a task out of proxies' logs.
+/// Reads the parameters from the query string or from a JSON body. A body keeps the task out of proxy logs.
 async fn parameters(
     state: &State,
     request: &HttpRequest,
@@ -55,14 +55,19 @@ async fn parameters(
     Ok(Parameters { task: sent.task, orchestrator: query.orchestrator.or(sent.orchestrator) })
 }
 
-async fn answer(state: &State, request: &HttpRequest, payload: web::Payload, fixed: Option<&str>) -> HttpResponse {
+async fn answer(
+    state: &State,
+    request: &HttpRequest,
+    payload: web::Payload,
+    route_orchestrator: Option<&str>,
+) -> HttpResponse {
     let principal = match guard::identify(state, request) {
         Ok(caller) => caller.principal,
         Err(refusal) => return refusal.response().json(json!({"detail": refusal.message()})),
     };
     let (task, orchestrator) = match parameters(state, request, payload).await {
         Ok(Parameters { task: Some(task), orchestrator }) if !task.trim().is_empty() => {
-            (task, fixed.map(str::to_owned).or(orchestrator))
+            (task, route_orchestrator.map(str::to_owned).or(orchestrator))
         }
         Ok(_) => return refuse(StatusCode::UNPROCESSABLE_ENTITY, "The parameter `task` is required"),
         Err((status, why)) => return refuse(status, why),
@@ -82,18 +87,19 @@ async fn answer(state: &State, request: &HttpRequest, payload: web::Payload, fix
         Err(error @ Error::Throttled(_)) => return refuse(StatusCode::TOO_MANY_REQUESTS, error),
         Err(error) => return refuse(StatusCode::SERVICE_UNAVAILABLE, error),
     };
-    // A single call that was blocked is a decision. A model that failed is an error.
-    let has_broken_down = run.status() == RunStatus::Failed && !run.is_one_call();
+    // If the run is a single call, its failure (such as a block) is reported as a decision. Any other failure, such as
+    // a model error, is an HTTP error.
+    let is_run_error = run.status() == RunStatus::Failed && !run.is_one_call();
     let result = run.answer().map_or_else(|| decision["reason"].clone(), Value::from);
-    let mut reply = match fixed {
-        _ if has_broken_down => json!({"detail": run.error(), "tool_decision": run.last_call().map(|_| decision)}),
+    let mut reply = match route_orchestrator {
+        _ if is_run_error => json!({"detail": run.error(), "tool_decision": run.last_call().map(|_| decision)}),
         Some(name) => {
             json!({"orchestrator": name, "task": task, "result": result, "tool_decision": run.last_call().map(|_| decision)})
         }
         None => decision,
     };
     (reply["run_id"], reply["status"], reply["answer"]) = (json!(run.id()), json!(run.status()), json!(run.answer()));
-    HttpResponse::build(if has_broken_down { StatusCode::BAD_GATEWAY } else { StatusCode::OK }).json(reply)
+    HttpResponse::build(if is_run_error { StatusCode::BAD_GATEWAY } else { StatusCode::OK }).json(reply)
 }
 
 async fn last_decision(runtime: &Runtime, principal: &Principal, run: &RunRecord) -> Result<Value, Error> {

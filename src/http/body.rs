@@ -1,4 +1,4 @@
-//! Reading a request's body, within a limit.
+//! Reads a request body, with a size limit and a timeout.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::guard;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn read(
     request: &HttpRequest,
@@ -26,21 +26,23 @@ pub async fn read(
     if declared.is_some_and(|length| length > limit) {
         return Err(too_large());
     }
-    let mut whole = BytesMut::new();
+    let mut body = BytesMut::new();
     loop {
-        // A small body has arrived with its headers, and needs no timer.
+        // A small body usually arrives with its headers, so it needs no timer.
         let next = match payload.next().now_or_never() {
             Some(next) => Ok(next),
-            None => tokio::time::timeout(TIMEOUT, payload.next()).await,
+            None => tokio::time::timeout(STALL_TIMEOUT, payload.next()).await,
         };
-        match next.map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("The request's body stalled for {TIMEOUT:?}")))? {
-            None => return Ok(whole.freeze()),
+        match next
+            .map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("The request's body stalled for {STALL_TIMEOUT:?}")))?
+        {
+            None => return Ok(body.freeze()),
             Some(Err(error)) => {
                 return Err((StatusCode::BAD_REQUEST, format!("The request's body could not be read: {error}")));
             }
-            Some(Ok(chunk)) if whole.len() + chunk.len() > limit => return Err(too_large()),
-            Some(Ok(chunk)) if whole.is_empty() && declared == Some(chunk.len()) => return Ok(chunk),
-            Some(Ok(chunk)) => whole.extend_from_slice(&chunk),
+            Some(Ok(chunk)) if body.len() + chunk.len() > limit => return Err(too_large()),
+            Some(Ok(chunk)) if body.is_empty() && declared == Some(chunk.len()) => return Ok(chunk),
+            Some(Ok(chunk)) => body.extend_from_slice(&chunk),
         }
     }
 }

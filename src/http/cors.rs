@@ -1,4 +1,4 @@
-//! Lets the pages of `CORS_ORIGINS` read Sentinel's answers. They still need a key.
+//! CORS middleware. Pages from the origins in `CORS_ORIGINS` may read responses, but they still need a key.
 
 use actix_web::body::{BoxBody, MessageBody};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
@@ -9,7 +9,7 @@ use actix_web::{Error, HttpResponse, web};
 
 use super::{State, guard};
 
-pub async fn share(
+pub async fn middleware(
     state: web::Data<State>,
     request: ServiceRequest,
     next: Next<impl MessageBody + 'static>,

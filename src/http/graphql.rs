@@ -3,18 +3,18 @@
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
 use sentinel_actors::json::{self, RawValue};
-use sentinel_schema::{Caller, Context, Refusal as Unexecuted, Request, Response, execute, execute_anonymously};
+use sentinel_schema::{Caller, Context, Refusal as SchemaRefusal, Request, Response, execute, execute_anonymously};
 use serde::Deserialize;
 
 use super::guard::{self, Refusal};
 use super::{State, body, pages, websocket};
 
-const MAX_BATCH: usize = 32;
-/// A caller without access can ask only for `ping`.
-const MAX_ANONYMOUS_BODY: usize = 4096;
+const MAX_BATCH_OPERATIONS: usize = 32;
+/// An unauthenticated caller can only query `ping`, so a small body is enough.
+const MAX_ANONYMOUS_BODY_BYTES: usize = 4096;
 
 fn error(mut response: HttpResponseBuilder, message: &str) -> HttpResponse {
-    response.json(Response::refusing(Unexecuted::Malformed, message).body)
+    response.json(Response::refusing(SchemaRefusal::Malformed, message).body)
 }
 
 fn refuse(refusal: Refusal) -> HttpResponse {
@@ -23,7 +23,7 @@ fn refuse(refusal: Refusal) -> HttpResponse {
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let caller = guard::identify(&state, &request);
-    let limit = if caller.is_ok() { state.node.settings.load().max_message_size } else { MAX_ANONYMOUS_BODY };
+    let limit = if caller.is_ok() { state.node.settings.load().max_message_size } else { MAX_ANONYMOUS_BODY_BYTES };
     let parsed = body::read(&request, payload, limit)
         .await
         .and_then(|body| parse(&request, &body).map_err(|why| (StatusCode::BAD_REQUEST, why)));
@@ -53,13 +53,13 @@ fn parse(request: &HttpRequest, body: &[u8]) -> Result<Body, String> {
         return Ok(Body::One(Request { query: String::from_utf8_lossy(body).into_owned(), ..Request::default() }));
     }
     json::check(body).map_err(|error| format!("The body is not valid JSON: {error}"))?;
-    let misshapen = |_| r#"The body must be {"query": "…", "variables": {…}}, or a list of those"#.to_owned();
+    let wrong_shape = |_| r#"The body must be {"query": "…", "variables": {…}}, or a list of those"#.to_owned();
     if !body.trim_ascii_start().starts_with(b"[") {
-        return serde_json::from_slice(body).map(Body::One).map_err(misshapen);
+        return serde_json::from_slice(body).map(Body::One).map_err(wrong_shape);
     }
-    let operations: Vec<Request> = serde_json::from_slice(body).map_err(misshapen)?;
-    if !(1..=MAX_BATCH).contains(&operations.len()) {
-        return Err(format!("A batch holds from 1 to {MAX_BATCH} operations"));
+    let operations: Vec<Request> = serde_json::from_slice(body).map_err(wrong_shape)?;
+    if !(1..=MAX_BATCH_OPERATIONS).contains(&operations.len()) {
+        return Err(format!("A batch holds from 1 to {MAX_BATCH_OPERATIONS} operations"));
     }
     Ok(Body::Batch(operations))
 }
@@ -115,8 +115,8 @@ async fn answer(
     };
     let status = match response.refusal {
         None => StatusCode::OK,
-        Some(Unexecuted::Malformed) => StatusCode::BAD_REQUEST,
-        Some(Unexecuted::NotAQuery) => StatusCode::METHOD_NOT_ALLOWED,
+        Some(SchemaRefusal::Malformed) => StatusCode::BAD_REQUEST,
+        Some(SchemaRefusal::NotAQuery) => StatusCode::METHOD_NOT_ALLOWED,
     };
     HttpResponse::build(status)
         .content_type(header::ContentType::json())

@@ -1,4 +1,4 @@
-//! Who a request comes from, and whether a browser or a proxy stands in between.
+//! Authenticates HTTP requests, and checks whether they came from a web page or through a proxy.
 
 use std::net::IpAddr;
 
@@ -48,7 +48,7 @@ impl Refusal {
     }
 }
 
-/// A header that is not text reads as one that matches nothing.
+/// Returns a header's value. A value that is not text is returned as U+FFFD, so that it matches nothing.
 pub fn text(request: &HttpRequest, name: impl AsHeaderName) -> Option<&str> {
     request.headers().get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
 }
@@ -57,7 +57,7 @@ pub fn is_listed(origins: &[String], origin: &str) -> bool {
     origins.iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(origin))
 }
 
-/// Credentials of another scheme are a key that matches nothing.
+/// Returns the bearer key. Credentials of any other scheme are returned as an empty key, which matches nothing.
 pub fn bearer(request: &HttpRequest) -> Option<&str> {
     text(request, header::AUTHORIZATION).map(|credentials| match credentials.split_once(' ') {
         Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => key,
@@ -87,21 +87,22 @@ pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) ->
     let site = text(request, const { HeaderName::from_static("sec-fetch-site") });
     let is_cross_site = site.is_some_and(|site| site != "same-origin" && site != "none");
     if settings.access.is_open {
-        // Even so, a page that has rebound its own name to this machine is no friend.
-        // Over plain HTTP, a page's GET of its own origin carries neither header.
+        // Even with authentication off, a page that reaches this machine by DNS rebinding is refused. Over plain HTTP a
+        // page's same-origin GET has neither `Origin` nor `Sec-Fetch-Site`, so a GET of these routes may also come from
+        // a page.
         let is_query_by_get = request.method() == Method::GET
             && ["/graphql", "/agent"].iter().any(|route| request.match_info().as_str().starts_with(route));
         let may_be_a_page = origin.is_some() || site.is_some() || is_query_by_get;
         let is_rebound = state.is_loopback && may_be_a_page && !is_loopback_name(host);
         return if (is_rebound || is_cross_site) && !is_listed { Err(Refusal::ForeignOrigin) } else { Ok(caller) };
     }
-    let is_from_here = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
+    let is_local_peer = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
     let is_forwarded = request.headers().keys().map(HeaderName::as_str).any(|name| {
         name.starts_with("x-forwarded-")
             || ["forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip"].contains(&name)
     });
     match () {
-        () if !is_from_here || is_forwarded => Err(Refusal::NotDirect),
+        () if !is_local_peer || is_forwarded => Err(Refusal::NotDirect),
         () if !is_loopback_name(host) => Err(Refusal::ForeignHost),
         () if !is_same_origin => Err(Refusal::NotDirect),
         () if is_cross_site => Err(Refusal::ForeignOrigin),

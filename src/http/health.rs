@@ -10,7 +10,7 @@ pub async fn alive() -> HttpResponse {
     HttpResponse::Ok().json(json!({"status": "ok"}))
 }
 
-/// Anyone may ask, so the cause goes to the log and not into the answer.
+/// This route needs no key, so the cause of a failure is logged and left out of the response.
 pub async fn ready(state: web::Data<State>) -> HttpResponse {
     match state.node.runtime.readiness().await {
         Ok(()) => HttpResponse::Ok().json(json!({"status": "ready"})),

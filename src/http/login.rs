@@ -1,4 +1,4 @@
-//! The console's one-time link, which stands in for the admin key.
+//! The console's one-time login link, which can be used instead of the admin key.
 
 use std::time::Duration;
 
@@ -11,17 +11,17 @@ use serde_json::json;
 use super::State;
 use crate::access::KeyHash;
 
-/// Standard output often ends up in a log, where the link should soon be worthless.
-const LINK_LIFE: Duration = Duration::from_hours(1);
-const KEY_LIFE: Duration = Duration::from_hours(12);
+/// The link is printed to standard output, which often ends up in a log, so it expires soon.
+const LINK_LIFETIME: Duration = Duration::from_hours(1);
+const KEY_LIFETIME: Duration = Duration::from_hours(12);
 
 pub struct LoginLink(Lock<Option<(KeyHash, Timestamp)>>);
 
 impl LoginLink {
-    /// With its token.
+    /// Creates a link and returns it with its token.
     pub fn new() -> (Self, String) {
         let token = random_token();
-        (Self(Lock::new(Some((KeyHash::of(&token), Timestamp::now() + LINK_LIFE)))), token)
+        (Self(Lock::new(Some((KeyHash::of(&token), Timestamp::now() + LINK_LIFETIME)))), token)
     }
 
     fn redeem(&self, token: &str) -> bool {
@@ -35,8 +35,9 @@ struct Login {
 }
 
 pub async fn post(state: web::Data<State>, body: web::Bytes) -> HttpResponse {
-    let is_invited = serde_json::from_slice(&body).is_ok_and(|Login { token }| state.login_link.redeem(&token));
-    match state.node.settings.load().access.console_key((Timestamp::now() + KEY_LIFE).millis()).filter(|_| is_invited) {
+    let is_valid = serde_json::from_slice(&body).is_ok_and(|Login { token }| state.login_link.redeem(&token));
+    let expires_at = (Timestamp::now() + KEY_LIFETIME).millis();
+    match state.node.settings.load().access.console_key(expires_at).filter(|_| is_valid) {
         Some(key) => HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(json!({"key": key})),
         None => HttpResponse::Unauthorized().json(json!({
             "detail": "That link has been used, or has expired. Sign in with a key: the admin key is SENTINEL_ADMIN_KEY, or admin.key in Sentinel's data folder",

@@ -1,4 +1,4 @@
-//! `/mcp`: streamable HTTP, in both eras.
+//! `/mcp`: MCP over streamable HTTP, for both legacy (session-based) and modern (stateless) clients.
 
 #![expect(clippy::result_large_err, reason = "a refusal is the response itself, and is sent at once")]
 
@@ -95,7 +95,7 @@ async fn legacy(
     let mut response = HttpResponse::Ok();
     let session = match &inbound {
         Inbound::One(Message::Request { method, params, .. }) if method == "initialize" => {
-            let session = Session::new(principal, mcp::greeting(*params));
+            let session = Session::new(principal, mcp::legacy_client(*params));
             response.insert_header((SESSION_ID, state.sessions.add(&state.node.runtime, session.clone())));
             session
         }
@@ -121,30 +121,31 @@ async fn modern(
     let members = Object::open_or_empty(params);
     let stated = mcp::stated_version(&members).map_err(|error| bad_request(id, &error))?;
     let mismatch = |why: String| bad_request(id, &RpcError::new(code::HEADER_MISMATCH, why));
-    agree(request, headers::PROTOCOL_VERSION, Some(&stated)).map_err(mismatch)?;
+    check_header(request, headers::PROTOCOL_VERSION, Some(&stated)).map_err(mismatch)?;
     let client = mcp::modern_client(&members).map_err(|error| bad_request(id, &error))?;
-    agree(request, headers::METHOD, Some(method)).map_err(mismatch)?;
+    check_header(request, headers::METHOD, Some(method)).map_err(mismatch)?;
     if let Some(name) = headers::name_member(method).and_then(|member| members.string(member)) {
-        agree(request, headers::NAME, Some(&name)).map_err(mismatch)?;
+        check_header(request, headers::NAME, Some(&name)).map_err(mismatch)?;
         let tool = state.node.runtime.listed(Kind::Tool, &name).filter(|_| method == Kind::Tool.method());
-        for mark in tool.and_then(|tool| Mirrored::all_in(tool.definition()).ok()).unwrap_or_default() {
-            agree(
+        for mirrored in tool.and_then(|tool| Mirrored::all_in(tool.definition()).ok()).unwrap_or_default() {
+            check_header(
                 request,
-                &mark.header,
-                members.get("arguments").and_then(|arguments| mark.value(arguments)).as_deref(),
+                &mirrored.header,
+                members.get("arguments").and_then(|arguments| mirrored.value(arguments)).as_deref(),
             )
             .map_err(mismatch)?;
         }
     }
     let (outbox, outbound) = mcp::outbox();
     let work = Request::new(&state.node, principal, Arc::new(client), id, outbox);
-    let cancel_on_hang_up = work.cancel.clone().drop_guard();
+    let cancel_on_disconnect = work.cancel.clone().drop_guard();
     work.start(method, params);
-    Ok(reply(request, HttpResponse::Ok(), outbound, Some(cancel_on_hang_up)).await)
+    Ok(reply(request, HttpResponse::Ok(), outbound, Some(cancel_on_disconnect)).await)
 }
 
-/// A modern request's headers repeat its body for the sake of routers, and must not say anything else.
-fn agree(request: &HttpRequest, name: &str, expected: Option<&str>) -> Result<(), String> {
+/// Checks that a header matches the body. A modern request repeats parts of its body in headers for routers to read,
+/// and the two must not differ.
+fn check_header(request: &HttpRequest, name: &str, expected: Option<&str>) -> Result<(), String> {
     let stated = text(request, name).map(headers::decode);
     match (stated.as_ref().map(Option::as_deref), expected) {
         (None, None) => Ok(()),
@@ -154,14 +155,17 @@ fn agree(request: &HttpRequest, name: &str, expected: Option<&str>) -> Result<()
     }
 }
 
-/// Plain JSON if the answer comes first and soon, and otherwise a stream. Only a modern request has a `guard`.
+/// Responds with plain JSON if the answer is the first message and arrives within `KEEP_ALIVE`, or if the client does
+/// not accept events. Otherwise responds with an event stream.
+///
+/// Only a modern request has a `guard`, which cancels the request if the client disconnects before the answer.
 async fn reply(
     request: &HttpRequest,
     mut response: HttpResponseBuilder,
     mut outbound: mpsc::Receiver<Outbound>,
     guard: Option<DropGuard>,
 ) -> HttpResponse {
-    let takes_events = text(request, header::ACCEPT)
+    let accepts_events = text(request, header::ACCEPT)
         .is_none_or(|accepted| accepted.contains("text/event-stream") || accepted.contains("*/*"));
     let first = loop {
         match tokio::time::timeout(KEEP_ALIVE, outbound.recv()).await {
@@ -171,7 +175,7 @@ async fn reply(
                 }
                 return response.content_type(header::ContentType::json()).body(message);
             }
-            Ok(Some(Outbound::Interim(_))) | Err(_) if !takes_events => {}
+            Ok(Some(Outbound::Interim(_))) | Err(_) if !accepts_events => {}
             Ok(first) => break first,
             Err(_) => break None,
         }
@@ -208,7 +212,7 @@ fn legacy_session(state: &State, request: &HttpRequest) -> Result<Arc<Session>, 
     session(state, request, &principal, RawValue::NULL)
 }
 
-/// A session's stream of the messages that belong to no request.
+/// Opens the session's event stream, which carries the messages that belong to no request.
 pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
     legacy_session(&state, &request).map_or_else(
         |refusal| refusal,

@@ -1,4 +1,4 @@
-//! The HTTP doors of `sentinel serve`.
+//! The HTTP front ends of `sentinel serve`.
 
 mod agent;
 mod body;
@@ -30,7 +30,7 @@ pub struct State {
     node: Node,
     sessions: Sessions,
     login_link: LoginLink,
-    /// Only this machine can reach the listener.
+    /// Whether the listener is bound to a loopback address, which only this machine can reach.
     is_loopback: bool,
 }
 
@@ -47,13 +47,14 @@ pub fn serve(
         login_link,
         is_loopback: listener.local_addr()?.ip().is_loopback(),
     });
-    // One resource for each spelling, since several patterns in one are matched by a regular expression.
+    // Each spelling of a path gets its own resource, because actix matches a resource that has several patterns with a
+    // regular expression.
     let mcp = |path: &str| web::resource(path).post(mcp::post).get(mcp::get).delete(mcp::delete);
     let graphql = |path: &str| web::resource(path).post(graphql::post).get(graphql::get);
     let server = HttpServer::new(move || {
         App::new()
             .app_data(state.clone())
-            .wrap(Condition::new(has_cors, from_fn(cors::share)))
+            .wrap(Condition::new(has_cors, from_fn(cors::middleware)))
             .service(mcp("/mcp"))
             .service(graphql("/graphql"))
             .service(mcp("/mcp/"))
@@ -68,7 +69,7 @@ pub fn serve(
             .service(web::resource(["/metrics", "/metrics/"]).get(health::metrics))
             .service(web::resource("/assets/{name}").get(pages::asset))
     });
-    // The ledger's writer wants a core to itself.
+    // By default, one core is left free for the ledger's writer.
     let spare_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().max(2) - 1);
     Ok(server
         .workers(workers.unwrap_or_else(spare_cores))
@@ -76,7 +77,7 @@ pub fn serve(
         .shutdown_timeout(2)
         .keep_alive(Duration::from_secs(75))
         .tcp_nodelay(true)
-        // This is how a modern client's hang-up, which cancels its call, is noticed.
+        // This lets the server detect that a modern client has disconnected, which cancels its call.
         .h1_allow_half_closed(false)
         .listen(listener)?
         .run())

@@ -1,9 +1,9 @@
-//! The pages that are part of the binary. They hold no data, and load nothing from elsewhere.
+//! The web pages embedded in the binary. They contain no data and load nothing from other origins.
 
 use actix_web::http::header;
 use actix_web::{HttpResponse, web};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+const CSP: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 macro_rules! assets {
@@ -46,7 +46,7 @@ const ASSETS: &[(&str, &str)] = assets![
 fn page(kind: &str, content: impl Into<web::Bytes>) -> HttpResponse {
     HttpResponse::Ok()
         .content_type(format!("{kind}; charset=utf-8"))
-        .insert_header((header::CONTENT_SECURITY_POLICY, POLICY))
+        .insert_header((header::CONTENT_SECURITY_POLICY, CSP))
         .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .insert_header((header::REFERRER_POLICY, "no-referrer"))
         .insert_header((header::CACHE_CONTROL, "no-cache"))

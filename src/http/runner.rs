@@ -1,4 +1,4 @@
-//! The tool runner's three routes, in Senteniel's shapes, with the whole MCP result beside them.
+//! The tool runner's three routes. Responses use Senteniel's format, and also include the full MCP result.
 
 use std::net::TcpListener;
 use std::time::Duration;
@@ -23,9 +23,9 @@ pub struct Runner {
 
 pub enum Admission {
     Token(KeyHash),
-    /// Programs on this machine, but not web pages.
+    /// Accepts programs on this machine, but not web pages.
     Local,
-    /// `SENTINEL_AUTH=none`: any program, but not web pages.
+    /// With `SENTINEL_AUTH=none`, accepts any program, but not web pages.
     Open,
 }
 
@@ -35,8 +35,8 @@ fn refusal(status: StatusCode, detail: &str) -> Refusal {
     (status, Object::new().with("detail", detail))
 }
 
-fn fault(fault: RunnerError) -> Refusal {
-    match fault {
+fn error_response(error: RunnerError) -> Refusal {
+    match error {
         RunnerError::Forbidden(why) => refusal(StatusCode::FORBIDDEN, &why),
         RunnerError::NotSent(why) => {
             (StatusCode::BAD_GATEWAY, Object::new().with("detail", &why).with("delivered", &false))
@@ -64,7 +64,8 @@ enum Command {
 }
 
 impl RunnerRequest {
-    /// A line that cannot be split is no command of the runner's.
+    /// Splits the command into words. A line that cannot be split gives an empty list, which matches none of the
+    /// runner's commands.
     fn words(&self) -> Option<Vec<String>> {
         match self.command.as_ref()? {
             Command::Line(line) if line.trim().is_empty() => None,
@@ -78,11 +79,7 @@ impl RunnerRequest {
     }
 }
 
-async fn runner_request(
-    runner: &Runner,
-    request: &HttpRequest,
-    payload: web::Payload,
-) -> Result<RunnerRequest, Refusal> {
+async fn read_request(runner: &Runner, request: &HttpRequest, payload: web::Payload) -> Result<RunnerRequest, Refusal> {
     let is_from_a_page = request.headers().contains_key(header::ORIGIN);
     match &runner.admission {
         Admission::Token(token)
@@ -127,16 +124,19 @@ fn respond(answer: Result<Object, Refusal>) -> HttpResponse {
 async fn list_tools(runner: web::Data<Runner>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     respond(
         async {
-            let runner_request = runner_request(&runner, &request, payload).await?;
-            let (tools, instructions) =
-                runner.tools.list(runner_request.words().as_deref(), runner_request.timeout()).await.map_err(fault)?;
+            let runner_request = read_request(&runner, &request, payload).await?;
+            let (tools, instructions) = runner
+                .tools
+                .list(runner_request.words().as_deref(), runner_request.timeout())
+                .await
+                .map_err(error_response)?;
             Ok(Object::new().with("tools", &tools).with("count", &tools.len()).with("instructions", &instructions))
         }
         .await,
     )
 }
 
-/// The first text block, parsed if it is a JSON object or array.
+/// Returns the first text block, parsed if it is a JSON object or array. A result without text is returned whole.
 fn short_form(result: &RawValue) -> Raw {
     let Some(text) = ResultView::of(result).texts().next() else { return result.to_owned() };
     serde_json::from_str::<Raw>(&text)
@@ -148,7 +148,7 @@ fn short_form(result: &RawValue) -> Raw {
 async fn call_tool(runner: web::Data<Runner>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     respond(
         async {
-            let runner_request = runner_request(&runner, &request, payload).await?;
+            let runner_request = read_request(&runner, &request, payload).await?;
             if runner_request.tool_name.is_empty() {
                 return Err(refusal(StatusCode::UNPROCESSABLE_ENTITY, "tool_name is required"));
             }
@@ -164,7 +164,7 @@ async fn call_tool(runner: web::Data<Runner>, request: HttpRequest, payload: web
                 .tools
                 .call(runner_request.words().as_deref(), &runner_request.tool_name, payload, runner_request.timeout())
                 .await
-                .map_err(fault)?
+                .map_err(error_response)?
             {
                 Reply::Result(result) if ResultView::of(&result).is_error() => {
                     failed(&ResultView::of(&result).summary(&result), "mcp_result", result.clone())
@@ -191,7 +191,7 @@ pub fn serve(runner: web::Data<Runner>, listener: TcpListener) -> std::io::Resul
             .service(web::resource("/v1/mcp/list-tools").post(list_tools))
             .service(web::resource("/v1/mcp/call-tool").post(call_tool))
     });
-    // A caller that hangs up cancels its call.
+    // Half-closed connections are not allowed, so that a caller's disconnect cancels its call.
     let server = server
         .disable_signals()
         .shutdown_timeout(20)

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use sentinel_actors::mcp::framing;
 
-/// How long a stream may be silent before it shows proxies and clients that it is alive.
+/// How long a stream may be idle before a keep-alive comment is sent, so that proxies and clients keep it open.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 pub fn events(mut response: HttpResponseBuilder, messages: impl Stream<Item = Vec<u8>> + 'static) -> HttpResponse {

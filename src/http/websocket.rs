@@ -15,12 +15,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{State, guard};
 
 const PROTOCOL: &str = "graphql-transport-ws";
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const INIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a connection is pinged, and its key checked again.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const MAX_OPERATIONS: usize = 64;
 const MAX_CONNECTIONS: usize = 1024;
-const MAX_MESSAGE: usize = 1024 * 1024;
+const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 
 static CONNECTIONS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
 
@@ -47,7 +47,7 @@ pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payl
     {
         return refuse(HttpResponse::BadRequest(), format!("The WebSocket must offer the subprotocol {PROTOCOL}"));
     }
-    let Ok(place) = CONNECTIONS.try_acquire() else {
+    let Ok(permit) = CONNECTIONS.try_acquire() else {
         return refuse(HttpResponse::ServiceUnavailable(), format!("{MAX_CONNECTIONS} WebSockets are open already"));
     };
     let (mut response, session, messages) = match actix_ws::handle(&request, payload) {
@@ -55,14 +55,15 @@ pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payl
         Err(error) => return error.error_response(),
     };
     response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(PROTOCOL));
-    let messages = messages.max_frame_size(MAX_MESSAGE).aggregate_continuations().max_continuation_size(MAX_MESSAGE);
+    let messages =
+        messages.max_frame_size(MAX_MESSAGE_BYTES).aggregate_continuations().max_continuation_size(MAX_MESSAGE_BYTES);
     actix_web::rt::spawn(async move {
         let connection = Connection { state, request, session: session.clone(), key: None, operations: HashMap::new() };
         let (code, why) = connection.run(messages).await;
-        // A close frame has room for 123 bytes.
+        // The reason in a close frame is limited to 123 bytes.
         let description = Some(why[..why.floor_char_boundary(120)].to_owned());
         let _ = session.close(Some(CloseReason { code: CloseCode::from(code), description })).await;
-        drop(place);
+        drop(permit);
     });
     response
 }
@@ -71,7 +72,7 @@ struct Connection {
     state: web::Data<State>,
     request: HttpRequest,
     session: Session,
-    /// `Some` once the connection is acknowledged, with the key that came in its greeting if one did.
+    /// `Some` after `connection_init`. The inner value is the key from that message, if it had one.
     key: Option<Option<String>>,
     operations: HashMap<String, AbortOnDropHandle<()>>,
 }
@@ -79,7 +80,7 @@ struct Connection {
 impl Connection {
     async fn run(mut self, mut messages: AggregatedMessageStream) -> Closing {
         let stopping = self.state.node.runtime.stopping().clone();
-        let mut keep_alive = tokio::time::interval_at(tokio::time::Instant::now() + GREETING_TIMEOUT, KEEP_ALIVE);
+        let mut keep_alive = tokio::time::interval_at(tokio::time::Instant::now() + INIT_TIMEOUT, KEEP_ALIVE);
         loop {
             let handled = tokio::select! {
                 () = stopping.cancelled() => Err((1001, "Sentinel is shutting down".into())),
@@ -88,7 +89,7 @@ impl Connection {
                     Some(Ok(AggregatedMessage::Text(text))) => self.receive(&text).await,
                     Some(Ok(AggregatedMessage::Ping(bytes))) => self.session.pong(&bytes).await.map_err(|_| (1000, String::new())),
                     Some(Ok(AggregatedMessage::Pong(_))) => Ok(()),
-                    Some(Ok(AggregatedMessage::Binary(_)) | Err(_)) => Err((4400, format!("Messages are JSON text of at most {MAX_MESSAGE} bytes"))),
+                    Some(Ok(AggregatedMessage::Binary(_)) | Err(_)) => Err((4400, format!("Messages are JSON text of at most {MAX_MESSAGE_BYTES} bytes"))),
                     Some(Ok(AggregatedMessage::Close(_))) | None => Err((1000, String::new())),
                 },
             };
@@ -104,7 +105,8 @@ impl Connection {
         self.session.ping(b"").await.map_err(|_| (1000, String::new()))
     }
 
-    /// Worked out each time, so that a key which is taken out of the config stops working here too.
+    /// Identifies the caller again on every use, so that a key removed from the config stops working on open
+    /// connections too.
     fn context(&self) -> Result<Context, Closing> {
         let caller = match self.key.as_ref().ok_or((4401, "Unauthorized".to_owned()))? {
             Some(key) => guard::identify_with(&self.state, &self.request, Some(key)),
@@ -125,7 +127,7 @@ impl Connection {
                 return Err((4429, "Too many initialisation requests".into()));
             }
             ("connection_init", _) => {
-                // A browser cannot set a WebSocket's headers, so the key may come here.
+                // A browser cannot set a WebSocket's headers, so the key may be sent in this payload.
                 let payload = Object::open_or_empty(payload.as_deref());
                 let headers = payload.child("headers");
                 let stated =
@@ -176,7 +178,7 @@ impl Connection {
     }
 }
 
-/// A connection that has closed is noticed where it is read.
+/// Ignores send errors, because the read loop detects a closed connection.
 async fn send(session: &mut Session, message: Object<'_>) {
     let _ = session.text(json::text(&message)).await;
 }

@@ -1,23 +1,23 @@
-//! `tools/call`, `prompts/get` and `resources/read`: from the request to an outcome, through holds and questions.
+//! Handles `tools/call`, `prompts/get` and `resources/read`, including waits for approval and the tool's questions.
 
 use sentinel_actors::internal::{Answers, CallOptions, CallSource, Detach, Frontend, Payload};
 use sentinel_actors::json::{Object, RawValue};
 use sentinel_actors::mcp::{Answer, Era, RpcError, meta, translate};
 use sentinel_actors::{Arguments, Error, Kind, Outcome, Proposal};
 
-use super::following::{CallRelay, well_formed_answers};
+use super::relay::{CallRelay, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Request, held, render, search, tasks};
 
-/// `params` without what belongs to this hop.
-pub(super) fn passed_on(mut params: Object) -> Object {
+/// Removes the `_meta` entries that apply only to this hop, so that `params` can be forwarded.
+pub(super) fn forwarded_params(mut params: Object) -> Object {
     if params.has("_meta") {
         translate::set_meta(&mut params, |entries| entries.retain(|key| !meta::is_per_hop(key)));
     }
     params
 }
 
-pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>) -> Answer {
+pub(super) async fn handle_call(request: &Request, kind: Kind, mut params: Object<'_>) -> Answer {
     let name = required(&params, kind.name_member())?;
     params.take(kind.name_member());
     let arguments = match params.take("arguments").filter(|arguments| arguments.get() != "null") {
@@ -37,7 +37,7 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
     };
     let token = params.child("_meta").get(meta::PROGRESS_TOKEN).map(RawValue::to_owned);
     let wants_progress = token.is_some();
-    let following =
+    let relay =
         CallRelay::new(request, kind, token, params.get("task").is_some_and(|task| task.get().starts_with('{')));
     if let Some(given) = params.get("inputResponses") {
         let answers = well_formed_answers(given)?.to_raw();
@@ -48,12 +48,12 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
         params.take("requestState").and_then(|_| params.take("inputResponses")).map(|answers| answers.into_owned());
     let payload = Payload {
         arguments,
-        extra: passed_on(params).to_raw_if_any(),
+        extra: forwarded_params(params).to_raw_if_any(),
         client: Some(request.client.clone()),
         wants_progress,
     };
 
-    let (runtime, principal, options) = (request.runtime(), request.principal.clone(), following.options());
+    let (runtime, principal, options) = (request.runtime(), request.principal.clone(), relay.options());
     let is_await = kind == Kind::Tool && name == held::AWAIT;
     let outcome = match ticket {
         Some(ticket) => {
@@ -65,7 +65,7 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
             other => other,
         },
         None => {
-            // The request's task ends only with its answer.
+            // The request's tokio task always runs until it has an answer, so the call needs no task of its own.
             let options = CallOptions { stays: true, ..options };
             let source = CallSource {
                 kind,
@@ -79,24 +79,24 @@ pub(super) async fn govern(request: &Request, kind: Kind, mut params: Object<'_>
     };
     match outcome.map_err(rpc_error)? {
         outcome if outcome.is_unknown_name => Err(render::unknown(kind, &name, &outcome)),
-        outcome if outcome.status().is_final() && !outcome.was_held() && following.detach != Detach::AtOnce => {
+        outcome if outcome.status().is_final() && !outcome.was_held() && relay.detach != Detach::AtOnce => {
             render::outcome(kind, outcome)
         }
-        outcome => Box::pin(see_through(&following, outcome)).await,
+        outcome => Box::pin(finish_call(&relay, outcome)).await,
     }
 }
 
-/// Follows a call that is held, has a question or has become a task, to what its client is to be told.
-async fn see_through(following: &CallRelay<'_>, mut outcome: Outcome) -> Answer {
-    if following.detach == Detach::AtOnce || (following.detach == Detach::IfSlow && outcome.status().is_under_way()) {
-        return tasks::handle(following.request, outcome.id()).await;
+/// Builds the client's answer for a call that is held, has asked a question or has become a task.
+async fn finish_call(relay: &CallRelay<'_>, mut outcome: Outcome) -> Answer {
+    if relay.detach == Detach::AtOnce || (relay.detach == Detach::IfSlow && outcome.status().is_under_way()) {
+        return tasks::task_response(relay.request, outcome.id()).await;
     }
     if outcome.status().is_under_way() {
-        outcome = held::hold(following, outcome).await.map_err(rpc_error)?;
+        outcome = held::hold(relay, outcome).await.map_err(rpc_error)?;
     }
-    if following.request.era() == Era::Legacy {
-        outcome = following.put_questions(outcome, false).await?;
+    if relay.request.era() == Era::Legacy {
+        outcome = relay.relay_questions(outcome, false).await?;
     }
-    held::hand_over(following.request, &outcome).await;
-    render::outcome(following.kind, outcome)
+    held::mark_collected(relay.request, &outcome).await;
+    render::outcome(relay.kind, outcome)
 }

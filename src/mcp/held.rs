@@ -1,4 +1,5 @@
-//! Approval from any client: a held call waits a while, and can then be taken up again by `sentinel_await`.
+//! Calls held for approval. So that this works with any client, the request waits for a limited time, and the client
+//! can then resume waiting with `sentinel_await`.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use sentinel_actors::{Arguments, CallStatus, Error, Outcome};
 use serde_json::json;
 
 use super::Request;
-use super::following::CallRelay;
+use super::relay::CallRelay;
 
 pub(super) const AWAIT: &str = "sentinel_await";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -27,7 +28,8 @@ pub(super) fn await_definition() -> Raw {
     }))
 }
 
-/// The outcome so far of one of the caller's own calls. This door shows nobody else's, even to an approver.
+/// Returns the current outcome of one of the caller's own calls. The MCP front end never shows another principal's
+/// calls, even to an approver.
 pub(super) async fn own_outcome(request: &Request, id: &str) -> Result<Outcome, Error> {
     request.runtime().outcome(&own_record(request, id).await?).await
 }
@@ -49,13 +51,14 @@ pub(super) async fn look_up(request: &Request, arguments: &Arguments) -> Result<
     own_outcome(request, &id).await
 }
 
-/// Waits up to `approvals.hold` for a call that is under way, and gives its outcome so far.
-pub(super) async fn hold(following: &CallRelay<'_>, outcome: Outcome) -> Result<Outcome, Error> {
-    let CallRelay { request, observer, .. } = following;
+/// Waits up to `approvals.hold` for a call that is pending or running, and returns its current outcome.
+pub(super) async fn hold(relay: &CallRelay<'_>, outcome: Outcome) -> Result<Outcome, Error> {
+    let CallRelay { request, observer, .. } = relay;
     let (runtime, id) = (request.runtime(), outcome.id());
     let timeout = request.node.settings.load().hold;
-    let reassure = async {
-        // In thousandths, so that the tool's own progress, once it runs, is a rise.
+    let report_progress = async {
+        // Progress must increase, so this counts in thousandths to stay below the values that the tool reports once it
+        // runs.
         for tick in (0..).take_while(|_| outcome.status() == CallStatus::Pending) {
             let progress = json!({"progress": f64::from(tick + 1) / 1000.0, "message": format!("Waiting for a person to approve call {id}, and for it to run")});
             observer(Report::Progress(json::raw(&progress)));
@@ -69,12 +72,13 @@ pub(super) async fn hold(following: &CallRelay<'_>, outcome: Outcome) -> Result<
         waited = runtime.wait_observing(&request.principal, id, Some(observer.clone())) => waited,
         () = tokio::time::sleep(timeout) => own_outcome(request, &id.to_string()).await,
         () = request.session_ended() => own_outcome(request, &id.to_string()).await,
-        never = reassure => never,
+        never = report_progress => never,
     }
 }
 
-/// Once a client that is still there gets a held call's outcome, the same request is a new call.
-pub(super) async fn hand_over(request: &Request, outcome: &Outcome) {
+/// Marks a held call's outcome as collected if the client is still connected. After that, repeating the request starts
+/// a new call.
+pub(super) async fn mark_collected(request: &Request, outcome: &Outcome) {
     let is_collected = outcome.was_held() && !outcome.status().is_under_way() && !request.outbox.is_closed();
     if is_collected && let Err(error) = request.runtime().collected(outcome.id()).await {
         log::warn!("a repeat of call {} may get its outcome again: {error}", outcome.id());

@@ -1,9 +1,9 @@
-//! Reading what a client sends, and what it says of itself.
+//! Parses a client's messages, and the version and capabilities that it declares.
 
 use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::{Client, Era, Message, Revision, RpcError, code, meta};
 
-const MAX_BATCH: usize = 64;
+const MAX_BATCH_MESSAGES: usize = 64;
 
 pub enum Inbound<'a> {
     One(Message<'a>),
@@ -11,7 +11,7 @@ pub enum Inbound<'a> {
 }
 
 impl<'a> Inbound<'a> {
-    /// An error comes with the id to answer under, which is null if none can be read.
+    /// Parses a message or a batch. An error includes the id for the response, which is null if no id can be read.
     pub fn parse(text: &'a [u8]) -> Result<Self, (&'a RawValue, RpcError)> {
         let refuse = |error| (id_in(text).unwrap_or(RawValue::NULL), error);
         json::check(text).map_err(|error| refuse(RpcError::new(code::PARSE_ERROR, format!("Parse error: {error}"))))?;
@@ -19,8 +19,10 @@ impl<'a> Inbound<'a> {
             return Message::parse(text).map(Self::One).map_err(refuse);
         }
         let members: Vec<&RawValue> = serde_json::from_slice(text).unwrap_or_default();
-        if !(1..=MAX_BATCH).contains(&members.len()) {
-            return Err(refuse(RpcError::invalid_request(format!("A batch holds from 1 to {MAX_BATCH} messages"))));
+        if !(1..=MAX_BATCH_MESSAGES).contains(&members.len()) {
+            return Err(refuse(RpcError::invalid_request(format!(
+                "A batch holds from 1 to {MAX_BATCH_MESSAGES} messages"
+            ))));
         }
         Ok(Self::Batch(members.into_iter().map(|member| Message::parse(member.get().as_bytes())).collect()))
     }
@@ -33,8 +35,8 @@ fn id_in(text: &[u8]) -> Option<&RawValue> {
     }
 }
 
-/// The client that sent this `initialize`.
-pub fn greeting(params: Option<&RawValue>) -> Client {
+/// Builds the client's description from the params of its `initialize`.
+pub fn legacy_client(params: Option<&RawValue>) -> Client {
     let params = Object::open_or_empty(params);
     Client::new(
         Revision::negotiate(&params.string("protocolVersion").unwrap_or_default()),
@@ -51,12 +53,12 @@ pub fn is_modern(params: Option<&RawValue>) -> bool {
     }
 }
 
-/// The revision that a modern request names, once it is known to have all that its `_meta` must.
+/// Returns the revision that a modern request names, after checking that its `_meta` has the required entries.
 pub fn stated_version(params: &Object) -> Result<String, RpcError> {
     let entries = params.child("_meta");
-    let lacking = |key| RpcError::invalid_params(format!("params._meta must hold {key}"));
-    let version = entries.read(meta::PROTOCOL_VERSION).ok_or_else(|| lacking(meta::PROTOCOL_VERSION))?;
-    entries.get(meta::CLIENT_CAPABILITIES).and_then(Object::open).ok_or_else(|| lacking(meta::CLIENT_CAPABILITIES))?;
+    let missing = |key| RpcError::invalid_params(format!("params._meta must hold {key}"));
+    let version = entries.read(meta::PROTOCOL_VERSION).ok_or_else(|| missing(meta::PROTOCOL_VERSION))?;
+    entries.get(meta::CLIENT_CAPABILITIES).and_then(Object::open).ok_or_else(|| missing(meta::CLIENT_CAPABILITIES))?;
     Ok(version)
 }
 

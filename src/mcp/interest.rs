@@ -1,4 +1,4 @@
-//! Which changes a client wants to hear of.
+//! The list changes and resource updates that a client has subscribed to.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use sentinel_actors::json::Object;
 #[derive(Default)]
 pub(super) struct Interest {
     pub lists: Vec<Kind>,
-    /// By the URI that the client knows.
+    /// Keyed by the URI that the client uses.
     pub resources: BTreeMap<String, Subscription>,
 }
 

@@ -1,4 +1,4 @@
-//! What a client is told there is.
+//! Discovery: the server's capabilities and its lists of tools, prompts and resources.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use serde_json::json;
 
 use super::{Request, held, render, search};
 
-/// The answer to `initialize` or `server/discover`.
-pub(super) async fn introduce(request: &Request) -> Raw {
+/// Builds the result of `initialize` or `server/discover`.
+pub(super) async fn describe_server(request: &Request) -> Raw {
     let mut capabilities = json!({
         "tools": {"listChanged": true},
         "prompts": {"listChanged": true},
@@ -38,7 +38,7 @@ pub(super) async fn introduce(request: &Request) -> Raw {
     result.to_raw()
 }
 
-/// Those of the servers whose tools this caller can use.
+/// Joins the instructions of the servers whose tools this caller can use.
 async fn instructions(request: &Request) -> Option<String> {
     let tools = request.runtime().offered(&request.principal, Kind::Tool).await;
     let sections = request.runtime().servers().into_iter().filter_map(|server| {
@@ -48,7 +48,7 @@ async fn instructions(request: &Request) -> Option<String> {
     sections.reduce(|all, next| format!("{all}\n\n{next}"))
 }
 
-/// Always one page, since some clients never ask for a second.
+/// Answers a list request in a single page, because some clients never ask for a second.
 pub(super) async fn list(request: &Request, method: &str, params: &Object<'_>) -> Answer {
     if params.get("cursor").is_some_and(|cursor| cursor.get() != "null") {
         return Err(RpcError::invalid_params("Invalid cursor: Sentinel's lists have one page"));

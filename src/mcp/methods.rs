@@ -1,4 +1,4 @@
-//! Which method answers a request.
+//! Dispatches a request to the handler for its method.
 
 use sentinel_actors::Kind;
 use sentinel_actors::json::{self, Object, RawValue};
@@ -8,10 +8,10 @@ use super::request::required;
 use super::{Outbound, Request, call, lists, notices, tasks};
 
 impl Request {
-    /// Answers in a task of its own, which a legacy client's hanging up does not stop.
+    /// Handles the request in its own tokio task, which keeps running if a legacy client disconnects.
     pub fn start(self, method: &str, params: Option<&RawValue>) {
         let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
-        // Boxed, since spawning would copy its kilobytes of state several times.
+        // The future is boxed because spawning would otherwise copy its kilobytes of state several times.
         tokio::spawn(Box::pin(async move {
             let answer = match params.as_deref().map_or(Some(Object::new()), Object::open) {
                 Some(params) => self.answer(&method, params).await,
@@ -33,8 +33,8 @@ impl Request {
 
     async fn answer(&self, method: &str, params: Object<'_>) -> Answer {
         match Kind::ALL.into_iter().find(|kind| kind.method() == method) {
-            Some(kind) => call::govern(self, kind, params).await,
-            // Boxed, so that the task of an ordinary call is not as large as all the rest.
+            Some(kind) => call::handle_call(self, kind, params).await,
+            // Boxing keeps the state of the other methods out of an ordinary call's future.
             None => Box::pin(self.answer_other(method, &params)).await,
         }
     }
@@ -43,14 +43,14 @@ impl Request {
         let done = || Ok(Object::new().to_raw());
         let session = self.session().filter(|_| self.era() == Era::Legacy);
         match (method, session) {
-            ("initialize", Some(_)) | ("server/discover", None) => Ok(lists::introduce(self).await),
+            ("initialize", Some(_)) | ("server/discover", None) => Ok(lists::describe_server(self).await),
             ("tools/list" | "prompts/list" | "resources/list" | "resources/templates/list", _) => {
                 lists::list(self, method, params).await
             }
             ("completion/complete", _) => {
                 let none = || Ok(json::raw(&serde_json::json!({"completion": {"values": [], "hasMore": false}})));
                 self.runtime()
-                    .complete(self.requester(), &call::passed_on(params.clone()).to_raw())
+                    .complete(self.requester(), &call::forwarded_params(params.clone()).to_raw())
                     .await
                     .unwrap_or_else(none)
             }

@@ -1,8 +1,7 @@
-//! The MCP door, whatever the transport: it turns a client's messages into governed calls, and outcomes into replies.
-//! It never offers approval or administration.
+//! The transport-independent MCP front end. It turns a client's messages into governed calls, and their outcomes into
+//! replies. It never exposes approval or administration.
 
 mod call;
-mod following;
 mod held;
 mod inbound;
 mod interest;
@@ -10,6 +9,7 @@ mod lists;
 mod methods;
 mod notices;
 mod receive;
+mod relay;
 mod render;
 mod request;
 mod search;
@@ -18,13 +18,14 @@ mod tasks;
 
 use tokio::sync::mpsc;
 
-pub use inbound::{Inbound, greeting, is_modern, modern_client, stated_version};
+pub use inbound::{Inbound, is_modern, legacy_client, modern_client, stated_version};
 pub use notices::follow_notices;
 pub use request::Request;
 pub use session::Session;
 
-/// Reports that a slow client has not taken are dropped past this many. Answers and questions wait for room.
-const MAX_QUEUED: usize = 1024;
+/// The most messages queued for a client. When the queue is full, a call's progress and log reports are dropped, while
+/// answers and questions wait.
+const MAX_QUEUED_MESSAGES: usize = 1024;
 
 pub enum Outbound {
     /// A notification, or a request to the client.
@@ -43,5 +44,5 @@ impl Outbound {
 pub type Outbox = mpsc::Sender<Outbound>;
 
 pub fn outbox() -> (Outbox, mpsc::Receiver<Outbound>) {
-    mpsc::channel(MAX_QUEUED)
+    mpsc::channel(MAX_QUEUED_MESSAGES)
 }

@@ -1,4 +1,4 @@
-//! What a client hears without asking each time: list changes, resource updates and stray logs.
+//! Notifications pushed to a client: list changes, resource updates and logs that belong to no request.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri:
     Ok(())
 }
 
-/// Sends what `translate` makes of each notice, until the client goes or Sentinel stops.
+/// Sends the messages that `translate` produces for each notice, until the client disconnects or Sentinel stops.
 async fn relay(
     runtime: &Runtime,
     mut notices: Receiver<Notice>,
@@ -35,23 +35,24 @@ async fn relay(
     translate: impl Fn(&Notice) -> Vec<Vec<u8>>,
 ) {
     loop {
-        let heard = tokio::select! {
+        let batch = tokio::select! {
             () = runtime.stopping().cancelled() => return,
             () = outbox.closed() => return,
             received = notices.recv() => match received {
                 Ok(notice) => vec![notice],
-                // What was missed may have been a change.
+                // A missed notice may have been a list change, so every list is reported as changed.
                 Err(RecvError::Lagged(_)) => Kind::ALL.map(Notice::ListChanged).into(),
                 Err(RecvError::Closed) => return,
             },
         };
-        for message in heard.iter().flat_map(&translate).collect::<Vec<_>>() {
+        for message in batch.iter().flat_map(&translate).collect::<Vec<_>>() {
             let _ = outbox.send(Outbound::Interim(message)).await;
         }
     }
 }
 
-/// From now on, what belongs to none of the session's requests goes to `outbox` and nowhere else.
+/// Starts sending the session's notifications to `outbox`, which replaces any earlier destination for messages that
+/// belong to no request.
 pub fn follow_notices(session: &Arc<Session>, runtime: &Runtime, outbox: Outbox) {
     let stop = session.redirect_unsolicited(&outbox);
     let (session, runtime, notices) = (session.clone(), runtime.clone(), runtime.notices());
@@ -62,7 +63,7 @@ pub fn follow_notices(session: &Arc<Session>, runtime: &Runtime, outbox: Outbox)
 
 async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session: &Session, outbox: &Outbox) {
     relay(runtime, notices, outbox, |notice| match notice {
-        Notice::Log { session: Some(meant), .. } if session.client().session.as_deref() != Some(meant) => Vec::new(),
+        Notice::Log { session: Some(target), .. } if session.client().session.as_deref() != Some(target) => Vec::new(),
         Notice::Log { principal, params, .. } => {
             let log = Object::open(params)
                 .filter(|log| **principal == *session.principal.name() && session.client().wants_log(log));
@@ -79,7 +80,7 @@ async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session:
     .await;
 }
 
-/// `subscriptions/listen`. The acknowledgement comes first, and lists what was granted.
+/// Handles `subscriptions/listen`. The first message is an acknowledgement that lists the granted subscriptions.
 pub(super) async fn listen(request: &Request, filter: &Object<'_>) -> Answer {
     let notices = request.runtime().notices();
     let lists: Vec<_> = Kind::ALL.into_iter().filter(|kind| filter.is_true(&format!("{kind}sListChanged"))).collect();

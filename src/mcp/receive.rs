@@ -1,15 +1,15 @@
-//! What becomes of each message that the client of a session sends.
+//! Handles each message that a session's client sends.
 
 use std::sync::Arc;
 
 use sentinel_actors::json::{Object, RawValue};
 use sentinel_actors::mcp::{Message, RpcError, encode};
 
-use super::{Inbound, Outbound, Outbox, Request, Session, greeting, inbound};
+use super::{Inbound, Outbound, Outbox, Request, Session, inbound, legacy_client};
 use crate::node::Node;
 
 impl Session {
-    /// Takes what the client sent, and says whether an answer will come to `outbox`.
+    /// Handles a message or a batch. Returns whether an answer will be sent to `outbox`.
     pub fn receive(self: &Arc<Self>, node: &Node, inbound: Inbound, outbox: Outbox) -> Result<bool, RpcError> {
         match inbound {
             Inbound::One(message) => Ok(self.receive_one(node, message, outbox)),
@@ -28,7 +28,7 @@ impl Session {
                         .is_ok(),
                 });
                 let is_answered = answered.filter(|is_answered| *is_answered).count() > 0;
-                tokio::spawn(gather(answers, outbox));
+                tokio::spawn(collect_batch(answers, outbox));
                 Ok(is_answered)
             }
         }
@@ -39,11 +39,11 @@ impl Session {
             Message::Request { id, method, params } => {
                 let modern = inbound::is_modern(params).then(|| inbound::modern_client(&Object::open_or_empty(params)));
                 if modern.is_none() && method == "initialize" {
-                    self.greet(greeting(params));
+                    self.reinitialize(legacy_client(params));
                 }
                 match modern.map_or_else(|| Ok(self.client()), |client| client.map(Arc::new)) {
                     Ok(client) => Request::new(node, self.principal.clone(), client, id, outbox)
-                        .within(self)
+                        .in_session(self)
                         .start(&method, params),
                     Err(error) => drop(outbox.try_send(Outbound::Answer {
                         message: encode::response(id, Err(&error)),
@@ -56,14 +56,14 @@ impl Session {
                 Object::open_or_empty(params).get("requestId").inspect(|id| self.cancel(id));
             }
             Message::Notification { .. } => {}
-            Message::Response { id, answer } => self.answered(id, answer.map(RawValue::to_owned)),
+            Message::Response { id, answer } => self.deliver_answer(id, answer.map(RawValue::to_owned)),
         }
         false
     }
 }
 
-/// Answers a batch as one array.
-async fn gather(mut members: tokio::sync::mpsc::Receiver<Outbound>, outbox: Outbox) {
+/// Collects a batch's answers and sends them as one array. Other messages are forwarded as they arrive.
+async fn collect_batch(mut members: tokio::sync::mpsc::Receiver<Outbound>, outbox: Outbox) {
     let mut answers = Vec::new();
     while let Some(outbound) = members.recv().await {
         match outbound {

@@ -1,4 +1,4 @@
-//! Tools and outcomes as a client sees them, in words that tell a model what to do next.
+//! Renders tool definitions and call outcomes for a client. The messages tell a model what to do next.
 
 use sentinel_actors::internal::{Item, Question, Reply};
 use sentinel_actors::json::{Object, Raw};
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Request;
 use super::held::AWAIT;
 
-/// In the `_meta` of a result that Sentinel made in place of the tool's.
+/// The `_meta` key for the call's id and status, in a result that Sentinel generates instead of the tool's.
 const CALL_META: &str = "sentinel/call";
 
 pub(super) fn tool_error(text: &str) -> Raw {
@@ -33,21 +33,21 @@ pub(super) fn outcome(kind: Kind, mut outcome: Outcome) -> Answer {
             .with("requestState", &state)
             .to_raw()),
         None => {
-            let (text, facts) = (explain(kind, &outcome), facts(&outcome));
+            let (text, call_meta) = (explain(kind, &outcome), call_meta(&outcome));
             match kind {
-                Kind::Tool => Ok(content::error_result(&text).with("_meta", &json!({CALL_META: facts})).to_raw()),
-                _ => Err(RpcError::new(code::NOT_CARRIED_OUT, text).with_data(&json!({CALL_META: facts}))),
+                Kind::Tool => Ok(content::error_result(&text).with("_meta", &json!({CALL_META: call_meta})).to_raw()),
+                _ => Err(RpcError::new(code::NOT_CARRIED_OUT, text).with_data(&json!({CALL_META: call_meta}))),
             }
         }
     }
 }
 
-fn facts(outcome: &Outcome) -> serde_json::Value {
-    let mut facts = json!({"id": outcome.id(), "status": outcome.status()});
+fn call_meta(outcome: &Outcome) -> serde_json::Value {
+    let mut call_meta = json!({"id": outcome.id(), "status": outcome.status()});
     if let Some(wait) = outcome.retry_after() {
-        facts["retryAfterMs"] = json!(wait.as_millis());
+        call_meta["retryAfterMs"] = json!(wait.as_millis());
     }
-    facts
+    call_meta
 }
 
 pub(super) fn explain(kind: Kind, outcome: &Outcome) -> String {
@@ -76,7 +76,8 @@ pub(super) fn explain(kind: Kind, outcome: &Outcome) -> String {
 pub(super) fn tool_definition(request: &Request, tool: &Item) -> Raw {
     let mut definition = exposed(tool, "name");
     translate::tool(&mut definition, request.client.revision);
-    // Such a client asks for a task only where a tool says that it may, and any call here may be held.
+    // A legacy client asks for a task only if the tool declares support. Any call may be held for approval, so every
+    // tool declares it.
     let execution = definition.child("execution");
     if request.era() == Era::Legacy
         && request.client.has_tasks()

@@ -1,4 +1,4 @@
-//! One request of a client, and where its answer goes.
+//! A client's request, and the outbox for its answer.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use sentinel_actors::{Error, Principal, Runtime};
 use tokio_util::sync::CancellationToken;
 
 use super::Outbox;
-use super::session::{InSession, Session};
+use super::session::{Session, SessionEntry};
 use crate::node::Node;
 
 pub struct Request {
@@ -19,7 +19,7 @@ pub struct Request {
     pub(super) id: Raw,
     pub(super) outbox: Outbox,
     pub cancel: CancellationToken,
-    in_session: Option<InSession>,
+    session_entry: Option<SessionEntry>,
 }
 
 impl Request {
@@ -31,12 +31,12 @@ impl Request {
             id: id.to_owned(),
             outbox,
             cancel: CancellationToken::new(),
-            in_session: None,
+            session_entry: None,
         }
     }
 
-    pub(super) fn within(self, session: &Arc<Session>) -> Self {
-        Self { in_session: Some(session.enter(&self.id, &self.cancel)), ..self }
+    pub(super) fn in_session(self, session: &Arc<Session>) -> Self {
+        Self { session_entry: Some(session.enter(&self.id, &self.cancel)), ..self }
     }
 
     pub(super) fn runtime(&self) -> &Runtime {
@@ -48,10 +48,11 @@ impl Request {
     }
 
     pub(super) fn session(&self) -> Option<&Arc<Session>> {
-        self.in_session.as_ref().map(|entry| &entry.session)
+        self.session_entry.as_ref().map(|entry| &entry.session)
     }
 
-    /// Ready when the request's session has ended, after which there is no point in waiting on its behalf.
+    /// Completes when the request's session ends, so that waits for that client can stop. Never completes for a request
+    /// without a session.
     pub(super) async fn session_ended(&self) {
         match self.session() {
             Some(session) => session.closed.cancelled().await,

@@ -1,4 +1,5 @@
-//! `[mcp] tools = "search"`: in place of every definition, one tool that finds tools and one that calls them.
+//! With `[mcp] tools = "search"`, clients see two tools instead of every definition: one finds tools, and the other
+//! calls them.
 
 use sentinel_actors::json::{self, Object, Raw};
 use sentinel_actors::mcp::content;
@@ -12,7 +13,7 @@ pub(super) const CALL: &str = "sentinel_call";
 const DEFAULT_LIMIT: usize = 8;
 const MAX_RESULTS: usize = 50;
 const MAX_TERMS: usize = 64;
-/// A word in a tool's name counts this many times one in its description.
+/// How many times more a word counts in a tool's name than in its description.
 const NAME_WEIGHT: usize = 3;
 
 pub(super) fn definitions(servers: &[String]) -> Vec<Raw> {
@@ -41,7 +42,7 @@ pub(super) fn definitions(servers: &[String]) -> Vec<Raw> {
     vec![json::raw(&search), json::raw(&call)]
 }
 
-/// The call inside a call of [`CALL`], which is the one that policy judges.
+/// Extracts the tool name and arguments from a call of [`CALL`]. Policy is applied to this inner call.
 pub(super) fn inner_call(outer: &Arguments) -> Result<(String, Arguments), String> {
     let outer = outer.members();
     let name = outer.read("name").ok_or("The argument name must be a string")?;
@@ -70,16 +71,16 @@ pub(super) async fn search(request: &Request, arguments: &Arguments) -> Raw {
     if let Some(exact) =
         tools.iter().position(|tool| [&tool.name, &tool.exposed].iter().any(|name| ***name == *query.trim()))
     {
-        ranked.retain(|place| *place != exact);
+        ranked.retain(|index| *index != exact);
         ranked.insert(0, exact);
     }
     ranked.truncate(arguments.read("limit").unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_RESULTS));
-    let found: Vec<_> = ranked.into_iter().map(|place| render::tool_definition(request, &tools[place])).collect();
+    let found: Vec<_> = ranked.into_iter().map(|index| render::tool_definition(request, &tools[index])).collect();
     let found = Object::new().with("tools", &found).to_raw();
     content::text_result(found.get()).with("structuredContent", &found).to_raw()
 }
 
-/// In lower case, split at `camelCase` humps, and stemmed.
+/// Splits text into lowercase, stemmed words. A `camelCase` boundary also separates words.
 fn words(text: &str) -> Vec<String> {
     let previous = std::iter::once(' ').chain(text.chars());
     let spaced: String = previous
@@ -96,7 +97,7 @@ fn words(text: &str) -> Vec<String> {
         .collect()
 }
 
-/// Without the commonest English endings, so that "branches" finds "branch", and "creating" finds "create".
+/// Strips the most common English endings, so that "branches" finds "branch" and "creating" finds "create".
 fn stem(word: &str) -> String {
     fn without<'a>(word: &'a str, endings: &[&str]) -> Option<&'a str> {
         endings.iter().find_map(|ending| word.strip_suffix(ending)).filter(|stem| stem.len() > 2)
@@ -108,24 +109,24 @@ fn stem(word: &str) -> String {
     without(singular, &["ing", "ed", "e"]).unwrap_or(singular).to_owned()
 }
 
-/// The documents that match at all, best first, by BM25.
+/// Returns the indexes of the matching documents, best BM25 score first.
 fn rank(query: &[String], documents: &[Vec<String>]) -> Vec<usize> {
     const SATURATION: f64 = 1.2;
     const LENGTH_BIAS: f64 = 0.75;
     let total = documents.len() as f64;
-    let usual_length = documents.iter().map(Vec::len).sum::<usize>() as f64 / total;
+    let average_length = documents.iter().map(Vec::len).sum::<usize>() as f64 / total;
     let mut scores = vec![0.0; documents.len()];
     for term in query.iter().take(MAX_TERMS) {
         let counts: Vec<_> =
             documents.iter().map(|words| words.iter().filter(|word| *word == term).count() as f64).collect();
-        let holders = counts.iter().filter(|count| **count > 0.0).count() as f64;
-        let rarity = (1.0 + (total - holders + 0.5) / (holders + 0.5)).ln();
+        let document_frequency = counts.iter().filter(|count| **count > 0.0).count() as f64;
+        let idf = (1.0 + (total - document_frequency + 0.5) / (document_frequency + 0.5)).ln();
         for ((score, count), words) in scores.iter_mut().zip(counts).zip(documents) {
-            let damping = SATURATION * (1.0 - LENGTH_BIAS + LENGTH_BIAS * words.len() as f64 / usual_length);
-            *score += rarity * count * (SATURATION + 1.0) / (count + damping);
+            let damping = SATURATION * (1.0 - LENGTH_BIAS + LENGTH_BIAS * words.len() as f64 / average_length);
+            *score += idf * count * (SATURATION + 1.0) / (count + damping);
         }
     }
-    let mut ranked: Vec<_> = (0..documents.len()).filter(|place| scores[*place] > 0.0).collect();
+    let mut ranked: Vec<_> = (0..documents.len()).filter(|index| scores[*index] > 0.0).collect();
     ranked.sort_by(|one, other| f64::total_cmp(&scores[*other], &scores[*one]));
     ranked
 }

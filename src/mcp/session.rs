@@ -1,4 +1,4 @@
-//! What is remembered of one client between its messages: a legacy session, or a stdio connection.
+//! The state kept for one client between messages, for a legacy session or a stdio connection.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -24,17 +24,17 @@ pub struct Session {
     /// The client's requests in flight. Some clients use one id for several at once.
     in_flight: Lock<HashMap<u64, (Box<str>, CancellationToken)>>,
     /// Our requests that the client has yet to answer.
-    asked: Lock<HashMap<u64, oneshot::Sender<Answer>>>,
+    awaiting_answer: Lock<HashMap<u64, oneshot::Sender<Answer>>>,
     pub(super) interest: Arc<Lock<Interest>>,
-    /// Where messages go that belong to no request, and what stops the task that sends them.
+    /// The outbox for messages that belong to no request, and the token that stops the task that sends them.
     unsolicited: Lock<Option<(tokio::sync::mpsc::WeakSender<Outbound>, CancellationToken)>>,
     pub(super) tasks: Lock<VecDeque<CallId>>,
     pub(super) closed: CancellationToken,
     finished: Notify,
 }
 
-/// Until a legacy client sets a level, it hears whatever its servers log.
-fn hearing_all(client: Client) -> Arc<Client> {
+/// Enables every log level. A legacy client receives all of its servers' logs until it sets a level.
+fn with_all_logs(client: Client) -> Arc<Client> {
     Arc::new(Client { log_level: Some(LogLevel::Debug), ..client })
 }
 
@@ -42,13 +42,13 @@ impl Session {
     pub fn new(principal: Principal, client: Client) -> Arc<Self> {
         Arc::new(Self {
             principal,
-            client: ArcSwap::new(hearing_all(Client {
+            client: ArcSwap::new(with_all_logs(Client {
                 session: client.session.or_else(|| Some(random_token()[..24].into())),
                 ..client
             })),
             counter: AtomicU64::new(1),
             in_flight: Lock::default(),
-            asked: Lock::default(),
+            awaiting_answer: Lock::default(),
             interest: Arc::new(Lock::new(Interest::in_all_lists())),
             unsolicited: Lock::default(),
             tasks: Lock::default(),
@@ -65,33 +65,34 @@ impl Session {
         self.client.store(Arc::new(Client { log_level: Some(level), ..(*self.client()).clone() }));
     }
 
-    /// Ends its streams and subscriptions. Calls in flight go on, since only a cancellation cancels.
+    /// Ends the session's streams and subscriptions. Calls in flight continue, because only an explicit cancellation
+    /// stops a call.
     pub fn close(&self) {
         self.closed.cancel();
-        self.asked.lock().clear();
+        self.awaiting_answer.lock().clear();
         *self.interest.lock() = Interest::default();
     }
 
     /// Waits until none of the client's requests is in flight.
-    pub async fn quiet(&self) {
+    pub async fn wait_until_idle(&self) {
         while !self.in_flight.lock().is_empty() {
             self.finished.notified().await;
         }
     }
 
-    /// Takes a second `initialize`, which keeps the session's name.
-    pub(super) fn greet(&self, client: Client) {
-        self.client.store(hearing_all(Client { session: self.client().session.clone(), ..client }));
+    /// Applies an `initialize` to an existing session. The session keeps its name.
+    pub(super) fn reinitialize(&self, client: Client) {
+        self.client.store(with_all_logs(Client { session: self.client().session.clone(), ..client }));
     }
 
-    /// Takes the client's answer to one of our requests.
-    pub(super) fn answered(&self, id: &RawValue, answer: Answer) {
-        if let Some(waiter) = json::read(id).and_then(|id: u64| self.asked.lock().remove(&id)) {
+    /// Delivers the client's answer to the request of ours that is waiting for it.
+    pub(super) fn deliver_answer(&self, id: &RawValue, answer: Answer) {
+        if let Some(waiter) = json::read(id).and_then(|id: u64| self.awaiting_answer.lock().remove(&id)) {
             let _ = waiter.send(answer);
         }
     }
 
-    /// An id that several requests share cancels none of them.
+    /// Cancels the request with this id. If several requests share the id, none is cancelled.
     pub(super) fn cancel(&self, id: &RawValue) {
         let in_flight = self.in_flight.lock();
         let mut named = in_flight.values().filter(|(own, _)| **own == *id.get());
@@ -100,24 +101,25 @@ impl Session {
         }
     }
 
-    pub(super) fn enter(self: &Arc<Self>, id: &RawValue, cancel: &CancellationToken) -> InSession {
+    pub(super) fn enter(self: &Arc<Self>, id: &RawValue, cancel: &CancellationToken) -> SessionEntry {
         let key = self.counter.fetch_add(1, Ordering::Relaxed);
         self.in_flight.lock().insert(key, (id.get().into(), cancel.clone()));
-        InSession { session: self.clone(), key }
+        SessionEntry { session: self.clone(), key }
     }
 
-    /// Puts a request to the client. `None` if the client is gone.
+    /// Sends a request to the client and waits for its answer. Returns `None` if the client has disconnected.
     pub(super) async fn ask(self: &Arc<Self>, outbox: &Outbox, method: &str, params: &Object<'_>) -> Option<Answer> {
         let (key, (waiter, answer)) = (self.counter.fetch_add(1, Ordering::Relaxed), oneshot::channel());
-        self.asked.lock().insert(key, waiter);
-        let _forget = InSession { session: self.clone(), key };
+        self.awaiting_answer.lock().insert(key, waiter);
+        let _entry = SessionEntry { session: self.clone(), key };
         if let Err(unsent) = outbox.send(Outbound::Interim(encode::request(&key, method, params))).await {
             self.unsolicited_outbox()?.send(unsent.0).await.ok()?;
         }
         self.closed.run_until_cancelled(answer).await?.ok()
     }
 
-    /// Makes `outbox` the place for what belongs to no request. The token tells when it no longer is.
+    /// Makes `outbox` the destination for messages that belong to no request. The returned token is cancelled when
+    /// another outbox replaces it or the session closes.
     pub(super) fn redirect_unsolicited(&self, outbox: &Outbox) -> CancellationToken {
         let stop = self.closed.child_token();
         self.unsolicited.lock().replace((outbox.downgrade(), stop.clone())).inspect(|(_, earlier)| earlier.cancel());
@@ -137,16 +139,16 @@ impl Session {
     }
 }
 
-/// An entry in a session's tables, for as long as this lives.
-pub(super) struct InSession {
+/// A guard that removes a request from the session's tables when it is dropped.
+pub(super) struct SessionEntry {
     pub session: Arc<Session>,
     key: u64,
 }
 
-impl Drop for InSession {
+impl Drop for SessionEntry {
     fn drop(&mut self) {
         self.session.in_flight.lock().remove(&self.key);
-        self.session.asked.lock().remove(&self.key);
+        self.session.awaiting_answer.lock().remove(&self.key);
         self.session.finished.notify_one();
     }
 }

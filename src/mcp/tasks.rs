@@ -1,4 +1,4 @@
-//! Tasks in both forms. A task is a call that outlasts its request, and has that call's id.
+//! MCP tasks, in their legacy and modern forms. A task is a call that outlives its request. Its id is the call's id.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use sentinel_actors::mcp::{Answer, Era, RpcError, code, encode, meta, translate}
 use sentinel_actors::{CallId, CallRecord, CallStatus, Error, Kind, Outcome, Principal, Runtime};
 use serde_json::json;
 
-use super::following::{CallRelay, relate, well_formed_answers};
+use super::relay::{CallRelay, set_related_task, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Outbound, Outbox, Request, held, render};
 
 const POLL_INTERVAL_MS: u64 = 1000;
-const SETTLING_TIMEOUT: Duration = Duration::from_secs(3);
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 fn status(outcome: &Outcome, era: Era) -> &'static str {
     match (outcome.status(), era) {
@@ -21,7 +21,7 @@ fn status(outcome: &Outcome, era: Era) -> &'static str {
         (CallStatus::InputRequired, _) => "input_required",
         (CallStatus::Cancelled, _) => "cancelled",
         (CallStatus::Executed, _) => "completed",
-        // There, only a protocol error fails a task.
+        // In the modern protocol, only a protocol error fails a task.
         (_, Era::Modern) if !matches!(outcome.reply, Some(Reply::Error(_))) => "completed",
         _ => "failed",
     }
@@ -44,7 +44,7 @@ fn summary(record: &CallRecord, outcome: &Outcome, era: Era) -> Object<'static> 
     task
 }
 
-/// A modern task carries its result, error or questions with it.
+/// Builds the task summary and, for a modern client, adds the task's result, error or questions.
 fn detailed(record: &CallRecord, outcome: Outcome, era: Era) -> Object<'static> {
     let task = summary(record, &outcome, era);
     match (status(&outcome, era), &outcome.reply) {
@@ -64,8 +64,8 @@ async fn look_up(request: &Request, id: &str) -> Result<(CallRecord, Outcome), R
     Ok((record, outcome))
 }
 
-/// The answer to a call that has become a task.
-pub(super) async fn handle(request: &Request, call: CallId) -> Answer {
+/// Builds the response to a call that has become a task. For a legacy session, also starts the status notifications.
+pub(super) async fn task_response(request: &Request, call: CallId) -> Answer {
     let (record, outcome) = look_up(request, &call.to_string()).await?;
     let task = summary(&record, &outcome, request.era());
     let Some(session) = request.session().filter(|_| request.era() == Era::Legacy) else {
@@ -80,7 +80,8 @@ pub(super) async fn handle(request: &Request, call: CallId) -> Answer {
     Ok(Object::new().with("task", &task).to_raw())
 }
 
-/// Notifies of each change until the task ends: on a modern `subscription`, or else in the legacy way.
+/// Sends a notification for each status change until the task ends. Uses the modern form if there is a `subscription`,
+/// and the legacy form otherwise.
 pub(super) async fn push_changes(
     runtime: &Runtime,
     principal: &Principal,
@@ -125,7 +126,7 @@ pub(super) async fn answer(request: &Request, method: &str, params: &Object<'_>)
     match method {
         "tasks/get" => {
             if era == Era::Modern {
-                held::hand_over(request, &outcome).await;
+                held::mark_collected(request, &outcome).await;
             }
             Ok(detailed(&record, outcome, era).to_raw())
         }
@@ -150,30 +151,32 @@ async fn list(request: &Request) -> Answer {
     Ok(Object::new().with("tasks", &tasks).to_raw())
 }
 
-/// Waits for the end however long that takes, and puts the tool's questions meanwhile.
+/// Handles `tasks/result`. Waits for the task to end, with no timeout, and relays the tool's questions meanwhile.
 async fn result(request: &Request, call: CallId) -> Answer {
-    let following = CallRelay::new(request, Kind::Tool, None, false);
+    let relay = CallRelay::new(request, Kind::Tool, None, false);
     let outcome = tokio::select! {
         waited = request.runtime().wait(&request.principal, call) => waited.map_err(rpc_error)?,
         () = request.cancel.cancelled() => return Err(RpcError::invalid_request("Cancelled")),
         () = request.outbox.closed() => return Err(RpcError::invalid_request("The client is gone")),
     };
-    let outcome = following.put_questions(outcome, true).await?;
-    held::hand_over(request, &outcome).await;
+    let outcome = relay.relay_questions(outcome, true).await?;
+    held::mark_collected(request, &outcome).await;
     let result = render::outcome(Kind::Tool, outcome)?;
     let mut result = Object::open_or_empty(Some(&result));
-    relate(&mut result, call);
+    set_related_task(&mut result, call);
     Ok(result.to_raw())
 }
 
-/// Answers that the task is not waiting for are ignored.
+/// Handles `tasks/update`. Answers that the task is not waiting for are ignored.
 ///
-/// A call runs for a moment after each answer, even if other questions are still open. An answer that comes in that
-/// moment must not be lost, and whoever answered only some must find the rest still there.
+/// A call runs briefly after each answer, even if other questions are still open. This waits for it to pause, so that
+/// an answer sent in that interval is not lost, and a client that answered only some questions still sees the rest.
 async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer {
     let given = well_formed_answers(given.unwrap_or(RawValue::NULL))?;
-    let mut spent = None;
-    while let Some(Reply::Question(Question { requests, state: Some(ticket) })) = settled(request, id).await?.reply {
+    let mut used_ticket = None;
+    while let Some(Reply::Question(Question { requests, state: Some(ticket) })) =
+        wait_for_pause(request, id).await?.reply
+    {
         let (asked, mut answers) = (Object::open_or_empty(Some(&requests)), given.clone());
         answers.retain(|key| asked.has(key));
         if answers.is_empty() {
@@ -188,12 +191,12 @@ async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer
             options: CallOptions { detach: Detach::AtOnce, ..CallOptions::default() },
         };
         match request.runtime().answer(answers).await {
-            // Another update took this round first.
-            Err(Error::Invalid(_)) if spent.as_ref() != Some(&ticket) => spent = Some(ticket),
+            // Another update used this ticket first, so retry with the next one.
+            Err(Error::Invalid(_)) if used_ticket.as_ref() != Some(&ticket) => used_ticket = Some(ticket),
             Err(error) => return Err(rpc_error(error)),
             Ok(_) => {
                 if is_partial {
-                    settled(request, id).await?;
+                    wait_for_pause(request, id).await?;
                 }
                 break;
             }
@@ -202,12 +205,12 @@ async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer
     Ok(Object::new().to_raw())
 }
 
-/// The task once it has stopped running, or as it is after a short wait.
-async fn settled(request: &Request, id: &str) -> Result<Outcome, RpcError> {
+/// Returns the task's outcome once it stops running, or its current outcome after `PAUSE_TIMEOUT`.
+async fn wait_for_pause(request: &Request, id: &str) -> Result<Outcome, RpcError> {
     let record = held::own_record(request, id).await.map_err(rpc_error)?;
     if record.status() == CallStatus::Running {
         let moved = request.runtime().wait_for_move(&request.principal, record.id(), CallStatus::Running);
-        let _ = tokio::time::timeout(SETTLING_TIMEOUT, moved).await;
+        let _ = tokio::time::timeout(PAUSE_TIMEOUT, moved).await;
     }
     Ok(look_up(request, id).await?.1)
 }

@@ -1,4 +1,4 @@
-//! MCP over standard input and output. Only protocol goes to stdout.
+//! MCP over standard input and output. Only protocol messages are written to stdout.
 
 pub mod bridge;
 pub mod server;
@@ -13,11 +13,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::mcp::{self, Outbound, Outbox};
 
-/// Both ends have threads of their own, since a read of standard input cannot be interrupted.
+/// Standard input and output. Each has its own thread, because a read of standard input cannot be interrupted.
 struct Streams {
     lines: mpsc::Receiver<Result<Bytes, TooLarge>>,
     outbox: Outbox,
-    /// Ready when every outbox has been dropped and all is written, or the client has stopped reading.
+    /// Completes when every outbox is dropped and all output is written, or when the client stops reading.
     written: oneshot::Receiver<()>,
 }
 
@@ -33,7 +33,8 @@ impl Streams {
         Self { lines, outbox, written }
     }
 
-    /// `None` at the end of input. A line that is too large is refused here.
+    /// Returns the next non-empty line, or `None` at the end of input. An oversized line is answered with an error and
+    /// skipped.
     async fn next_line(&mut self) -> Option<Bytes> {
         loop {
             match self.lines.recv().await? {

@@ -1,4 +1,4 @@
-//! The stdio door of a node of its own.
+//! The stdio front end for a node that runs in this process.
 
 use std::time::Duration;
 
@@ -13,8 +13,9 @@ use crate::config::Settings;
 use crate::mcp::{Inbound, Session, follow_notices};
 use crate::node::Node;
 
-/// A script may send its requests and close its output at once, and still wants the answers.
-const LAST_REQUESTS: Duration = Duration::from_secs(10);
+/// How long to wait for requests in flight after the end of input. A script may send its requests and close its output
+/// at once, and still expect the answers.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(PartialEq, Eq)]
 pub enum Ending {
@@ -24,7 +25,7 @@ pub enum Ending {
 
 /// Serves until the end of input or `stop`, and then shuts the node down.
 ///
-/// `identify` is asked again for each request, so that a key which a reload takes away stops working.
+/// `identify` is called again for each request, so that a key removed by a reload stops working.
 pub async fn serve(
     node: &Node,
     principal: Principal,
@@ -33,7 +34,7 @@ pub async fn serve(
 ) -> Ending {
     let mut streams = Streams::open(node.settings.load().max_message_size);
     let session = Session::new(principal.clone(), Client::new(Revision::NEWEST_LEGACY, None, None));
-    let admit = || {
+    let authenticate = || {
         let why = match identify(&node.settings.load()) {
             Ok(now) if now == principal => return Ok(()),
             Ok(_) => "the key's name or role has changed, so start `sentinel mcp` again".to_owned(),
@@ -45,11 +46,11 @@ pub async fn serve(
         while let Some(line) = streams.next_line().await {
             let received = Inbound::parse(&line).and_then(|inbound| {
                 match &inbound {
-                    Inbound::One(Message::Request { id, .. }) => admit().map_err(|error| (*id, error))?,
+                    Inbound::One(Message::Request { id, .. }) => authenticate().map_err(|error| (*id, error))?,
                     Inbound::One(_) => {}
-                    _ => admit().map_err(|error| (RawValue::NULL, error))?,
+                    _ => authenticate().map_err(|error| (RawValue::NULL, error))?,
                 }
-                // A modern client hears only what it has subscribed to.
+                // Only a legacy client sends this. A modern client receives only what it has subscribed to.
                 if matches!(&inbound, Inbound::One(Message::Notification { method, .. }) if method == "notifications/initialized") {
                     follow_notices(&session, &node.runtime, streams.outbox.clone());
                 }
@@ -60,14 +61,14 @@ pub async fn serve(
             }
         }
         session.close();
-        let _ = tokio::time::timeout(LAST_REQUESTS, session.quiet()).await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, session.wait_until_idle()).await;
     };
     let ending = tokio::select! {
         () = reading => Ending::Orderly,
         signal = stop => {
-            let is_at_work = session.quiet().now_or_never().is_none();
+            let is_busy = session.wait_until_idle().now_or_never().is_none();
             session.close();
-            if is_at_work && signal == SignalKind::interrupt() { Ending::InterruptedAtWork } else { Ending::Orderly }
+            if is_busy && signal == SignalKind::interrupt() { Ending::InterruptedAtWork } else { Ending::Orderly }
         }
     };
     node.runtime.shutdown().await;

@@ -1,4 +1,4 @@
-//! What passes between a running call and its client: progress, logs, and the tool's questions.
+//! Relays progress, logs and the tool's questions between a running call and its client.
 
 use std::sync::Arc;
 
@@ -13,16 +13,16 @@ use serde_json::json;
 use super::request::rpc_error;
 use super::{Outbound, Request};
 
-/// A call as the door follows it.
+/// The state needed to relay one call's messages to its client.
 pub(super) struct CallRelay<'a> {
     pub request: &'a Request,
     pub kind: Kind,
     pub observer: Observer,
-    /// Set when the caller has asked for a task, or would take one.
+    /// When the call becomes a task. It is `Never` unless the client asked for a task or supports tasks.
     pub detach: Detach,
 }
 
-/// An answer that is no object counts as missing, so its question is asked again.
+/// Drops the answers that are not objects. They count as missing, so their questions are asked again.
 pub(super) fn well_formed_answers(given: &RawValue) -> Result<Object<'_>, RpcError> {
     let all = Object::open(given).ok_or_else(|| RpcError::invalid_params("inputResponses must be an object"))?;
     let mut answers = all.clone();
@@ -50,8 +50,8 @@ impl<'a> CallRelay<'a> {
         }
     }
 
-    /// Turns a tool's questions into requests to a legacy client, round after round.
-    pub async fn put_questions(&self, mut outcome: Outcome, as_task: bool) -> Result<Outcome, RpcError> {
+    /// Sends a tool's questions to a legacy client as requests, and repeats until the tool has no more questions.
+    pub async fn relay_questions(&self, mut outcome: Outcome, as_task: bool) -> Result<Outcome, RpcError> {
         let Request { principal, cancel, .. } = self.request;
         while let Some(Reply::Question(Question { requests, state: Some(ticket) })) = &outcome.reply {
             let task = as_task.then(|| outcome.id());
@@ -86,7 +86,7 @@ impl<'a> CallRelay<'a> {
         for (key, question) in Object::open(requests)?.iter() {
             let question = Object::open_or_empty(Some(question));
             let (method, mut params) = (question.string("method").unwrap_or_default(), question.child("params"));
-            task.inspect(|task| relate(&mut params, *task));
+            task.inspect(|task| set_related_task(&mut params, *task));
             if params.string("mode").as_deref() == Some("url") && !params.has("elicitationId") {
                 params.set("elicitationId", key);
             }
@@ -103,16 +103,16 @@ impl<'a> CallRelay<'a> {
     }
 }
 
-/// Passes on progress under the client's own token, and the logs that it wants.
+/// Builds an observer that forwards progress under the client's own token, and logs at the levels the client wants.
 fn observer(request: &Request, token: Option<Raw>) -> Observer {
     let (client, outbox, highest) = (request.client.clone(), request.outbox.downgrade(), Lock::new(f64::NEG_INFINITY));
-    // Once a legacy request has been answered with a task, what the task reports belongs to no request.
+    // After a legacy request is answered with a task, the task's reports go to the session's own stream.
     let session = request.session().filter(|_| request.era() == Era::Legacy).map(Arc::downgrade);
     Arc::new(move |report| {
         let message = match &report {
             Report::Progress(params) => token.as_deref().and_then(|token| {
                 let (params, mut highest) = (Object::open(params)?, highest.lock());
-                // Progress must rise, and some servers leave it out.
+                // Progress must increase. Some servers omit the value, and those reports are dropped too.
                 *highest = params.read("progress").filter(|progress| *progress > *highest)?;
                 Some(encode::notification("notifications/progress", &params.with(meta::PROGRESS_TOKEN, token)))
             }),
@@ -129,7 +129,7 @@ fn observer(request: &Request, token: Option<Raw>) -> Observer {
     })
 }
 
-/// Marks a legacy message as being about a task.
-pub(super) fn relate(message: &mut Object, task: CallId) {
+/// Marks a legacy message as related to a task.
+pub(super) fn set_related_task(message: &mut Object, task: CallId) {
     translate::set_meta(message, |entries| entries.set(meta::RELATED_TASK, &json!({"taskId": task})));
 }
