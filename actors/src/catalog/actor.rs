@@ -1,4 +1,4 @@
-//! The Catalog actor: it owns the shelves, and publishes an index that calls read in place.
+//! The Catalog actor. It owns the server listings, and publishes an index that calls read without messaging it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use actix::{Actor, ArbiterHandle, AsyncContext, Context, Handler, SpawnHandle, W
 use futures_util::future::join_all;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
-use super::refresher::{ListRequest, Listed, ListingRefresher};
+use super::refresher::{ListRequest, ListResult, ListingRefresher};
 use super::server_listing::Descriptors;
 use super::{Index, ListingState, Mount, Notice, Resolution, ServerListing, Start};
 use crate::ledger::Ledger;
@@ -16,7 +16,7 @@ use crate::types::error::{Error, Result};
 use crate::types::tool::Kind;
 use crate::util::supervise::{Supervised, message};
 
-/// How long a list waits for a server that is starting. One that takes longer is announced when it arrives.
+/// How long a list request waits for a starting server. A slower server causes a list-changed notice once it is ready.
 const STARTUP_WAIT: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
@@ -56,12 +56,12 @@ impl Catalog {
         Kind::ALL.into_iter().for_each(|kind| self.announce(Notice::ListChanged(kind)));
     }
 
-    /// Makes these the servers. A mount that was there before is left undisturbed.
+    /// Replaces the set of servers. A mount that was already present keeps its listing and its refresher.
     pub async fn set_mounts(&self, mounts: Vec<Arc<Mount>>) -> Result<()> {
         Ok(self.actor.ask(SetMounts(mounts)).await?)
     }
 
-    /// Lists a server now, and gives its number of tools.
+    /// Lists a server now, and returns its number of tools.
     pub async fn sync(&self, server: &str) -> Result<usize> {
         let listed = self
             .request(server.into(), true)
@@ -69,37 +69,34 @@ impl Catalog {
             .ok_or_else(|| Error::NotFound(format!("there is no server named {server}")))?;
         let descriptors =
             listed.map_err(|error| Error::Unavailable(format!("the server {server} could not be listed: {error}")))?;
-        Ok(self
-            .index()
-            .server_listing(server)
-            .map_or(0, |server_listing| descriptors.tool_count(&server_listing.mount)))
+        Ok(self.index().server_listing(server).map_or(0, |listing| descriptors.tool_count(&listing.mount)))
     }
 
-    async fn request(&self, server: Arc<str>, fresh: bool) -> Option<Listed> {
+    async fn request(&self, server: Arc<str>, fresh: bool) -> Option<ListResult> {
         let (done, listed) = oneshot::channel();
         self.actor.tell(List { server, request: ListRequest { done: Some(done), fresh } });
         listed.await.ok()
     }
 
-    /// The index, once the servers that are starting have had a short while.
+    /// Returns the index after waiting up to `STARTUP_WAIT` for servers that are starting.
     pub async fn settled_index(&self) -> Arc<Index> {
         let index = self.index();
-        join_all(index.listings.iter().map(|server_listing| self.wait_briefly(server_listing))).await;
+        join_all(index.listings.iter().map(|listing| self.wait_briefly(listing))).await;
         self.index()
     }
 
-    pub async fn wait_briefly(&self, server_listing: &ServerListing) {
-        let timeout = match server_listing.state {
+    pub async fn wait_briefly(&self, listing: &ServerListing) {
+        let timeout = match listing.state {
             ListingState::Listing(since) => STARTUP_WAIT.saturating_sub(since.elapsed()),
-            ListingState::Unlisted if server_listing.mount.start != Start::OnSync => STARTUP_WAIT,
+            ListingState::Unlisted if listing.mount.start != Start::OnSync => STARTUP_WAIT,
             _ => return,
         };
         if !timeout.is_zero() {
-            let _ = tokio::time::timeout(timeout, self.request(server_listing.mount.name.clone(), false)).await;
+            let _ = tokio::time::timeout(timeout, self.request(listing.mount.name.clone(), false)).await;
         }
     }
 
-    /// Finds where a name leads, first waiting for the servers that it might belong to.
+    /// Resolves a name to its target, first waiting for any unlisted servers that might offer it.
     pub async fn resolve(&self, kind: Kind, name: &str) -> Resolution {
         loop {
             let index = self.index();
@@ -109,8 +106,9 @@ impl Catalog {
             let candidates = index.unlisted_candidates(kind, name);
             match candidates[..] {
                 [only] if kind != Kind::Resource => {
-                    // Waiting counts against the server's bound, so that one that never starts gathers no crowd.
-                    let Ok(_place) = only.mount.slots.try_acquire() else { break };
+                    // Waiting counts against `max_in_flight`, so that calls cannot pile up on a server that never
+                    // starts.
+                    let Ok(_permit) = only.mount.slots.try_acquire() else { break };
                     let listed =
                         tokio::time::timeout(only.mount.timeout, self.request(only.mount.name.clone(), false)).await;
                     let replaced = || {
@@ -122,7 +120,7 @@ impl Catalog {
                         continue;
                     }
                 }
-                _ => drop(join_all(candidates.iter().map(|server_listing| self.wait_briefly(server_listing))).await),
+                _ => drop(join_all(candidates.iter().map(|listing| self.wait_briefly(listing))).await),
             }
             break;
         }
@@ -132,7 +130,7 @@ impl Catalog {
 
 struct CatalogActor {
     ledger: Ledger,
-    /// Also what the actor starts again from after a panic.
+    /// The current index. The actor also restores its state from this after a panic.
     published: watch::Sender<Arc<Index>>,
     notices: broadcast::Sender<Notice>,
     refreshers: HashMap<Arc<str>, (SpawnHandle, mpsc::UnboundedSender<ListRequest>)>,
@@ -142,8 +140,8 @@ impl Actor for CatalogActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        for server_listing in self.listings() {
-            self.start_refresher(&server_listing, context);
+        for listing in self.listings() {
+            self.start_refresher(&listing, context);
         }
     }
 }
@@ -157,18 +155,18 @@ impl CatalogActor {
         self.published.send_replace(Arc::new(Index::of(listings)));
     }
 
-    fn start_refresher(&mut self, server_listing: &ServerListing, context: &mut Context<Self>) {
+    fn start_refresher(&mut self, listing: &ServerListing, context: &mut Context<Self>) {
         let (requests, inbox) = mpsc::unbounded_channel();
-        if !matches!(server_listing.state, ListingState::Unlisted) {
+        if !matches!(listing.state, ListingState::Unlisted) {
             let _ = requests.send(ListRequest { done: None, fresh: false });
         }
-        let (mount, address) = (server_listing.mount.clone(), context.address());
+        let (mount, address) = (listing.mount.clone(), context.address());
         let refresher =
             ListingRefresher { mount: mount.clone(), ledger: self.ledger.clone(), notices: self.notices.clone() };
         let publish =
             async move |listed, announced| _ = address.send(Refresh { mount: mount.clone(), listed, announced }).await;
         let task = context.spawn(refresher.run(inbox, publish).into_actor(self));
-        self.refreshers.insert(server_listing.mount.name.clone(), (task, requests));
+        self.refreshers.insert(listing.mount.name.clone(), (task, requests));
     }
 }
 
@@ -182,27 +180,24 @@ impl Handler<SetMounts> for CatalogActor {
         let (mut unchanged, retired): (Vec<_>, Vec<_>) = self
             .listings()
             .into_iter()
-            .partition(|server_listing| mounts.iter().any(|mount| Arc::ptr_eq(mount, &server_listing.mount)));
-        for (task, _) in retired.iter().filter_map(|server_listing| self.refreshers.remove(&server_listing.mount.name))
-        {
+            .partition(|listing| mounts.iter().any(|mount| Arc::ptr_eq(mount, &listing.mount)));
+        for (task, _) in retired.iter().filter_map(|listing| self.refreshers.remove(&listing.mount.name)) {
             context.cancel_future(task);
         }
-        let to_listing = |mount: Arc<Mount>| match unchanged
-            .iter()
-            .position(|server_listing| Arc::ptr_eq(&mount, &server_listing.mount))
-        {
-            Some(place) => unchanged.swap_remove(place),
-            None => {
-                let state = if mount.start == Start::AtOnce {
-                    ListingState::Listing(Instant::now())
-                } else {
-                    ListingState::Unlisted
-                };
-                let server_listing = ServerListing { mount, state };
-                self.start_refresher(&server_listing, context);
-                server_listing
-            }
-        };
+        let to_listing =
+            |mount: Arc<Mount>| match unchanged.iter().position(|listing| Arc::ptr_eq(&mount, &listing.mount)) {
+                Some(position) => unchanged.swap_remove(position),
+                None => {
+                    let state = if mount.start == Start::AtOnce {
+                        ListingState::Listing(Instant::now())
+                    } else {
+                        ListingState::Unlisted
+                    };
+                    let listing = ServerListing { mount, state };
+                    self.start_refresher(&listing, context);
+                    listing
+                }
+            };
         let listings = mounts.into_iter().map(to_listing).collect();
         self.publish(listings);
     }
@@ -221,10 +216,11 @@ impl Handler<List> for CatalogActor {
         let Some((_, requests)) = self.refreshers.get(&server) else { return };
         let _ = requests.send(request);
         let mut listings = self.listings();
-        if let Some(server_listing) = listings.iter_mut().find(|server_listing| {
-            server_listing.mount.name == server && matches!(server_listing.state, ListingState::Unlisted)
-        }) {
-            server_listing.state = ListingState::Listing(Instant::now());
+        if let Some(listing) = listings
+            .iter_mut()
+            .find(|listing| listing.mount.name == server && matches!(listing.state, ListingState::Unlisted))
+        {
+            listing.state = ListingState::Listing(Instant::now());
             self.publish(listings);
         }
     }
@@ -232,7 +228,7 @@ impl Handler<List> for CatalogActor {
 
 struct Refresh {
     mount: Arc<Mount>,
-    listed: Listed,
+    listed: ListResult,
     announced: [bool; 3],
 }
 message!(Refresh => ());
@@ -242,23 +238,21 @@ impl Handler<Refresh> for CatalogActor {
 
     fn handle(&mut self, Refresh { mount, listed, announced }: Refresh, _: &mut Context<Self>) {
         let mut listings = self.listings();
-        let Some(server_listing) =
-            listings.iter_mut().find(|server_listing| Arc::ptr_eq(&server_listing.mount, &mount))
-        else {
+        let Some(listing) = listings.iter_mut().find(|listing| Arc::ptr_eq(&listing.mount, &mount)) else {
             return;
         };
-        let was_awaited = matches!(server_listing.state, ListingState::Listing(since) if since.elapsed() < STARTUP_WAIT && mount.start != Start::OnSync);
-        let before = server_listing.descriptors().cloned();
+        let was_awaited = matches!(listing.state, ListingState::Listing(since) if since.elapsed() < STARTUP_WAIT && mount.start != Start::OnSync);
+        let before = listing.descriptors().cloned();
         match &listed {
             Ok(descriptors) if before.is_none() => {
                 log::info!("server {} offers {} tools", mount.name, descriptors.tool_count(&mount))
             }
-            Err(error) if server_listing.error() != Some(error) => {
+            Err(error) if listing.error() != Some(error) => {
                 log::warn!("server {} could not be listed: {error}", mount.name)
             }
             _ => {}
         }
-        server_listing.state = match (listed.clone(), before.clone()) {
+        listing.state = match (listed.clone(), before.clone()) {
             (Ok(descriptors), _) => ListingState::Listed(descriptors, None),
             (Err(error), Some(before)) => ListingState::Listed(before, Some(error)),
             (Err(error), None) => ListingState::Failed(error),

@@ -1,4 +1,4 @@
-//! One immutable view of every server's offers, in which each spelling of a name leads to one identity.
+//! An immutable snapshot of what all servers offer. Every accepted spelling of a name resolves to the same item.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use crate::types::tool::Kind;
 
 /// A listed tool, prompt, resource or resource template.
 pub struct Item {
-    /// What policy and the ledger call it.
+    /// The name used by policy and the ledger.
     pub name: Arc<str>,
-    /// What MCP clients call it.
+    /// The name shown to MCP clients.
     pub exposed: Arc<str>,
     pub(crate) kind: Kind,
     pub(crate) mount: Arc<Mount>,
@@ -39,7 +39,7 @@ impl Item {
         self.descriptor.stored.created_at
     }
 
-    /// As the server wrote it, with the server's own name in it.
+    /// The definition from the server, which contains the server's unprefixed name for the item.
     pub fn definition(&self) -> &RawValue {
         &self.descriptor.definition
     }
@@ -56,7 +56,7 @@ impl Item {
     }
 }
 
-/// Where a call goes.
+/// The server and item that a call is routed to.
 #[derive(Clone)]
 pub(crate) struct Target {
     pub kind: Kind,
@@ -70,7 +70,7 @@ pub(crate) struct Target {
 impl Target {
     fn unlisted(kind: Kind, mount: &Arc<Mount>, own_name: &str) -> Self {
         let name = match kind {
-            Kind::Resource => names::judged_uri(own_name).into(),
+            Kind::Resource => names::normalize_uri(own_name).into(),
             _ => format!("{}{own_name}", mount.prefix).into(),
         };
         Self { kind, name, own_name: own_name.into(), mount: mount.clone(), descriptor: None }
@@ -90,7 +90,8 @@ impl Target {
         }
     }
 
-    /// An argument that policy would not take for one of the tool's parameters, although the server might.
+    /// Finds an undeclared argument that differs from a declared parameter only in case, and returns both names. Policy
+    /// would treat the two as different, but the server might not.
     pub fn lookalike_argument(&self, arguments: &Arguments) -> Option<(String, &str)> {
         let parameters = &self.descriptor.as_ref()?.parameters;
         let members = arguments.members();
@@ -101,7 +102,7 @@ impl Target {
         })
     }
 
-    /// Why it may not be called, if its definition is not the pinned one.
+    /// Returns the reason for refusing calls if the tool's definition differs from the pinned one.
     pub fn withheld(&self) -> Option<String> {
         let (server, tool) =
             (&self.mount.name, &self.descriptor.as_ref().filter(|descriptor| descriptor.stored.is_withheld)?.own_name);
@@ -127,14 +128,14 @@ impl Target {
 
 pub(crate) enum Resolution {
     Found(Target),
-    /// The name is this server's, which cannot say what it offers, for this reason.
+    /// The name belongs to this server, but its listing is unavailable for the given reason.
     Unavailable(Target, String),
-    /// No server offers it, as this says.
+    /// No server offers the name. The string is the error message.
     Unknown(String),
 }
 
 impl Resolution {
-    /// Where the name leads, whether or not that server is up.
+    /// Returns the target, whether or not its server is up.
     pub fn into_target(self) -> Option<Target> {
         match self {
             Self::Found(target) | Self::Unavailable(target, _) => Some(target),
@@ -146,14 +147,14 @@ impl Resolution {
 #[derive(Default)]
 pub(crate) struct Index {
     pub listings: Vec<ServerListing>,
-    /// By [`Kind`].
+    /// Indexed by [`Kind`].
     items: [Vec<Arc<Item>>; 3],
     spellings: [HashMap<Arc<str>, Arc<Item>>; 3],
     templates: Vec<Arc<Item>>,
 }
 
 /// Precedes the server's name in the URI of a resource that an earlier server offers too.
-const QUALIFIED_URI: &str = "sentinel:";
+const QUALIFIED_URI_PREFIX: &str = "sentinel:";
 
 impl Index {
     pub(super) fn of(listings: Vec<ServerListing>) -> Self {
@@ -180,15 +181,15 @@ impl Index {
     fn add(&mut self, kind: Kind, mount: &Arc<Mount>, descriptor: &Arc<Descriptor>) {
         let own = &descriptor.own_name;
         let is_taken = |name: &str| self.spellings[kind as usize].contains_key(name);
-        let bare = own.strip_prefix(&mount.prefix).filter(|_| mount.absorbs_prefix).unwrap_or(own);
+        let bare = own.strip_prefix(&mount.prefix).filter(|_| mount.dedups_prefix).unwrap_or(own);
         let prefixed = |prefix: &str| (format!("{prefix}{bare}"), names::exposed(prefix, bare));
         let (name, exposed) = match kind {
             Kind::Resource if is_taken(own) => {
-                (names::judged_uri(own).into_owned(), format!("{QUALIFIED_URI}{}:{own}", mount.name))
+                (names::normalize_uri(own).into_owned(), format!("{QUALIFIED_URI_PREFIX}{}:{own}", mount.name))
             }
-            Kind::Resource => (names::judged_uri(own).into_owned(), own.to_string()),
+            Kind::Resource => (names::normalize_uri(own).into_owned(), own.to_string()),
             _ if !mount.prefix.is_empty() => prefixed(&mount.prefix),
-            // An unprefixed name must not pass for another server's, and so come under its rules.
+            // Add a prefix if the name could be mistaken for another server's, whose rules would then apply to it.
             _ if is_taken(own) || self.owner_by_prefix(own).is_some() => prefixed(&format!("{}.", mount.name)),
             _ => (own.to_string(), own.to_string()),
         };
@@ -222,7 +223,7 @@ impl Index {
     }
 
     pub fn server_listing(&self, server: &str) -> Option<&ServerListing> {
-        self.listings.iter().find(|server_listing| *server_listing.mount.name == *server)
+        self.listings.iter().find(|listing| *listing.mount.name == *server)
     }
 
     pub fn listed(&self, kind: Kind, name: &str) -> Option<&Arc<Item>> {
@@ -230,27 +231,23 @@ impl Index {
     }
 
     fn owner_by_prefix<'a>(&self, name: &'a str) -> Option<(&ServerListing, &'a str)> {
-        let owners = self
-            .listings
-            .iter()
-            .filter_map(|server_listing| Some((server_listing, server_listing.mount.strip_prefix(name)?)));
+        let owners = self.listings.iter().filter_map(|listing| Some((listing, listing.mount.strip_prefix(name)?)));
         owners.min_by_key(|(_, rest)| rest.len())
     }
 
-    /// The servers that might offer a name, but have not been listed.
+    /// Returns the servers that might offer a name but have not been listed yet.
     pub(super) fn unlisted_candidates(&self, kind: Kind, name: &str) -> Vec<&ServerListing> {
         let owner = self.owner_by_prefix(name).filter(|_| kind != Kind::Resource);
         let candidates: Vec<_> = match owner {
-            Some((server_listing, _)) => vec![server_listing],
+            Some((listing, _)) => vec![listing],
             None => self
                 .listings
                 .iter()
-                .filter(|server_listing| kind == Kind::Resource || server_listing.mount.prefix.is_empty())
+                .filter(|listing| kind == Kind::Resource || listing.mount.prefix.is_empty())
                 .collect(),
         };
-        let wanted = |server_listing: &&ServerListing| {
-            server_listing.descriptors().is_none()
-                && (server_listing.mount.start != Start::OnSync || server_listing.error().is_some())
+        let wanted = |listing: &&ServerListing| {
+            listing.descriptors().is_none() && (listing.mount.start != Start::OnSync || listing.error().is_some())
         };
         candidates.into_iter().filter(wanted).collect()
     }
@@ -260,25 +257,23 @@ impl Index {
             return Resolution::Found(item.target());
         }
         let owner = match kind {
-            Kind::Resource => self.owner_of_uri(name).map(|server_listing| (server_listing, name)),
-            _ => self.owner_by_prefix(name).or_else(|| self.catch_all().map(|server_listing| (server_listing, name))),
+            Kind::Resource => self.owner_of_uri(name).map(|listing| (listing, name)),
+            _ => self.owner_by_prefix(name).or_else(|| self.catch_all().map(|listing| (listing, name))),
         };
-        let Some((server_listing, own_name)) = owner else {
+        let Some((listing, own_name)) = owner else {
             return Resolution::Unknown(format!("no server offers {name:.200}"));
         };
-        let (server, target) = (&server_listing.mount.name, Target::unlisted(kind, &server_listing.mount, own_name));
-        if let Some(item) =
-            self.listed(kind, &target.name).filter(|item| Arc::ptr_eq(&item.mount, &server_listing.mount))
-        {
+        let (server, target) = (&listing.mount.name, Target::unlisted(kind, &listing.mount, own_name));
+        if let Some(item) = self.listed(kind, &target.name).filter(|item| Arc::ptr_eq(&item.mount, &listing.mount)) {
             return Resolution::Found(item.target());
         }
-        let is_open = match kind {
+        let allows_unlisted = match kind {
             Kind::Resource => true,
-            Kind::Prompt => server_listing.mount.takes_unlisted,
-            _ => server_listing.mount.takes_unlisted && server_listing.mount.selection.admits_name(own_name),
+            Kind::Prompt => listing.mount.accepts_unlisted,
+            _ => listing.mount.accepts_unlisted && listing.mount.selection.includes_name(own_name),
         };
-        match &server_listing.state {
-            ListingState::Listed(..) if is_open => Resolution::Found(target),
+        match &listing.state {
+            ListingState::Listed(..) if allows_unlisted => Resolution::Found(target),
             ListingState::Listed(..) => {
                 Resolution::Unknown(format!("the server {server} does not offer {own_name:.200}"))
             }
@@ -295,21 +290,21 @@ impl Index {
     }
 
     fn catch_all(&self) -> Option<&ServerListing> {
-        self.listings
-            .iter()
-            .find(|server_listing| server_listing.mount.prefix.is_empty() && server_listing.mount.takes_unlisted)
+        self.listings.iter().find(|listing| listing.mount.prefix.is_empty() && listing.mount.accepts_unlisted)
     }
 
-    /// The server of an unlisted URI: by template, else the only one that uses its scheme, else the catch-all.
+    /// Finds the server for an unlisted URI: by template, else the only server using its scheme, else the catch-all.
     fn owner_of_uri(&self, uri: &str) -> Option<&ServerListing> {
-        if let Some(template) =
-            self.templates.iter().find(|template| *template.name == *uri || names::fits_template(&template.name, uri))
+        if let Some(template) = self
+            .templates
+            .iter()
+            .find(|template| *template.name == *uri || names::matches_template(&template.name, uri))
         {
             return self.server_listing(&template.mount.name);
         }
         let scheme = uri.split_inclusive(':').next()?;
-        let mut users = self.listings.iter().filter(|server_listing| {
-            server_listing.descriptors().is_some_and(|descriptors| {
+        let mut users = self.listings.iter().filter(|listing| {
+            listing.descriptors().is_some_and(|descriptors| {
                 descriptors
                     .of(Kind::Resource)
                     .iter()

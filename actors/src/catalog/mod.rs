@@ -1,4 +1,4 @@
-//! Which server offers what, and under which names.
+//! The catalogue of every server's tools, prompts and resources, and the names that they are called by.
 
 mod actor;
 mod index;

@@ -10,34 +10,34 @@ use crate::protocol::json::Object;
 use crate::redact::Secrets;
 use crate::types::tool::ToolServer;
 
-/// A server, and how it is placed in the catalogue. It stops when the last call that holds it ends.
+/// A live server and its catalogue settings. Once removed, it stops when the last call that holds it ends.
 pub(crate) struct Mount {
     pub name: Arc<str>,
-    /// What precedes its tools' own names, such as `files.`; empty for none.
+    /// The prefix added to its tools' names, such as `files.`. It may be empty.
     pub prefix: String,
-    /// Its own names may start with the prefix already, which is then not doubled.
-    pub absorbs_prefix: bool,
+    /// Whether a name that already starts with the prefix is left as it is, rather than prefixed twice.
+    pub dedups_prefix: bool,
     /// Other prefixes under which its tools may be called.
     pub aliases: Vec<String>,
     pub server: Arc<dyn ToolServer>,
-    /// Its URL, or a stand-in; safe to show.
+    /// The server's URL or a placeholder. It is safe to display.
     pub location: String,
     /// Equal on two nodes exactly when they would reach the same server.
     pub fingerprint: String,
     pub stored: StoredServer,
     pub start: Start,
     pub selection: Selection,
-    /// It also receives names that it does not list.
-    pub takes_unlisted: bool,
+    /// Whether the server also receives calls to names that it does not list.
+    pub accepts_unlisted: bool,
     pub timeout: Duration,
-    /// Its held calls expire after this long, if that is sooner than the others.
+    /// Its held calls expire after this long, if that is shorter than the general approval expiry.
     pub max_wait: Option<Duration>,
     pub is_pollable: bool,
-    /// Its tools are withheld if their definitions change.
+    /// Whether its tools are withheld when their definitions change.
     pub pins: bool,
-    /// What it means if it lists no tools, where that is worth saying.
+    /// A hint to show if the server lists no tools.
     pub when_empty: Option<String>,
-    /// The tool that is not listed, that only the server itself proposes, and that always waits for a person.
+    /// A hidden tool that only the server itself proposes, and that always needs approval.
     pub internal_tool: Option<&'static str>,
     pub max_in_flight: usize,
     pub slots: Arc<Semaphore>,
@@ -56,7 +56,7 @@ pub(crate) enum Start {
 }
 
 impl Mount {
-    /// What follows this server's prefix in any spelling of a name.
+    /// Strips this server's prefix from a name. Aliases and the exposed form of the prefix are accepted too.
     pub(super) fn strip_prefix<'a>(&self, name: &'a str) -> Option<&'a str> {
         if self.prefix.is_empty() {
             return None;
@@ -68,14 +68,14 @@ impl Mount {
     }
 }
 
-/// Which of a server's tools are taken.
+/// Which of a server's tools the catalogue includes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Selection {
     Named {
         only: Option<Vec<String>>,
         except: Vec<String>,
     },
-    /// Those with one of these texts in their name, title or description, in any case.
+    /// The tools whose name, title or description contains one of the markers, ignoring case.
     Marked {
         markers: Vec<String>,
         all_if_none: bool,
@@ -89,15 +89,15 @@ impl Default for Selection {
 }
 
 impl Selection {
-    pub(super) fn admits_name(&self, name: &str) -> bool {
+    pub(super) fn includes_name(&self, name: &str) -> bool {
         let Self::Named { only, except } = self else { return false };
-        only.as_ref().is_none_or(|only| only.iter().any(|unchanged| unchanged == name))
-            && !except.iter().any(|dropped| dropped == name)
+        only.as_ref().is_none_or(|only| only.iter().any(|included| included == name))
+            && !except.iter().any(|excluded| excluded == name)
     }
 
-    pub(super) fn admits(&self, definition: &Object) -> bool {
+    pub(super) fn includes(&self, definition: &Object) -> bool {
         let Self::Marked { markers, .. } = self else {
-            return definition.string("name").is_some_and(|name| self.admits_name(&name));
+            return definition.string("name").is_some_and(|name| self.includes_name(&name));
         };
         let annotations = definition.child("annotations");
         let texts = ["name", "title", "description"]

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use crate::util::paths;
 
 /// Model APIs allow 64 characters, and clients add a prefix of their own.
-const LONGEST: usize = 48;
-const MAX_STEM: usize = 24;
+const MAX_NAME_CHARS: usize = 48;
+const MAX_STEM_CHARS: usize = 24;
 const HASH_DIGITS: usize = 10;
 const SEPARATOR: &str = "__";
 
@@ -14,33 +14,33 @@ fn is_safe(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-')
 }
 
-fn made_safe(text: &str) -> impl Iterator<Item = char> {
+fn sanitize(text: &str) -> impl Iterator<Item = char> {
     text.chars().map(|letter| if is_safe(letter) { letter } else { '_' })
 }
 
-/// How the exposed names of a prefix begin.
+/// Returns the text that every exposed name with this prefix starts with.
 pub(super) fn exposed_stem(prefix: &str) -> String {
     let bare = prefix.strip_suffix('.').unwrap_or(prefix);
     let lead = (!bare.starts_with(|first: char| first.is_ascii_alphabetic())).then_some('x');
-    lead.into_iter().chain(made_safe(bare)).take(MAX_STEM).chain(SEPARATOR.chars()).collect()
+    lead.into_iter().chain(sanitize(bare)).take(MAX_STEM_CHARS).chain(SEPARATOR.chars()).collect()
 }
 
-/// A name that matches `^[A-Za-z][A-Za-z0-9_-]{0,47}$`: `files__read_file` where that is unambiguous,
-/// and otherwise the nearest safe text with a hash of the original.
+/// Returns a name that matches `^[A-Za-z][A-Za-z0-9_-]{0,47}$`: `files__read_file` where that is unambiguous,
+/// and otherwise the sanitized name followed by a hash of the original.
 pub(super) fn exposed(prefix: &str, name: &str) -> String {
     let stem = exposed_stem(prefix);
     let stem_is_exact =
         prefix.strip_suffix('.').is_some_and(|bare| stem.find(SEPARATOR) == Some(bare.len()) && stem.starts_with(bare));
-    if stem_is_exact && name.chars().all(is_safe) && stem.len() + name.len() <= LONGEST {
+    if stem_is_exact && name.chars().all(is_safe) && stem.len() + name.len() <= MAX_NAME_CHARS {
         return stem + name;
     }
     let hash = blake3::hash(format!("{}:{prefix}{name}", prefix.len()).as_bytes()).to_hex();
-    let readable: String = stem.chars().chain(made_safe(name)).take(LONGEST - HASH_DIGITS - 1).collect();
+    let readable: String = stem.chars().chain(sanitize(name)).take(MAX_NAME_CHARS - HASH_DIGITS - 1).collect();
     format!("{readable}_{}", &hash[..HASH_DIGITS])
 }
 
-/// The spelling of a URI that policy judges: escapes decoded, then dot segments resolved.
-pub(super) fn judged_uri(uri: &str) -> Cow<'_, str> {
+/// Normalizes a URI for policy evaluation: decodes escapes, then resolves dot segments.
+pub(super) fn normalize_uri(uri: &str) -> Cow<'_, str> {
     let Some((scheme, rest)) = uri.split_once(':') else { return Cow::Borrowed(uri) };
     let (rest, suffix) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
     // URL parsers drop tabs and line breaks, and some read a backslash as a slash.
@@ -59,9 +59,9 @@ pub(super) fn judged_uri(uri: &str) -> Cow<'_, str> {
     Cow::Owned(format!("{scheme}:{}{resolved}{suffix}", if is_local_file { "//" } else { authority }))
 }
 
-/// Whether a URI could come from an RFC 6570 template, taking any text for each expression.
-pub(super) fn fits_template(template: &str, uri: &str) -> bool {
-    let mut literals = template.split('{').enumerate().map(|(place, piece)| match place {
+/// Whether a URI matches an RFC 6570 template, with each expression matching any text.
+pub(super) fn matches_template(template: &str, uri: &str) -> bool {
+    let mut literals = template.split('{').enumerate().map(|(position, piece)| match position {
         0 => piece,
         _ => piece.split_once('}').map_or(piece, |(_, literal)| literal),
     });
@@ -116,17 +116,17 @@ mod tests {
             "file://localhost/etc/passwd",
             "file:/etc/pass\twd",
         ];
-        assert_eq!(HashSet::from(spellings.map(judged_uri)), HashSet::from(["file:///etc/passwd".into()]));
+        assert_eq!(HashSet::from(spellings.map(normalize_uri)), HashSet::from(["file:///etc/passwd".into()]));
         for unchanged in ["test://static-text", "demo://a/b/?q=../x", "urn:isbn:1"] {
-            assert_eq!(judged_uri(unchanged), unchanged);
+            assert_eq!(normalize_uri(unchanged), unchanged);
         }
     }
 
     #[test]
     fn matches_uris_to_templates() {
-        assert!(fits_template("test://template/{id}/data", "test://template/7/data"));
-        assert!(fits_template("db://{a}/{b}{?q}", "db://x/y"));
-        assert!(!fits_template("test://template/{id}/data", "test://template/7/other"));
-        assert!(!fits_template("test://plain", "test://plainer"));
+        assert!(matches_template("test://template/{id}/data", "test://template/7/data"));
+        assert!(matches_template("db://{a}/{b}{?q}", "db://x/y"));
+        assert!(!matches_template("test://template/{id}/data", "test://template/7/other"));
+        assert!(!matches_template("test://plain", "test://plainer"));
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use crate::protocol::json::Raw;
 use crate::types::tool::Kind;
 
-/// Something that connected clients may want to hear.
+/// A notification for connected clients.
 #[derive(Clone, Debug)]
 pub enum Notice {
     ListChanged(Kind),
@@ -11,7 +11,7 @@ pub enum Notice {
         server: Arc<str>,
         uri: String,
     },
-    /// For all of a principal's sessions, or for one.
+    /// A log message for one of a principal's sessions, or for all of them if `session` is `None`.
     Log {
         principal: Arc<str>,
         session: Option<Arc<str>>,

@@ -1,4 +1,4 @@
-//! Keeps one server's shelf current: lists it at first, when asked, when it reports a change, and after a failure.
+//! Keeps one server's listing current. It refreshes on request, when the server reports a change, and after a failure.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use crate::ledger::pin;
 use crate::types::tool::{Kind, ServerEvent};
 use crate::util::backoff::Backoff;
 
-/// A burst of change notifications becomes one listing once it has paused this long.
-const QUIET: Duration = Duration::from_millis(100);
-const MAX_BURST: usize = 10;
-const LOOK_FOR_ACCEPTANCE: Duration = Duration::from_secs(1);
+/// A burst of change notifications causes one refresh, after a pause of this length.
+const DEBOUNCE_DELAY: Duration = Duration::from_millis(100);
+const MAX_DEBOUNCE_ROUNDS: usize = 10;
+const ACCEPTANCE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) type Listed = Result<Arc<Descriptors>, String>;
+pub(super) type ListResult = Result<Arc<Descriptors>, String>;
 
 pub(super) struct ListingRefresher {
     pub mount: Arc<Mount>,
@@ -27,19 +27,19 @@ pub(super) struct ListingRefresher {
     pub notices: broadcast::Sender<Notice>,
 }
 
-/// Asks for a listing. The sender, if there is one, is told once the outcome is published.
+/// A request for a listing. `done`, if set, receives the result after it is published.
 pub(super) struct ListRequest {
-    pub done: Option<oneshot::Sender<Listed>>,
-    /// A listing that was already under way will not do.
+    pub done: Option<oneshot::Sender<ListResult>>,
+    /// Whether a new listing is required, rather than the result of one already in progress.
     pub fresh: bool,
 }
 
 impl ListingRefresher {
-    /// `publish` gets each outcome, with the kinds that the server said had changed.
+    /// Runs the refresh loop. `publish` receives each result, with the kinds that the server reported as changed.
     pub async fn run(
         self,
         mut requests: mpsc::UnboundedReceiver<ListRequest>,
-        publish: impl AsyncFn(Listed, [bool; 3]),
+        publish: impl AsyncFn(ListResult, [bool; 3]),
     ) {
         let (announced, stale) = (Cell::new([false; 3]), Notify::new());
         let lists = async {
@@ -49,8 +49,8 @@ impl ListingRefresher {
                 if waiting.is_empty() {
                     tokio::select! {
                         request = requests.recv() => match request { Some(request) => waiting.push(request), None => return },
-                        () = stale.notified() => settle(&stale).await,
-                        () = self.acceptance(&withheld), if !withheld.is_empty() => {}
+                        () = stale.notified() => debounce(&stale).await,
+                        () = self.wait_for_acceptance(&withheld), if !withheld.is_empty() => {}
                         () = tokio::time::sleep(retry.unwrap_or_default()), if retry.is_some() => {}
                     }
                 }
@@ -85,12 +85,12 @@ impl ListingRefresher {
         };
         tokio::select! {
             biased;
-            () = self.relay_news(&announced, &stale) => {}
+            () = self.relay_events(&announced, &stale) => {}
             () = lists => {}
         }
     }
 
-    async fn list(&self) -> Listed {
+    async fn list(&self) -> ListResult {
         let listing = self.mount.server.list().await.map_err(|failure| failure.to_string())?;
         let mut descriptors = Descriptors::from(listing, &self.mount);
         let tools = &mut descriptors.by_kind[Kind::Tool as usize];
@@ -106,21 +106,21 @@ impl ListingRefresher {
         Ok(Arc::new(descriptors))
     }
 
-    /// Ready when the change of one of these tools has been accepted, on whichever node.
-    async fn acceptance(&self, withheld: &[Arc<str>]) {
+    /// Returns once the changed definition of one of these tools has been accepted, on any node.
+    async fn wait_for_acceptance(&self, withheld: &[Arc<str>]) {
         loop {
-            tokio::time::sleep(LOOK_FOR_ACCEPTANCE).await;
+            tokio::time::sleep(ACCEPTANCE_POLL_INTERVAL).await;
             let Ok(changes) = self.ledger.tool_changes().await else { continue };
-            let waits = |tool: &Arc<str>| {
+            let is_pending = |tool: &Arc<str>| {
                 changes.iter().any(|change| *change.server == *self.mount.name && *change.tool == **tool)
             };
-            if !withheld.iter().all(waits) {
+            if !withheld.iter().all(is_pending) {
                 return;
             }
         }
     }
 
-    async fn relay_news(&self, announced: &Cell<[bool; 3]>, stale: &Notify) {
+    async fn relay_events(&self, announced: &Cell<[bool; 3]>, stale: &Notify) {
         let Some(mut events) = self.mount.server.events() else { return std::future::pending().await };
         loop {
             let notice = match events.recv().await {
@@ -144,9 +144,9 @@ impl ListingRefresher {
     }
 }
 
-async fn settle(stale: &Notify) {
-    for _ in 0..MAX_BURST {
-        tokio::time::sleep(QUIET).await;
+async fn debounce(stale: &Notify) {
+    for _ in 0..MAX_DEBOUNCE_ROUNDS {
+        tokio::time::sleep(DEBOUNCE_DELAY).await;
         if futures_util::FutureExt::now_or_never(stale.notified()).is_none() {
             return;
         }

@@ -17,13 +17,13 @@ pub(crate) struct ServerListing {
 
 #[derive(Clone)]
 pub(crate) enum ListingState {
-    /// Nobody has asked yet.
+    /// No listing has been requested yet.
     Unlisted,
-    /// The first listing has been under way since then.
+    /// The first listing is in progress, and started at this time.
     Listing(Instant),
     /// No listing has succeeded, for this reason.
     Failed(String),
-    /// The last good listing, and why the latest failed if it did.
+    /// The last successful listing, and the error if the latest refresh failed.
     Listed(Arc<Descriptors>, Option<String>),
 }
 
@@ -45,7 +45,7 @@ impl ServerListing {
 
 #[derive(Default)]
 pub(crate) struct Descriptors {
-    /// By [`Kind`], each sorted by name.
+    /// Indexed by [`Kind`]. Each list is sorted by name.
     pub by_kind: [Vec<Arc<Descriptor>>; 3],
     pub templates: Vec<Arc<Descriptor>>,
     pub instructions: Option<String>,
@@ -56,15 +56,15 @@ pub(crate) struct Descriptor {
     pub own_name: Arc<str>,
     pub definition: Raw,
     pub annotations: Option<Raw>,
-    /// The names in its input schema.
+    /// The property names in its input schema.
     pub parameters: Vec<Box<str>>,
-    /// Changes when the definition does, but not with the order of its keys.
+    /// A hash of the definition that ignores the order of its keys.
     pub digest: String,
     pub stored: StoredTool,
 }
 
 impl Descriptors {
-    /// Takes what is well formed and selected, and names what is not.
+    /// Keeps the entries that are selected and well formed, and logs the malformed ones.
     pub(super) fn from(listing: Listing, mount: &Mount) -> Self {
         let Listing { tools, prompts, resources, templates, instructions } = listing;
         let tools = select(tools, &mount.selection);
@@ -77,7 +77,7 @@ impl Descriptors {
         &self.by_kind[kind as usize]
     }
 
-    /// Without those that are withheld, and the one that only the server itself can call.
+    /// Counts the tools, excluding withheld ones and the server's internal tool.
     pub fn tool_count(&self, mount: &Mount) -> usize {
         self.of(Kind::Tool)
             .iter()
@@ -101,7 +101,7 @@ impl Descriptors {
 
 fn select(tools: Vec<Raw>, selection: &Selection) -> Vec<Raw> {
     let (selected, others): (Vec<_>, _) =
-        tools.into_iter().partition(|tool| Object::open(tool).is_none_or(|tool| selection.admits(&tool)));
+        tools.into_iter().partition(|tool| Object::open(tool).is_none_or(|tool| selection.includes(&tool)));
     match selection {
         Selection::Marked { all_if_none: true, .. } if selected.is_empty() => others,
         _ => selected,
@@ -128,7 +128,7 @@ impl Descriptor {
         let name = members.string(name_member).filter(|name| !name.is_empty() && !name.contains(char::is_control));
         let own_name: Arc<str> = name.ok_or_else(|| format!("an entry has no usable {name_member:?}"))?.into();
         // One tool without an object schema makes strict clients reject the whole list.
-        let mut mended = None;
+        let mut repaired = None;
         if needs_schema && members.child("inputSchema").string("type").as_deref() != Some("object") {
             let schema = members.get("inputSchema").filter(|schema| schema.get() != "null");
             let schema = schema.map_or(Some(Object::new()), Object::open).filter(|schema| !schema.has("type"));
@@ -136,11 +136,11 @@ impl Descriptor {
                 schema.ok_or_else(|| format!("the inputSchema of the tool {own_name} does not describe an object"))?;
             let schema = schema.with("type", "object").to_raw();
             members.set("inputSchema", &schema);
-            mended = Some(members.to_raw());
+            repaired = Some(members.to_raw());
         }
         let annotations = members.get("annotations").map(ToOwned::to_owned);
         let parameters = members.child("inputSchema").child("properties").iter().map(|(name, _)| name.into()).collect();
-        let definition = mended.unwrap_or(definition);
+        let definition = repaired.unwrap_or(definition);
         let digest = blake3::hash(json::canonical(&definition).as_bytes()).to_hex()[..32].to_owned();
         Ok(Self { own_name, definition, annotations, parameters, digest, stored: StoredTool::default() })
     }

@@ -1,4 +1,4 @@
-//! What can go wrong with a request, by whether the server may have acted on it.
+//! Request errors, classified by whether the server may have acted on the request.
 
 use super::Upstream;
 use crate::types::tool::Failure;
@@ -7,9 +7,9 @@ use crate::util::net::NetError;
 /// Why a request has no answer.
 #[derive(Debug)]
 pub(super) enum UpstreamError {
-    /// The server turned it away unread because the session, or our idea of its era, is out of date.
+    /// The server did not process the request, because the session or the detected era is out of date.
     Stale(String),
-    /// The server turned it away unread with 400, 404 or 405, for no reason that a new session would mend.
+    /// The server refused the request, and a new session would not help: HTTP 400, 404 or 405, or a list error.
     Rejected(String),
     Failed(Failure),
 }
@@ -24,6 +24,6 @@ impl From<UpstreamError> for Failure {
 }
 
 pub(super) fn failure(upstream: &Upstream, error: &NetError) -> Failure {
-    let why = upstream.quote(error.to_string().as_bytes());
+    let why = upstream.sanitize(error.to_string().as_bytes());
     if matches!(error, NetError::Connect(_)) { Failure::NotSent(why) } else { Failure::Lost(why) }
 }

@@ -1,4 +1,4 @@
-//! One request to a server, from sending it to its answer. Dropping it unanswered cancels it.
+//! One request to a server, from sending to response. Dropping an unanswered [`Exchange`] cancels the request.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use super::error::UpstreamError;
 use super::http::request::ReplyStream;
 use super::link::{Link, Transport};
-use super::pending::{Caller, Incoming, Slot};
+use super::pending::{Caller, Incoming, PendingRequest};
 use crate::protocol::json::{Object, Raw};
 use crate::protocol::mcp::{self, Abilities, Answer, Era, Revision, encode, headers, meta, translate};
 use crate::types::tool::Failure;
@@ -20,13 +20,13 @@ pub(super) struct Outgoing<'a> {
     pub params: Object<'a>,
     pub caller: Option<Caller>,
     /// The `Mcp-Param-*` headers of a modern request.
-    pub mirrored: Vec<(String, String)>,
+    pub mirrored_headers: Vec<(String, String)>,
     pub task: Option<(String, u64)>,
 }
 
 impl<'a> Outgoing<'a> {
     pub fn new(method: &'a str, params: Object<'a>) -> Self {
-        Self { method, params, caller: None, mirrored: Vec::new(), task: None }
+        Self { method, params, caller: None, mirrored_headers: Vec::new(), task: None }
     }
 
     pub fn by(self, caller: &Caller) -> Self {
@@ -36,8 +36,8 @@ impl<'a> Outgoing<'a> {
 
 pub(super) enum Received {
     Answer(Answer),
-    Asked { id: Raw, request: Raw },
-    Listening,
+    ServerRequest { id: Raw, request: Raw },
+    Subscribed,
 }
 
 pub(super) struct Exchange {
@@ -45,7 +45,7 @@ pub(super) struct Exchange {
     pub id: u64,
     inbox: mpsc::Receiver<Incoming>,
     stream: Option<ReplyStream>,
-    /// Whether the server must be told when the request is dropped.
+    /// Whether dropping the unanswered request sends `notifications/cancelled`.
     cancel_by_message: bool,
 }
 
@@ -54,14 +54,14 @@ impl Link {
         self.start_in(self.revision(), outgoing).await
     }
 
-    /// `revision` is `None` for `initialize`, which comes before there is one.
+    /// Sends a request in `revision`, which is `None` for `initialize` because none has been negotiated yet.
     pub async fn start_in(
         self: &Arc<Self>,
         revision: Option<Revision>,
         outgoing: Outgoing<'_>,
     ) -> Result<Exchange, UpstreamError> {
-        let Outgoing { method, mut params, caller, mut mirrored, task } = outgoing;
-        let (id, is_modern) = (self.mint_id(), revision.is_some_and(|revision| revision.era() == Era::Modern));
+        let Outgoing { method, mut params, caller, mut mirrored_headers, task } = outgoing;
+        let (id, is_modern) = (self.next_request_id(), revision.is_some_and(|revision| revision.era() == Era::Modern));
         let wants_progress = task.is_none() && caller.as_ref().is_some_and(|caller| caller.wants_progress);
         if is_modern || wants_progress {
             translate::set_meta(&mut params, |entries| {
@@ -69,13 +69,13 @@ impl Link {
                     entries.set(meta::PROGRESS_TOKEN, &id);
                 }
                 if is_modern {
-                    stamp(entries, caller.as_ref());
+                    add_client_meta(entries, caller.as_ref());
                 }
             });
         }
         if is_modern {
-            mirrored.push((headers::METHOD.into(), method.into()));
-            mirrored.extend(
+            mirrored_headers.push((headers::METHOD.into(), method.into()));
+            mirrored_headers.extend(
                 headers::name_member(method)
                     .and_then(|member| Some((headers::NAME.into(), params.string(member)?.into_owned()))),
             );
@@ -83,8 +83,8 @@ impl Link {
         let message = encode::request(&id, method, &params);
         let not_sent = |why: String| UpstreamError::Failed(Failure::NotSent(why));
         let (sender, inbox) = mpsc::channel(MAX_UNANSWERED_QUESTIONS);
-        self.pending.lock().insert(id, Slot { inbox: sender, caller, task }).map_err(UpstreamError::Stale)?;
-        // Modern HTTP cancels by hanging up, and a handshake cannot be cancelled at all.
+        self.pending.lock().insert(id, PendingRequest { inbox: sender, caller, task }).map_err(UpstreamError::Stale)?;
+        // Modern HTTP cancels by closing the connection, and a handshake cannot be cancelled at all.
         let cancel_by_message =
             self.handshake_result.get().is_some() && !(is_modern && matches!(self.transport, Transport::Http(_)));
         let mut exchange = Exchange { link: self.clone(), id, inbox, stream: None, cancel_by_message };
@@ -93,7 +93,7 @@ impl Link {
                 .try_send(message)
                 .map(|()| None)
                 .map_err(|_| not_sent("the server is not reading its input".into())),
-            Transport::Http(post) => post.request(self, id, revision, &mirrored, message).await,
+            Transport::Http(post) => post.request(self, id, revision, &mirrored_headers, message).await,
         };
         exchange.stream = sent.inspect_err(|error| {
             if !matches!(error, UpstreamError::Failed(Failure::Lost(_))) {
@@ -103,25 +103,25 @@ impl Link {
         Ok(exchange)
     }
 
-    /// A request of Sentinel's own, bounded in time.
+    /// Sends one of Sentinel's own requests, and waits up to `timeout` for the answer.
     pub async fn ask(self: &Arc<Self>, outgoing: Outgoing<'_>, timeout: Duration) -> Result<Answer, UpstreamError> {
         let method = outgoing.method;
         let asked = tokio::time::timeout(timeout, async { self.start(outgoing).await?.answer().await });
-        let late =
+        let timed_out =
             || Failure::Lost(format!("it did not answer {method} within {}", humantime::format_duration(timeout)));
-        asked.await.unwrap_or_else(|_| Err(UpstreamError::Failed(late())))
+        asked.await.unwrap_or_else(|_| Err(UpstreamError::Failed(timed_out())))
     }
 }
 
-/// What a modern request says of its sender in place of a handshake.
-fn stamp(entries: &mut Object, caller: Option<&Caller>) {
+/// Adds the `_meta` entries that describe the client. The modern era sends them in place of a handshake.
+fn add_client_meta(entries: &mut Object, caller: Option<&Caller>) {
     entries.set(meta::PROTOCOL_VERSION, &Revision::MODERN);
     let client = caller.and_then(|caller| caller.client.as_deref());
     match client {
         Some(client) if client.revision.era() == Era::Modern => {
             entries.set(meta::CLIENT_CAPABILITIES, &client.capabilities)
         }
-        // Sentinel follows a task to its end for the callers that have no way to ask for one.
+        // Declare the tasks extension, because Sentinel waits for tasks on behalf of callers that cannot use them.
         _ => {
             let abilities =
                 caller.map_or(Abilities::ALL, |_| client.map(|client| client.abilities).unwrap_or_default());
@@ -145,7 +145,7 @@ impl Exchange {
             tokio::select! {
                 biased;
                 incoming = self.inbox.recv() => break incoming,
-                pumped = stream.pump(&self.link, self.id) => if let Err(why) = pumped {
+                read = stream.read_next(&self.link, self.id) => if let Err(why) = read {
                     self.stream = None;
                     // This does nothing if the answer was in the stream's last bytes.
                     self.link.fail(self.id, why);
@@ -157,13 +157,13 @@ impl Exchange {
                 self.stream.take().into_iter().for_each(ReplyStream::finish);
                 Ok(Received::Answer(answer))
             }
-            Incoming::Asked { id, request } => Ok(Received::Asked { id, request }),
-            Incoming::Listening => Ok(Received::Listening),
+            Incoming::ServerRequest { id, request } => Ok(Received::ServerRequest { id, request }),
+            Incoming::Subscribed => Ok(Received::Subscribed),
             Incoming::Lost(why) => Err(UpstreamError::Failed(Failure::Lost(why))),
         }
     }
 
-    /// The answer to a request that has no caller to pass questions on to.
+    /// Waits for the answer and ignores other messages. Use it when there is no caller to forward questions to.
     pub async fn answer(&mut self) -> Result<Answer, UpstreamError> {
         loop {
             if let Received::Answer(answer) = self.next().await? {

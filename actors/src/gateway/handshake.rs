@@ -1,4 +1,4 @@
-//! Greeting a server in either era.
+//! The handshake with a server, in either protocol era.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,23 +10,23 @@ use crate::protocol::json::{Object, RawValue};
 use crate::protocol::mcp::{self, Abilities, Answer, Era, Revision, encode};
 use crate::types::tool::Failure;
 
-/// How long a child may ignore `server/discover` before it is offered `initialize` as well.
+/// How long to wait for a child to answer `server/discover` before also sending `initialize`.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
+const SETUP_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) async fn start_discovery(link: &Arc<Link>) -> Result<Exchange, UpstreamError> {
     link.start_in(Some(Revision::MODERN), Outgoing::new("server/discover", Object::new())).await
 }
 
-/// Adopts the modern era if the answer to `server/discover` shows that the server has it.
+/// Sets the link to the modern era if the answer to `server/discover` lists it. Returns whether it did.
 pub(super) fn accept_discovery(link: &Link, answer: &Answer) -> bool {
     let result = Object::open_or_empty(answer.as_deref().ok());
     let versions: Vec<String> = result.read("supportedVersions").unwrap_or_default();
     versions.iter().any(|version| version == Revision::MODERN.as_str())
-        && link.handshake_result.set(handshake_result(Revision::MODERN, &result)).is_ok()
+        && link.handshake_result.set(parse_handshake(Revision::MODERN, &result)).is_ok()
 }
 
-fn handshake_result(revision: Revision, result: &Object) -> Handshake {
+fn parse_handshake(revision: Revision, result: &Object) -> Handshake {
     Handshake {
         revision,
         capabilities: result.child("capabilities").to_raw(),
@@ -34,7 +34,7 @@ fn handshake_result(revision: Revision, result: &Object) -> Handshake {
     }
 }
 
-/// The legacy handshake. `Ok(Err(…))` is the server's own refusal.
+/// Performs the legacy handshake. `Ok(Err(…))` means that the server refused it.
 pub(super) async fn initialize(link: &Arc<Link>, abilities: Abilities) -> Result<Result<(), String>, UpstreamError> {
     let offered = link
         .upstream
@@ -49,10 +49,10 @@ pub(super) async fn initialize(link: &Arc<Link>, abilities: Abilities) -> Result
     let result = match link.start_in(None, Outgoing::new("initialize", params)).await?.answer().await? {
         Ok(result) => result,
         Err(error) => {
-            return Ok(Err(format!("it refused initialize: {}", link.upstream.quote(error.to_string().as_bytes()))));
+            return Ok(Err(format!("it refused initialize: {}", link.upstream.sanitize(error.to_string().as_bytes()))));
         }
     };
-    let _ = link.handshake_result.set(legacy_hello(&result));
+    let _ = link.handshake_result.set(parse_legacy_handshake(&result));
     let initialized = encode::notification("notifications/initialized", &Object::new());
     match &link.transport {
         Transport::Pipe(_) => link.tell(initialized),
@@ -63,23 +63,22 @@ pub(super) async fn initialize(link: &Arc<Link>, abilities: Abilities) -> Result
         }
     }
     if link.capabilities().has("logging") {
-        // Callers want different levels, so the server sends all and each door filters.
-        let _ = link.ask(Outgoing::new("logging/setLevel", Object::new().with("level", "debug")), SETTLE_TIMEOUT).await;
+        // Callers want different log levels, so the server sends everything and each front end filters.
+        let _ = link
+            .ask(Outgoing::new("logging/setLevel", Object::new().with("level", "debug")), SETUP_REQUEST_TIMEOUT)
+            .await;
     }
     Ok(Ok(()))
 }
 
-fn legacy_hello(result: &RawValue) -> Handshake {
+fn parse_legacy_handshake(result: &RawValue) -> Handshake {
     let result = Object::open_or_empty(Some(result));
     let revision = result.string("protocolVersion").and_then(|version| Revision::parse(&version));
-    handshake_result(
-        revision.filter(|revision| revision.era() == Era::Legacy).unwrap_or(Revision::V2024_11_05),
-        &result,
-    )
+    parse_handshake(revision.filter(|revision| revision.era() == Era::Legacy).unwrap_or(Revision::V2024_11_05), &result)
 }
 
-/// Greets a child. With `probe` false it is taken to be legacy.
-pub(super) async fn greet_child(link: &Arc<Link>, probe: bool) -> Result<(), Failure> {
+/// Performs the handshake with a child. If `probe` is false, the child is assumed to be legacy.
+pub(super) async fn handshake_with_child(link: &Arc<Link>, probe: bool) -> Result<(), Failure> {
     let mut discovery = None;
     if probe {
         let exchange = discovery.insert(start_discovery(link).await?);
@@ -94,13 +93,13 @@ pub(super) async fn greet_child(link: &Arc<Link>, probe: bool) -> Result<(), Fai
     }
     if let Err(refusal) = initialize(link, Abilities::ALL).await? {
         // A modern server that was merely slow to start has answered the probe by now.
-        let late = match &mut discovery {
+        let late_answer = match &mut discovery {
             Some(exchange) => tokio::time::timeout(PROBE_TIMEOUT, exchange.answer()).await.ok().and_then(Result::ok),
             None => None,
         };
-        return late.filter(|answer| accept_discovery(link, answer)).map(drop).ok_or(Failure::NotSent(refusal));
+        return late_answer.filter(|answer| accept_discovery(link, answer)).map(drop).ok_or(Failure::NotSent(refusal));
     }
-    // A shared child that asks for roots as it starts must not be answered with the first caller's.
-    let _ = link.ask(Outgoing::new("ping", Object::new()), SETTLE_TIMEOUT).await;
+    // A shared child may request roots as it starts. Ping first, so that it does not get the first caller's roots.
+    let _ = link.ask(Outgoing::new("ping", Object::new()), SETUP_REQUEST_TIMEOUT).await;
     Ok(())
 }

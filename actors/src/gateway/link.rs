@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Upstream;
-use super::http::post::Post;
+use super::http::post::HttpSender;
 use super::pending::{Incoming, Pending};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
@@ -17,10 +17,10 @@ use crate::util::lock::Lock;
 pub(super) enum Transport {
     Pipe(mpsc::Sender<Vec<u8>>),
     /// Streamable HTTP, or the POST half of HTTP+SSE.
-    Http(Post),
+    Http(HttpSender),
 }
 
-/// What the server said about itself.
+/// What the server reported about itself in the handshake.
 pub(super) struct Handshake {
     pub revision: Revision,
     pub capabilities: Raw,
@@ -34,12 +34,12 @@ pub(super) struct Link {
     pub handshake_result: OnceLock<Handshake>,
     pub closed: CancellationToken,
     next_id: AtomicU64,
-    heard: AtomicU64,
+    messages_received: AtomicU64,
 }
 
 impl Link {
     pub fn new(upstream: Arc<Upstream>, transport: Transport) -> Arc<Self> {
-        let (next_id, heard) = (AtomicU64::new(1), AtomicU64::new(0));
+        let (next_id, messages_received) = (AtomicU64::new(1), AtomicU64::new(0));
         Arc::new(Self {
             upstream,
             transport,
@@ -47,21 +47,21 @@ impl Link {
             handshake_result: OnceLock::new(),
             closed: CancellationToken::new(),
             next_id,
-            heard,
+            messages_received,
         })
     }
 
-    pub fn mint_id(&self) -> u64 {
+    pub fn next_request_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Rises with every message, which is a sign of life.
-    pub fn heard(&self) -> u64 {
-        self.heard.load(Ordering::Relaxed)
+    /// Returns the number of messages received. The health check takes an increase as proof that the server is alive.
+    pub fn messages_received(&self) -> u64 {
+        self.messages_received.load(Ordering::Relaxed)
     }
 
     pub fn revision(&self) -> Option<Revision> {
-        self.handshake_result.get().map(|handshake_result| handshake_result.revision)
+        self.handshake_result.get().map(|handshake| handshake.revision)
     }
 
     pub fn era(&self) -> Era {
@@ -69,7 +69,7 @@ impl Link {
     }
 
     pub fn capabilities(&self) -> Object<'_> {
-        Object::open_or_empty(self.handshake_result.get().map(|handshake_result| &*handshake_result.capabilities))
+        Object::open_or_empty(self.handshake_result.get().map(|handshake| &*handshake.capabilities))
     }
 
     pub fn close(&self, reason: &str) {
@@ -89,53 +89,55 @@ impl Link {
         }
     }
 
-    /// Takes one line or event from the server. `carrier` is the request whose HTTP reply it came in.
-    pub fn accept(&self, text: &[u8], carrier: Option<u64>) {
+    /// Handles one line or event from the server. `via_request` is the request whose HTTP response contained it.
+    pub fn receive(&self, text: &[u8], via_request: Option<u64>) {
         match Message::parse(text) {
-            Ok(message) => self.route(message, carrier),
+            Ok(message) => self.route(message, via_request),
             Err(_) if text.trim_ascii().is_empty() => {}
             Err(_) => {
                 let batch = serde_json::from_slice::<Vec<&RawValue>>(text).unwrap_or_default();
                 let messages: Vec<_> =
                     batch.iter().filter_map(|member| Message::parse(member.get().as_bytes()).ok()).collect();
                 if messages.is_empty() {
-                    // Answering noise would only make more of it.
+                    // Send no error response, because it could provoke more invalid output.
                     log::info!(
                         "server {} printed something that is not MCP: {}",
                         self.upstream.name,
-                        self.upstream.quote(text)
+                        self.upstream.sanitize(text)
                     );
                 }
-                messages.into_iter().for_each(|message| self.route(message, carrier));
+                messages.into_iter().for_each(|message| self.route(message, via_request));
             }
         }
     }
 
-    fn route(&self, message: Message, carrier: Option<u64>) {
-        self.heard.fetch_add(1, Ordering::Relaxed);
+    fn route(&self, message: Message, via_request: Option<u64>) {
+        self.messages_received.fetch_add(1, Ordering::Relaxed);
         match message {
             Message::Response { id, answer } => {
-                if let Some(id) = minted(id).or(carrier) {
+                if let Some(id) = parse_request_id(id).or(via_request) {
                     let answer = answer.map(RawValue::to_owned);
                     self.pending.lock().finish(id, Incoming::Answer(answer));
                 }
             }
             Message::Request { id, method, params } => {
-                if let Some(answer) = self.relay_request(id, &method, Object::open_or_empty(params), carrier) {
+                if let Some(answer) = self.relay_request(id, &method, Object::open_or_empty(params), via_request) {
                     self.tell(encode::response(id, answer.as_deref()));
                 }
             }
-            Message::Notification { method, params } => self.notice(&method, &Object::open_or_empty(params), carrier),
+            Message::Notification { method, params } => {
+                self.handle_notification(&method, &Object::open_or_empty(params), via_request)
+            }
         }
     }
 
-    /// Passes a server's request to its call, or else gives the answer to send back.
+    /// Forwards a server's request to the call that it belongs to and returns `None`, or returns the answer to send.
     fn relay_request(
         &self,
         id: &RawValue,
         method: &str,
         mut params: Object,
-        carrier: Option<u64>,
+        via_request: Option<u64>,
     ) -> Option<Result<Raw, RpcError>> {
         if method == "ping" {
             return Some(Ok(Object::new().to_raw()));
@@ -146,7 +148,7 @@ impl Link {
             |code, why: &str| Some(Err(RpcError::new(code, format!("Sentinel did not relay {method:.100}: {why}"))));
         let pending = self.pending.lock();
         let Some((slot, caller)) =
-            pending.owner(carrier, task.as_deref()).and_then(|slot| Some((slot, slot.caller.as_ref()?)))
+            pending.owner(via_request, task.as_deref()).and_then(|slot| Some((slot, slot.caller.as_ref()?)))
         else {
             return refuse(code::NOT_CARRIED_OUT, "it cannot be tied to one caller");
         };
@@ -154,59 +156,65 @@ impl Link {
             return refuse(code::METHOD_NOT_FOUND, "the caller does not support it");
         }
         let request = Object::new().with("method", method).with("params", &params).to_raw();
-        // The last place in the inbox is kept for the answer.
-        if slot.inbox.capacity() <= 1 || slot.inbox.try_send(Incoming::Asked { id: id.to_owned(), request }).is_err() {
+        // The last slot in the inbox is reserved for the answer.
+        if slot.inbox.capacity() <= 1
+            || slot.inbox.try_send(Incoming::ServerRequest { id: id.to_owned(), request }).is_err()
+        {
             return refuse(code::NOT_CARRIED_OUT, "too many requests of this call are unanswered");
         }
         None
     }
 
-    fn notice(&self, method: &str, params: &Object, carrier: Option<u64>) {
-        let events = match method.strip_prefix("notifications/").unwrap_or_default() {
+    fn handle_notification(&self, method: &str, params: &Object, via_request: Option<u64>) {
+        let event = match method.strip_prefix("notifications/").unwrap_or_default() {
             "tools/list_changed" => Some(ServerEvent::ListChanged(Kind::Tool)),
             "prompts/list_changed" => Some(ServerEvent::ListChanged(Kind::Prompt)),
             "resources/list_changed" => Some(ServerEvent::ListChanged(Kind::Resource)),
             "resources/updated" => params.string("uri").map(|uri| ServerEvent::ResourceUpdated(uri.into_owned())),
-            "message" => self.relay_log(params, carrier),
+            "message" => self.relay_log(params, via_request),
             "progress" => return self.relay_progress(params),
             "subscriptions/acknowledged" => {
-                let id = carrier.or_else(|| minted(params.child("_meta").get(meta::SUBSCRIPTION_ID)?));
-                id.and_then(|id| self.pending.lock().get(id)?.inbox.try_send(Incoming::Listening).ok());
+                let id = via_request.or_else(|| parse_request_id(params.child("_meta").get(meta::SUBSCRIPTION_ID)?));
+                id.and_then(|id| self.pending.lock().get(id)?.inbox.try_send(Incoming::Subscribed).ok());
                 None
             }
             "cancelled" if self.era() == Era::Modern => {
                 params
                     .get("requestId")
-                    .and_then(minted)
+                    .and_then(parse_request_id)
                     .inspect(|id| self.fail(*id, "the server ended the request".into()));
                 None
             }
             _ => None,
         };
-        // What a server announces before its handshake has ended is in the first listing anyway.
-        if let Some(events) = events.filter(|_| self.handshake_result.get().is_some()) {
-            self.upstream.announce(events);
+        // Events during the handshake are dropped, because the first listing includes those changes.
+        if let Some(event) = event.filter(|_| self.handshake_result.get().is_some()) {
+            self.upstream.emit(event);
         }
     }
 
     fn relay_progress(&self, params: &Object) {
-        let token = params.get(meta::PROGRESS_TOKEN).and_then(minted);
+        let token = params.get(meta::PROGRESS_TOKEN).and_then(parse_request_id);
         let caller = token.and_then(|token| self.pending.lock().by_progress_token(token)?.caller.clone());
         if let Some(observer) = caller.and_then(|caller| caller.observer) {
             observer(Report::Progress(params.to_raw()));
         }
     }
 
-    fn relay_log(&self, params: &Object, carrier: Option<u64>) -> Option<ServerEvent> {
+    fn relay_log(&self, params: &Object, via_request: Option<u64>) -> Option<ServerEvent> {
         let pending = self.pending.lock();
-        let caller = pending.owner(carrier, related_task(params).as_deref()).and_then(|slot| slot.caller.clone());
+        let caller = pending.owner(via_request, related_task(params).as_deref()).and_then(|slot| slot.caller.clone());
         let principal = pending.sole_principal().cloned();
         drop(pending);
         match (caller, principal) {
             (Some(caller), _) => caller.observer.iter().for_each(|observer| observer(Report::Log(params.to_raw()))),
             (None, Some(principal)) => return Some(ServerEvent::Log(principal, params.to_raw())),
             (None, None) => {
-                log::debug!("server {}: {}", self.upstream.name, self.upstream.quote(params.to_raw().get().as_bytes()))
+                log::debug!(
+                    "server {}: {}",
+                    self.upstream.name,
+                    self.upstream.sanitize(params.to_raw().get().as_bytes())
+                )
             }
         }
         None
@@ -222,8 +230,8 @@ impl Drop for Link {
     }
 }
 
-/// Some servers send our numbers back as strings.
-fn minted(id: &RawValue) -> Option<u64> {
+/// Parses a request id that Sentinel generated. Some servers return the number as a string.
+fn parse_request_id(id: &RawValue) -> Option<u64> {
     json::read(id).or_else(|| json::string(id)?.parse().ok())
 }
 

@@ -1,4 +1,4 @@
-//! Draining a server's lists, and what must be remembered from them in order to call its tools.
+//! Fetches every page of a server's lists, and records the hints needed to call its tools.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,12 +14,13 @@ use crate::types::tool::{Failure, Kind, Listing};
 /// What a server's definitions say about how to call it.
 #[derive(Default)]
 pub(super) struct CallHints {
-    pub mirrored: HashMap<String, Vec<Mirrored>>,
+    pub mirrored_headers: HashMap<String, Vec<Mirrored>>,
     /// `execution.taskSupport`, where it is `required` (true) or `optional` (false).
     pub needs_task: HashMap<String, bool>,
-    /// What a server of both eras offers in just one.
+    /// For a server that supports both eras, the names that only one era offers.
     pub only_in: HashMap<(Kind, String), Era>,
-    /// The last good answer to each list but the tools', so that a failure there does not cost the tools.
+    /// The last good prompt, resource and template lists. They are reused if fetching one fails, so that the failure
+    /// does not also hide the tools.
     fallback: Listing,
 }
 
@@ -28,9 +29,9 @@ pub(super) async fn list(
     before: &CallHints,
 ) -> Result<(Listing, CallHints), (Arc<Link>, UpstreamError)> {
     let (mut all, mut hints) = (Listing::default(), CallHints::default());
-    for (place, link) in links.iter().enumerate() {
+    for (position, link) in links.iter().enumerate() {
         let mut listing = list_one(link, &before.fallback).await.map_err(|error| (link.clone(), error))?;
-        listing.tools.retain(|tool| hints.learn(link, tool));
+        listing.tools.retain(|tool| hints.record_tool(link, tool));
         let lists = [
             (Kind::Tool, &mut all.tools, listing.tools),
             (Kind::Prompt, &mut all.prompts, listing.prompts),
@@ -41,7 +42,7 @@ pub(super) async fn list(
                 .iter()
                 .filter_map(|definition| Object::open(definition)?.read::<String>(kind.name_member()));
             for key in names.filter(|_| links.len() > 1).collect::<HashSet<_>>().into_iter().map(|name| (kind, name)) {
-                if place == 0 || hints.only_in.remove(&key).is_none() {
+                if position == 0 || hints.only_in.remove(&key).is_none() {
                     hints.only_in.insert(key, link.era());
                 }
             }
@@ -62,8 +63,8 @@ pub(super) async fn list(
 }
 
 impl CallHints {
-    /// Says whether the tool can be called at all.
-    fn learn(&mut self, link: &Link, definition: &Raw) -> bool {
+    /// Records the hints in a tool's definition. Returns false if the tool cannot be called.
+    fn record_tool(&mut self, link: &Link, definition: &Raw) -> bool {
         let members = Object::open_or_empty(Some(definition));
         let name: String = members.read("name").unwrap_or_default();
         if let Some(support @ ("required" | "optional")) = members.child("execution").string("taskSupport").as_deref() {
@@ -71,7 +72,7 @@ impl CallHints {
         }
         if link.era() == Era::Modern && matches!(link.transport, Transport::Http(_)) {
             match Mirrored::all_in(definition) {
-                Ok(marks) => self.mirrored.extend((!marks.is_empty()).then_some((name, marks))),
+                Ok(headers) => self.mirrored_headers.extend((!headers.is_empty()).then_some((name, headers))),
                 Err(problem) => {
                     log::warn!("server {}: the tool {name} is left out, because {problem}", link.upstream.name);
                     return false;
@@ -87,7 +88,7 @@ async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Upstr
         if !link.capabilities().has(capability) {
             return Vec::new();
         }
-        drain(link, method, member).await.unwrap_or_else(|error| {
+        fetch_all_pages(link, method, member).await.unwrap_or_else(|error| {
             log::warn!(
                 "server {}: keeping the previous answer to {method}: {}",
                 link.upstream.name,
@@ -96,7 +97,7 @@ async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Upstr
             before.clone()
         })
     };
-    let tools = match drain(link, "tools/list", "tools").await {
+    let tools = match fetch_all_pages(link, "tools/list", "tools").await {
         Err(UpstreamError::Rejected(_)) if !link.capabilities().has("tools") => Vec::new(),
         tools => tools?,
     };
@@ -109,7 +110,7 @@ async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Upstr
     })
 }
 
-async fn drain(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>, UpstreamError> {
+async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>, UpstreamError> {
     let upstream = &link.upstream;
     let (mut all, mut cursors, mut params) = (Vec::new(), HashSet::new(), Object::new());
     loop {
@@ -119,13 +120,13 @@ async fn drain(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>,
             Err(error) => {
                 return Err(UpstreamError::Rejected(format!(
                     "{method} failed: {}",
-                    upstream.quote(error.to_string().as_bytes())
+                    upstream.sanitize(error.to_string().as_bytes())
                 )));
             }
         };
         let page = Object::open_or_empty(Some(&page));
         all.extend(page.read::<Vec<Raw>>(member).unwrap_or_default());
-        // The empty string is a cursor like any other.
+        // An empty string is a valid cursor.
         let Some(cursor) = page.read::<String>("nextCursor") else { return Ok(all) };
         params = Object::new().with("cursor", &cursor);
         if !cursors.insert(cursor) || cursors.len() >= upstream.settings.max_pages {

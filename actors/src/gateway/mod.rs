@@ -1,7 +1,7 @@
-//! MCP servers as tools: supervised stdio children, and servers reached over HTTP.
+//! Clients for upstream MCP servers: supervised stdio children, and servers reached over HTTP.
 //!
-//! A [`link::Link`] is one connection in one revision, over any transport. [`McpServer`] hides which,
-//! and presents every server the way 2026-07-28 would.
+//! A [`link::Link`] is one connection in one protocol revision, over any transport. [`McpServer`] hides both, and
+//! makes every server behave like a 2026-07-28 one. That revision is the "modern" era; earlier ones are "legacy".
 
 mod error;
 mod exchange;
@@ -36,16 +36,16 @@ use crate::types::tool::ServerEvent;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UpstreamSettings {
     pub max_message_size: usize,
-    /// For the handshake, and for each page of a list.
+    /// The timeout for the handshake, and for each page of a list.
     pub startup_timeout: Duration,
-    /// How often an idle child is checked for life.
+    /// How often an idle child gets a health check.
     pub health_interval: Duration,
     pub max_pages: usize,
-    /// Skips the probe that finds out which era the server speaks.
+    /// The configured revision. Setting it skips the detection of the server's era.
     pub revision: Option<Revision>,
 }
 
-/// What all the connections to one server share.
+/// The state shared by all connections to one server.
 pub(crate) struct Upstream {
     name: Arc<str>,
     settings: UpstreamSettings,
@@ -58,12 +58,12 @@ impl Upstream {
         Arc::new(Self { name: name.into(), settings, secrets, events: broadcast::Sender::new(256) })
     }
 
-    fn announce(&self, events: ServerEvent) {
-        let _ = self.events.send(events);
+    fn emit(&self, event: ServerEvent) {
+        let _ = self.events.send(event);
     }
 
-    /// Text from the server, made fit for a log or an error.
-    fn quote(&self, text: &[u8]) -> String {
+    /// Prepares text from the server for a log or an error: truncates it, and removes secrets and control characters.
+    fn sanitize(&self, text: &[u8]) -> String {
         let text = String::from_utf8_lossy(&text[..text.len().min(8192)]);
         self.secrets.excerpt(text.trim(), 400).replace(char::is_control, " ")
     }

@@ -1,4 +1,4 @@
-//! The requests in flight on one link, and whose a server's own message is.
+//! Tracks the requests in flight on one link, and matches server-initiated messages to them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +10,11 @@ use crate::protocol::json::Raw;
 use crate::protocol::mcp::{Answer, Client};
 use crate::types::tool::Observer;
 
-/// A cancelled call may go on in the server for a while, and what it asks must not reach another caller.
-const ABANDONED_FOR: Duration = Duration::from_secs(10);
+/// How long a cancelled call is remembered. The server may keep running it, and its questions must not reach another
+/// caller.
+const ABANDONED_CALL_TTL: Duration = Duration::from_secs(10);
 
-/// On whose behalf a request is made.
+/// The caller on whose behalf a request is made.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub principal: Arc<str>,
@@ -31,24 +32,24 @@ impl Caller {
 
 pub(super) enum Incoming {
     Answer(Answer),
-    /// The server asks something before it answers.
-    Asked {
+    /// The server sent a request of its own before answering.
+    ServerRequest {
         id: Raw,
         request: Raw,
     },
     /// A subscription has been acknowledged.
-    Listening,
+    Subscribed,
     Lost(String),
 }
 
-pub(super) struct Slot {
+pub(super) struct PendingRequest {
     pub inbox: mpsc::Sender<Incoming>,
     pub caller: Option<Caller>,
-    /// The task whose result it waits for, and the progress token of the request that made that task.
+    /// The id of the task that this request waits for, and the progress token of the request that created the task.
     pub task: Option<(String, u64)>,
 }
 
-/// Whose calls a link has carried.
+/// The principals that have made calls on a link.
 #[derive(Default)]
 enum Principals {
     #[default]
@@ -59,7 +60,7 @@ enum Principals {
 
 #[derive(Default)]
 pub(super) struct Pending {
-    slots: HashMap<u64, Slot>,
+    slots: HashMap<u64, PendingRequest>,
     abandoned: HashMap<u64, (Caller, Instant)>,
     principals: Principals,
     /// Why the link was closed.
@@ -67,7 +68,7 @@ pub(super) struct Pending {
 }
 
 impl Pending {
-    pub fn insert(&mut self, id: u64, slot: Slot) -> Result<(), String> {
+    pub fn insert(&mut self, id: u64, slot: PendingRequest) -> Result<(), String> {
         if let Some(reason) = &self.closed {
             return Err(reason.clone());
         }
@@ -80,33 +81,33 @@ impl Pending {
         Ok(())
     }
 
-    pub fn get(&self, id: u64) -> Option<&Slot> {
+    pub fn get(&self, id: u64) -> Option<&PendingRequest> {
         self.slots.get(&id)
     }
 
-    pub fn by_progress_token(&self, token: u64) -> Option<&Slot> {
+    pub fn by_progress_token(&self, token: u64) -> Option<&PendingRequest> {
         self.get(token)
             .or_else(|| self.slots.values().find(|slot| slot.task.as_ref().is_some_and(|(_, first)| *first == token)))
     }
 
-    /// Sends a call's reports to another listener from now on.
+    /// Replaces the observer that receives a call's reports.
     pub fn redirect(&mut self, id: u64, observer: Option<Observer>) {
         if let Some(caller) = self.slots.get_mut(&id).and_then(|slot| slot.caller.as_mut()) {
             caller.observer = observer;
         }
     }
 
-    pub fn finish(&mut self, id: u64, ending: Incoming) {
+    pub fn finish(&mut self, id: u64, last_message: Incoming) {
         match self.slots.remove(&id) {
-            Some(slot) => drop(slot.inbox.try_send(ending)),
+            Some(slot) => drop(slot.inbox.try_send(last_message)),
             None => drop(self.abandoned.remove(&id)),
         }
     }
 
-    /// Forgets a request, and says whether it was still unanswered.
+    /// Removes a request. Returns whether it was still unanswered.
     pub fn abandon(&mut self, id: u64) -> bool {
         let Some(slot) = self.slots.remove(&id) else { return false };
-        self.abandoned.retain(|_, (_, since)| since.elapsed() < ABANDONED_FOR);
+        self.abandoned.retain(|_, (_, since)| since.elapsed() < ABANDONED_CALL_TTL);
         self.abandoned.extend(slot.caller.map(|caller| (id, (Caller { observer: None, ..caller }, Instant::now()))));
         true
     }
@@ -129,10 +130,10 @@ impl Pending {
         }
     }
 
-    /// The call that a server's request or log message belongs to: the one whose stream carried it, the one
-    /// whose task it names, or else any, provided that all the calls in flight are one session's.
-    pub fn owner(&self, carrier: Option<u64>, task: Option<&str>) -> Option<&Slot> {
-        if let Some(id) = carrier {
+    /// Finds the call that a server's request or log message belongs to: the call whose stream carried it, else the
+    /// call whose task it names, else the newest call if all current and recently cancelled calls share one session.
+    pub fn owner(&self, via_request: Option<u64>, task: Option<&str>) -> Option<&PendingRequest> {
+        if let Some(id) = via_request {
             return self.get(id);
         }
         if let Some(task) = task {
@@ -140,9 +141,9 @@ impl Pending {
         }
         let mut calls = self.slots.iter().filter_map(|(id, slot)| Some((id, slot, slot.caller.as_ref()?)));
         let (newest, slot, caller) = calls.clone().max_by_key(|(id, ..)| **id)?;
-        let mut lingering = self.abandoned.values().filter(|(_, since)| since.elapsed() < ABANDONED_FOR);
+        let mut recently_cancelled = self.abandoned.values().filter(|(_, since)| since.elapsed() < ABANDONED_CALL_TTL);
         let is_certain = calls.all(|(id, _, other)| id == newest || other.is_same_session(caller))
-            && lingering.all(|(other, _)| other.is_same_session(caller));
+            && recently_cancelled.all(|(other, _)| other.is_same_session(caller));
         is_certain.then_some(slot)
     }
 }

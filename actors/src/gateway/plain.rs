@@ -1,4 +1,4 @@
-//! Senteniel's tool servers that do not speak MCP: `POST {base}/tools {tool, args}` gives `{result}`.
+//! A client for Senteniel's non-MCP tool servers: `POST {base}/tools {tool, args}` returns `{result}`.
 
 use std::sync::Arc;
 
@@ -12,11 +12,11 @@ use crate::util::net::{self, Endpoint};
 
 pub(crate) struct PlainServer {
     pub upstream: Arc<Upstream>,
-    /// Of `/tools`.
+    /// The server's `/tools` endpoint.
     pub endpoint: Endpoint,
-    /// It expects full names.
+    /// Prepended to each tool name, because the server expects full names.
     pub prefix: String,
-    /// It cannot list its tools, so these are the ones it is known to have.
+    /// The tools that the server is known to have. It cannot list them itself.
     pub tools: Vec<Raw>,
 }
 
@@ -41,7 +41,8 @@ impl ToolServer for PlainServer {
             match answer.get("result") {
                 Some(result) if status.is_success() => Ok(Reply::Result(content::value_result(result))),
                 _ => {
-                    let detail = self.upstream.quote(answer.string("detail").as_deref().map_or(&body, str::as_bytes));
+                    let detail =
+                        self.upstream.sanitize(answer.string("detail").as_deref().map_or(&body, str::as_bytes));
                     if status.is_client_error() {
                         Ok(Reply::tool_error(&detail))
                     } else {

@@ -1,4 +1,5 @@
-//! A server's questions, as rounds. A legacy server asks in the middle of a call, which is parked until the answer comes.
+//! Turns a server's requests for input ("questions") into rounds of a call. A legacy server asks in the middle of a
+//! call, so that call is parked until the answer arrives.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,18 +16,18 @@ use crate::types::tool::{Failure, QUESTION_TIMEOUT, Question, REFUSAL, Reply};
 use crate::util::lock::Lock;
 use crate::util::random::random_token;
 
-const MAX_PARKED: usize = 1024;
-/// The key of a parked call's one question.
-const KEY: &str = "request";
+const MAX_PARKED_CALLS: usize = 1024;
+/// The `inputRequests` key of a parked call's only question.
+const QUESTION_KEY: &str = "request";
 
-/// How a call goes on, as kept in [`Question::state`].
+/// How to resume a call after a question. It is stored in [`Question::state`].
 #[derive(Serialize, Deserialize)]
 pub(super) enum Resume {
-    /// By sending it again, with the modern server's own state.
+    /// Send the call again, with the modern server's `requestState`.
     Repeat(Option<String>),
-    /// By answering the parked call with this handle.
+    /// Answer the parked call that has this handle.
     Parked(String),
-    /// By updating a modern server's task.
+    /// Update a modern server's task.
     Task { id: String, answered: Vec<String> },
 }
 
@@ -40,7 +41,7 @@ pub(super) fn reply(answer: Answer) -> Reply {
     answer.map_or_else(Reply::Error, |result| Reply::Result(translate::neutral_result(result)))
 }
 
-/// The error with which a client declined one of the questions, if it did.
+/// Returns the error with which the client declined one of the questions, if it did.
 pub(super) fn refusal(answers: Option<&RawValue>) -> Option<RpcError> {
     Object::open_or_empty(answers).iter().find_map(|(_, answer)| Object::open(answer)?.read(REFUSAL))
 }
@@ -57,7 +58,7 @@ struct Parked {
 pub(super) struct ParkedCalls(Arc<Lock<HashMap<String, Parked>>>);
 
 impl ParkedCalls {
-    /// Follows a legacy call to its answer or to its next question.
+    /// Waits for a legacy call's answer or next question. A question parks the call.
     pub async fn follow(&self, mut exchange: Exchange, task: Option<TaskGuard>) -> Result<Reply, Failure> {
         loop {
             match exchange.next().await? {
@@ -65,28 +66,28 @@ impl ParkedCalls {
                     task.into_iter().for_each(TaskGuard::disarm);
                     return Ok(reply(answer));
                 }
-                Received::Asked { id, .. } if self.0.lock().len() >= MAX_PARKED => {
+                Received::ServerRequest { id, .. } if self.0.lock().len() >= MAX_PARKED_CALLS => {
                     let full = RpcError::new(
                         code::NOT_CARRIED_OUT,
-                        format!("{MAX_PARKED} questions are waiting for answers already"),
+                        format!("{MAX_PARKED_CALLS} questions are waiting for answers already"),
                     );
                     exchange.link.tell(encode::response(&id, Err(&full)));
                 }
-                Received::Asked { id, request } => return Ok(self.park(exchange, task, (id, request))),
-                Received::Listening => {}
+                Received::ServerRequest { id, request } => return Ok(self.park(exchange, task, (id, request))),
+                Received::Subscribed => {}
             }
         }
     }
 
     fn park(&self, exchange: Exchange, task: Option<TaskGuard>, asked: (Raw, Raw)) -> Reply {
-        let (handle, lot) = (random_token(), Arc::downgrade(&self.0));
-        let question = Resume::Parked(handle.clone()).ask(Object::new().with(KEY, &asked.1).to_raw());
+        let (handle, calls) = (random_token(), Arc::downgrade(&self.0));
+        let question = Resume::Parked(handle.clone()).ask(Object::new().with(QUESTION_KEY, &asked.1).to_raw());
         let expired = handle.clone();
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(QUESTION_TIMEOUT).await;
-            lot.upgrade().map(Self).inspect(|parked_calls| parked_calls.abandon(&expired));
+            calls.upgrade().map(Self).inspect(|parked_calls| parked_calls.abandon(&expired));
         });
-        // Whoever was listening to this round has had its reply.
+        // This round ends with the question, so detach its observer.
         exchange.link.pending.lock().redirect(exchange.id, None);
         self.0.lock().insert(handle, Parked { exchange, task, asked, _expiry: AbortOnDropHandle::new(expiry) });
         question
@@ -96,7 +97,7 @@ impl ParkedCalls {
         let gone = || Failure::Lost("the connection on which the server asked its question is gone".into());
         let Parked { exchange, task, asked, .. } = self.0.lock().remove(handle).ok_or_else(gone)?;
         let given = Object::open_or_empty(answers);
-        let Some(answer) = given.get(KEY).filter(|answer| answer.get().starts_with('{')) else {
+        let Some(answer) = given.get(QUESTION_KEY).filter(|answer| answer.get().starts_with('{')) else {
             return Ok(self.park(exchange, task, asked));
         };
         exchange.link.pending.lock().redirect(exchange.id, caller.observer.clone());

@@ -1,4 +1,4 @@
-//! A stdio server that a tool runner holds, reached through the runner's two routes.
+//! A client for a stdio server that runs under a tool runner, using the runner's two HTTP routes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,13 +14,13 @@ use crate::protocol::mcp::{RpcError, content};
 use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ServerEvent, ToolServer};
 use crate::util::net::{self, Endpoint};
 
-/// The runner cannot announce a change, so this is how long one can go unnoticed.
+/// How often the tools are listed again. The runner cannot send change notifications.
 const LIST_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct RunnerServer {
     upstream: Arc<Upstream>,
     runner: Endpoint,
-    /// As shell words.
+    /// The server's command line, shell-quoted.
     command: String,
     timeout: Duration,
     ticker: std::sync::OnceLock<AbortOnDropHandle<()>>,
@@ -43,20 +43,20 @@ impl RunnerServer {
         };
         let response = endpoint.post(body).await.map_err(fail)?;
         let status = response.status();
-        // A result comes twice: whole, and in Senteniel's short form.
+        // The limit is raised because the body holds the result twice: in full, and in Senteniel's short form.
         let body =
             net::read_body(response, self.upstream.settings.max_message_size.saturating_mul(3)).await.map_err(fail)?;
         Ok((
             status,
             serde_json::from_slice(&body)
-                .unwrap_or_else(|_| Object::new().with("detail", &self.upstream.quote(&body)).to_raw()),
+                .unwrap_or_else(|_| Object::new().with("detail", &self.upstream.sanitize(&body)).to_raw()),
         ))
     }
 
-    fn refusal(&self, status: StatusCode, answer: &Object) -> Failure {
+    fn failure_from(&self, status: StatusCode, answer: &Object) -> Failure {
         let why = format!(
             "the tool runner answered HTTP {status}: {}",
-            self.upstream.quote(answer.string("detail").unwrap_or_default().as_bytes())
+            self.upstream.sanitize(answer.string("detail").unwrap_or_default().as_bytes())
         );
         if status.is_client_error() || answer.read("delivered") == Some(false) {
             Failure::NotSent(why)
@@ -74,21 +74,23 @@ impl ToolServer for RunnerServer {
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     loop {
                         tokio::time::sleep(LIST_INTERVAL).await;
-                        upstream.announce(ServerEvent::Connected);
+                        upstream.emit(ServerEvent::Connected);
                     }
                 }))
             });
-            let asking = self.post(
+            let request = self.post(
                 "v1/mcp/list-tools",
                 Object::new().with("max_pages", &settings.max_pages),
                 settings.startup_timeout,
             );
-            let late = |_| Failure::NotSent("the tool runner did not answer".into());
+            let timed_out = |_| Failure::NotSent("the tool runner did not answer".into());
             let (status, answer) =
-                tokio::time::timeout(settings.startup_timeout + LIST_INTERVAL, asking).await.map_err(late)??;
+                tokio::time::timeout(settings.startup_timeout + LIST_INTERVAL, request).await.map_err(timed_out)??;
             let answer = Object::open_or_empty(Some(&answer));
-            let tools =
-                answer.read("tools").filter(|_| status.is_success()).ok_or_else(|| self.refusal(status, &answer))?;
+            let tools = answer
+                .read("tools")
+                .filter(|_| status.is_success())
+                .ok_or_else(|| self.failure_from(status, &answer))?;
             Ok(Listing { tools, instructions: answer.read("instructions"), ..Listing::default() })
         })
     }
@@ -104,10 +106,12 @@ impl ToolServer for RunnerServer {
                 .with("params", &request.payload.extra);
             let (status, answer) = self.post("v1/mcp/call-tool", body, self.timeout).await?;
             let answer = Object::open_or_empty(Some(&answer));
-            // Senteniel's own runner gives only the short form.
+            // Senteniel's own runner returns only the short form.
             let short = || answer.get("result").filter(|_| status.is_success()).map(content::value_result);
             let result = answer.get("mcp_result").map(RawValue::to_owned).or_else(short).map(Reply::Result);
-            result.or_else(|| answer.read("mcp_error").map(Reply::Error)).ok_or_else(|| self.refusal(status, &answer))
+            result
+                .or_else(|| answer.read("mcp_error").map(Reply::Error))
+                .ok_or_else(|| self.failure_from(status, &answer))
         })
     }
 

@@ -24,7 +24,7 @@ use crate::types::tool::{Failure, Health, Kind, Listing, Reply, Request, Request
 use crate::util::net::Endpoint;
 use crate::util::process::Program;
 
-/// A modern server may ask to be called again without asking anything else, but not for ever.
+/// Limits how often a modern server may ask for a call to be repeated without requesting any input.
 const MAX_EMPTY_ROUNDS: usize = 100;
 const EMPTY_ROUND_DELAY: Duration = Duration::from_millis(100);
 const COMPLETION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,12 +39,12 @@ pub(crate) struct McpServer {
     connection: Connection,
     hints: ArcSwap<CallHints>,
     parked_calls: ParkedCalls,
-    watching: Subscriptions,
+    subscriptions: Subscriptions,
 }
 
 impl McpServer {
     pub async fn child(gateways: &Gateways, upstream: Arc<Upstream>, program: Program) -> Result<Self> {
-        let child = gateways.adopt(upstream.clone(), program).await?;
+        let child = gateways.supervise(upstream.clone(), program).await?;
         Ok(Self::new(upstream, Connection::Child(child)))
     }
 
@@ -58,83 +58,85 @@ impl McpServer {
             connection,
             hints: ArcSwap::default(),
             parked_calls: ParkedCalls::default(),
-            watching: Subscriptions::default(),
+            subscriptions: Subscriptions::default(),
         }
     }
 
-    /// A server of both eras is reached in the caller's own, unless it offers the name only in the other.
+    /// Returns the link for a request. If the server supports both eras, the link is in the caller's era, unless only
+    /// the other era offers `name`.
     async fn link(&self, kind: Kind, name: &str, caller: &Caller) -> Result<Arc<Link>, Failure> {
         match &self.connection {
             Connection::Child(child) => child.link().await,
             Connection::Remote(remote) => {
                 let hints = self.hints.load();
-                let only =
+                let only_era =
                     (!hints.only_in.is_empty()).then(|| hints.only_in.get(&(kind, name.to_owned())).copied()).flatten();
                 drop(hints);
-                let own = caller.client.as_ref().map_or(Era::Modern, |client| client.revision.era());
-                remote.link(only.unwrap_or(own), caller).await
+                let caller_era = caller.client.as_ref().map_or(Era::Modern, |client| client.revision.era());
+                remote.link(only_era.unwrap_or(caller_era), caller).await
             }
         }
     }
 
-    fn forget(&self, link: &Arc<Link>) {
+    fn invalidate(&self, link: &Arc<Link>) {
         if let Connection::Remote(remote) = &self.connection {
-            remote.forget(link);
+            remote.invalidate(link);
         }
     }
 
     async fn list_all(&self) -> Result<Listing, Failure> {
-        let mut may_renew = true;
+        let mut may_retry = true;
         loop {
             let links = match &self.connection {
                 Connection::Child(child) => vec![child.link().await?],
                 Connection::Remote(remote) => remote.links().await?,
             };
-            self.watching.ensure_listening(&links[0]).await;
+            self.subscriptions.ensure_listening(&links[0]).await;
             match listing::list(&links, &self.hints.load_full()).await {
                 Ok((listing, hints)) => {
                     self.hints.store(Arc::new(hints));
                     self.restore_watches().await;
                     return Ok(listing);
                 }
-                Err((link, UpstreamError::Stale(_))) if std::mem::take(&mut may_renew) => self.forget(&link),
+                Err((link, UpstreamError::Stale(_))) if std::mem::take(&mut may_retry) => self.invalidate(&link),
                 Err((link, error)) => {
-                    self.forget(&link);
+                    self.invalidate(&link);
                     return Err(error.into());
                 }
             }
         }
     }
 
-    /// Subscribes again wherever the link has been replaced.
+    /// Renews the resource subscriptions whose link has been replaced.
     async fn restore_watches(&self) {
-        for (uri, caller, before) in self.watching.all() {
+        for (uri, caller, before) in self.subscriptions.all() {
             if let Some(link) =
                 self.link(Kind::Resource, &uri, &caller).await.ok().filter(|link| before.as_ptr() != Arc::as_ptr(link))
             {
-                let _ = self.watching.subscribe(&uri, &link).await;
+                let _ = self.subscriptions.subscribe(&uri, &link).await;
             }
         }
     }
 
-    /// Sends a call, a second time only if the server provably did not read it the first.
+    /// Sends a call, and retries once only if the server provably did not process the first attempt. The `bool` is true
+    /// if the call was sent as a task.
     async fn send(
         &self,
         request: &Request,
         round: Option<&Round>,
         caller: &Caller,
     ) -> Result<(Exchange, bool), Failure> {
-        let mut may_renew = true;
+        let mut may_retry = true;
         loop {
             let link = self.link(request.kind, &request.name, caller).await?;
             let outgoing = outgoing(request, round, &link, &self.hints.load()).by(caller);
             let as_task = outgoing.params.has("task");
             match link.start(outgoing).await {
                 Ok(exchange) => return Ok((exchange, as_task)),
-                Err(UpstreamError::Stale(_)) if std::mem::take(&mut may_renew) => self.forget(&link),
+                Err(UpstreamError::Stale(_)) if std::mem::take(&mut may_retry) => self.invalidate(&link),
                 Err(error) => {
                     if matches!(error, UpstreamError::Rejected(_)) {
-                        self.forget(&link);
+                        self.invalidate(&link);
                     }
                     return Err(error.into());
                 }
@@ -151,22 +153,22 @@ impl McpServer {
             let answer = loop {
                 match exchange.next().await? {
                     Received::Answer(answer) => break answer,
-                    Received::Asked { id, .. } => exchange.link.tell(encode::response(
+                    Received::ServerRequest { id, .. } => exchange.link.tell(encode::response(
                         &id,
                         Err(&RpcError::invalid_request("A request is not expected at this point")),
                     )),
-                    Received::Listening => {}
+                    Received::Subscribed => {}
                 }
             };
             let result = match answer {
                 Ok(result) => result,
                 Err(mut error) => {
-                    // A modern server has no code of its own for this, but a legacy client expects one.
+                    // The modern era has no "resource not found" code, but a legacy client expects one.
                     if request.kind == Kind::Resource && round.is_none() && error.code == code::INVALID_PARAMS {
                         error.code = code::RESOURCE_NOT_FOUND;
                     }
                     if error.code == code::HEADER_MISMATCH {
-                        self.upstream.announce(ServerEvent::Connected);
+                        self.upstream.emit(ServerEvent::Connected);
                     }
                     return Ok(Reply::Error(error));
                 }
@@ -227,10 +229,10 @@ impl McpServer {
 fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, hints: &CallHints) -> Outgoing<'a> {
     let Request { kind, name, payload, .. } = request;
     let mut params = Object::open_or_empty(payload.extra.as_deref()).with(kind.name_member(), name);
-    // Some servers read keys without regard to case, and must not find a second name or second arguments.
+    // Some servers match keys case-insensitively. Remove keys that they could mistake for the name or the arguments.
     params.retain(|key| {
         key == kind.name_member()
-            || !["name", "uri", "arguments"].iter().any(|judged| json::differs_only_in_case(key, judged))
+            || !["name", "uri", "arguments"].iter().any(|reserved| json::differs_only_in_case(key, reserved))
     });
     if *kind != Kind::Resource {
         params.set_raw("arguments", payload.arguments.raw());
@@ -245,12 +247,13 @@ fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, hin
     if hint.is_some_and(|required| *required || task.is_some()) && link.capabilities().has("tasks") {
         params.set("task", &Object::open_or_empty(task.as_deref()));
     }
-    let marks = hints.mirrored.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Modern);
-    let mirrored = marks
+    let params_to_mirror =
+        hints.mirrored_headers.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Modern);
+    let mirrored_headers = params_to_mirror
         .into_iter()
         .flatten()
-        .filter_map(|mark| Some((mark.header.clone(), mark.value(payload.arguments.raw())?)));
-    Outgoing { mirrored: mirrored.collect(), ..Outgoing::new(kind.method(), params) }
+        .filter_map(|param| Some((param.header.clone(), param.value(payload.arguments.raw())?)));
+    Outgoing { mirrored_headers: mirrored_headers.collect(), ..Outgoing::new(kind.method(), params) }
 }
 
 impl From<Requester> for Caller {
@@ -301,12 +304,12 @@ impl ToolServer for McpServer {
             let caller = requester.into();
             let link = self.link(Kind::Resource, &uri, &caller).await;
             let link = link.map_err(|failure| RpcError::new(code::NOT_CARRIED_OUT, failure.to_string()))?;
-            self.watching.add(&uri, caller, &link).await.inspect_err(|_| self.watching.remove(&uri))
+            self.subscriptions.add(&uri, caller, &link).await.inspect_err(|_| self.subscriptions.remove(&uri))
         })
     }
 
     fn unwatch(&self, uri: &str) {
-        self.watching.remove(uri);
+        self.subscriptions.remove(uri);
     }
 
     fn events(&self) -> Option<broadcast::Receiver<ServerEvent>> {

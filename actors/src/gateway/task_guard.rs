@@ -1,4 +1,4 @@
-//! Tying a server's own task to the call that made it.
+//! Ties the lifetime of an upstream task to the call that created it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,12 +28,13 @@ impl TaskGuard {
 impl Drop for TaskGuard {
     fn drop(&mut self) {
         if let Some(((link, task, caller), runtime)) = self.0.take().zip(tokio::runtime::Handle::try_current().ok()) {
-            runtime
-                .spawn(async move { drop(link.ask(about(&task, "tasks/cancel").by(&caller), CANCEL_TIMEOUT).await) });
+            runtime.spawn(async move {
+                drop(link.ask(task_request(&task, "tasks/cancel").by(&caller), CANCEL_TIMEOUT).await)
+            });
         }
     }
 }
 
-pub(super) fn about<'a>(task: &str, method: &'a str) -> Outgoing<'a> {
+pub(super) fn task_request<'a>(task: &str, method: &'a str) -> Outgoing<'a> {
     Outgoing::new(method, Object::new().with("taskId", task))
 }

@@ -1,4 +1,4 @@
-//! Following a server's own task to its end, so that the ledger records the real outcome and any caller gets it.
+//! Waits for an upstream task to finish, so that the ledger records the real outcome and any caller can receive it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,19 +7,20 @@ use super::exchange::Outgoing;
 use super::link::Link;
 use super::pending::Caller;
 use super::questions::{self, ParkedCalls, Resume};
-use super::task_guard::{TaskGuard, about};
+use super::task_guard::{TaskGuard, task_request};
 use crate::protocol::json::{Object, Raw, RawValue};
 use crate::protocol::mcp::{Answer, RpcError, code};
 use crate::types::tool::{Failure, Reply};
 
-const POLL_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The call was delivered, whatever becomes of the requests that ask after it.
+/// Maps any failure to `Lost`: the call itself was delivered, even if a later request about its task was not.
 fn lost(failure: impl Into<Failure>) -> Failure {
     Failure::Lost(format!("its task could not be followed: {}", failure.into()))
 }
 
-/// 2025-11-25: `tasks/result` waits for the end, and carries the task's questions meanwhile.
+/// Waits for a 2025-11-25 task. `tasks/result` blocks until the task ends, and carries its questions meanwhile.
 pub(super) async fn follow_legacy(
     link: &Arc<Link>,
     task: String,
@@ -28,11 +29,12 @@ pub(super) async fn follow_legacy(
     parked_calls: &ParkedCalls,
 ) -> Result<Reply, Failure> {
     let guard = TaskGuard::new(link, &task, caller);
-    let waiting = Outgoing { task: Some((task.clone(), first_request)), ..about(&task, "tasks/result").by(caller) };
+    let waiting =
+        Outgoing { task: Some((task.clone(), first_request)), ..task_request(&task, "tasks/result").by(caller) };
     parked_calls.follow(link.start(waiting).await.map_err(lost)?, Some(guard)).await
 }
 
-/// 2026-07-28: `tasks/get` is polled, after `answers` have been passed on.
+/// Waits for a 2026-07-28 task. Sends `answers`, if any, and then polls `tasks/get`.
 pub(super) async fn follow_modern(
     link: &Arc<Link>,
     task: String,
@@ -50,17 +52,18 @@ pub(super) async fn follow_modern(
     }
     if let Some(answers) = answers {
         answered.extend(Object::open_or_empty(Some(answers)).iter().map(|(key, _)| key.to_owned()));
-        let mut update = about(&task, "tasks/update");
+        let mut update = task_request(&task, "tasks/update");
         update.params.set_raw("inputResponses", answers);
         if let Err(error) = ask(update).await? {
             return Ok(Reply::Error(error));
         }
     }
     let reply = loop {
-        let state = ask(about(&task, "tasks/get")).await?.map_err(|error| lost(Failure::Lost(error.to_string())))?;
+        let state =
+            ask(task_request(&task, "tasks/get")).await?.map_err(|error| lost(Failure::Lost(error.to_string())))?;
         let state = Object::open_or_empty(Some(&state));
         let ended = |how: &str| RpcError::new(code::INTERNAL_ERROR, format!("The server's task {how}"));
-        // An answer takes a while to show, and its question must not be asked twice.
+        // The task may still list a question that was just answered. Do not ask it twice.
         let mut open = state.child("inputRequests");
         open.retain(|key| !answered.iter().any(|done| done == key));
         match state.string("status").as_deref() {
@@ -75,7 +78,7 @@ pub(super) async fn follow_modern(
             _ => {}
         }
         let interval = Duration::from_millis(state.read("pollIntervalMs").unwrap_or(500));
-        tokio::time::sleep(interval.clamp(POLL_INTERVALS.0, POLL_INTERVALS.1)).await;
+        tokio::time::sleep(interval.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
     };
     guard.disarm();
     Ok(reply)

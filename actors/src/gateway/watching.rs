@@ -1,4 +1,4 @@
-//! Hearing of a server's changes: `resources/subscribe` in a legacy session, `subscriptions/listen` in the modern era.
+//! Change subscriptions: `resources/subscribe` in a legacy session, `subscriptions/listen` in the modern era.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -16,12 +16,12 @@ use crate::types::tool::{Failure, ServerEvent};
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const ACKNOWLEDGEMENT_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct Watch {
     watchers: usize,
-    /// The first of them, in whose session the subscription is made.
+    /// The first watcher. The subscription is made in its session.
     caller: Caller,
     link: Weak<Link>,
 }
@@ -50,16 +50,18 @@ impl Subscriptions {
         let Some(watch) = watches.get_mut(uri) else { return };
         watch.watchers -= 1;
         let link = (watch.watchers == 0).then(|| watches.remove(uri)?.link.upgrade()).flatten();
-        // A modern filter shrinks when it is next renewed; until then updates that nobody wants are dropped.
+        // A modern filter keeps the URI until it is next renewed. Until then, unwanted updates are dropped.
         if let Some((link, runtime)) =
             link.filter(|link| link.era() == Era::Legacy).zip(tokio::runtime::Handle::try_current().ok())
         {
             let params = Object::new().with("uri", uri);
-            runtime.spawn(async move { drop(link.ask(Outgoing::new("resources/unsubscribe", params), TIMEOUT).await) });
+            runtime.spawn(async move {
+                drop(link.ask(Outgoing::new("resources/unsubscribe", params), REQUEST_TIMEOUT).await)
+            });
         }
     }
 
-    /// Each watched URI, with who watches it and on which link.
+    /// Returns each watched URI with its first watcher and its link.
     pub fn all(&self) -> Vec<(String, Caller, Weak<Link>)> {
         self.watches.lock().iter().map(|(uri, watch)| (uri.clone(), watch.caller.clone(), watch.link.clone())).collect()
     }
@@ -72,11 +74,12 @@ impl Subscriptions {
             self.listen(link).await;
             return Ok(());
         }
-        let answer = link.ask(Outgoing::new("resources/subscribe", Object::new().with("uri", uri)), TIMEOUT).await;
+        let answer =
+            link.ask(Outgoing::new("resources/subscribe", Object::new().with("uri", uri)), REQUEST_TIMEOUT).await;
         answer.map_err(|error| RpcError::new(code::NOT_CARRIED_OUT, Failure::from(error).to_string()))?.map(drop)
     }
 
-    /// Listens on a modern link, unless that is being done already.
+    /// Starts listening on a modern link, unless a listener is already running on it.
     pub async fn ensure_listening(&self, link: &Arc<Link>) {
         let is_listening =
             self.listener.lock().as_ref().is_some_and(|(current, _)| current.as_ptr() == Arc::as_ptr(link));
@@ -103,7 +106,7 @@ impl Subscriptions {
         let (acknowledged, acknowledgement) = oneshot::channel();
         let listener =
             tokio::spawn(keep_listening(link.clone(), Object::new().with("notifications", &filter), acknowledged));
-        // The old stream stays open until the new one is, so that nothing falls between them.
+        // The old stream stays open until the new one is acknowledged, so that no notification is missed.
         let _old = self.listener.lock().replace((Arc::downgrade(link), AbortOnDropHandle::new(listener)));
         let _ = tokio::time::timeout(ACKNOWLEDGEMENT_TIMEOUT, acknowledgement).await;
     }
@@ -116,11 +119,11 @@ async fn keep_listening(link: Arc<Link>, params: Object<'static>, acknowledged: 
         if let Ok(mut exchange) = link.start(Outgoing::new("subscriptions/listen", params.clone())).await {
             loop {
                 match exchange.next().await {
-                    // Nothing is replayed, so after a gap the lists are read again.
-                    Ok(Received::Listening) if acknowledged.take().is_none() => {
-                        link.upstream.announce(ServerEvent::Connected)
+                    // Missed notifications are not replayed, so refresh the lists after reconnecting.
+                    Ok(Received::Subscribed) if acknowledged.take().is_none() => {
+                        link.upstream.emit(ServerEvent::Connected)
                     }
-                    Ok(Received::Listening | Received::Asked { .. }) => {}
+                    Ok(Received::Subscribed | Received::ServerRequest { .. }) => {}
                     Ok(Received::Answer(Err(error))) if error.code == code::METHOD_NOT_FOUND => return,
                     Ok(Received::Answer(_)) | Err(_) => break,
                 }

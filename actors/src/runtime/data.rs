@@ -1,4 +1,4 @@
-//! The data folder, which only its owner may enter.
+//! Creates the data folder and its secret files, which only their owner can access.
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ pub(super) fn create_folder(folder: &Path) -> Result<()> {
     })
 }
 
-/// The secret in a 0600 file, which is first made with a random one after `prefix` if it is missing.
+/// Reads the secret in a file. A missing file is first created with mode 0600, holding `prefix` and a random token.
 pub fn secret_file(path: &Path, prefix: &str) -> Result<SecretString> {
     path.parent().into_iter().try_for_each(create_folder)?;
     let read = fs::read_to_string(path).or_else(|error| match error.kind() {
@@ -34,13 +34,13 @@ pub fn secret_file(path: &Path, prefix: &str) -> Result<SecretString> {
     }
 }
 
-/// The file appears whole or not at all, and of processes that start together one wins.
+/// Creates the file atomically. If several processes race, one wins and the others use its file.
 fn create(path: &Path, prefix: &str) -> io::Result<()> {
-    let draft = path.with_extension(&random_token()[..12]);
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let temp_path = path.with_extension(&random_token()[..12]);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temp_path)?;
     let linked = writeln!(file, "{prefix}{}", random_token())
         .and_then(|()| file.sync_all())
-        .and_then(|()| fs::hard_link(&draft, path));
-    fs::remove_file(draft)?;
+        .and_then(|()| fs::hard_link(&temp_path, path));
+    fs::remove_file(temp_path)?;
     linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
 }

@@ -12,10 +12,10 @@ use crate::util::process::Program;
 /// A gateway may pull images for minutes before its first answer.
 pub(super) const STARTUP_TIMEOUT: Duration = Duration::from_secs(900);
 
-/// `TOOL_BACKEND=mcp_stdio` and its variables.
+/// The settings of `TOOL_BACKEND=mcp_stdio`, from its environment variables.
 #[derive(Clone, PartialEq)]
 pub struct StdioGateway {
-    /// Not empty.
+    /// The program and its arguments. It is never empty.
     pub command: Vec<String>,
     pub default_server: String,
     pub placeholder_url: String,
@@ -25,11 +25,11 @@ pub struct StdioGateway {
     pub strip_prefixes: Vec<String>,
     pub timeout: Option<Duration>,
     pub max_pages: usize,
-    /// The URL and token of the tool runner that holds the children. Without one they are supervised here.
+    /// The URL and token of the tool runner that runs the children. If `None`, this process supervises them.
     pub runner: Option<(String, Option<String>)>,
 }
 
-/// A name that cannot be taken for a flag, a list or nothing at all by the gateway that it is passed to.
+/// Checks that the gateway could not parse a server name as a flag, a list or an empty value.
 pub(super) fn check_plain(name: &str) -> Result<()> {
     let is_plain = name.len() <= 64
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -41,7 +41,7 @@ pub(super) fn check_plain(name: &str) -> Result<()> {
 }
 
 impl StdioGateway {
-    /// With its dot.
+    /// Returns a logical server's tool prefix, including the trailing dot.
     pub fn prefix_of(&self, server: &str) -> String {
         let derived = || server.to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         format!(
@@ -50,7 +50,7 @@ impl StdioGateway {
         )
     }
 
-    /// The values that the command gives a flag.
+    /// Returns the values of `flag` in the command.
     fn values_of(&self, flag: &str) -> impl Iterator<Item = &str> {
         let following = self.command.iter().skip(1).map(|word| &**word).chain([""]);
         self.command.iter().zip(following).filter_map(move |(word, next)| {
@@ -62,7 +62,7 @@ impl StdioGateway {
         self.values_of(flag).next().is_some()
     }
 
-    /// Refuses a command that Docker's gateway would refuse, or would take in a dangerous way.
+    /// Rejects a command that Docker's gateway would reject, or would interpret dangerously.
     pub fn check(&self) -> Result<(), String> {
         if self.values_of("--servers").any(|names| names.trim_matches([',', ' ']).is_empty()) {
             return Err(
@@ -80,7 +80,7 @@ impl StdioGateway {
         ["--servers", "--enable-all-servers", "--profile"].iter().any(|flag| self.has(flag))
     }
 
-    /// The command, for one logical server or for none.
+    /// Builds the gateway's command. Adds `--servers` for `server`, unless the command already chooses its servers.
     pub(super) fn program(&self, server: Option<&str>) -> Program {
         let choice = server
             .filter(|_| !self.chooses_servers())
@@ -96,10 +96,10 @@ impl StdioGateway {
     }
 
     fn selection_of(&self, server: &str) -> Selection {
-        let stated =
+        let configured =
             [server, "*"].into_iter().find_map(|key| self.markers.get(key).filter(|markers| !markers.is_empty()));
         let words = server.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| word.len() >= 3);
-        match stated {
+        match configured {
             Some(markers) => Selection::Marked { markers: markers.clone(), all_if_none: false },
             None if server == self.default_server => Selection::default(),
             None => Selection::Marked { markers: words.map(str::to_owned).collect(), all_if_none: true },

@@ -1,4 +1,4 @@
-//! Turning the description of a server into a live one.
+//! Builds a live [`Mount`] from a [`Server`] configuration.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -38,7 +38,7 @@ pub(super) struct MountFactory {
     lifespan: Lifespan,
     pub max_message_size: usize,
     pub hidden: Arc<[PathBuf]>,
-    /// Logical servers with one command share one child.
+    /// Logical servers with the same command share one child.
     shared_children: HashMap<String, Weak<McpServer>>,
 }
 
@@ -63,7 +63,7 @@ impl MountFactory {
         let is_files = server.provenance == Provenance::Implied && server.prefix == "fs.";
         let known_tools = if is_files { files::definitions() } else { Vec::new() };
         let mut rules = if is_files { files::default_rules() } else { Vec::new() };
-        let mut takes_unlisted = server.prefix.is_empty();
+        let mut accepts_unlisted = server.prefix.is_empty();
         let mut speaks_mcp = matches!(server.source, Source::Child(_) | Source::Runner(..) | Source::Http { .. });
         let (tools, location, identity): (Arc<dyn ToolServer>, String, String) = match &server.source {
             Source::Child(program) => (
@@ -77,7 +77,7 @@ impl MountFactory {
                         (Arc::new(McpServer::remote(upstream, endpoint.clone(), *sse)), endpoint.shown(), url.clone())
                     }
                     Ok(base) => {
-                        (takes_unlisted, speaks_mcp) = (true, false);
+                        (accepts_unlisted, speaks_mcp) = (true, false);
                         let endpoint = base.join("tools").map_err(Error::Invalid)?;
                         let plain =
                             PlainServer { upstream, endpoint, prefix: server.prefix.clone(), tools: known_tools };
@@ -91,7 +91,7 @@ impl MountFactory {
                     .iter()
                     .try_fold(Endpoint::new(url, []).map_err(Error::Invalid)?, |runner, token| runner.bearer(token))
                     .map_err(Error::Invalid)?;
-                // Without the URL, since each replica may have a runner of its own.
+                // The identity omits the URL, because each replica may have its own runner.
                 (
                     Arc::new(RunnerServer::new(upstream, runner, command.clone(), server.timeout)),
                     String::new(),
@@ -107,7 +107,7 @@ impl MountFactory {
                 )
             }
             Source::Mock => {
-                takes_unlisted = true;
+                accepts_unlisted = true;
                 (
                     Arc::new(Mock { prefix: if is_files { "fs." } else { "" }, tools: known_tools }),
                     "builtin:mock".into(),
@@ -115,16 +115,17 @@ impl MountFactory {
                 )
             }
             Source::Hosted(hosted) => {
-                takes_unlisted = hosted.fallback.is_some();
+                accepts_unlisted = hosted.fallback.is_some();
                 (Arc::new(hosted.clone()), "library".into(), server.name.clone())
             }
             Source::Polls => {
-                (takes_unlisted, rules) = (false, poll::default_rules());
+                (accepts_unlisted, rules) = (false, poll::default_rules());
                 (Arc::new(PollTools(self.polls.clone())), "builtin:poll".into(), "poll".into())
             }
             Source::Sandbox(settings) => {
-                (takes_unlisted, rules) = (false, sandbox::default_rules());
-                // A session is about one machine, so no other may adopt it.
+                (accepts_unlisted, rules) = (false, sandbox::default_rules());
+                // A session belongs to one machine. The host name in the identity stops other machines from adopting
+                // it.
                 let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
                 (
                     Arc::new(Sandbox::new(self.calls.clone(), settings, self.hidden.clone())),
@@ -133,7 +134,7 @@ impl MountFactory {
                 )
             }
             Source::Pets(settings) => {
-                (takes_unlisted, rules) = (false, pets::default_rules());
+                (accepts_unlisted, rules) = (false, pets::default_rules());
                 (
                     Arc::new(Pets::new(settings, self.calls.clone(), self.polls.clone(), self.arbiter.clone())),
                     "builtin:pets".into(),
@@ -145,7 +146,7 @@ impl MountFactory {
         Ok(Mount {
             name: (&*server.name).into(),
             prefix: server.prefix.clone(),
-            absorbs_prefix: is_senteniel_style,
+            dedups_prefix: is_senteniel_style,
             aliases: server.aliases.clone(),
             server: tools,
             location: if let Provenance::Logical(placeholder) = &server.provenance {
@@ -161,7 +162,7 @@ impl MountFactory {
                 server.start
             },
             selection: server.selection.clone(),
-            takes_unlisted,
+            accepts_unlisted,
             timeout: server.timeout,
             max_in_flight: server.max_in_flight,
             slots: Arc::new(Semaphore::new(server.max_in_flight.min(Semaphore::MAX_PERMITS))),
@@ -169,7 +170,7 @@ impl MountFactory {
             max_wait: server.is_sandbox().then_some(sandbox::SESSION_LIFE),
             internal_tool: server.is_sandbox().then_some(sandbox::SESSION_TOOL),
             is_pollable: server.source != Source::Polls,
-            // The rest are part of Sentinel, or of the program that embeds it.
+            // Only MCP servers are pinned. The built-in ones are part of Sentinel or of the program that embeds it.
             pins: server.pins && speaks_mcp,
             when_empty: matches!(server.provenance, Provenance::Logical(_)).then(|| {
                 format!(
@@ -193,7 +194,7 @@ impl MountFactory {
     }
 }
 
-/// Stands in for a server that cannot be started, so that the reason shows wherever the server does.
+/// A placeholder for a server that cannot be started. Every listing and call fails with the reason.
 struct Broken(String);
 
 impl ToolServer for Broken {

@@ -1,4 +1,4 @@
-//! Servers that were added through the API, as the ledger keeps them.
+//! Servers registered through the API, in the form that the ledger stores.
 
 use serde::{Deserialize, Serialize};
 use url::Host;
@@ -30,7 +30,7 @@ impl Registration {
         name
     }
 
-    /// `None` for a logical server on a node that has no stdio gateway.
+    /// Builds the server. Returns `None` for a logical server on a node that has no stdio gateway.
     pub fn server(&self, gateway: Option<&StdioGateway>) -> Option<Server> {
         match self {
             Self::Logical { name, prefix: None } => Some(gateway?.server(name, true)),
@@ -54,7 +54,7 @@ impl HttpRegistration {
         Some((header, if lacks_scheme { format!("Bearer {token}") } else { token.to_owned() }))
     }
 
-    /// Checks it, and gives its URL as it may be shown.
+    /// Validates the registration, and returns its URL in a form that is safe to display.
     pub(super) fn check(&self, allowed_hosts: &[String]) -> Result<String> {
         logical::check_plain(&self.name)?;
         logical::check_plain(&self.prefix)

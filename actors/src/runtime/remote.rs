@@ -10,8 +10,8 @@ use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::util::net::{self, Endpoint};
 
-const OUTCOME: &str = "{ id: toolCallId status: finalStatus reason result }";
-const MAX_ANSWER: usize = 1 << 30;
+const OUTCOME_FIELDS: &str = "{ id: toolCallId status: finalStatus reason result }";
+const MAX_RESPONSE_BYTES: usize = 1 << 30;
 
 /// A running `sentinel serve`, reached over GraphQL.
 ///
@@ -26,35 +26,35 @@ const MAX_ANSWER: usize = 1 << 30;
 #[derive(Clone)]
 pub struct Remote(Endpoint);
 
-/// What has become of a call on a [`Remote`].
+/// The current outcome of a call on a [`Remote`].
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct RemoteOutcome {
     /// The call's id.
     pub id: CallId,
-    /// Where it stands.
+    /// The call's status.
     pub status: CallStatus,
-    /// Why, in a sentence.
+    /// A sentence that explains the status.
     pub reason: String,
     /// The tool's text, or JSON text where it returned a structure.
     pub result: Option<String>,
 }
 
-/// A call that waits for a person on a [`Remote`].
+/// A call that is waiting for approval on a [`Remote`].
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct RemoteHeldCall {
     /// The call's id.
     pub id: CallId,
-    /// Its tool.
+    /// The name of the tool.
     pub tool: String,
-    /// Who made it.
+    /// The principal that made the call.
     pub principal: String,
-    /// Its arguments, redacted.
+    /// The call's arguments, redacted.
     pub arguments: Arguments,
 }
 
-/// The endpoint at `route` of the Sentinel at `url`, which may name one of its routes already.
+/// Returns the endpoint for `route` on the Sentinel at `url`, ignoring a trailing `/graphql` or `/mcp` in `url`.
 #[doc(hidden)]
 pub fn route(url: &str, route: &str) -> Result<Endpoint> {
     let url = url.trim().trim_end_matches('/');
@@ -64,7 +64,7 @@ pub fn route(url: &str, route: &str) -> Result<Endpoint> {
         .map_err(|problem| Error::Invalid(format!("Sentinel's URL: {problem}")))
 }
 
-/// The value of the one field in a GraphQL answer, or its first error.
+/// Returns the value of the only field in a GraphQL response, or the response's first error.
 #[doc(hidden)]
 pub fn only_field<T: DeserializeOwned>(answer: &RawValue) -> Result<T> {
     let answer = Object::open_or_empty(Some(answer));
@@ -86,7 +86,7 @@ pub fn only_field<T: DeserializeOwned>(answer: &RawValue) -> Result<T> {
 }
 
 impl Remote {
-    /// The Sentinel at this URL. Nothing is contacted yet.
+    /// Creates a client for the Sentinel at this URL, without connecting.
     pub fn new(url: &str) -> Result<Self> {
         route(url, "graphql").map(Self)
     }
@@ -96,17 +96,18 @@ impl Remote {
         self.0.bearer(key).map(Self).map_err(Error::Invalid)
     }
 
-    /// Puts a call to policy, and runs it if it is allowed.
+    /// Submits a call for policy evaluation, and runs it if it is allowed.
     pub async fn propose(&self, tool: &str, arguments: &Arguments) -> Result<RemoteOutcome> {
-        let query =
-            format!("mutation($tool: String!, $args: JSON!) {{ proposeToolCall(tool: $tool, args: $args) {OUTCOME} }}");
+        let query = format!(
+            "mutation($tool: String!, $args: JSON!) {{ proposeToolCall(tool: $tool, args: $args) {OUTCOME_FIELDS} }}"
+        );
         self.ask(&query, &Object::new().with("tool", tool).with("args", arguments)).await
     }
 
     /// Waits until a held call has been decided and, if it was approved, has run.
     pub async fn wait(&self, call: CallId) -> Result<RemoteOutcome> {
         loop {
-            let query = format!("query($id: String!) {{ awaitToolCall(toolCallId: $id) {OUTCOME} }}");
+            let query = format!("query($id: String!) {{ awaitToolCall(toolCallId: $id) {OUTCOME_FIELDS} }}");
             let outcome: RemoteOutcome = self.ask(&query, &Object::new().with("id", &call)).await?;
             if !outcome.status.is_under_way() {
                 return Ok(outcome);
@@ -114,7 +115,7 @@ impl Remote {
         }
     }
 
-    /// The held calls that this key may see, newest first.
+    /// Returns the held calls that this key may see, newest first.
     pub async fn pending(&self, limit: u16) -> Result<Vec<RemoteHeldCall>> {
         let query = "query($limit: Int!) { pendingApprovals(limit: $limit) { id tool: toolName principal arguments: argsRedacted } }";
         self.ask(query, &Object::new().with("limit", &limit)).await
@@ -122,32 +123,34 @@ impl Remote {
 
     /// Approves a held call, and waits for it to run.
     pub async fn approve(&self, call: CallId, note: Option<&str>) -> Result<RemoteOutcome> {
-        self.rule("approveToolCall", call, note).await
+        self.decide("approveToolCall", call, note).await
     }
 
     /// Denies a held call. The note goes to its caller.
     pub async fn deny(&self, call: CallId, note: Option<&str>) -> Result<RemoteOutcome> {
-        self.rule("denyToolCall", call, note).await
+        self.decide("denyToolCall", call, note).await
     }
 
-    async fn rule(&self, mutation: &str, call: CallId, note: Option<&str>) -> Result<RemoteOutcome> {
-        let query =
-            format!("mutation($id: String!, $note: String) {{ {mutation}(toolCallId: $id, note: $note) {OUTCOME} }}");
+    async fn decide(&self, mutation: &str, call: CallId, note: Option<&str>) -> Result<RemoteOutcome> {
+        let query = format!(
+            "mutation($id: String!, $note: String) {{ {mutation}(toolCallId: $id, note: $note) {OUTCOME_FIELDS} }}"
+        );
         let answer: json::Raw = self.ask(&query, &Object::new().with("id", &call).with("note", &note)).await?;
-        // With nothing to decide, the answer has a reason and no status.
+        // If there was no pending call to decide, the response has a reason but no status.
         json::read(&answer)
             .ok_or_else(|| Error::Conflict(Object::open_or_empty(Some(&answer)).read("reason").unwrap_or_default()))
     }
 
-    /// Runs any GraphQL operation that has one top-level field, and gives that field's value.
+    /// Runs any GraphQL operation that has one top-level field, and returns that field's value.
     pub async fn ask<T: DeserializeOwned>(&self, query: &str, variables: &impl serde::Serialize) -> Result<T> {
         let request = json::text(
             &Object::new()
                 .with("query", query)
                 .with("variables", &Arguments::new(variables).map_err(|error| Error::Invalid(error.to_string()))?),
         );
-        let (reached, url) = (async { net::read_body(self.0.post(request).await?, MAX_ANSWER).await }, self.0.shown());
-        let body = reached.await.map_err(|error| {
+        let (response, url) =
+            (async { net::read_body(self.0.post(request).await?, MAX_RESPONSE_BYTES).await }, self.0.shown());
+        let body = response.await.map_err(|error| {
             Error::Unavailable(format!("no answer from {url}; is `sentinel serve` running there?: {error}"))
         })?;
         only_field(

@@ -1,4 +1,4 @@
-//! The tool runner's side: supervised children of one command, with no policy and no ledger in front of them.
+//! The tool runner. It supervises the children of one command, and applies no policy and keeps no ledger.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ const MAX_CHILDREN: usize = 129;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub enum RunnerError {
-    /// It is not the runner's own command.
+    /// The requested command is not the one that the runner is configured with.
     Forbidden(String),
     NotSent(String),
     Lost(String),
@@ -33,7 +33,7 @@ impl From<Failure> for RunnerError {
     }
 }
 
-/// By logical server, each with when it was last used.
+/// The children by logical server name, each with the time of its last use.
 type Children = HashMap<Option<String>, (Arc<McpServer>, Instant)>;
 
 pub struct ToolRunner {
@@ -44,7 +44,7 @@ pub struct ToolRunner {
 }
 
 impl ToolRunner {
-    /// Call it inside an actix system. Each child starts when it is first needed.
+    /// Creates the runner. Call this inside an actix system. Each child starts when it is first needed.
     pub fn start(gateway: StdioGateway, max_message_size: usize) -> Self {
         Self {
             gateway,
@@ -54,7 +54,7 @@ impl ToolRunner {
         }
     }
 
-    /// The logical server that a command names.
+    /// Returns the logical server that a command selects, if any. Rejects any command but the runner's own.
     fn server_of(&self, command: &[String]) -> Result<Option<String>, RunnerError> {
         let named = match command.strip_prefix(&*self.gateway.command) {
             Some([]) => return Ok(None),
@@ -81,12 +81,12 @@ impl ToolRunner {
         }
         let (name, program) =
             (server.as_ref().unwrap_or(&self.gateway.default_server), self.gateway.program(server.as_deref()));
-        let like = Server {
+        let config = Server {
             startup_timeout: STARTUP_TIMEOUT,
             max_pages: self.gateway.max_pages,
             ..Server::new(name, Source::Child(program.clone()))
         };
-        let upstream = Upstream::new(name, like.settings(self.max_message_size), secrets_of(&like.source));
+        let upstream = Upstream::new(name, config.settings(self.max_message_size), secrets_of(&config.source));
         let child = Arc::new(
             McpServer::child(&self.supervisor, upstream, program)
                 .await
@@ -96,16 +96,18 @@ impl ToolRunner {
         Ok(child)
     }
 
-    /// The tools, each name once, and the server's instructions. A child that is still starting goes on after a time-out.
+    /// Returns the tools, deduplicated by name, and the server's instructions. A timeout does not stop a child that is
+    /// still starting.
     pub async fn list(
         &self,
         command: Option<&[String]>,
         timeout: Option<Duration>,
     ) -> Result<(Vec<Raw>, Option<String>), RunnerError> {
         let (child, mut seen) = (self.child(command).await?, std::collections::HashSet::new());
-        let late = |_| RunnerError::NotSent("the gateway is still starting, perhaps pulling images; try again".into());
+        let timed_out =
+            |_| RunnerError::NotSent("the gateway is still starting, perhaps pulling images; try again".into());
         let mut listing =
-            tokio::time::timeout(timeout.unwrap_or(STARTUP_TIMEOUT), child.list()).await.map_err(late)??;
+            tokio::time::timeout(timeout.unwrap_or(STARTUP_TIMEOUT), child.list()).await.map_err(timed_out)??;
         listing.tools.retain(|tool| seen.insert(Object::open_or_empty(Some(tool)).read::<String>("name")));
         Ok((listing.tools, listing.instructions))
     }

@@ -1,18 +1,18 @@
-//! Guessing which parts of a server's description are secret.
+//! Heuristics that find secrets in a server's configuration.
 
 use std::path::Path;
 
 use super::server::Source;
 use crate::redact::{Secrets, is_secret_name};
 
-/// The values in a server's description that could be secret, so that what it prints can be scrubbed of them.
+/// Collects the values in a server's configuration that could be secret, so that its output can be scrubbed of them.
 pub(super) fn secrets_of(source: &Source) -> Secrets {
     let mut secrets = Secrets::default();
     let mut consider = |name: &str, value: &str| {
         let is_plain_word = value.chars().all(|letter| letter.is_ascii_lowercase());
-        let is_innocent = value.len() < 6 || is_plain_word || value.starts_with(['/', '.', '~', '@', '-']);
-        if is_secret_name(name) || !is_innocent {
-            // A multi-line key, or `Bearer TOKEN`, may be repeated in part.
+        let looks_harmless = value.len() < 6 || is_plain_word || value.starts_with(['/', '.', '~', '@', '-']);
+        if is_secret_name(name) || !looks_harmless {
+            // A server may print only part of a multi-line key or of `Bearer TOKEN`, so add the parts too.
             value
                 .split_whitespace()
                 .filter(|part| part.len() >= 8)
@@ -28,7 +28,7 @@ pub(super) fn secrets_of(source: &Source) -> Secrets {
                 .inherited_environment()
                 .filter(|(name, _)| is_inherited_secret(name))
                 .for_each(|(name, value)| consider(&name, &value));
-            // The first word after a launcher names the package, which its errors need to be able to say.
+            // A launcher's first positional argument is the package name, which must stay readable in error messages.
             let is_launcher = ["npx", "uvx", "bunx", "pipx", "node", "python", "python3"]
                 .iter()
                 .any(|launcher| Path::new(&program.command).ends_with(launcher));
@@ -39,7 +39,7 @@ pub(super) fn secrets_of(source: &Source) -> Secrets {
             for (_, (flag, word)) in flags
                 .zip(&program.args)
                 .enumerate()
-                .filter(|(place, (flag, _))| Some(*place) != package || is_secret_name(flag))
+                .filter(|(position, (flag, _))| Some(*position) != package || is_secret_name(flag))
             {
                 let (name, value) = word
                     .split_once('=')

@@ -40,7 +40,7 @@ pub struct Server {
 #[derive(Clone, PartialEq)]
 pub(super) enum Source {
     Child(Program),
-    /// A command, as shell words, at the tool runner with this URL and token.
+    /// A shell-quoted command, and the URL and token of the tool runner that runs it.
     Runner(String, (String, Option<String>)),
     Http {
         url: String,
@@ -53,15 +53,15 @@ pub(super) enum Source {
     Polls,
     Sandbox(SandboxSettings),
     Pets(PetSettings),
-    /// Its description could not be completed, for this reason.
+    /// The server's configuration could not be resolved, for this reason.
     Broken(String),
 }
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Provenance {
-    /// Named by the operator, so the API cannot replace it.
+    /// Configured by the operator, so the API cannot replace it.
     Configured,
-    /// Comes with Sentinel or with `TOOL_BACKEND`.
+    /// Built into Sentinel, or implied by `TOOL_BACKEND`.
     Implied,
     /// Added by `registerMcpServer`.
     Registered,
@@ -95,7 +95,7 @@ impl Server {
         UpstreamSettings { max_message_size, startup_timeout, health_interval, max_pages, revision }
     }
 
-    /// It is given the list of Sentinel's own files when it is mounted.
+    /// Whether the server is given the list of Sentinel's own files when it is mounted, in order to hide them.
     pub(super) fn hides_own_files(&self) -> bool {
         matches!(self.source, Source::Files(_) | Source::Sandbox(_))
     }
@@ -131,7 +131,7 @@ impl Server {
         Self::new(name, Source::Hosted(Hosted::of_tools(tools)))
     }
 
-    /// Hands every call of `NAME.anything` to your program, so that Sentinel opens no connection.
+    /// Passes every call of `NAME.anything` to your program, so that Sentinel opens no connection.
     pub fn from_invoker(name: impl Into<String>, invoker: impl Invoker) -> Self {
         Self::new(name, Source::Hosted(Hosted::of_invoker(invoker)))
     }
@@ -176,18 +176,18 @@ impl Server {
         Self { prefix: format!("{prefix}{dot}"), ..self }
     }
 
-    /// Chooses whether an MCP server's tools are withheld when their definitions change, as they are by default.
+    /// Sets whether an MCP server's tools are withheld when their definitions change. The default is `true`.
     pub fn pin(self, pins: bool) -> Self {
         Self { pins, ..self }
     }
 
-    /// Bounds each call; by default, to ten minutes.
+    /// Sets the timeout of each call. The default is ten minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 }
 
-/// What the config file and Senteniel's variables can say besides.
+/// Further options, used by the config file and Senteniel's environment variables.
 #[doc(hidden)]
 impl Server {
     pub fn broken(name: impl Into<String>, why: String) -> Self {
@@ -195,7 +195,7 @@ impl Server {
     }
 
     pub fn sandbox(settings: SandboxSettings) -> Self {
-        // A script holds its place while it proposes its session, which needs none until it runs.
+        // A script keeps its in-flight slot while it proposes its session. The session needs no slot until it runs.
         Self {
             max_in_flight: 16,
             ..Self::new("sentinel-sandbox", Source::Sandbox(settings)).prefix("").timeout(Duration::from_secs(3600))

@@ -1,4 +1,4 @@
-//! A server's HTTP response, as the messages in it.
+//! Splits a server's HTTP response body into messages.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT, HeaderValue};
 
-use super::post::in_background;
+use super::post::spawn_background;
 use crate::gateway::Upstream;
 use crate::protocol::json::RawValue;
 use crate::protocol::mcp::framing::{Event, Events};
@@ -35,8 +35,8 @@ impl Body {
         Self { incoming: response.into_body(), format, limit }
     }
 
-    /// Reads once, and hands over each message that this completes. `false` at the end of the body.
-    pub async fn read(&mut self, mut take: impl FnMut(&str, &[u8])) -> Result<bool, NetError> {
+    /// Reads one chunk, and passes each completed message to `on_message`. Returns `false` at the end of the body.
+    pub async fn read(&mut self, mut on_message: impl FnMut(&str, &[u8])) -> Result<bool, NetError> {
         let chunk = self.incoming.chunk().await?.unwrap_or_default();
         let has_more = !self.incoming.has_ended();
         match &mut self.format {
@@ -44,18 +44,18 @@ impl Body {
                 events.push(&chunk);
                 while let Some(event) = events.pop() {
                     let Event { name, data } = event.map_err(|oversized| NetError::TooLarge(oversized.limit))?;
-                    take(&name, &data);
+                    on_message(&name, &data);
                 }
             }
             Format::Json(text) if text.len() + chunk.len() > self.limit => return Err(NetError::TooLarge(self.limit)),
             Format::Json(text) if !has_more && text.is_empty() && !chunk.trim_ascii().contains(&b'\n') => {
-                take("", &chunk)
+                on_message("", &chunk)
             }
             Format::Json(text) => {
                 text.extend_from_slice(&chunk);
                 if !has_more || chunk.ends_with(b"}\n") {
                     let mut values = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>();
-                    values.by_ref().map_while(Result::ok).for_each(|value| take("", value.get().as_bytes()));
+                    values.by_ref().map_while(Result::ok).for_each(|value| on_message("", value.get().as_bytes()));
                     let taken = values.byte_offset();
                     text.drain(..taken);
                 }
@@ -67,18 +67,18 @@ impl Body {
     /// Reads to the end, so that the connection goes back to its pool.
     pub fn finish(mut self) {
         if !self.incoming.has_ended() {
-            in_background(async move { while let Ok(Some(_)) = self.incoming.chunk().await {} });
+            spawn_background(async move { while let Ok(Some(_)) = self.incoming.chunk().await {} });
         }
     }
 
-    pub fn set_bookmark(&mut self, event: String, pause: Duration) {
+    pub fn set_resume_point(&mut self, event: String, pause: Duration) {
         if let Format::Events(events) = &mut self.format {
             (events.last_id, events.retry) = (Some(event), Some(pause));
         }
     }
 
-    /// The last event's id, and how long to wait before asking for what follows it.
-    pub fn bookmark(&self) -> Option<(String, Duration)> {
+    /// Returns the last event's id, and the delay before reconnecting to resume after it.
+    pub fn resume_point(&self) -> Option<(String, Duration)> {
         let Format::Events(events) = &self.format else { return None };
         Some((events.last_id.clone()?, events.retry.unwrap_or(Duration::from_millis(250))))
     }

@@ -9,27 +9,27 @@ use http::header::{ACCEPT, HeaderName, HeaderValue};
 use crate::protocol::mcp::{Revision, headers};
 use crate::util::net::{self, Endpoint, NetError};
 
-/// For messages that nobody waits on.
+/// The timeout for background requests, whose results are ignored.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(5);
 pub(in crate::gateway) const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
 
-pub(in crate::gateway) struct Post {
+pub(in crate::gateway) struct HttpSender {
     endpoint: Endpoint,
     pub session: OnceLock<HeaderValue>,
-    /// HTTP+SSE: a POST is only acknowledged, and its answer comes on the link's event stream.
-    pub answers_elsewhere: bool,
+    /// True for HTTP+SSE, where a POST is only acknowledged and its answer arrives on the link's event stream.
+    pub is_sse: bool,
 }
 
-impl Post {
+impl HttpSender {
     pub fn streamable(endpoint: Endpoint) -> Self {
-        Self { endpoint, session: OnceLock::new(), answers_elsewhere: false }
+        Self { endpoint, session: OnceLock::new(), is_sse: false }
     }
 
-    pub fn beside_stream(endpoint: Endpoint) -> Self {
-        Self { answers_elsewhere: true, ..Self::streamable(endpoint) }
+    pub fn sse(endpoint: Endpoint) -> Self {
+        Self { is_sse: true, ..Self::streamable(endpoint) }
     }
 
-    pub fn address(&self, revision: Option<Revision>) -> Endpoint {
+    pub fn endpoint_for(&self, revision: Option<Revision>) -> Endpoint {
         let mut endpoint = self.endpoint.clone();
         endpoint.headers.insert(ACCEPT, HeaderValue::from_static(headers::ACCEPT_BOTH));
         if let Some(revision) = revision.filter(|revision| *revision >= Revision::V2025_06_18) {
@@ -45,16 +45,16 @@ impl Post {
     }
 
     pub async fn deliver(&self, revision: Option<Revision>, message: Vec<u8>) -> Result<(), NetError> {
-        deliver(self.address(revision), Method::POST, message).await
+        deliver(self.endpoint_for(revision), Method::POST, message).await
     }
 
     pub fn send_in_background(&self, revision: Option<Revision>, message: Vec<u8>) {
-        in_background(deliver(self.address(revision), Method::POST, message));
+        spawn_background(deliver(self.endpoint_for(revision), Method::POST, message));
     }
 
     pub fn end_session(&self, revision: Option<Revision>) {
         if self.session.get().is_some() {
-            in_background(deliver(self.address(revision), Method::DELETE, Vec::new()));
+            spawn_background(deliver(self.endpoint_for(revision), Method::DELETE, Vec::new()));
         }
     }
 }
@@ -63,8 +63,8 @@ async fn deliver(endpoint: Endpoint, method: Method, message: Vec<u8>) -> Result
     net::read_body(endpoint.send(method, message).await?, MAX_ERROR_BODY_BYTES).await.map(drop)
 }
 
-/// Does nothing outside a runtime, which is where a link is dropped as the process ends.
-pub(in crate::gateway) fn in_background(work: impl Future<Output: Send> + Send + 'static) {
+/// Spawns `work` with a timeout. Does nothing outside a Tokio runtime, as when a link is dropped at process exit.
+pub(in crate::gateway) fn spawn_background(work: impl Future<Output: Send> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(tokio::time::timeout(BACKGROUND_TIMEOUT, work));
     }

@@ -1,4 +1,4 @@
-//! A server reached over HTTP: which eras it speaks, and a legacy session for each kind of caller.
+//! An HTTP server's connections: detects its eras, and keeps a legacy session per principal and set of abilities.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tokio::sync::OnceCell;
 
-use super::post::Post;
+use super::post::HttpSender;
 use super::streams;
 use crate::gateway::error::UpstreamError;
 use crate::gateway::link::{Link, Transport};
@@ -19,21 +19,22 @@ use crate::util::net::Endpoint;
 
 const MAX_SESSIONS: usize = 64;
 
-/// Principals never share a session, and a session declares only what its callers can do. `None` is Sentinel's own.
+/// Identifies a legacy session. Principals never share one, and each declares only its callers' abilities. `None` is
+/// Sentinel's own session.
 type SessionKey = Option<(Arc<str>, Abilities)>;
 
-/// Made once by whichever of many simultaneous callers comes first.
+/// A value that is initialized once, by the first of any concurrent callers.
 type Shared<T> = Arc<OnceCell<T>>;
 
-/// With when it was last used.
+/// A session's link, and when it was last used.
 type Session = (Shared<Arc<Link>>, Instant);
 
 pub(in crate::gateway) struct Remote {
     upstream: Arc<Upstream>,
     endpoint: Endpoint,
-    /// Known from the config to use HTTP+SSE.
+    /// Whether the config says that the server uses HTTP+SSE.
     sse: bool,
-    /// `None` inside for a server that has no modern side.
+    /// The modern link. The cell holds `None` if the server does not support the modern era.
     modern: Lock<Shared<Option<Arc<Link>>>>,
     sessions: Lock<HashMap<SessionKey, Session>>,
 }
@@ -43,7 +44,7 @@ impl Remote {
         Self { upstream, endpoint, sse, modern: Lock::default(), sessions: Lock::default() }
     }
 
-    /// A link in each era that the server speaks, the modern one first.
+    /// Returns a link for each era that the server supports, the modern one first.
     pub async fn links(&self) -> Result<Vec<Arc<Link>>, Failure> {
         let Some(modern) = self.modern().await? else { return Ok(vec![self.session(None).await?]) };
         let is_pinned = self.upstream.settings.revision.is_some();
@@ -51,7 +52,7 @@ impl Remote {
         Ok(std::iter::once(modern).chain(legacy).collect())
     }
 
-    /// A link for this caller, in the era asked for if the server speaks it.
+    /// Returns a link for this caller, in `era` if the server supports it.
     pub async fn link(&self, era: Era, caller: &Caller) -> Result<Arc<Link>, Failure> {
         match self.modern().await? {
             Some(modern) if era == Era::Modern || !self.has_own_session() => Ok(modern),
@@ -66,8 +67,8 @@ impl Remote {
         self.sessions.lock().get(&None).is_some_and(|(session, _)| session.initialized())
     }
 
-    /// Makes the next request open a new link in place of this one. Calls in flight on it go on.
-    pub fn forget(&self, stale: &Arc<Link>) {
+    /// Makes the next request open a new link in place of this one. Calls in flight on it continue.
+    pub fn invalidate(&self, stale: &Arc<Link>) {
         let mut modern = self.modern.lock();
         if modern.get().and_then(Option::as_ref).is_some_and(|link| Arc::ptr_eq(link, stale)) {
             *modern = Shared::default();
@@ -77,7 +78,7 @@ impl Remote {
 
     async fn modern(&self) -> Result<Option<Arc<Link>>, Failure> {
         let modern = self.modern.lock().clone();
-        modern.get_or_try_init(|| Box::pin(self.bounded(self.probe()))).await.cloned()
+        modern.get_or_try_init(|| Box::pin(self.with_startup_timeout(self.probe()))).await.cloned()
     }
 
     async fn probe(&self) -> Result<Option<Arc<Link>>, Failure> {
@@ -89,9 +90,9 @@ impl Remote {
         let answer = tokio::time::timeout(timeout, async { handshake::start_discovery(&link).await?.answer().await });
         match answer.await {
             Ok(Ok(answer)) => Ok(handshake::accept_discovery(&link, &answer).then_some(link)),
-            // Being down, or refusing our credentials, says nothing about the era.
+            // A connection or authentication failure says nothing about the era.
             Ok(Err(UpstreamError::Failed(failure @ Failure::NotSent(_)))) => Err(failure),
-            // If this was a passing fault, `initialize` fails too, and the probe is repeated.
+            // Assume legacy. If the failure was temporary, `initialize` fails too, and the probe is repeated.
             Ok(Err(_)) | Err(_) => Ok(None),
         }
     }
@@ -112,7 +113,10 @@ impl Remote {
             session.clone()
         };
         let abilities = key.map_or(Abilities::ALL, |(_, abilities)| abilities);
-        let opened = session.get_or_try_init(|| Box::pin(self.bounded(self.open_session(abilities)))).await.cloned();
+        let opened = session
+            .get_or_try_init(|| Box::pin(self.with_startup_timeout(self.open_session(abilities))))
+            .await
+            .cloned();
         opened.inspect_err(|_| {
             let mut modern = self.modern.lock();
             if matches!(modern.get(), Some(None)) {
@@ -126,7 +130,7 @@ impl Remote {
         if !self.sse {
             let link = self.new_link();
             match handshake::initialize(&link, abilities).await {
-                Ok(greeted) => return greeted.map(|()| link).map_err(Failure::NotSent),
+                Ok(result) => return result.map(|()| link).map_err(Failure::NotSent),
                 Err(UpstreamError::Rejected(why) | UpstreamError::Stale(why)) => refusal = Some(why),
                 Err(UpstreamError::Failed(failure)) => return Err(failure),
             }
@@ -138,14 +142,14 @@ impl Remote {
     }
 
     fn new_link(&self) -> Arc<Link> {
-        Link::new(self.upstream.clone(), Transport::Http(Post::streamable(self.endpoint.clone())))
+        Link::new(self.upstream.clone(), Transport::Http(HttpSender::streamable(self.endpoint.clone())))
     }
 
-    /// However a greeting fails, no call has been sent.
-    async fn bounded<T>(&self, greeting: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    /// Runs a handshake under the startup timeout. Every failure is `NotSent`, because no call has been sent yet.
+    async fn with_startup_timeout<T>(&self, handshake: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         let timeout = self.upstream.settings.startup_timeout;
-        match tokio::time::timeout(timeout, greeting).await {
-            Ok(greeted) => greeted.map_err(|failure| Failure::NotSent(failure.to_string())),
+        match tokio::time::timeout(timeout, handshake).await {
+            Ok(result) => result.map_err(|failure| Failure::NotSent(failure.to_string())),
             Err(_) => Err(Failure::NotSent(format!(
                 "it did not answer within {} (startup_timeout)",
                 humantime::format_duration(timeout)

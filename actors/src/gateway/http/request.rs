@@ -1,28 +1,28 @@
-//! One request over HTTP: posting it, telling what a refusal means, and following its reply.
+//! One request over HTTP: posts it, classifies error statuses, and reads the response stream.
 
 use http::{Method, StatusCode};
 
 use super::body::{Body, open_stream};
-use super::post::{MAX_ERROR_BODY_BYTES, Post, in_background};
+use super::post::{HttpSender, MAX_ERROR_BODY_BYTES, spawn_background};
 use crate::gateway::error::{UpstreamError, failure};
 use crate::gateway::link::Link;
 use crate::protocol::mcp::{Era, Message, Revision, headers};
 use crate::types::tool::Failure;
 use crate::util::net::{self, Endpoint, NetError, Response};
 
-const MAX_RESUMPTIONS_WITHOUT_NEWS: u32 = 3;
+const MAX_EMPTY_RESUMPTIONS: u32 = 3;
 
-impl Post {
+impl HttpSender {
     pub async fn request(
         &self,
         link: &Link,
         id: u64,
         revision: Option<Revision>,
-        mirrored: &[(String, String)],
+        mirrored_headers: &[(String, String)],
         message: Vec<u8>,
     ) -> Result<Option<ReplyStream>, UpstreamError> {
-        let mut endpoint = self.address(revision);
-        for (name, value) in mirrored {
+        let mut endpoint = self.endpoint_for(revision);
+        for (name, value) in mirrored_headers {
             endpoint
                 .set_header(name, &headers::encode(value))
                 .map_err(|why| UpstreamError::Failed(Failure::NotSent(why)))?;
@@ -32,22 +32,22 @@ impl Post {
             .await
             .map_err(|error| UpstreamError::Failed(failure(&link.upstream, &error)))?;
         if !response.status().is_success() {
-            return Box::pin(self.refusal(link, id, revision, response)).await.map(|()| None);
+            return Box::pin(self.handle_error_response(link, id, revision, response)).await.map(|()| None);
         }
         if revision.is_none() {
             response.headers().get(headers::SESSION_ID).inspect(|session| drop(self.session.set((*session).clone())));
         }
-        if self.answers_elsewhere || response.status() == StatusCode::ACCEPTED {
-            in_background(net::read_body(response, MAX_ERROR_BODY_BYTES));
+        if self.is_sse || response.status() == StatusCode::ACCEPTED {
+            spawn_background(net::read_body(response, MAX_ERROR_BODY_BYTES));
             return Ok(None);
         }
         let resume_at = (revision.map(Revision::era) != Some(Era::Modern) && net::is_event_stream(&response))
-            .then(|| self.address(revision));
+            .then(|| self.endpoint_for(revision));
         Ok(Some(ReplyStream { body: Body::of(response, &link.upstream), resume_at, resumptions: 0 }))
     }
 
-    /// `Ok` if the body was the request's own answer, which has then been routed.
-    async fn refusal(
+    /// Classifies an error response. Returns `Ok` if its body was the request's JSON-RPC answer, and has been routed.
+    async fn handle_error_response(
         &self,
         link: &Link,
         id: u64,
@@ -56,8 +56,8 @@ impl Post {
     ) -> Result<(), UpstreamError> {
         let status = response.status();
         let body = net::read_body(response, MAX_ERROR_BODY_BYTES).await.unwrap_or_default();
-        let why = format!("it answered HTTP {status}: {}", link.upstream.quote(&body));
-        let has_session = self.answers_elsewhere || self.session.get().is_some();
+        let why = format!("it answered HTTP {status}: {}", link.upstream.sanitize(&body));
+        let has_session = self.is_sse || self.session.get().is_some();
         if status == StatusCode::NOT_FOUND && has_session {
             return Err(UpstreamError::Stale(why));
         }
@@ -70,7 +70,7 @@ impl Post {
                 Err(UpstreamError::Failed(Failure::NotSent(format!("{why}; check the server's headers in the config"))))
             }
             _ if is_answer => {
-                link.accept(&body, Some(id));
+                link.receive(&body, Some(id));
                 Ok(())
             }
             400 if blames_session() => Err(UpstreamError::Stale(why)),
@@ -87,17 +87,17 @@ impl Post {
 /// The body of the reply to one request.
 pub(in crate::gateway) struct ReplyStream {
     body: Body,
-    /// Where a legacy server lets a dropped stream be taken up again.
+    /// The endpoint at which a legacy server's dropped stream can be resumed.
     resume_at: Option<Endpoint>,
     resumptions: u32,
 }
 
 impl ReplyStream {
-    /// Routes the next messages. An error says why no more will come.
-    pub async fn pump(&mut self, link: &Link, id: u64) -> Result<(), String> {
+    /// Reads and routes the next messages, resuming a dropped stream if possible. An error says why the stream ended.
+    pub async fn read_next(&mut self, link: &Link, id: u64) -> Result<(), String> {
         let read = self.body.read(|_, message| {
             self.resumptions = 0;
-            link.accept(message, Some(id));
+            link.receive(message, Some(id));
         });
         let why = match read.await {
             Ok(true) => return Ok(()),
@@ -105,8 +105,9 @@ impl ReplyStream {
             Err(error @ NetError::TooLarge(_)) => return Err(error.to_string()),
             Err(error) => failure(&link.upstream, &error).to_string(),
         };
-        let can_resume = self.resumptions < MAX_RESUMPTIONS_WITHOUT_NEWS && link.pending.lock().get(id).is_some();
-        let Some((endpoint, (event, pause))) = self.resume_at.clone().zip(self.body.bookmark()).filter(|_| can_resume)
+        let can_resume = self.resumptions < MAX_EMPTY_RESUMPTIONS && link.pending.lock().get(id).is_some();
+        let Some((endpoint, (event, pause))) =
+            self.resume_at.clone().zip(self.body.resume_point()).filter(|_| can_resume)
         else {
             return Err(why);
         };
@@ -118,7 +119,7 @@ impl ReplyStream {
             .filter(|response| response.status().is_success())
             .ok_or(why)?;
         self.body = Body::of(response, &link.upstream);
-        self.body.set_bookmark(event, pause);
+        self.body.set_resume_point(event, pause);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The Gateway actor: one stdio child, through all its restarts.
+//! The Gateway actor, which runs one stdio child and restarts it when it fails.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::pipe;
-use super::stderr::Tail;
+use super::stderr::StderrTail;
 use crate::gateway::exchange::Outgoing;
 use crate::gateway::link::{Link, Transport};
 use crate::gateway::{Upstream, handshake};
@@ -23,21 +23,21 @@ use crate::util::supervise::message;
 
 const MAX_QUEUED_MESSAGES: usize = 4096;
 const MAX_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A child that lived this long was not in a crash loop.
+/// A child that ran this long was not in a crash loop, so its restart backoff is reset.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
-/// For the last output of a child that has ended to be read.
+/// How long to wait for the remaining output of a child that has exited.
 const OUTPUT_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default)]
 pub(in crate::gateway) enum Phase {
-    /// Next: starting, on first use.
+    /// Not started yet. The first use moves it to `Starting`.
     #[default]
     Idle,
-    /// Next: ready, or down.
+    /// Starting or restarting. It moves to `Ready` or `Down`.
     Starting,
-    /// Next: down.
+    /// Accepting calls, until it fails or is stopped.
     Ready(Arc<Link>),
-    /// Next: starting, at that time.
+    /// Failed. It moves to `Starting` at this time.
     Down(Instant),
     Stopped,
 }
@@ -52,20 +52,21 @@ pub(in crate::gateway) struct Status {
     pub error: Option<String>,
 }
 
-/// What outlives the actor, and what callers read in place.
+/// The child's shared state. It survives a restart of the actor, and callers read it without sending a message.
 pub(in crate::gateway) struct Child {
     pub upstream: Arc<Upstream>,
     pub program: Program,
     pub status: watch::Sender<Status>,
-    pub stderr: Tail,
-    pub suspected: Notify,
+    pub stderr: StderrTail,
+    pub check_requested: Notify,
     pub stopping: CancellationToken,
 }
 
 pub(in crate::gateway) struct Gateway {
     child: Arc<Child>,
     backoff: Backoff,
-    /// Cleared for a server that exits on the probe, and for as long as it accepts the legacy handshake.
+    /// Whether the next start tries `server/discover`. It is false after the server exits on that probe, and for as
+    /// long as the server accepts the legacy handshake.
     probe: bool,
     running: bool,
 }
@@ -85,38 +86,37 @@ impl Gateway {
         self.running = true;
         let (child, probe, began) = (self.child.clone(), self.probe, Instant::now());
         child.status.send_modify(|status| status.phase = Phase::Starting);
-        let life = async move { live(&child, probe).await };
-        context.spawn(
-            life.into_actor(self).map(move |ending, this, context| this.ended(ending, began.elapsed(), context)),
-        );
+        let run = async move { run_once(&child, probe).await };
+        context
+            .spawn(run.into_actor(self).map(move |exit, this, context| this.on_exit(exit, began.elapsed(), context)));
     }
 
-    fn ended(&mut self, ending: Ending, lifetime: Duration, context: &mut Context<Self>) {
+    fn on_exit(&mut self, exit: Exit, lifetime: Duration, context: &mut Context<Self>) {
         self.running = false;
         if self.child.stopping.is_cancelled() {
-            return self.retire(context);
+            return self.finish(context);
         }
         if self.child.upstream.settings.revision.is_none() {
             // Some legacy servers exit on a method they do not know.
-            if self.probe && ending.during_handshake {
+            if self.probe && exit.during_handshake {
                 self.probe = false;
                 return self.launch(context);
             }
-            self.probe = ending.era != Some(Era::Legacy);
+            self.probe = exit.era != Some(Era::Legacy);
         }
         if lifetime > STABLE_AFTER {
             self.backoff.reset();
         }
         let pause = self.backoff.next();
-        if self.child.status.borrow().error.as_ref() != Some(&ending.why) {
-            log::warn!("server {} is down, and will be restarted: {}", self.child.upstream.name, ending.why);
+        if self.child.status.borrow().error.as_ref() != Some(&exit.why) {
+            log::warn!("server {} is down, and will be restarted: {}", self.child.upstream.name, exit.why);
         }
         self.child.status.send_modify(|status| {
             *status = Status {
                 phase: Phase::Down(Instant::now() + pause),
                 pid: None,
-                exit_code: ending.exit_code,
-                error: Some(ending.why),
+                exit_code: exit.exit_code,
+                error: Some(exit.why),
                 ..*status
             };
         });
@@ -126,7 +126,7 @@ impl Gateway {
         });
     }
 
-    fn retire(&mut self, context: &mut Context<Self>) {
+    fn finish(&mut self, context: &mut Context<Self>) {
         self.child.status.send_modify(|status| (status.phase, status.pid) = (Phase::Stopped, None));
         context.stop();
     }
@@ -136,7 +136,7 @@ impl Actor for Gateway {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        // After a panic the child is gone, and its callers must hear so.
+        // If the actor restarted after a panic, the process is gone, so fail its pending calls.
         let before = self.child.status.borrow().phase.clone();
         if let Phase::Ready(link) = &before {
             link.close("its supervisor failed");
@@ -147,7 +147,7 @@ impl Actor for Gateway {
         let stopping = self.child.stopping.clone().cancelled_owned().into_actor(self);
         context.spawn(stopping.map(|(), this, context| {
             if !this.running {
-                this.retire(context);
+                this.finish(context);
             }
         }));
     }
@@ -166,20 +166,20 @@ impl Handler<Wake> for Gateway {
     }
 }
 
-struct Ending {
+struct Exit {
     why: String,
     exit_code: Option<i32>,
-    /// It exited by itself before it was ready.
+    /// Whether the process exited by itself before it was ready.
     during_handshake: bool,
-    /// The era in which it was greeted, if it got that far.
+    /// The negotiated era, if the handshake got that far.
     era: Option<Era>,
 }
 
-/// One life of the child, up to the death of its last descendant.
-async fn live(child: &Arc<Child>, probe: bool) -> Ending {
+/// Runs the child once, and returns after it and all its descendants have exited.
+async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
     let (mut process, Pipes { stdin, stdout, stderr }) = match Process::spawn(&child.program) {
         Ok(spawned) => spawned,
-        Err(why) => return Ending { why, exit_code: None, during_handshake: false, era: None },
+        Err(why) => return Exit { why, exit_code: None, during_handshake: false, era: None },
     };
     child.status.send_modify(|status| status.pid = process.id());
     let (outbox, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
@@ -191,10 +191,10 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
     let drainer = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
         draining.stderr.drain(stderr, &draining.upstream).await
     }));
-    let silence = drainer.map(drop).shared();
+    let stderr_closed = drainer.map(drop).shared();
 
     let fault = tokio::select! {
-        why = serve(child, &link, probe) => Some(why),
+        why = monitor(child, &link, probe) => Some(why),
         () = child.stopping.cancelled() => Some("Sentinel stopped it".into()),
         read = &mut reader => read.ok().and_then(Result::err).map(|oversized| oversized.to_string()),
         _ = process.exit() => timeout(OUTPUT_DRAIN_TIMEOUT, &mut reader).await.ok().and(None),
@@ -206,25 +206,25 @@ async fn live(child: &Arc<Child>, probe: bool) -> Ending {
     let why = match fault {
         Some(why) => why,
         None => {
-            let ended = timeout(OUTPUT_DRAIN_TIMEOUT, process.exit()).await.ok().flatten().and_then(process::exit_code);
-            let _ = timeout(OUTPUT_DRAIN_TIMEOUT, silence.clone()).await;
-            let how = ended.map_or_else(|| "it closed its output".into(), |code| format!("it exited with code {code}"));
+            let code = timeout(OUTPUT_DRAIN_TIMEOUT, process.exit()).await.ok().flatten().and_then(process::exit_code);
+            let _ = timeout(OUTPUT_DRAIN_TIMEOUT, stderr_closed.clone()).await;
+            let how = code.map_or_else(|| "it closed its output".into(), |code| format!("it exited with code {code}"));
             let diagnosis =
-                super::docker::diagnose(&child.program, &child.stderr.shown(&child.upstream)).map(str::to_owned);
+                super::docker::diagnose(&child.program, &child.stderr.scrubbed(&child.upstream)).map(str::to_owned);
             diagnosis
                 .or_else(|| child.stderr.last_line(&child.upstream))
-                .map_or(how.clone(), |words| format!("{how}: {words}"))
+                .map_or(how.clone(), |detail| format!("{how}: {detail}"))
         }
     };
     link.close(&why);
     drop(writer);
-    Ending { why, exit_code: process.stop(silence).await.and_then(process::exit_code), during_handshake, era }
+    Exit { why, exit_code: process.stop(stderr_closed).await.and_then(process::exit_code), during_handshake, era }
 }
 
-/// Greets the child and watches over it. Returns only if it must be replaced, with the reason.
-async fn serve(child: &Child, link: &Arc<Link>, probe: bool) -> String {
+/// Performs the handshake, then runs health checks. Returns the reason once the child must be restarted.
+async fn monitor(child: &Child, link: &Arc<Link>, probe: bool) -> String {
     let settings = &child.upstream.settings;
-    match timeout(settings.startup_timeout, handshake::greet_child(link, probe)).await {
+    match timeout(settings.startup_timeout, handshake::handshake_with_child(link, probe)).await {
         Ok(Ok(())) => {}
         Ok(Err(failure)) => return failure.to_string(),
         Err(_) => {
@@ -236,19 +236,19 @@ async fn serve(child: &Child, link: &Arc<Link>, probe: bool) -> String {
     }
     child.status.send_modify(|status| status.phase = Phase::Ready(link.clone()));
     if child.status.borrow().restarts > 0 {
-        child.upstream.announce(ServerEvent::Connected);
+        child.upstream.emit(ServerEvent::Connected);
     }
     let probe_timeout = settings.health_interval.min(MAX_PROBE_TIMEOUT);
     loop {
-        let is_suspect = timeout(settings.health_interval, child.suspected.notified()).await.is_ok();
-        // A server that works on one call at a time cannot answer meanwhile, and is not hung.
-        if !is_suspect && link.pending.lock().has_calls() {
+        let is_requested = timeout(settings.health_interval, child.check_requested.notified()).await.is_ok();
+        // Skip the check during calls: a server that handles one request at a time would look hung.
+        if !is_requested && link.pending.lock().has_calls() {
             continue;
         }
-        let heard = link.heard();
+        let messages_received = link.messages_received();
         let method = if link.era() == Era::Modern { "server/discover" } else { "ping" };
         let _ = link.ask(Outgoing::new(method, Object::new()), probe_timeout).await;
-        if link.heard() == heard {
+        if link.messages_received() == messages_received {
             return format!("it hung: no answer to {method} within {}", humantime::format_duration(probe_timeout));
         }
     }

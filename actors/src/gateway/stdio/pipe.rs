@@ -1,4 +1,4 @@
-//! The stdio transport: one message a line.
+//! The stdio transport: one message per line.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -11,16 +11,16 @@ use tokio::sync::mpsc;
 use crate::gateway::link::Link;
 use crate::protocol::mcp::framing::{Lines, TooLarge};
 
-const CHUNK: usize = 64 * 1024;
-/// A line that is over the limit and still going after this long is taken to be endless.
+const CHUNK_BYTES: usize = 64 * 1024;
+/// How long to wait for the end of an oversized line before treating it as endless.
 const OVERSIZED_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Writes until the child stops reading. Messages that are waiting go out together.
+/// Writes messages until the child closes its input. Queued messages are batched into one write.
 pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mpsc::Receiver<Vec<u8>>) {
     let Some(mut stdin) = stdin else { return };
     while let Some(mut batch) = outbox.recv().await {
         batch.push(b'\n');
-        while let Some(message) = (batch.len() < CHUNK).then(|| outbox.try_recv().ok()).flatten() {
+        while let Some(message) = (batch.len() < CHUNK_BYTES).then(|| outbox.try_recv().ok()).flatten() {
             batch.extend_from_slice(&message);
             batch.push(b'\n');
         }
@@ -30,15 +30,15 @@ pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mps
     }
 }
 
-/// Reads to the end of the output, or gives the reason why it cannot go on.
+/// Reads and routes messages until the output ends. Fails on an oversized line that matches no request id.
 pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Link) -> Result<(), TooLarge> {
     let mut reader =
-        Reader { stdout, chunk: vec![0; CHUNK], lines: Lines::new(link.upstream.settings.max_message_size) };
+        Reader { stdout, chunk: vec![0; CHUNK_BYTES], lines: Lines::new(link.upstream.settings.max_message_size) };
     loop {
         let is_open = reader.fill().await;
         while let Some(line) = reader.lines.pop() {
             match line {
-                Ok(line) => link.accept(&line, None),
+                Ok(line) => link.receive(&line, None),
                 Err(oversized) => reader.skip(oversized, link).await?,
             }
         }
@@ -66,7 +66,7 @@ impl Reader {
         true
     }
 
-    /// Fails only the call that an oversized reply belongs to, where that can be told.
+    /// Skips an oversized reply and fails only its call. Returns an error if the call cannot be identified.
     async fn skip(&mut self, oversized: TooLarge, link: &Link) -> Result<(), TooLarge> {
         let end = tokio::time::timeout(OVERSIZED_TIMEOUT, async {
             while !self.lines.skip_oversized() && self.fill().await {}
@@ -81,7 +81,7 @@ impl Reader {
     }
 }
 
-/// The id of a reply, from the two ends of its text. SDKs put it first or last.
+/// Finds a reply's id from the start and end of its text. SDKs put the id first or last.
 fn reply_id(start: &[u8], end: &[u8]) -> Option<u64> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         let version = r#""jsonrpc"\s*:\s*"2.0""#;

@@ -17,8 +17,8 @@ use crate::util::lock::Lock;
 use crate::util::process::Program;
 use crate::util::supervise::{Supervised, message};
 
-/// A call waits for a restart that is due this soon, and otherwise fails at once.
-const WORTH_WAITING: Duration = Duration::from_secs(1);
+/// A call waits for a restart that is due within this time. Otherwise it fails immediately.
+const MAX_RESTART_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Gateways(Supervised<GatewaySupervisor>);
@@ -33,8 +33,8 @@ impl Gateways {
     }
 
     /// Puts a program under supervision. It starts on first use, and stops when the handle is dropped.
-    pub(in crate::gateway) async fn adopt(&self, upstream: Arc<Upstream>, program: Program) -> Result<ChildHandle> {
-        Ok(self.0.ask(Adopt(upstream, program)).await?)
+    pub(in crate::gateway) async fn supervise(&self, upstream: Arc<Upstream>, program: Program) -> Result<ChildHandle> {
+        Ok(self.0.ask(Supervise(upstream, program)).await?)
     }
 
     /// Stops every child, and waits until they are gone.
@@ -52,13 +52,13 @@ impl Actor for GatewaySupervisor {
     type Context = Context<Self>;
 }
 
-struct Adopt(Arc<Upstream>, Program);
-message!(Adopt => ChildHandle);
+struct Supervise(Arc<Upstream>, Program);
+message!(Supervise => ChildHandle);
 
-impl Handler<Adopt> for GatewaySupervisor {
-    type Result = MessageResult<Adopt>;
+impl Handler<Supervise> for GatewaySupervisor {
+    type Result = MessageResult<Supervise>;
 
-    fn handle(&mut self, Adopt(upstream, program): Adopt, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Supervise(upstream, program): Supervise, _: &mut Context<Self>) -> Self::Result {
         let stopping = self.stopping.child_token();
         let status = watch::Sender::new(Status::default());
         let child = Arc::new(Child {
@@ -66,7 +66,7 @@ impl Handler<Adopt> for GatewaySupervisor {
             program,
             status,
             stderr: Default::default(),
-            suspected: Notify::new(),
+            check_requested: Notify::new(),
             stopping,
         });
         let mut children = self.children.lock();
@@ -105,7 +105,7 @@ pub(in crate::gateway) struct ChildHandle {
 }
 
 impl ChildHandle {
-    /// The link to the child, once it is ready.
+    /// Returns the link to the child, first starting it or waiting for it if necessary.
     pub async fn link(&self) -> Result<Arc<Link>, Failure> {
         if let Phase::Ready(link) = &self.child.status.borrow().phase {
             return Ok(link.clone());
@@ -119,7 +119,8 @@ impl ChildHandle {
                 Phase::Idle => self.gateway.tell(Wake),
                 Phase::Starting => {}
                 Phase::Down(retry)
-                    if retry < Instant::now() + WORTH_WAITING && *waited_for_restart.get_or_insert(retry) == retry => {}
+                    if retry < Instant::now() + MAX_RESTART_WAIT
+                        && *waited_for_restart.get_or_insert(retry) == retry => {}
                 Phase::Down(_) => return Err(Failure::NotSent(error.unwrap_or_default())),
                 Phase::Stopped => return Err(Failure::NotSent("it has been stopped".into())),
             }
@@ -128,7 +129,7 @@ impl ChildHandle {
     }
 
     pub fn suspect(&self) {
-        self.child.suspected.notify_one();
+        self.child.check_requested.notify_one();
     }
 
     pub fn health(&self) -> Health {
@@ -141,6 +142,6 @@ impl ChildHandle {
             Phase::Stopped => ServerState::Stopped,
         };
         let error = error.filter(|_| state != ServerState::Ready);
-        Health { state, error, pid, restarts, exit_code, stderr_tail: self.child.stderr.shown(&self.child.upstream) }
+        Health { state, error, pid, restarts, exit_code, stderr_tail: self.child.stderr.scrubbed(&self.child.upstream) }
     }
 }
