@@ -16,9 +16,9 @@ use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
 use crate::util::paths;
 
 pub(crate) const ROOT: &str = "/sandbox";
-const OUTSIDE: &str = "path must be under /sandbox";
-const MAX_FILE: u64 = 8 * 1024 * 1024;
-/// Opening a FIFO would otherwise hold a thread for ever.
+const OUTSIDE_ROOT_MESSAGE: &str = "path must be under /sandbox";
+const MAX_FILE_BYTES: u64 = 8 * 1024 * 1024;
+/// Without this flag, opening a FIFO would block a thread forever.
 const NONBLOCK: i32 = rustix::fs::OFlags::NONBLOCK.bits() as i32;
 
 pub(crate) fn definitions() -> Vec<Raw> {
@@ -44,13 +44,13 @@ pub(crate) fn definitions() -> Vec<Raw> {
     ]
 }
 
-/// The defaults for these tools, wherever they are served from.
+/// The default rules for these tools, whichever server provides them.
 pub(crate) fn default_rules() -> Vec<Rule> {
     vec![
         Rule::new(Decision::Block)
             .tool("*")
             .when("has(args.path) && !args.path.under('/sandbox')")
-            .reason(OUTSIDE)
+            .reason(OUTSIDE_ROOT_MESSAGE)
             .id("P-SANDBOX-001")
             .control("C-SANDBOX-BOUNDARY"),
         Rule::new(Decision::Allow).tool("*.list_dir").reason("Directory listing allowed"),
@@ -66,7 +66,7 @@ pub(crate) fn default_rules() -> Vec<Rule> {
 #[derive(Clone)]
 pub(crate) struct Files {
     pub folder: Arc<Path>,
-    /// Sentinel's own data and config, which stay out of reach even if they lie in the folder.
+    /// Sentinel's own data and config files. The tools cannot access them even if they are inside the folder.
     pub hidden: Arc<[PathBuf]>,
 }
 
@@ -81,7 +81,7 @@ impl Files {
         let path =
             path.or_else(|| (tool == "list_dir").then(|| ROOT.into())).ok_or("the argument \"path\" is required")?;
         let shown = paths::resolve(ROOT, &path);
-        let inner = Path::new(".").join(paths::within(&shown, ROOT).ok_or(OUTSIDE)?);
+        let inner = Path::new(".").join(paths::within(&shown, ROOT).ok_or(OUTSIDE_ROOT_MESSAGE)?);
         let done = self.open(&inner).and_then(|folder| match (tool, content) {
             ("list_dir", _) => list(&folder, &inner),
             ("read_file", _) => read(&folder, &inner),
@@ -93,11 +93,11 @@ impl Files {
         done.map_err(|error| format!("{shown}: {error}"))
     }
 
-    /// Opens the folder, having checked that the path is what policy took it for.
+    /// Opens the folder, after checking that `inner` has no symbolic link and is not one of Sentinel's own files.
     fn open(&self, inner: &Path) -> io::Result<Dir> {
         std::fs::create_dir_all(&self.folder)?;
         let folder = Dir::open_ambient_dir(&self.folder, cap_std::ambient_authority())?;
-        // A link would give a file a second name, which no rule about the first would cover.
+        // A symbolic link would give a file a second path, which rules about the first path would not match.
         if inner.ancestors().any(|step| folder.symlink_metadata(step).is_ok_and(|found| found.is_symlink())) {
             return Err(io::Error::other("symbolic links are not followed"));
         }
@@ -130,10 +130,11 @@ fn open_regular(folder: &Dir, path: &Path, options: &mut OpenOptions) -> io::Res
 
 fn read(folder: &Dir, path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if open_regular(folder, path, OpenOptions::new().read(true))?.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64
-        > MAX_FILE
+    if open_regular(folder, path, OpenOptions::new().read(true))?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?
+        as u64
+        > MAX_FILE_BYTES
     {
-        return Err(io::Error::other(format!("the file is larger than the limit of {MAX_FILE} bytes")));
+        return Err(io::Error::other(format!("the file is larger than the limit of {MAX_FILE_BYTES} bytes")));
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("the file is not UTF-8 text"))
 }

@@ -1,4 +1,4 @@
-//! Tools that the program which embeds Sentinel supplies itself.
+//! Tools supplied by the program that embeds Sentinel.
 
 use std::sync::Arc;
 
@@ -10,18 +10,19 @@ use crate::protocol::mcp::{RpcError, content};
 use crate::types::arguments::Arguments;
 use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
 
-/// Why a tool of yours failed. The caller gets its text, and the call ends `FAILED`.
+/// The error that your tool returns. The caller receives its text, and the call ends as `FAILED`.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Runs any tool by name, for a host that has its own way of reaching tools. See [`Server::from_invoker`](crate::Server::from_invoker).
+/// Runs any tool by name, for a host that has its own way of calling tools. See
+/// [`Server::from_invoker`](crate::Server::from_invoker).
 pub trait Invoker: Send + Sync + 'static {
-    /// Gives the tool's answer. A string is its text, and anything else becomes JSON text.
+    /// Runs the tool and returns its result. A string is sent as text, and any other value as JSON text.
     fn invoke(&self, tool: &str, arguments: Arguments) -> impl Future<Output = Result<Value, ToolError>> + Send;
 }
 
 type Function = Arc<dyn Fn(Arc<str>, Arguments) -> BoxFuture<'static, Result<Value, ToolError>> + Send + Sync>;
 
-/// A tool made of a closure. See [`Server::from_tools`](crate::Server::from_tools).
+/// A tool implemented by a closure. See [`Server::from_tools`](crate::Server::from_tools).
 ///
 /// ```
 /// use sentinel_actors::Tool;
@@ -39,7 +40,8 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// A tool that takes any object. A string that it gives is its text, and anything else becomes JSON text.
+    /// Creates a tool that accepts any object as arguments. A string result is sent as text, and any other value as
+    /// JSON text.
     pub fn new<F>(name: &str, description: &str, function: impl Fn(Arguments) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Value, ToolError>> + Send + 'static,
@@ -48,13 +50,13 @@ impl Tool {
         Self { definition, function: Arc::new(move |_, arguments| Box::pin(function(arguments))) }
     }
 
-    /// Describes its arguments to models, as JSON Schema.
+    /// Sets the JSON Schema that describes the tool's arguments to models.
     pub fn input_schema(mut self, schema: Value) -> Self {
         self.definition["inputSchema"] = schema;
         self
     }
 
-    /// Says that it changes nothing, which rules can test as `annotations.readOnlyHint`.
+    /// Marks the tool as read-only. Rules can test this as `annotations.readOnlyHint`.
     pub fn read_only(mut self) -> Self {
         self.definition["annotations"] = json!({"readOnlyHint": true});
         self
@@ -64,7 +66,7 @@ impl Tool {
 #[derive(Clone)]
 pub(crate) struct Hosted {
     tools: Arc<[Tool]>,
-    /// For every name that is not among the tools.
+    /// Handles calls to any name that is not in `tools`.
     pub fallback: Option<Function>,
 }
 

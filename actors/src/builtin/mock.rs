@@ -1,4 +1,4 @@
-//! `TOOL_BACKEND=mock`: fixed answers, for trying policy without running anything.
+//! The `TOOL_BACKEND=mock` backend. It returns fixed results, so a policy can be tried without running any tool.
 
 use futures_util::future::BoxFuture;
 

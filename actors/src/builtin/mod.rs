@@ -7,5 +7,5 @@ pub(crate) mod pets;
 pub(crate) mod poll;
 pub(crate) mod sandbox;
 
-/// Rules can cover these, although they are left out of the servers' tools as the operator sees them.
+/// Built-in tools that rules can match, although they are left out of the tool lists that the operator sees.
 pub const OWN_TOOLS: [&str; 5] = [poll::POLL, poll::STATUS, poll::ATTACH, poll::READ, sandbox::SESSION_TOOL];

@@ -2,18 +2,18 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-/// Delays that double, with jitter, up to a cap, and never run out.
+/// An endless sequence of delays that double, with jitter, up to a cap.
 pub(crate) struct Backoff {
-    plan: ExponentialBuilder,
+    builder: ExponentialBuilder,
     delays: ExponentialBackoff,
     cap: Duration,
 }
 
 impl Backoff {
     pub fn new(first: Duration, cap: Duration) -> Self {
-        let plan =
+        let builder =
             ExponentialBuilder::new().with_min_delay(first).with_max_delay(cap).with_jitter().without_max_times();
-        Self { plan, delays: plan.build(), cap }
+        Self { builder, delays: builder.build(), cap }
     }
 
     pub fn next(&mut self) -> Duration {
@@ -21,6 +21,6 @@ impl Backoff {
     }
 
     pub fn reset(&mut self) {
-        self.delays = self.plan.build();
+        self.delays = self.builder.build();
     }
 }

@@ -1,6 +1,6 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A mutex that stays usable after a panic, so that one failed task does not take its neighbours down.
+/// A mutex that ignores poisoning, so that a panic in one task does not make other tasks fail.
 #[derive(Debug, Default)]
 pub struct Lock<T>(Mutex<T>);
 

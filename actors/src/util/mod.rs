@@ -1,4 +1,4 @@
-//! Plumbing that knows nothing of calls or policy: outgoing HTTP, processes, backoff and actor restarts.
+//! Utilities that are independent of calls and policy: outgoing HTTP, processes, backoff and actor restarts.
 
 pub mod backoff;
 pub mod lock;
@@ -9,7 +9,7 @@ pub mod random;
 pub mod supervise;
 pub mod visible;
 
-/// An error with its causes, which is where libraries keep the useful part.
+/// Formats an error with its chain of causes, because libraries often put the useful detail in a cause.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")

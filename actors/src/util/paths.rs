@@ -1,4 +1,4 @@
-//! Paths judged by their text alone, since the file system they name may be another machine's.
+//! Path operations that use only the text, because the paths may refer to another machine's file system.
 
 /// Resolves `.`, `..` and repeated slashes. A relative path keeps the `..` that it cannot resolve.
 pub(crate) fn normalize(path: &str) -> String {
@@ -15,12 +15,12 @@ pub(crate) fn normalize(path: &str) -> String {
     if absolute { format!("/{joined}") } else { joined }
 }
 
-/// Normalizes `path`, taking a relative one from `base`.
+/// Normalizes `path`. A relative path is resolved against `base`.
 pub(crate) fn resolve(base: &str, path: &str) -> String {
     if path.starts_with('/') { normalize(path) } else { normalize(&format!("{base}/{path}")) }
 }
 
-/// What is left of a normalized `path` inside a normalized `folder`, comparing whole segments.
+/// Returns `path` relative to `folder`, or `None` if it is outside. Both must be normalized. Only whole segments match.
 pub(crate) fn within<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     let rest = path.strip_prefix(folder.trim_end_matches('/'))?;
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }

@@ -1,4 +1,4 @@
-//! Starting a child so that nothing it starts can outlive Sentinel.
+//! Starts child processes so that none of their descendants can outlive Sentinel.
 //!
 //! Each child has a watchdog: a shell that leads the child's process group and reads a pipe that only
 //! Sentinel holds. However Sentinel ends, the pipe closes, and the watchdog kills the group.
@@ -17,19 +17,21 @@ use tokio::time::timeout;
 
 use crate::util::random::random_token;
 
-/// What a child inherits. The rest of Sentinel's environment may hold other servers' secrets.
+/// The environment variables that a child inherits. The others may contain other servers' secrets.
 #[rustfmt::skip]
-const INHERITED: &[&str] = &[
+const INHERITED_VARIABLES: &[&str] = &[
     "HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER",
     // Launchers such as npx and uvx download through the machine's proxy and trust store.
     "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
     "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
 ];
 
-/// Marks a child's descendants, so that on Linux even those that leave its process group are found.
-const MARK: &str = "SENTINEL_CHILD";
+/// This environment variable marks a child's descendants, so that on Linux the watchdog also finds those that leave the
+/// process group.
+const MARKER_VARIABLE: &str = "SENTINEL_CHILD";
 
-/// A line on its input means that the polite steps have been taken; the end of input, that they have not.
+/// The watchdog script. A line on its stdin means that a graceful stop was already tried, so it sends SIGKILL at once.
+/// On end of input it sends SIGTERM first.
 const WATCHDOG: &str = r#"
 trap '' HUP INT TERM
 signal() {
@@ -40,18 +42,18 @@ read -r _ || { signal TERM "$1"; sleep 1; }
 signal KILL "$1"
 "#;
 
-const AFTER_END_OF_INPUT: Duration = Duration::from_secs(1);
-const AFTER_SIGTERM: Duration = Duration::from_secs(2);
+const STDIN_CLOSE_GRACE: Duration = Duration::from_secs(1);
+const SIGTERM_GRACE: Duration = Duration::from_secs(2);
 
-/// A command to run, without a shell. Its JSON goes into a server's fingerprint, which held calls and jobs keep
-/// across an upgrade, so a new field must be skipped while it has its default.
+/// A command to run without a shell. Its JSON is part of a server's fingerprint, which held calls and jobs keep across
+/// an upgrade, so a new field must not be serialized while it has its default value.
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub(crate) struct Program {
     pub command: String,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: Option<PathBuf>,
-    /// It gets all of Sentinel's environment but Sentinel's own secrets, as `MCP_STDIO_CMD` always has.
+    /// Whether the child inherits the whole environment except Sentinel's own secrets, as `MCP_STDIO_CMD` does.
     pub inherits_environment: bool,
 }
 
@@ -62,20 +64,22 @@ impl Program {
         };
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        variables.filter(move |(name, _)| INHERITED.contains(&&**name) || (self.inherits_environment && !is_own(name)))
+        variables.filter(move |(name, _)| {
+            INHERITED_VARIABLES.contains(&&**name) || (self.inherits_environment && !is_own(name))
+        })
     }
 }
 
 pub(crate) struct Process {
     child: Child,
     watchdog: Child,
-    is_doomed: bool,
+    kills_on_drop: bool,
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         group_of(&self.watchdog)
-            .filter(|_| self.is_doomed)
+            .filter(|_| self.kills_on_drop)
             .inspect(|group| _ = kill_process_group(*group, Signal::KILL));
     }
 }
@@ -102,9 +106,9 @@ impl Process {
         if let Some(folder) = &program.cwd {
             command.current_dir(folder);
         }
-        Self::watched(command).map_err(|error| match error.kind() {
+        Self::spawn_with_watchdog(command).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound if program.command.contains(' ') && program.args.is_empty() => {
-                // The rest may be arguments, which may hold a secret.
+                // Show only the first word. The rest may be arguments, which may contain a secret.
                 let first = program.command.split(' ').next().unwrap_or_default();
                 format!("the program \"{first} …\" was not found; `command` is the name or path of an installed program, and its arguments go in `args`")
             }
@@ -115,12 +119,12 @@ impl Process {
         })
     }
 
-    /// Dropping it has the watchdog end the child and all its descendants.
-    pub fn watched(mut command: Command) -> io::Result<(Self, Pipes)> {
+    /// Spawns `command` with a watchdog, which kills the child and all its descendants when the `Process` is dropped.
+    pub fn spawn_with_watchdog(mut command: Command) -> io::Result<(Self, Pipes)> {
         let mark = &random_token()[..32];
         let watchdog = spawn_watchdog(mark)
             .map_err(|error| io::Error::other(format!("cannot start /bin/sh to watch over it: {error}")))?;
-        command.env(MARK, mark).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env(MARKER_VARIABLE, mark).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child =
             command.process_group(group_of(&watchdog).map_or(0, |group| group.as_raw_nonzero().get())).spawn()?;
         let (stdout, stderr) = child
@@ -129,19 +133,19 @@ impl Process {
             .zip(child.stderr.take())
             .ok_or_else(|| io::Error::other("its pipes were not opened"))?;
         let stdin = child.stdin.take();
-        Ok((Self { child, watchdog, is_doomed: false }, Pipes { stdin, stdout, stderr }))
+        Ok((Self { child, watchdog, kills_on_drop: false }, Pipes { stdin, stdout, stderr }))
     }
 
     pub fn group(&self) -> Option<i32> {
         group_of(&self.watchdog).map(|group| group.as_raw_nonzero().get())
     }
 
-    /// From now on, dropping it kills the whole group at once, with no time to clear up.
-    pub fn doom(&mut self) {
-        self.is_doomed = true;
+    /// Makes dropping this `Process` kill the whole group immediately, with no grace period.
+    pub fn kill_on_drop(&mut self) {
+        self.kills_on_drop = true;
     }
 
-    /// Lets whatever the child has started live on.
+    /// Stops the watchdog, so that the processes that the child started keep running.
     pub fn release(mut self) {
         let _ = self.watchdog.start_kill();
     }
@@ -154,21 +158,22 @@ impl Process {
         self.child.wait().await.ok()
     }
 
-    /// Ends the child and all its descendants, once its input has been closed. `silence` is ready when no process
-    /// holds its error stream any more, which behind a wrapper is the only sign that the real server has ended.
-    pub async fn stop(mut self, silence: impl Future<Output = ()>) -> Option<ExitStatus> {
+    /// Stops the child and all its descendants. The caller closes the child's stdin first. `stderr_closed` completes
+    /// when no process holds the child's stderr open. Behind a wrapper, that is the only sign that the real server has
+    /// exited.
+    pub async fn stop(mut self, stderr_closed: impl Future<Output = ()>) -> Option<ExitStatus> {
         let group = group_of(&self.watchdog);
         {
-            let mut ended = std::pin::pin!(async { tokio::join!(self.child.wait(), silence) });
-            if timeout(AFTER_END_OF_INPUT, &mut ended).await.is_err() {
+            let mut ended = std::pin::pin!(async { tokio::join!(self.child.wait(), stderr_closed) });
+            if timeout(STDIN_CLOSE_GRACE, &mut ended).await.is_err() {
                 group.inspect(|group| _ = kill_process_group(*group, Signal::TERM));
-                let _ = timeout(AFTER_SIGTERM, ended).await;
+                let _ = timeout(SIGTERM_GRACE, ended).await;
             }
         }
-        if let Some(mut orders) = self.watchdog.stdin.take() {
-            let _ = orders.write_all(b"\n").await;
+        if let Some(mut watchdog_stdin) = self.watchdog.stdin.take() {
+            let _ = watchdog_stdin.write_all(b"\n").await;
         }
-        let _ = timeout(AFTER_SIGTERM, self.watchdog.wait()).await;
+        let _ = timeout(SIGTERM_GRACE, self.watchdog.wait()).await;
         let _ = self.child.start_kill();
         self.exit().await
     }
@@ -176,7 +181,7 @@ impl Process {
 
 fn spawn_watchdog(mark: &str) -> io::Result<Child> {
     Command::new("/bin/sh")
-        .args(["-c", WATCHDOG, "sentinel-watchdog", &format!("{MARK}={mark}")])
+        .args(["-c", WATCHDOG, "sentinel-watchdog", &format!("{MARKER_VARIABLE}={mark}")])
         .env_clear()
         .env("PATH", "/usr/bin:/bin")
         .stdin(Stdio::piped())
@@ -191,7 +196,7 @@ fn group_of(watchdog: &Child) -> Option<Pid> {
     Pid::from_raw(watchdog.id()?.try_into().ok()?)
 }
 
-/// As a shell reports it: 128 plus the signal, for a process that was killed.
+/// Returns the exit code as a shell reports it: 128 plus the signal number for a process that was killed.
 pub(crate) fn exit_code(status: ExitStatus) -> Option<i32> {
     status.code().or_else(|| status.signal().map(|signal| 128 + signal))
 }

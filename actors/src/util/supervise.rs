@@ -1,4 +1,4 @@
-//! Actors that come back after a panic, which actix's own `Supervisor` does not provide.
+//! Restarts actors after a panic, which actix's own `Supervisor` does not do.
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
@@ -9,22 +9,23 @@ use actix::{Actor, Addr, ArbiterHandle, Context, Handler, Message, dev::channel}
 use arc_swap::ArcSwap;
 use futures_util::FutureExt;
 
-/// Keeps an actor that panics as it starts from spinning.
-const RESTART_PACE: Duration = Duration::from_millis(100);
+/// The minimum time between starts, so that an actor that panics on startup does not cause a busy loop.
+const MIN_RESTART_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The actor panicked before it answered.
 #[derive(Debug, thiserror::Error)]
 #[error("the {0} actor is restarting; try again")]
 pub(crate) struct Restarting(&'static str);
 
-/// The address of whichever incarnation of an actor is alive.
+/// The address of an actor's current instance. It stays valid across restarts.
 pub(crate) struct Supervised<A: Actor> {
     name: &'static str,
     current: Arc<ArcSwap<Addr<A>>>,
 }
 
 impl<A: Actor<Context = Context<A>>> Supervised<A> {
-    /// Runs `create()` on `arbiter`, and again after each panic. What must outlive a panic belongs in `create`.
+    /// Runs the actor from `create()` on `arbiter`, and creates a new one after each panic. State that must survive a
+    /// panic belongs in the `create` closure.
     pub fn start(name: &'static str, arbiter: &ArbiterHandle, mut create: impl FnMut() -> A + Send + 'static) -> Self {
         // actix does not enforce a mailbox's capacity; senders that can flood one hold a semaphore.
         let (sender, mut mailbox) = channel::channel(0);
@@ -34,21 +35,21 @@ impl<A: Actor<Context = Context<A>>> Supervised<A> {
             actix::spawn(async move {
                 loop {
                     let began = Instant::now();
-                    let life = async { Context::with_receiver(mailbox).into_future(create()).await };
-                    let Err(panic) = AssertUnwindSafe(life).catch_unwind().await else { return };
+                    let running = async { Context::with_receiver(mailbox).into_future(create()).await };
+                    let Err(panic) = AssertUnwindSafe(running).catch_unwind().await else { return };
                     log::error!("the {name} actor panicked and is being restarted: {}", panic_text(&*panic));
                     let (sender, fresh) = channel::channel(0);
-                    // An actor that nobody has the address of lives for as long as it has work of its own.
+                    // If every handle has been dropped, the new actor runs only while it has work of its own.
                     published.upgrade().inspect(|published| published.store(Arc::new(Addr::new(sender))));
                     mailbox = fresh;
-                    tokio::time::sleep(RESTART_PACE.saturating_sub(began.elapsed())).await;
+                    tokio::time::sleep(MIN_RESTART_INTERVAL.saturating_sub(began.elapsed())).await;
                 }
             });
         });
         Self { name, current }
     }
 
-    /// Sends a message that is handled whether or not anyone waits for it.
+    /// Sends a message without waiting for the reply. The actor still handles it.
     pub fn tell<M>(&self, message: M)
     where
         M: Message<Result: Send> + Send + 'static,
@@ -95,7 +96,7 @@ mod tests {
     use super::*;
 
     struct Divider {
-        incarnation: u32,
+        generation: u32,
     }
 
     impl Actor for Divider {
@@ -109,17 +110,17 @@ mod tests {
         type Result = u32;
 
         fn handle(&mut self, DivideBy(divisor): DivideBy, _: &mut Context<Self>) -> u32 {
-            self.incarnation / divisor
+            self.generation / divisor
         }
     }
 
     #[test]
     fn an_actor_that_panics_comes_back_at_the_same_address() {
         System::new().block_on(async {
-            let mut incarnation = 0;
+            let mut generation = 0;
             let divider = Supervised::start("divider", &Arbiter::current(), move || {
-                incarnation += 1;
-                Divider { incarnation }
+                generation += 1;
+                Divider { generation }
             });
             assert_eq!(divider.ask(DivideBy(1)).await.unwrap(), 1);
             assert!(divider.ask(DivideBy(0)).await.is_err());

@@ -1,4 +1,4 @@
-//! Text from agents and tools stays text: whatever a terminal would act on, or a reader would not see, is made visible.
+//! Escapes terminal control codes and invisible characters in text from agents and tools, so that it is safe to show.
 
 fn is_invisible(letter: char) -> bool {
     // Besides the control characters: zero-width marks, direction overrides and isolates, and tag characters.
@@ -12,14 +12,14 @@ fn escaped(text: &str, keep: &[char]) -> String {
         match letter {
             _ if !is_invisible(letter) || keep.contains(&letter) => shown.push(letter),
             '\n' => shown.push_str("\\n"),
-            // As JSON spells it, so that JSON stays valid.
+            // Use JSON's escape syntax, so that JSON text stays valid.
             _ => shown.extend(letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
         }
     }
     shown
 }
 
-/// On one line.
+/// Escapes invisible characters, including line breaks, so that the result is one line.
 pub fn visible(text: &str) -> String {
     escaped(text, &[])
 }

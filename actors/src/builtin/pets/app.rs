@@ -1,4 +1,4 @@
-//! The app's wire protocol, one connection to a request, and its lease.
+//! The OpenPets app's wire protocol and its lease. Each request uses a new connection.
 
 use std::time::Duration;
 
@@ -15,10 +15,10 @@ use super::speech::sanitised;
 use crate::lease::Lease;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_LINE: u64 = 16_384;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_LINE_BYTES: u64 = 16_384;
 
-/// Safe to show: it holds no path and no token.
+/// A failed request to the app. The message is safe to show, because it contains no path or token.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum AppError {
     #[error("unknown_lease")]
@@ -46,7 +46,7 @@ pub(super) async fn request(method: &str, params: Value) -> Result<Value, AppErr
             Address::Tcp(socket) => exchange(TcpStream::connect(socket), &line).await,
         }
     };
-    let mut reply = timeout(TIMEOUT, exchanged).await.map_err(|_| "The app did not answer in time")??;
+    let mut reply = timeout(REQUEST_TIMEOUT, exchanged).await.map_err(|_| "The app did not answer in time")??;
     match (reply["ok"].as_bool(), reply["error"]["code"].as_str(), reply["error"]["message"].as_str()) {
         (Some(true), ..) => Ok(reply["result"].take()),
         (_, Some("unknown_lease"), _) => Err(AppError::UnknownLease),
@@ -61,11 +61,11 @@ async fn exchange<S: AsyncRead + AsyncWrite + Unpin>(
     let connected = timeout(CONNECT_TIMEOUT, connecting).await.ok().and_then(Result::ok);
     let (mut stream, mut reply) =
         (connected.ok_or("The OpenPets app does not answer; open it and try again")?, Vec::new());
-    let talked = async {
+    let round_trip = async {
         stream.write_all(line.as_bytes()).await?;
-        BufReader::new(stream.take(MAX_LINE)).read_until(b'\n', &mut reply).await
+        BufReader::new(stream.take(MAX_LINE_BYTES)).read_until(b'\n', &mut reply).await
     };
-    talked.await.ok().filter(|count| *count > 0).ok_or("The app closed the connection")?;
+    round_trip.await.ok().filter(|count| *count > 0).ok_or("The app closed the connection")?;
     serde_json::from_slice(&reply).map_err(|_| "The app's answer is too large, or is not valid")
 }
 
@@ -75,7 +75,7 @@ pub(super) fn lease_id(lease: &Value) -> &Value {
 
 pub(super) struct App {
     pub pet: Option<String>,
-    /// With the process id, it lets the app refresh our lease rather than give another.
+    /// The app uses this and the process id to refresh our existing lease instead of granting a second one.
     nonce: Uuid,
 }
 
@@ -86,7 +86,7 @@ impl App {
 }
 
 impl Lease for App {
-    /// As the app described it.
+    /// The lease object that the app returned.
     type Grant = Value;
     const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 

@@ -1,4 +1,4 @@
-//! The file in which the app says where it listens. No error here repeats anything from it.
+//! Reads the discovery file, where the app publishes its address. Errors never quote the file's content.
 
 use std::net::SocketAddrV4;
 use std::os::unix::fs::MetadataExt;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-const MAX_FILE: u64 = 16_384;
+const MAX_FILE_BYTES: u64 = 16_384;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Address {
@@ -17,7 +17,7 @@ pub(super) enum Address {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Announcement {
+struct DiscoveryFile {
     protocol: String,
     protocol_version: u32,
     endpoint: String,
@@ -54,34 +54,34 @@ fn location() -> Option<PathBuf> {
 
 fn address(endpoint: &str) -> Option<Address> {
     if let Some(socket) = endpoint.strip_prefix("tcp://") {
-        let is_near = |socket: &SocketAddrV4| {
+        let is_local = |socket: &SocketAddrV4| {
             socket.port() > 0 && (socket.ip().is_loopback() || socket.ip().is_private() || socket.ip().is_link_local())
         };
-        return socket.parse().ok().filter(is_near).map(Address::Tcp);
+        return socket.parse().ok().filter(is_local).map(Address::Tcp);
     }
     let path = Path::new(endpoint);
     let (file, folder) = (path.file_name()?.to_str()?, path.parent()?.file_name()?.to_str()?);
     let is_plain =
         endpoint.len() <= 240 && path.is_absolute() && !["..", "://", "\0"].iter().any(|mark| endpoint.contains(mark));
-    let is_the_apps = folder == "openpets" || (folder.starts_with("openpets-") && endpoint.starts_with("/tmp/"));
-    (is_plain && is_the_apps && file.starts_with("openpets-") && file.ends_with(".sock"))
+    let is_app_folder = folder == "openpets" || (folder.starts_with("openpets-") && endpoint.starts_with("/tmp/"));
+    (is_plain && is_app_folder && file.starts_with("openpets-") && file.ends_with(".sock"))
         .then(|| Address::Unix(path.into()))
 }
 
-/// Read before every request, since the app makes a new token each time it starts.
+/// Returns the app's address and token. Call it before every request: the app creates a new token each time it starts.
 pub(super) fn discover() -> Result<(Address, SecretString), &'static str> {
     const ABSENT: &str = "The OpenPets app is not running; open it and try again";
     let file = location().ok_or(ABSENT)?;
     let found = file.metadata().map_err(|_| ABSENT)?;
     let read = || {
-        let text = (found.is_file() && found.len() <= MAX_FILE).then(|| std::fs::read(&file).ok())??;
-        let Announcement { protocol, protocol_version, endpoint, token, platform, .. } =
+        let text = (found.is_file() && found.len() <= MAX_FILE_BYTES).then(|| std::fs::read(&file).ok())??;
+        let DiscoveryFile { protocol, protocol_version, endpoint, token, platform, .. } =
             serde_json::from_slice(&text).ok()?;
         let address = address(&endpoint)?;
         let is_reachable = match &*platform {
             "darwin" => cfg!(target_os = "macos"),
             "linux" => cfg!(target_os = "linux"),
-            // From WSL.
+            // Sentinel may run in WSL and reach the Windows app over TCP.
             "win32" => cfg!(target_os = "linux") && matches!(address, Address::Tcp(_)),
             _ => false,
         };

@@ -1,4 +1,4 @@
-//! The desktop pet: three tools that talk to the OpenPets app, which also tells of held calls and finished polls.
+//! The desktop pet: three tools that control the OpenPets app, and notifications of held calls and finished polls.
 
 mod app;
 mod discovery;
@@ -28,15 +28,15 @@ use crate::types::error::{Error, Result};
 use crate::types::principal::Principal;
 use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
 
-const SAME_REACTION_DELAY: Duration = Duration::from_secs(10);
-const MESSAGE_DELAY: Duration = Duration::from_secs(3);
+const SAME_REACTION_COOL_DOWN: Duration = Duration::from_secs(10);
+const MESSAGE_COOL_DOWN: Duration = Duration::from_secs(3);
 const INSTRUCTIONS: &str = "Call openpets_status first, to see whether the pet is there. Keep what it says to a few friendly words: \
     no code, logs, secrets, URLs or paths.";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PetSettings {
     pet: Option<String>,
-    /// It also tells of held calls and finished polls.
+    /// Whether the pet also notifies the user of held calls and finished polls.
     notifies: bool,
 }
 
@@ -70,7 +70,7 @@ struct Inner {
     calls: Calls,
     polls: Polls,
     arbiter: ArbiterHandle,
-    /// Started when the tools are first listed.
+    /// The lease heartbeat, which starts when the tools are first listed.
     heartbeat: OnceLock<Heartbeat<App>>,
     closed: CancellationToken,
 }
@@ -92,26 +92,27 @@ impl Pets {
     fn heartbeat(&self) -> &Heartbeat<App> {
         self.0.heartbeat.get_or_init(|| {
             if self.0.notifies {
-                let telling = self.0.closed.clone().run_until_cancelled_owned(self.tell_news());
-                self.0.arbiter.spawn(async move { _ = telling.await });
+                let notifying = self.0.closed.clone().run_until_cancelled_owned(self.notify_events());
+                self.0.arbiter.spawn(async move { _ = notifying.await });
             }
             Heartbeat::start(&self.0.arbiter, self.0.app.clone())
         })
     }
 
-    /// Subscribes at once, so that nothing is missed before the future first runs.
-    fn tell_news(&self) -> impl Future<Output = ()> + use<> {
+    /// Returns a future that shows notifications of held calls and finished polls. It subscribes immediately, so no
+    /// event is missed before the future is first polled.
+    fn notify_events(&self) -> impl Future<Output = ()> + use<> {
         let (pets, mut held, mut ended) =
             (self.clone(), self.0.calls.pipeline.held_events.subscribe(), self.0.polls.endings());
-        // The line is fixed, since a tool's name is not ours to put on somebody's screen.
+        // The text is fixed, because a tool's name is untrusted and must not be put on the user's screen.
         let notice = json!({"message": "A tool call is waiting for your approval", "reaction": "waiting"});
         async move {
             loop {
                 let _ = tokio::select! {
                     call = held.recv() => match call {
                         Err(RecvError::Closed) => return,
-                        // It has a cool-down of its own, so that an agent's chatter cannot drown it.
-                        _ => pets.show("pet.say", notice.clone(), "pet notice".into(), MESSAGE_DELAY).await,
+                        // Notifications have their own cool-down, so an agent's messages cannot suppress them.
+                        _ => pets.show("pet.say", notice.clone(), "pet notice".into(), MESSAGE_COOL_DOWN).await,
                     },
                     poll = ended.recv() => match poll {
                         Ok(id) => match pets.0.polls.get(&Principal::root(), &id).await.map(|poll| poll.status()) {
@@ -128,26 +129,31 @@ impl Pets {
     }
 
     async fn react(&self, reaction: &str) -> Result<Value, String> {
-        self.show("pet.react", json!({"reaction": reaction}), format!("pet reaction {reaction}"), SAME_REACTION_DELAY)
-            .await
+        self.show(
+            "pet.react",
+            json!({"reaction": reaction}),
+            format!("pet reaction {reaction}"),
+            SAME_REACTION_COOL_DOWN,
+        )
+        .await
     }
 
     async fn say(&self, message: &str, reaction: Option<&str>) -> Result<Value, String> {
         let mut params = json!({"message": message});
         reaction.into_iter().for_each(|reaction| params["reaction"] = reaction.into());
-        self.show("pet.say", params, "pet message".into(), MESSAGE_DELAY).await
+        self.show("pet.say", params, "pet message".into(), MESSAGE_COOL_DOWN).await
     }
 
-    async fn show(&self, method: &str, params: Value, what: String, pause: Duration) -> Result<Value, String> {
+    async fn show(&self, method: &str, params: Value, what: String, cool_down: Duration) -> Result<Value, String> {
         let throttle = &self.0.calls.pipeline.throttle;
-        if !throttle.begin_cool_down(&what, pause) {
+        if !throttle.begin_cool_down(&what, cool_down) {
             return Ok(json!({"ok": true, "shown": false, "reason": "throttled"}));
         }
         self.send(method, params).await.inspect_err(|_| throttle.end_cool_down(&what))
     }
 
     async fn send(&self, method: &str, params: Value) -> Result<Value, String> {
-        let under = async |lease_state| {
+        let send_with_lease = async |lease_state| {
             let lease = match lease_state {
                 LeaseState::Held(lease) => lease,
                 LeaseState::Vacant(Some(why)) | LeaseState::Stale(_, why) => {
@@ -163,8 +169,8 @@ impl Pets {
             held @ LeaseState::Held(_) => held,
             _ => self.heartbeat().recover().await,
         };
-        let answered = match under(lease_state).await? {
-            Err(AppError::UnknownLease) => under(self.heartbeat().recover().await).await?,
+        let answered = match send_with_lease(lease_state).await? {
+            Err(AppError::UnknownLease) => send_with_lease(self.heartbeat().recover().await).await?,
             answered => answered,
         };
         answered.map_err(|error| format!("The request to the OpenPets app failed. {error}"))
@@ -177,7 +183,8 @@ impl Pets {
             let known = given["reaction"].as_str().filter(|reaction| REACTIONS.contains(reaction));
             known.ok_or_else(|| invalid(&format!("reaction must be one of {}", REACTIONS.join(", "))))
         };
-        let told = |what: &str, result: &Value| match result["reason"].as_str().filter(|_| result["shown"] == false) {
+        let describe = |what: &str, result: &Value| match result["reason"].as_str().filter(|_| result["shown"] == false)
+        {
             Some(reason) => format!("{what} was not shown: {}.", speech::sanitised(reason)),
             None => format!("{what} was sent to the pet."),
         };
@@ -186,7 +193,7 @@ impl Pets {
             "openpets_react" => {
                 let (reaction, result) = (reaction()?, self.react(reaction()?).await?);
                 Ok((
-                    told(&format!("The reaction {reaction}"), &result),
+                    describe(&format!("The reaction {reaction}"), &result),
                     json!({"ok": true, "reaction": reaction, "result": result}),
                 ))
             }
@@ -197,7 +204,7 @@ impl Pets {
                     .and_then(speech::checked)
                     .map_err(invalid)?;
                 let result = self.say(message, given.get("reaction").map(|_| reaction()).transpose()?).await?;
-                Ok((told("The message", &result), json!({"ok": true, "result": result})))
+                Ok((describe("The message", &result), json!({"ok": true, "result": result})))
             }
         }
     }
@@ -214,7 +221,7 @@ impl ToolServer for Pets {
             )
         };
         let reaction = json!({"type": "string", "enum": REACTIONS});
-        let message = json!({"type": "string", "minLength": 1, "maxLength": speech::MAX_MESSAGE});
+        let message = json!({"type": "string", "minLength": 1, "maxLength": speech::MAX_MESSAGE_UTF16_UNITS});
         let tools = vec![
             tool(
                 "openpets_status",

@@ -1,4 +1,4 @@
-//! What a pet may say, and what an error may say about the app.
+//! Validates the pet's messages, and removes sensitive details from the app's errors.
 
 use std::sync::LazyLock;
 
@@ -17,9 +17,9 @@ pub(super) const REACTIONS: [&str; 11] = [
     "error",
     "celebrating",
 ];
-/// In UTF-16 units, as the app counts.
-pub(super) const MAX_MESSAGE: usize = 140;
-const MAX_REASON: usize = 160;
+/// The app measures a message in UTF-16 code units.
+pub(super) const MAX_MESSAGE_UTF16_UNITS: usize = 140;
+const MAX_REASON_CHARS: usize = 160;
 
 const REFUSED: [(&str, &str); 4] = [
     (r"[\r\n]", "message must be a single line"),
@@ -31,23 +31,23 @@ const REFUSED: [(&str, &str); 4] = [
     (r"(?i-u)api[_-]?key|secret|token|passw(?:or)?d|BEGIN [A-Z ]*PRIVATE KEY", "message looks like a secret"),
 ];
 
-/// The text to send, or the rule that it breaks.
+/// Returns the trimmed message, or a description of the rule that it breaks.
 pub(super) fn checked(message: &str) -> Result<&str, &'static str> {
     static PATTERNS: LazyLock<RegexSet> =
         LazyLock::new(|| RegexSet::new(REFUSED.map(|(pattern, _)| pattern)).expect("the patterns are valid"));
     let message = message.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
-    if !(1..=MAX_MESSAGE).contains(&message.encode_utf16().count()) {
+    if !(1..=MAX_MESSAGE_UTF16_UNITS).contains(&message.encode_utf16().count()) {
         return Err("message must be 1 to 140 characters long");
     }
     PATTERNS.matches(message).iter().next().map_or(Ok(message), |rule| Err(REFUSED[rule].1))
 }
 
 pub(super) fn sanitised(reason: &str) -> String {
-    let telling = ["/", "\\", ".sock", "pipe", "token", "ipc.json", "enoent", "econnrefused", "eacces"];
-    if reason.trim().is_empty() || telling.iter().any(|mark| reason.to_lowercase().contains(mark)) {
+    let sensitive = ["/", "\\", ".sock", "pipe", "token", "ipc.json", "enoent", "econnrefused", "eacces"];
+    if reason.trim().is_empty() || sensitive.iter().any(|mark| reason.to_lowercase().contains(mark)) {
         return "OpenPets is unavailable; open the desktop app and try again".into();
     }
-    reason.chars().take(MAX_REASON).collect()
+    reason.chars().take(MAX_REASON_CHARS).collect()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! `openpets_status`. It never acquires a lease.
+//! The `openpets_status` tool. It never acquires a lease.
 
 use serde_json::{Value, json};
 
@@ -11,28 +11,28 @@ pub(super) async fn report(app: &App, lease_state: LeaseState<Value>) -> (String
         LeaseState::Held(lease) => json!({"leaseId": lease_id(lease)}),
         _ => json!({}),
     };
-    let (fresh, trouble) = match app::request("status", params).await {
-        Ok(fresh) => (fresh, None),
+    let (app_status, request_error) = match app::request("status", params).await {
+        Ok(app_status) => (app_status, None),
         Err(error) => (Value::Null, Some(error.to_string())),
     };
-    let is_running = trouble.is_none() && fresh["appRunning"] != false;
+    let is_running = request_error.is_none() && app_status["appRunning"] != false;
     let mut facts = json!({
-        "ok": is_running && fresh["ok"] != false,
+        "ok": is_running && app_status["ok"] != false,
         "appRunning": is_running,
         "usingDefaultPet": true,
         "routingImplemented": true,
         "configuredPetId": app.pet,
-        "unavailableReason": trouble,
+        "unavailableReason": request_error,
     });
     let mut lapsed = |lease: &Value, why: &str| {
         (facts["ok"], facts["leaseActive"], facts["leaseId"]) = (false.into(), false.into(), lease_id(lease).clone());
         (facts["staleReason"], facts["unavailableReason"]) =
-            (why.into(), trouble.clone().unwrap_or_else(|| "The lease has lapsed".into()).into());
+            (why.into(), request_error.clone().unwrap_or_else(|| "The lease has lapsed".into()).into());
     };
     match &lease_state {
         LeaseState::Stale(lease, why) => lapsed(lease, why),
-        LeaseState::Held(lease) if fresh["leaseActive"] == false => {
-            lapsed(lease, &sanitised(fresh["staleReason"].as_str().unwrap_or("unknown_lease")))
+        LeaseState::Held(lease) if app_status["leaseActive"] == false => {
+            lapsed(lease, &sanitised(app_status["staleReason"].as_str().unwrap_or("unknown_lease")))
         }
         LeaseState::Held(lease) => {
             for key in [
@@ -43,12 +43,12 @@ pub(super) async fn report(app: &App, lease_state: LeaseState<Value>) -> (String
                 "leaseId",
                 "leaseActive",
             ] {
-                fresh.get(key).or(lease.get(key)).into_iter().for_each(|value| facts[key] = value.clone());
+                app_status.get(key).or(lease.get(key)).into_iter().for_each(|value| facts[key] = value.clone());
             }
         }
         LeaseState::Vacant(_) | LeaseState::Released => {
             (facts["actualTargetPetId"], facts["actualTargetPetName"]) =
-                (fresh["defaultPet"]["id"].clone(), fresh["defaultPet"]["displayName"].clone());
+                (app_status["defaultPet"]["id"].clone(), app_status["defaultPet"]["displayName"].clone());
         }
     }
     facts.as_object_mut().into_iter().for_each(|facts| facts.retain(|_, value| !value.is_null()));

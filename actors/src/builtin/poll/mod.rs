@@ -1,4 +1,4 @@
-//! The four `mcp_sentinel_*` tools, under the names and parameters that mcp-sentinel gave them.
+//! The four `mcp_sentinel_*` tools. Their names and parameters are the same as in mcp-sentinel.
 
 mod replies;
 
@@ -33,7 +33,7 @@ pub(crate) fn default_rules() -> Vec<Rule> {
 fn definitions() -> Vec<Raw> {
     let id = json!({"type": "string", "description": "The id that mcp_sentinel_poll gave"});
     let millis =
-        |least: u32, description: &str| json!({"type": "integer", "minimum": least, "description": description});
+        |minimum: u32, description: &str| json!({"type": "integer", "minimum": minimum, "description": description});
     let tool = |name, description, properties, required: &[&str], read_only: bool| {
         let schema = json!({"type": "object", "properties": properties, "required": required});
         json::raw(
@@ -84,12 +84,12 @@ fn definitions() -> Vec<Raw> {
 
 pub(crate) struct PollTools(pub Polls);
 
-/// A call of one of the tools.
-struct Asked<'a> {
+/// One call to a poll tool.
+struct PollCall<'a> {
     polls: &'a Polls,
     request: &'a Request,
     given: Object<'a>,
-    /// Whatever its role, a caller sees only its own tasks here.
+    /// The caller with the agent role, so that it sees only its own tasks whatever its real role is.
     owner: Principal,
 }
 
@@ -99,7 +99,7 @@ fn invalid(problem: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("Invalid arguments (-32602): {problem}"))
 }
 
-impl Asked<'_> {
+impl PollCall<'_> {
     fn optional<T: serde::de::DeserializeOwned>(&self, name: &str, expected: &str) -> Result<Option<T>> {
         let value = self.given.get(name).filter(|value| value.get() != "null");
         value
@@ -111,9 +111,9 @@ impl Asked<'_> {
         self.optional(name, "a string")?.ok_or_else(|| invalid(format_args!("{name} is required")))
     }
 
-    fn count(&self, name: &str, least: u64) -> Result<Option<u64>> {
-        let expected = format!("a whole number, at least {least}");
-        let whole = |number: f64| (number.fract() == 0.0 && number >= least as f64).then_some(number as u64);
+    fn count(&self, name: &str, minimum: u64) -> Result<Option<u64>> {
+        let expected = format!("a whole number, at least {minimum}");
+        let whole = |number: f64| (number.fract() == 0.0 && number >= minimum as f64).then_some(number as u64);
         self.optional(name, &expected)?
             .map(|number| whole(number).ok_or_else(|| invalid(format_args!("{name} must be {expected}"))))
             .transpose()
@@ -139,7 +139,7 @@ impl Asked<'_> {
             .timed(self.optional("interval", "a number")?, self.optional("timeout", "a number")?)
             .map_err(invalid)?;
         let poll = self.polls.submit(request.arguments(arguments).in_session(self.session())).await?;
-        Ok(about(&poll, replies::started(&poll)))
+        Ok(answer_with_facts(&poll, replies::started(&poll)))
     }
 
     async fn status(&self) -> Result<Answer> {
@@ -149,13 +149,13 @@ impl Asked<'_> {
         };
         match self.optional::<String>("action", "a string")?.as_deref() {
             None | Some("status") => {
-                self.polls.get(&self.owner, &id()?).await.map(|poll| about(&poll, replies::status(&poll)))
+                self.polls.get(&self.owner, &id()?).await.map(|poll| answer_with_facts(&poll, replies::status(&poll)))
             }
             Some("cancel") => self
                 .polls
                 .cancel(&self.owner, &id()?)
                 .await
-                .map(|poll| about(&poll, format!("Poll task `{}` cancelled.", poll.id()))),
+                .map(|poll| answer_with_facts(&poll, format!("Poll task `{}` cancelled.", poll.id()))),
             Some("list") => {
                 let some = |is_live, limit| {
                     self.polls.list(
@@ -190,7 +190,7 @@ impl Asked<'_> {
             Ok(waited) => waited?,
             Err(_) => self.polls.get(&self.owner, &id).await?,
         };
-        Ok(about(
+        Ok(answer_with_facts(
             &poll,
             if poll.status() == PollStatus::Polling {
                 replies::still_polling(&poll, limit)
@@ -215,7 +215,7 @@ impl Asked<'_> {
     }
 }
 
-fn about(poll: &PollRecord, text: String) -> Answer {
+fn answer_with_facts(poll: &PollRecord, text: String) -> Answer {
     (text, poll.facts().to_raw())
 }
 
@@ -227,18 +227,19 @@ impl ToolServer for PollTools {
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
         Box::pin(async move {
             let owner = Principal::new(request.principal.name(), Role::Agent);
-            let asked = Asked { polls: &self.0, given: request.payload.arguments.members(), request: &request, owner };
+            let call =
+                PollCall { polls: &self.0, given: request.payload.arguments.members(), request: &request, owner };
             let answered = match &*request.name {
-                POLL => asked.poll().await.map_err(|error| Error::Invalid(error.to_string())),
-                STATUS => asked.status().await,
-                ATTACH => asked.attach().await,
-                _ => asked.read().await,
+                POLL => call.poll().await.map_err(|error| Error::Invalid(error.to_string())),
+                STATUS => call.status().await,
+                ATTACH => call.attach().await,
+                _ => call.read().await,
             };
             Ok(match answered {
                 Ok((text, facts)) => {
                     Reply::Result(content::text_result(&text).with("structuredContent", &facts).to_raw())
                 }
-                // mcp-sentinel gives these as ordinary results.
+                // mcp-sentinel returns these errors as ordinary results.
                 Err(Error::NotFound(notice) | Error::Conflict(notice)) => Reply::text(&format!("{notice}.")),
                 Err(error) => Reply::tool_error(&format!("Error: {error}")),
             })

@@ -1,10 +1,10 @@
-//! The seccomp filter: what namespaces and read-only mounts leave open.
+//! The seccomp filter. It blocks what namespaces and read-only mounts still allow.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum JailedProcess {
-    /// It has a process namespace to itself, and starts no process.
+    /// The script has its own PID namespace and may not start processes.
     Script,
-    /// It sees the machine's processes, and so must be kept from touching them.
+    /// A command can see the machine's processes, so the filter must stop it from affecting them.
     Command,
 }
 
@@ -36,15 +36,15 @@ mod linux {
     use super::JailedProcess;
 
     #[rustfmt::skip]
-    const NEVER: &[c_long] = &[
+    const DENIED_SYSCALLS: &[c_long] = &[
         // A read-only mount does not stop a connection to a Unix socket on it.
         SYS_socket, SYS_connect, SYS_bind, SYS_listen,
         SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_unshare, SYS_setns, SYS_open_by_handle_at,
         SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_kcmp,
         SYS_keyctl, SYS_add_key, SYS_request_key, SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_fanotify_init,
-        // Memory that no limit on the address space counts.
+        // These allocate memory that the address space limit does not count.
         SYS_memfd_create, SYS_shmget, SYS_msgget, SYS_semget, SYS_mq_open,
-        // Everything stays in the process group that is killed at the end.
+        // Every process must stay in the process group that is killed at the end.
         SYS_setsid, SYS_setpgid,
         SYS_kill, SYS_setpriority, SYS_ioprio_set, SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr,
         SYS_migrate_pages, SYS_move_pages, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo,
@@ -55,15 +55,15 @@ mod linux {
     const FORKS: &[c_long] = &[];
     const F_SETOWN_EX: c_int = 15;
     const SOCKET_TYPE: u64 = 0xf;
-    /// They type into a terminal, or aim a signal at another process.
-    const IOCTLS: [u64; 4] = [0x5412, 0x541c, 0x8901, 0x8902];
+    /// These ioctls inject input into a terminal or direct a signal at another process.
+    const DENIED_IOCTLS: [u64; 4] = [0x5412, 0x541c, 0x8901, 0x8902];
 
     pub fn program(process: JailedProcess) -> Result<BpfProgram, BackendError> {
         let when = |argument, test, value| {
             SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?])
         };
-        let mut refused: BTreeMap<_, _> = NEVER.iter().map(|call| (*call, Vec::new())).collect();
-        // A datagram socket could be sent anywhere, so only a stream pair is allowed.
+        let mut refused: BTreeMap<_, _> = DENIED_SYSCALLS.iter().map(|call| (*call, Vec::new())).collect();
+        // A datagram socket could send to any address, so only a stream pair is allowed.
         let datagrams = [SOCK_DGRAM, SOCK_RAW].map(|kind| when(1, MaskedEq(SOCKET_TYPE), kind as u64));
         refused.insert(
             SYS_socketpair,
@@ -71,7 +71,7 @@ mod linux {
         );
         refused.insert(SYS_prlimit64, vec![when(0, Ne, 0)?]);
         refused.insert(SYS_fcntl, vec![when(1, Eq, F_SETOWN as u64)?, when(1, Eq, F_SETOWN_EX as u64)?]);
-        refused.insert(SYS_ioctl, IOCTLS.iter().map(|request| when(1, Eq, *request)).collect::<Result<_, _>>()?);
+        refused.insert(SYS_ioctl, DENIED_IOCTLS.iter().map(|request| when(1, Eq, *request)).collect::<Result<_, _>>()?);
         let mut clones = vec![when(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER as u64)?];
         if process == JailedProcess::Script {
             clones.push(when(0, MaskedEq(CLONE_THREAD as u64), 0)?);
@@ -87,8 +87,8 @@ mod linux {
         Ok(without_newer_calls().into_iter().chain(BpfProgram::try_from(filter)?).collect())
     }
 
-    /// Answers as Linux 5.0 would to every later call but Landlock's. The C library falls back, and io_uring,
-    /// clone3, the x32 numbers and whatever comes next need no rule of their own.
+    /// Returns `ENOSYS` for every system call added after Linux 5.0, except Landlock's. The C library falls back to
+    /// older calls, so io_uring, clone3, the x32 numbers and future calls need no rules of their own.
     fn without_newer_calls() -> [seccompiler::sock_filter; 5] {
         let step = |code: u32, k: c_long, jt, jf| seccompiler::sock_filter { code: code as u16, jt, jf, k: k as u32 };
         let at_least = BPF_JMP | BPF_JGE | BPF_K;

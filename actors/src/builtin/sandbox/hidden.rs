@@ -1,9 +1,9 @@
-//! What a script never sees: credentials, and Sentinel's own files.
+//! The paths hidden from scripts: credentials and Sentinel's own files.
 
 use std::path::{Path, PathBuf};
 
 #[rustfmt::skip]
-const IN_EACH_HOME: &[&str] = &[
+const HOME_CREDENTIALS: &[&str] = &[
     ".ssh", ".gnupg", ".aws", ".azure", ".oci", ".kube", ".docker", ".terraform.d", ".vault-token", ".netrc", ".git-credentials", ".npmrc", ".pypirc",
     ".pgpass", ".my.cnf", ".s3cfg", ".env", ".password-store", ".pki", ".cargo/credentials", ".cargo/credentials.toml", ".m2/settings.xml",
     ".bash_history", ".zsh_history", ".mozilla", ".claude", ".claude.json", ".codex", ".cursor", ".gemini", ".cache/huggingface/token",
@@ -12,26 +12,26 @@ const IN_EACH_HOME: &[&str] = &[
 ];
 
 #[rustfmt::skip]
-const IN_THE_SYSTEM: &[&str] = &[
+const SYSTEM_CREDENTIALS: &[&str] = &[
     "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private", "/etc/pki/tls/private", "/etc/krb5.keytab",
     "/etc/ssh/ssh_host_rsa_key", "/etc/ssh/ssh_host_ecdsa_key", "/etc/ssh/ssh_host_ed25519_key", "/run/secrets", "/run/credentials", "/run/user",
 ];
 
-/// Real paths, whether or not anything is there.
-pub(super) struct Hidden(Vec<PathBuf>);
+/// The hidden paths, with symbolic links resolved. Some of them may not exist.
+pub(super) struct HiddenPaths(Vec<PathBuf>);
 
-impl Hidden {
-    /// Worked out for each script, since credentials come and go.
-    pub fn now(own_files: &[PathBuf]) -> Self {
+impl HiddenPaths {
+    /// Collects the paths to hide. This runs for each script, because credential files can be added or removed.
+    pub fn collect(own_files: &[PathBuf]) -> Self {
         let others = std::fs::read_dir("/home").into_iter().flatten().flatten().map(|home| home.path());
         let homes = std::env::home_dir().into_iter().chain(["/root".into()]).chain(others);
-        let credentials = homes.flat_map(|home| IN_EACH_HOME.iter().map(move |name| home.join(name)));
-        // SQLite keeps two more files beside a database.
+        let credentials = homes.flat_map(|home| HOME_CREDENTIALS.iter().map(move |name| home.join(name)));
+        // SQLite keeps `-wal` and `-shm` files beside a database.
         let own = own_files
             .iter()
             .flat_map(|file| ["", "-wal", "-shm"].map(|suffix| PathBuf::from(format!("{}{suffix}", file.display()))));
         let mut paths: Vec<_> = credentials
-            .chain(IN_THE_SYSTEM.iter().map(PathBuf::from))
+            .chain(SYSTEM_CREDENTIALS.iter().map(PathBuf::from))
             .chain(own)
             .map(|path| real_path(&path))
             .collect();
@@ -48,17 +48,17 @@ impl Hidden {
         self.0.iter().any(|hidden| real.starts_with(hidden))
     }
 
-    pub fn lies_inside(&self, real: &Path) -> bool {
+    pub fn any_under(&self, real: &Path) -> bool {
         self.existing().any(|hidden| hidden.starts_with(real))
     }
 }
 
-/// With the links resolved in as much of it as exists.
+/// Resolves symbolic links in the part of `path` that exists.
 pub(super) fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| real_entry(path))
 }
 
-/// Like [`real_path`], but a link at the very end stays itself.
+/// Like [`real_path`], but does not follow a link in the last component.
 pub(super) fn real_entry(path: &Path) -> PathBuf {
     path.parent().zip(path.file_name()).map_or_else(|| path.to_owned(), |(folder, name)| real_path(folder).join(name))
 }

@@ -1,4 +1,4 @@
-//! Starting a process under bubblewrap, and seeing it to its end.
+//! Starts a process under bubblewrap and waits for it to finish.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -9,23 +9,24 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use super::census::{self, MAX_MEMORY, MAX_TASKS};
 use super::filter::{self, JailedProcess};
-use super::hidden::Hidden;
+use super::group_limits::{self, MAX_MEMORY_BYTES, MAX_TASKS};
+use super::hidden::HiddenPaths;
 use crate::util::process::{Pipes, Process, Program, exit_code};
 
-/// For each of a script's two streams, and so for a command's too.
-const MAX_OUTPUT: usize = 1024 * 1024;
-const SCRATCH_SIZE: usize = 64 * 1024 * 1024;
-/// A program that an approved command leaves running may hold its output open.
-const LAST_OUTPUT: Duration = Duration::from_millis(500);
+/// The limit on each of stdout and stderr, for both scripts and commands.
+const MAX_OUTPUT_BYTES: usize = 1024 * 1024;
+const SCRATCH_BYTES: usize = 64 * 1024 * 1024;
+/// How long to keep reading after exit. A program that an approved command leaves running may hold the pipes open.
+const OUTPUT_DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 const CONFINE: &str = include_str!("confine.py");
 const SHIM: &str = include_str!("shim.py");
-/// Hands bubblewrap the filter on a descriptor of its own. Code travels in variables, which `ps` does not show.
+/// Passes the seccomp filter to bubblewrap on its own file descriptor. Code is passed in environment variables, which
+/// `ps` does not show.
 const LAUNCH: &str = r#"exec 8<&0; printf "$FILTER" | (unset FILTER; exec "$@" 9<&0 <&8 8<&-)"#;
 
-/// The programs that the sandbox is made of.
+/// The external programs that the sandbox needs.
 #[derive(Clone, Serialize)]
 pub struct SandboxPrograms {
     pub bubblewrap: PathBuf,
@@ -33,7 +34,7 @@ pub struct SandboxPrograms {
 }
 
 impl SandboxPrograms {
-    /// Finds them and tries them together. Only success is remembered, so installing one takes no restart.
+    /// Finds the programs and tests them together. Only success is cached, so installing one needs no restart.
     pub async fn find() -> Result<&'static Self, String> {
         static FOUND: OnceCell<SandboxPrograms> = OnceCell::const_new();
         let probe = async || {
@@ -52,21 +53,23 @@ impl SandboxPrograms {
             found.ok_or_else(|| format!("{name} was not found"))
         };
         let bubblewrap = on_path("bwrap")?;
-        // What is on the path may be a version manager's script, which could not run in the jail.
-        let mut asking = Command::new(on_path("python3")?);
-        let told = asking
+        // The `python3` on the path may be a version manager's wrapper script, which could not run in the jail.
+        let mut query = Command::new(on_path("python3")?);
+        let output = query
             .args(["-Ic", "import sys; print(sys.executable, end='')"])
             .current_dir("/")
             .stdin(Stdio::null())
             .kill_on_drop(true)
             .output()
             .await;
-        let python =
-            told.ok().filter(|told| told.status.success()).and_then(|told| String::from_utf8(told.stdout).ok());
+        let python = output
+            .ok()
+            .filter(|output| output.status.success())
+            .and_then(|output| String::from_utf8(output.stdout).ok());
         let programs = Self { bubblewrap, python: python.ok_or("python3 does not run")?.into() };
-        let jail = Jail { programs: programs.clone(), hidden: Hidden::now(&[]) };
+        let jail = Jail { programs: programs.clone(), hidden: HiddenPaths::collect(&[]) };
         match jail.run_listed("true", Path::new("/"), &[]).await? {
-            Finished { exit_code: 0, .. } => Ok(programs),
+            ProcessOutput { exit_code: 0, .. } => Ok(programs),
             failed => Err(format!("a trial run failed ({})", String::from_utf8_lossy(&failed.stderr).trim())),
         }
     }
@@ -74,11 +77,11 @@ impl SandboxPrograms {
 
 pub(super) struct Jail {
     programs: SandboxPrograms,
-    pub hidden: Hidden,
+    pub hidden: HiddenPaths,
 }
 
 #[derive(Default)]
-pub(super) struct Finished {
+pub(super) struct ProcessOutput {
     pub exit_code: i32,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
@@ -86,7 +89,7 @@ pub(super) struct Finished {
 
 impl Jail {
     pub async fn new(own_files: &[PathBuf]) -> Result<Self, String> {
-        Ok(Self { programs: SandboxPrograms::find().await?.clone(), hidden: Hidden::now(own_files) })
+        Ok(Self { programs: SandboxPrograms::find().await?.clone(), hidden: HiddenPaths::collect(own_files) })
     }
 
     pub fn starting_folder(&self) -> PathBuf {
@@ -122,7 +125,7 @@ impl Jail {
             "/dev/null",
             "/dev/tty",
             "--size",
-            &SCRATCH_SIZE.to_string(),
+            &SCRATCH_BYTES.to_string(),
             "--tmpfs",
             "/dev/shm",
             "--remount-ro",
@@ -144,42 +147,47 @@ impl Jail {
             "-c",
             "import os; exec(compile(os.environ['CODE'], '<sandbox>', 'exec'))",
         ]);
-        command.args([MAX_MEMORY, MAX_TASKS].map(|limit| limit.to_string()));
+        command.args([MAX_MEMORY_BYTES, MAX_TASKS].map(|limit| limit.to_string()));
         Ok(command)
     }
 
     /// The script talks to Sentinel through `channel`.
-    pub async fn run_script(&self, folder: &Path, channel: Stdio, output: &mut Finished) -> Result<(), String> {
+    pub async fn run_script(&self, folder: &Path, channel: Stdio, output: &mut ProcessOutput) -> Result<(), String> {
         let mut command = self.command(JailedProcess::Script, folder)?;
         command.stdin(channel);
-        see_through(command, &[], true, output).await
+        run_to_completion(command, &[], true, output).await
     }
 
-    pub async fn run_listed(&self, line: &str, folder: &Path, input: &[u8]) -> Result<Finished, String> {
-        let (mut command, mut finished) = (self.command(JailedProcess::Command, folder)?, Finished::default());
+    pub async fn run_listed(&self, line: &str, folder: &Path, input: &[u8]) -> Result<ProcessOutput, String> {
+        let (mut command, mut finished) = (self.command(JailedProcess::Command, folder)?, ProcessOutput::default());
         command.arg(line).stdin(Stdio::piped());
-        see_through(command, input, true, &mut finished).await.map(|()| finished)
+        run_to_completion(command, input, true, &mut finished).await.map(|()| finished)
     }
 }
 
-/// Outside any jail, with the environment that a stdio server gets.
-pub(super) async fn run_approved(line: &str, folder: &Path, input: &[u8]) -> Result<Finished, String> {
-    let (mut command, mut finished) = (Command::new("/bin/sh"), Finished::default());
+/// Runs an approved command outside the jail, with the environment that a stdio server gets.
+pub(super) async fn run_approved(line: &str, folder: &Path, input: &[u8]) -> Result<ProcessOutput, String> {
+    let (mut command, mut finished) = (Command::new("/bin/sh"), ProcessOutput::default());
     command
         .args(["-c", "--", line])
         .current_dir(folder)
         .env_clear()
         .envs(Program::default().inherited_environment())
         .stdin(Stdio::piped());
-    see_through(command, input, false, &mut finished).await.map(|()| finished)
+    run_to_completion(command, input, false, &mut finished).await.map(|()| finished)
 }
 
-/// Dropping the future kills the process and all that it started.
-async fn see_through(command: Command, input: &[u8], is_jailed: bool, output: &mut Finished) -> Result<(), String> {
+/// Runs the command and collects its output. Dropping the future kills the process and all its descendants.
+async fn run_to_completion(
+    command: Command,
+    input: &[u8],
+    is_jailed: bool,
+    output: &mut ProcessOutput,
+) -> Result<(), String> {
     let (mut process, Pipes { stdin, stdout, stderr }) =
-        Process::watched(command).map_err(|error| format!("it could not be started: {error}"))?;
+        Process::spawn_with_watchdog(command).map_err(|error| format!("it could not be started: {error}"))?;
     if is_jailed {
-        process.doom();
+        process.kill_on_drop();
     }
     let group = process.group().filter(|_| is_jailed);
     let feeding = async {
@@ -193,7 +201,7 @@ async fn see_through(command: Command, input: &[u8], is_jailed: bool, output: &m
     };
     let ended = async {
         process.exit().await;
-        tokio::time::sleep(LAST_OUTPUT).await;
+        tokio::time::sleep(OUTPUT_DRAIN_TIMEOUT).await;
     };
     let working = async {
         tokio::select! {
@@ -204,7 +212,7 @@ async fn see_through(command: Command, input: &[u8], is_jailed: bool, output: &m
     };
     let mut limits = std::pin::pin!(async {
         tokio::select! {
-            why = census::exceeded(group) => why,
+            why = group_limits::exceeded(group) => why,
             never = feeding => never,
         }
     });
@@ -222,13 +230,14 @@ async fn see_through(command: Command, input: &[u8], is_jailed: bool, output: &m
     Ok(())
 }
 
-/// An approved command is not stopped halfway for saying too much; its output is cut.
+/// Reads a stream into `kept`. Exceeding the output limit is an error if `is_strict`. Otherwise the output is
+/// truncated, so that an approved command is not stopped halfway.
 async fn collect(mut stream: impl AsyncRead + Unpin, kept: &mut Vec<u8>, is_strict: bool) -> Result<(), String> {
     while stream.read_buf(kept).await.is_ok_and(|count| count > 0) {
-        let is_flood = kept.len() > MAX_OUTPUT;
-        kept.truncate(if is_flood && is_strict { 4096 } else { MAX_OUTPUT });
-        if is_flood && is_strict {
-            return Err(format!("it passed the output limit of {MAX_OUTPUT} bytes"));
+        let is_over_limit = kept.len() > MAX_OUTPUT_BYTES;
+        kept.truncate(if is_over_limit && is_strict { 4096 } else { MAX_OUTPUT_BYTES });
+        if is_over_limit && is_strict {
+            return Err(format!("it passed the output limit of {MAX_OUTPUT_BYTES} bytes"));
         }
     }
     Ok(())

@@ -1,9 +1,9 @@
-//! The script sandbox: reading runs at once, and whatever would change the machine waits for a person.
+//! The script sandbox. Reads run immediately, and anything that would change the machine waits for approval.
 //!
-//! The kernel is the boundary. The shim and the profile only decide what is recorded rather than refused.
+//! The kernel enforces the isolation. The shim and the profile only decide what is recorded instead of refused.
 
-mod census;
 mod filter;
+mod group_limits;
 mod hidden;
 mod jail;
 mod operation;
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use jail::Jail;
 pub use jail::SandboxPrograms;
 use profile::Profiles;
-use script::{Mode, Stop};
+use script::{Mode, StopReason};
 use session::Session;
 pub(crate) use session::{SESSION_LIFE, SESSION_TOOL};
 
@@ -33,12 +33,12 @@ use crate::protocol::mcp::{RpcError, code};
 use crate::types::decision::Decision;
 use crate::types::tool::{Failure, Kind, Listing, Reply, Request, ToolServer};
 
-const MAX_SCRIPT: usize = 1024 * 1024;
+const MAX_SCRIPT_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SandboxSettings {
     pub profiles: Vec<PathBuf>,
-    /// For a script, not counting the commands that a person has approved.
+    /// The time limit for a script. Time spent in approved commands does not count.
     pub timeout: Duration,
 }
 
@@ -78,8 +78,8 @@ impl Sandbox {
         };
         let script =
             text("script")?.filter(|script| !script.trim().is_empty()).ok_or("'script' must be a non-empty string")?;
-        if script.len() > MAX_SCRIPT {
-            return Err(format!("'script' is longer than the limit of {MAX_SCRIPT} bytes"));
+        if script.len() > MAX_SCRIPT_BYTES {
+            return Err(format!("'script' is longer than the limit of {MAX_SCRIPT_BYTES} bytes"));
         }
         let (name, (profile, lists)) = (text("name")?, self.profiles.choose(text("profile")?.as_deref())?);
         let (jail, began) = (Jail::new(&self.own_files).await?, Instant::now());
@@ -88,13 +88,13 @@ impl Sandbox {
         let report = self.calls.stopping().run_until_cancelled(running).await.ok_or("Sentinel is shutting down")?;
         let detected: Vec<_> = report.operations.iter().map(ToString::to_string).collect();
         let mut reply = match report.ending {
-            Err(Stop::Denied { entry, line }) => {
+            Err(StopReason::Denied { entry, line }) => {
                 let reason = format!("The command matches the deny entry '{entry}'");
                 return Ok(
                     json!({"status": "denied", "reason": reason, "detected_operations": ([detected, vec![line]].concat())}),
                 );
             }
-            Err(Stop::Broke(why)) => json!({"status": "error", "error": why}),
+            Err(StopReason::Failed(why)) => json!({"status": "error", "error": why}),
             Ok(exit_code) if detected.is_empty() => {
                 json!({"status": "success", "exit_code": exit_code, "duration": began.elapsed().as_secs_f64(), "profile": profile})
             }
@@ -195,7 +195,7 @@ impl ToolServer for Sandbox {
                         .parse()
                         .map_err(|_| Failure::NotSent("that is not a session".into()))?;
                     let result = session
-                        .carry_out(&Jail::new(&self.own_files).await.map_err(Failure::NotSent)?, self.timeout)
+                        .execute(&Jail::new(&self.own_files).await.map_err(Failure::NotSent)?, self.timeout)
                         .await;
                     let reply = if result.get("error").is_some() { Reply::tool_error } else { Reply::text };
                     return Ok(reply(&indented(&result)));

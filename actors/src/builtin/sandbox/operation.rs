@@ -1,4 +1,4 @@
-//! What a script would do to the machine: as a person reviews it, and as it is carried out.
+//! The changes that a script would make to the machine: recording them for review, and applying them.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -10,19 +10,19 @@ use std::{fmt, fs};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::hidden::{Hidden, real_entry, real_path};
+use super::hidden::{HiddenPaths, real_entry, real_path};
 
-pub(super) const MAX_FILE: u64 = 4 * 1024 * 1024;
+pub(super) const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The shim sends these too, without the members that have defaults.
+/// A change that a script requests. The shim sends this format too, but omits the fields that have defaults.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub(super) enum Action {
     Command {
         line: String,
         folder: PathBuf,
-        /// Its standard input.
+        /// The command's standard input.
         #[serde(default, skip_serializing_if = "String::is_empty")]
         input: String,
     },
@@ -54,23 +54,23 @@ pub(super) struct Operation {
     pub action: Action,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub diff: Option<String>,
-    /// A digest of what is written, or fed to a command.
+    /// A digest of the written content, or of the command's input.
     pub content: String,
-    /// A digest of the file that it replaces or removes, as that was when it was recorded.
+    /// A digest of the file that the operation replaces or removes, taken when the operation was recorded.
     pub before: Option<String>,
-    /// A digest of the file that it renames, if the diff shows that.
+    /// A digest of the renamed file, if the diff shows its content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved: Option<String>,
 }
 
 impl Operation {
-    /// The files in its diff, each with the digest that it must still have.
-    pub fn premises(&self) -> impl Iterator<Item = (&Path, Option<&str>)> {
+    /// Returns the files in the diff, each with the digest that it must still have (`None` if it must not exist).
+    pub fn preconditions(&self) -> impl Iterator<Item = (&Path, Option<&str>)> {
         let source = match (&self.action, self.moved.as_deref()) {
             (Action::Rename { path, .. }, Some(digest)) => Some((&**path, Some(digest))),
             _ => None,
         };
-        self.action.victim().map(|path| (path, self.before.as_deref())).into_iter().chain(source)
+        self.action.overwritten_path().map(|path| (path, self.before.as_deref())).into_iter().chain(source)
     }
 }
 
@@ -93,20 +93,20 @@ pub(super) fn digest(content: &[u8]) -> String {
 }
 
 impl Action {
-    /// With real paths, so that the person sees where it leads. It is refused if that is out of bounds.
-    pub fn resolved(mut self, content: &[u8], hidden: &Hidden) -> io::Result<Self> {
+    /// Resolves symbolic links, so that the reviewer sees the real paths. Fails if a path is not allowed.
+    pub fn resolved(mut self, content: &[u8], hidden: &HiddenPaths) -> io::Result<Self> {
         let admit = |path: &mut PathBuf, resolve: fn(&Path) -> PathBuf| {
             *path = resolve(path);
             let is_special = ["/proc", "/sys", "/dev"].iter().any(|folder| path.starts_with(folder));
             let is_plain = path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
-            match is_plain && !is_special && !hidden.covers(path) && !hidden.lies_inside(path) {
+            match is_plain && !is_special && !hidden.covers(path) && !hidden.any_under(path) {
                 true => Ok(()),
                 false => Err(io::Error::from(Errno::ACCESS)),
             }
         };
         match &mut self {
             Self::Command { input, .. } => *input = String::from_utf8_lossy(content).into_owned(),
-            // What is still a link once it is resolved leads nowhere, and writing would create its target.
+            // A path that is still a link after resolving is a dangling link. Writing would create its target.
             Self::Write { path } if real_path(path).is_symlink() => return Err(Errno::LOOP.into()),
             Self::Write { path } | Self::Chmod { path, .. } => admit(path, real_path)?,
             Self::Mkdir { path } if path.exists() => return Err(Errno::EXIST.into()),
@@ -116,15 +116,15 @@ impl Action {
         Ok(self)
     }
 
-    /// The file whose present content it does away with.
-    pub fn victim(&self) -> Option<&Path> {
+    /// Returns the file whose current content this action replaces or removes.
+    pub fn overwritten_path(&self) -> Option<&Path> {
         match self {
             Self::Write { path } | Self::Delete { path } | Self::Rename { to: path, .. } => Some(path),
             _ => None,
         }
     }
 
-    /// Commands are the jail's business.
+    /// Applies a file action. Does nothing for a command, which the `jail` module runs.
     pub fn change_files(&self, content: &[u8]) -> io::Result<()> {
         match self {
             Self::Command { .. } => Ok(()),
@@ -138,11 +138,11 @@ impl Action {
     }
 }
 
-/// A file as it is, or as the operations so far would leave it.
+/// The state of a file, either on disk or as the operations recorded so far would leave it.
 #[derive(Clone)]
 pub(super) struct Snapshot {
     pub digest: String,
-    /// `None` for what is not text, is too large, or is not the script's to read.
+    /// `None` if the file is not text, is too large, or may not be read by the script.
     text: Option<String>,
 }
 
@@ -154,8 +154,9 @@ impl Snapshot {
     pub fn take(path: &Path) -> Option<Self> {
         let found = path.symlink_metadata().ok()?;
         let mut content = Vec::new();
-        let is_plain = found.is_file() && found.len() <= MAX_FILE && is_readable_without_privilege(path);
-        if is_plain && fs::File::open(path).and_then(|file| file.take(MAX_FILE).read_to_end(&mut content)).is_ok() {
+        let is_plain = found.is_file() && found.len() <= MAX_FILE_BYTES && is_readable_without_privilege(path);
+        if is_plain && fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut content)).is_ok()
+        {
             return Some(Self::of(&content));
         }
         Some(Self {
@@ -165,7 +166,7 @@ impl Snapshot {
     }
 }
 
-/// The diff goes back to the agent, so root's power to read anything must not go into it.
+/// The diff is returned to the agent, so it must not include a file that only root's privileges make readable.
 fn is_readable_without_privilege(path: &Path) -> bool {
     let user = rustix::process::geteuid();
     let permits = |(depth, step): (usize, &Path)| {
@@ -176,7 +177,7 @@ fn is_readable_without_privilege(path: &Path) -> bool {
     !user.is_root() || path.ancestors().enumerate().all(permits)
 }
 
-/// Turns actions into operations, each against the files as the earlier ones would leave them.
+/// Turns actions into operations. Each is diffed against the files as the earlier operations would leave them.
 #[derive(Default)]
 pub(super) struct Recorder(HashMap<PathBuf, Option<Snapshot>>);
 
@@ -186,7 +187,7 @@ impl Recorder {
     }
 
     pub fn record(&mut self, action: Action, content: &[u8]) -> io::Result<Operation> {
-        let before = action.victim().and_then(|path| self.state(path));
+        let before = action.overwritten_path().and_then(|path| self.state(path));
         let after = match &action {
             Action::Write { path } | Action::Delete { path } if path.is_dir() && !path.is_symlink() => {
                 return Err(Errno::ISDIR.into());
@@ -201,10 +202,10 @@ impl Recorder {
             }
             _ => None,
         };
-        let diff = action.victim().map(|path| diff(path, before.as_ref(), after.as_ref()));
-        let is_shown_moving = |file: &&Snapshot| matches!(action, Action::Rename { .. }) && file.text.is_some();
-        let moved = after.as_ref().filter(is_shown_moving).map(|file| file.digest.clone());
-        self.0.extend(action.victim().map(|path| (path.to_owned(), after)));
+        let diff = action.overwritten_path().map(|path| diff(path, before.as_ref(), after.as_ref()));
+        let is_text_rename = |file: &&Snapshot| matches!(action, Action::Rename { .. }) && file.text.is_some();
+        let moved = after.as_ref().filter(is_text_rename).map(|file| file.digest.clone());
+        self.0.extend(action.overwritten_path().map(|path| (path.to_owned(), after)));
         Ok(Operation { action, diff, content: digest(content), before: before.map(|file| file.digest), moved })
     }
 }

@@ -1,14 +1,14 @@
-//! Which commands run at once, and which never.
+//! Profiles list the commands that run without approval and the commands that are always denied.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-const READING: [&str; 18] = [
+const READ_ONLY_COMMANDS: [&str; 18] = [
     "ls", "cat", "grep", "find", "head", "tail", "file", "stat", "wc", "du", "df", "free", "ps", "uptime", "hostname",
     "uname", "env", "id",
 ];
-/// Each takes so many of [`READING`].
+/// Each built-in profile's name, and how many commands it takes from the start of [`READ_ONLY_COMMANDS`].
 const BUILT_IN: [(&str, usize); 3] = [("minimal", 4), ("readonly", 10), ("diagnostics", 18)];
 const DENIED: [&str; 3] = ["rm -rf /", "dd if=/dev/zero", ":(){ :|:& };:"];
 
@@ -38,7 +38,7 @@ fn merge<'a>(list: &mut Vec<String>, more: impl IntoIterator<Item = &'a String>)
     }
 }
 
-fn put(named: &mut Vec<(String, Profile)>, (name, profile): (String, Profile)) {
+fn upsert(named: &mut Vec<(String, Profile)>, (name, profile): (String, Profile)) {
     match named.iter_mut().find(|(known, _)| *known == name) {
         Some(earlier) => earlier.1 = profile,
         None => named.push((name, profile)),
@@ -50,30 +50,30 @@ impl Profiles {
         let mut files = Vec::new();
         for path in paths {
             match read(path) {
-                Ok(file) => put(&mut files, file),
+                Ok(file) => upsert(&mut files, file),
                 Err(error) => log::warn!("the profile {} is skipped: {error}", path.display()),
             }
         }
-        let mut stacked = Profile::default();
-        merge(&mut stacked.always_deny, &DENIED.map(String::from));
+        let mut merged = Profile::default();
+        merge(&mut merged.always_deny, &DENIED.map(String::from));
         for (_, file) in &files {
-            merge(&mut stacked.auto_approve, &file.auto_approve);
-            merge(&mut stacked.always_deny, &file.always_deny);
+            merge(&mut merged.auto_approve, &file.auto_approve);
+            merge(&mut merged.always_deny, &file.always_deny);
         }
         let built_in = |(name, count): (&str, usize)| {
             (
                 name.to_owned(),
                 Profile {
-                    auto_approve: READING[..count].iter().map(ToString::to_string).collect(),
+                    auto_approve: READ_ONLY_COMMANDS[..count].iter().map(ToString::to_string).collect(),
                     always_deny: Vec::new(),
                 },
             )
         };
-        let stack_name = files.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join("+");
+        let merged_name = files.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join("+");
         let mut named = BUILT_IN.map(built_in).to_vec();
-        files.into_iter().for_each(|file| put(&mut named, file));
-        named.iter_mut().for_each(|(_, profile)| merge(&mut profile.always_deny, &stacked.always_deny));
-        let default = if stack_name.is_empty() { named[0].clone() } else { (stack_name, stacked) };
+        files.into_iter().for_each(|file| upsert(&mut named, file));
+        named.iter_mut().for_each(|(_, profile)| merge(&mut profile.always_deny, &merged.always_deny));
+        let default = if merged_name.is_empty() { named[0].clone() } else { (merged_name, merged) };
         Self { named, default }
     }
 

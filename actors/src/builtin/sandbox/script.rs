@@ -1,4 +1,4 @@
-//! One run of a script: the gate that each of its requests passes.
+//! Runs a script once, and checks each request that it makes.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -13,39 +13,39 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, timeout_at};
 
-use super::census;
-use super::jail::{self, Finished, Jail};
-use super::operation::{Action, MAX_FILE, Operation, Recorder, Snapshot, digest};
+use super::group_limits;
+use super::jail::{self, Jail, ProcessOutput};
+use super::operation::{Action, MAX_FILE_BYTES, Operation, Recorder, Snapshot, digest};
 use super::profile::Profile;
-use super::shell::{self, Standing};
+use super::shell::{self, Classification};
 use crate::protocol::json;
 
-const MAX_REQUEST: u64 = 2 * MAX_FILE;
-const MAX_LINE: usize = 32 * 1024;
-/// More than a person could review.
+const MAX_REQUEST_BYTES: u64 = 2 * MAX_FILE_BYTES;
+const MAX_LINE_BYTES: usize = 32 * 1024;
+/// A person could not review more operations than this.
 const MAX_OPERATIONS: usize = 500;
-const MAX_RECORDED: usize = 8 * 1024 * 1024;
+const MAX_RECORDED_BYTES: usize = 8 * 1024 * 1024;
 
 #[derive(Clone, Copy)]
 pub(super) enum Mode<'a> {
     Record,
-    /// Exactly these take effect, in this order.
+    /// Applies exactly these operations, in this order.
     Apply(&'a [Operation]),
 }
 
-pub(super) enum Stop {
+pub(super) enum StopReason {
     Denied { entry: String, line: String },
-    Broke(String),
+    Failed(String),
 }
 
-fn broke(why: impl std::fmt::Display) -> Stop {
-    Stop::Broke(format!("The script was stopped: {why}"))
+fn stopped(why: impl std::fmt::Display) -> StopReason {
+    StopReason::Failed(format!("The script was stopped: {why}"))
 }
 
 pub(super) struct Report {
-    /// The exit code, if the script came to its own end.
-    pub ending: Result<i32, Stop>,
-    /// Those recorded, or those carried out.
+    /// The exit code, or the reason why the script was stopped.
+    pub ending: Result<i32, StopReason>,
+    /// The operations that were recorded or applied, depending on the mode.
     pub operations: Vec<Operation>,
     pub stdout: String,
     pub stderr: String,
@@ -55,14 +55,14 @@ pub(super) struct Report {
 struct Envelope {
     kind: String,
     content: String,
-    /// The script's own limit on a command, in seconds.
+    /// The timeout that the script set for a command, in seconds.
     timeout: Option<f64>,
-    /// It only asks whether the path is in bounds, so that `open` can fail rather than `close`.
+    /// The request only checks that the path is allowed, so that the script fails at `open` instead of at `close`.
     #[serde(default)]
     is_trial: bool,
 }
 
-struct Gate<'a> {
+struct RequestHandler<'a> {
     jail: &'a Jail,
     profile: &'a Profile,
     mode: Mode<'a>,
@@ -82,7 +82,7 @@ pub(super) async fn run(
     mode: Mode<'_>,
 ) -> Report {
     let deadline = Instant::now() + limit;
-    let mut gate = Gate {
+    let mut handler = RequestHandler {
         jail,
         profile,
         mode,
@@ -92,32 +92,33 @@ pub(super) async fn run(
         limit,
         deadline,
     };
-    let mut output = Finished::default();
+    let mut output = ProcessOutput::default();
     let ended = async {
-        let (ours, theirs) = UnixStream::pair().map_err(broke)?;
+        let (ours, theirs) = UnixStream::pair().map_err(stopped)?;
         let theirs = theirs
             .into_std()
             .and_then(|theirs| theirs.set_nonblocking(false).map(|()| OwnedFd::from(theirs)))
-            .map_err(broke)?;
+            .map_err(stopped)?;
         tokio::select! {
-            ended = jail.run_script(folder, theirs.into(), &mut output) => ended.map_err(broke),
-            Err(stop) = gate.serve(ours, script) => Err(stop),
+            ended = jail.run_script(folder, theirs.into(), &mut output) => ended.map_err(stopped),
+            Err(stop) = handler.serve(ours, script) => Err(stop),
         }
     };
     let ending = ended.await.map(|()| output.exit_code);
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Report { ending, operations: gate.operations, stdout, stderr }
+    Report { ending, operations: handler.operations, stdout, stderr }
 }
 
-/// The first file that is no longer as its diff showed it. Files that the operations themselves change are checked in their turn.
+/// Returns the first file that has changed since its diff was made. A file that an earlier operation changes is skipped
+/// here, and checked when its own operation is applied.
 pub(super) fn first_changed(operations: &[Operation]) -> Option<&Path> {
     let mut touched = Vec::new();
     operations.iter().find_map(|operation| {
         let mut untouched =
-            operation.premises().filter(|(path, _)| !touched.iter().any(|earlier| path.starts_with(earlier)));
+            operation.preconditions().filter(|(path, _)| !touched.iter().any(|earlier| path.starts_with(earlier)));
         let changed = untouched.find(has_changed).map(|(path, _)| path);
         drop(untouched);
-        touched.extend(operation.action.victim());
+        touched.extend(operation.action.overwritten_path());
         if let Action::Rename { path, .. } = &operation.action {
             touched.push(path);
         }
@@ -134,49 +135,55 @@ fn refusal(error: &io::Error) -> Value {
     json!({"errno": errno, "error": error.to_string().split(" (os error").next()})
 }
 
-impl Gate<'_> {
-    /// Ends only to stop the script, since even one that has closed its channel must keep to its time.
-    async fn serve(&mut self, channel: UnixStream, script: &str) -> Result<(), Stop> {
+impl RequestHandler<'_> {
+    /// Answers the script's requests. Returns only when the script must be stopped, because the time limit still
+    /// applies after the script closes its channel.
+    async fn serve(&mut self, channel: UnixStream, script: &str) -> Result<(), StopReason> {
         let (mut channel, mut reply) = (BufReader::new(channel), json::text(script));
         loop {
             let mut request = Vec::new();
             let exchange = async {
                 channel.write_all((reply + "\n").as_bytes()).await.ok()?;
-                (&mut channel).take(MAX_REQUEST).read_until(b'\n', &mut request).await.ok().filter(|count| *count > 0)
+                (&mut channel)
+                    .take(MAX_REQUEST_BYTES)
+                    .read_until(b'\n', &mut request)
+                    .await
+                    .ok()
+                    .filter(|count| *count > 0)
             };
-            if self.in_time(exchange).await?.is_none() {
-                return self.in_time(std::future::pending()).await;
+            if self.with_deadline(exchange).await?.is_none() {
+                return self.with_deadline(std::future::pending()).await;
             }
             reply = self.answer(&request).await?.to_string();
         }
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
-        let late = || {
-            broke(format!("it passed the time limit of {} (sandbox.timeout)", humantime::format_duration(self.limit)))
+    async fn with_deadline<T>(&self, work: impl Future<Output = T>) -> Result<T, StopReason> {
+        let timed_out = || {
+            stopped(format!("it passed the time limit of {} (sandbox.timeout)", humantime::format_duration(self.limit)))
         };
-        timeout_at(self.deadline, work).await.ok().filter(|_| Instant::now() < self.deadline).ok_or_else(late)
+        timeout_at(self.deadline, work).await.ok().filter(|_| Instant::now() < self.deadline).ok_or_else(timed_out)
     }
 
-    async fn answer(&mut self, request: &[u8]) -> Result<Value, Stop> {
-        let garbled = || broke("it sent a malformed request");
+    async fn answer(&mut self, request: &[u8]) -> Result<Value, StopReason> {
+        let malformed = || stopped("it sent a malformed request");
         let too_large =
-            || broke(format!("it passed the limit of {} MiB for a file or a command's input", MAX_FILE >> 20));
-        if request.len() as u64 >= MAX_REQUEST {
+            || stopped(format!("it passed the limit of {} MiB for a file or a command's input", MAX_FILE_BYTES >> 20));
+        if request.len() as u64 >= MAX_REQUEST_BYTES {
             return Err(too_large());
         }
-        let envelope: Envelope = serde_json::from_slice(request).map_err(|_| garbled())?;
+        let envelope: Envelope = serde_json::from_slice(request).map_err(|_| malformed())?;
         if envelope.kind == "out_of_memory" {
-            return Err(broke(census::out_of_memory()));
+            return Err(stopped(group_limits::out_of_memory()));
         }
-        let content = BASE64_STANDARD.decode(envelope.content).map_err(|_| garbled())?;
-        if content.len() as u64 > MAX_FILE {
+        let content = BASE64_STANDARD.decode(envelope.content).map_err(|_| malformed())?;
+        if content.len() as u64 > MAX_FILE_BYTES {
             return Err(too_large());
         }
         let timeout =
             envelope.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(Duration::MAX);
         let action = match serde_json::from_slice::<Action>(request)
-            .map_err(|_| garbled())?
+            .map_err(|_| malformed())?
             .resolved(&content, &self.jail.hidden)
         {
             Ok(_) if envelope.is_trial => return Ok(json!({})),
@@ -184,20 +191,22 @@ impl Gate<'_> {
             Err(error) => return Ok(refusal(&error)),
         };
         if let Action::Command { line, folder, .. } = &action {
-            if line.len() > MAX_LINE || line.contains('\0') {
+            if line.len() > MAX_LINE_BYTES || line.contains('\0') {
                 return Ok(refusal(&Errno::TOOBIG.into()));
             }
             let (text, profile) = (line.clone(), self.profile.clone());
             match self
-                .in_time(tokio::task::spawn_blocking(move || shell::judge(&text, &profile)))
+                .with_deadline(tokio::task::spawn_blocking(move || shell::classify(&text, &profile)))
                 .await?
-                .unwrap_or(Standing::Unlisted)
+                .unwrap_or(Classification::Unlisted)
             {
-                Standing::Denied(entry) => return Err(Stop::Denied { entry, line: line.clone() }),
-                Standing::Listed => {
-                    return self.in_time(command_reply(timeout, self.jail.run_listed(line, folder, &content))).await?;
+                Classification::Denied(entry) => return Err(StopReason::Denied { entry, line: line.clone() }),
+                Classification::Listed => {
+                    return self
+                        .with_deadline(command_reply(timeout, self.jail.run_listed(line, folder, &content)))
+                        .await?;
                 }
-                Standing::Unlisted => {}
+                Classification::Unlisted => {}
             }
         }
         match self.mode {
@@ -206,16 +215,16 @@ impl Gate<'_> {
         }
     }
 
-    fn record(&mut self, action: Action, content: &[u8]) -> Result<Value, Stop> {
+    fn record(&mut self, action: Action, content: &[u8]) -> Result<Value, StopReason> {
         let operation = match self.recorder.record(action, content) {
             Ok(operation) => operation,
             Err(error) => return Ok(refusal(&error)),
         };
         self.recorded_size += json::text(&operation).len();
         self.operations.push(operation);
-        if self.operations.len() > MAX_OPERATIONS || self.recorded_size > MAX_RECORDED {
-            return Err(broke(format!(
-                "it passed the limit of {MAX_OPERATIONS} changes, or {MAX_RECORDED} bytes of them; split the work"
+        if self.operations.len() > MAX_OPERATIONS || self.recorded_size > MAX_RECORDED_BYTES {
+            return Err(stopped(format!(
+                "it passed the limit of {MAX_OPERATIONS} changes, or {MAX_RECORDED_BYTES} bytes of them; split the work"
             )));
         }
         Ok(json!({"recorded": true}))
@@ -227,25 +236,25 @@ impl Gate<'_> {
         action: Action,
         content: &[u8],
         timeout: Duration,
-    ) -> Result<Value, Stop> {
-        let asked = Operation { action, diff: None, content: digest(content), before: None, moved: None };
+    ) -> Result<Value, StopReason> {
+        let requested = Operation { action, diff: None, content: digest(content), before: None, moved: None };
         let Some(next) = approved
             .get(self.operations.len())
-            .filter(|next| next.action == asked.action && next.content == asked.content)
+            .filter(|next| next.action == requested.action && next.content == requested.content)
         else {
-            // A refusal that it also met while it was recorded is no deviation.
-            return match Recorder::default().record(asked.action.clone(), content) {
+            // A request that would also have been refused during recording is not a deviation from the approval.
+            return match Recorder::default().record(requested.action.clone(), content) {
                 Err(error) => Ok(refusal(&error)),
-                Ok(_) => Err(broke(format!("this is not the operation that was approved: {asked}"))),
+                Ok(_) => Err(stopped(format!("this is not the operation that was approved: {requested}"))),
             };
         };
-        if next.premises().any(|premise| has_changed(&premise)) {
-            return Err(broke(format!("the file has changed since its diff was made: {next}")));
+        if next.preconditions().any(|precondition| has_changed(&precondition)) {
+            return Err(stopped(format!("the file has changed since its diff was made: {next}")));
         }
         let changed = next.action.change_files(content);
-        // A write happens as the file is closed, and Python ignores an error there unless the script closes it by name.
+        // A write happens when the file is closed, and Python ignores errors there unless the close is explicit.
         if let (Action::Write { .. }, Err(error)) = (&next.action, &changed) {
-            return Err(broke(format!("it could not {next}: {error}")));
+            return Err(stopped(format!("it could not {next}: {error}")));
         }
         self.operations.push(next.clone());
         let Action::Command { line, folder, .. } = &next.action else {
@@ -260,11 +269,11 @@ impl Gate<'_> {
 
 async fn command_reply(
     timeout: Duration,
-    running: impl Future<Output = Result<Finished, String>>,
-) -> Result<Value, Stop> {
+    running: impl Future<Output = Result<ProcessOutput, String>>,
+) -> Result<Value, StopReason> {
     let Ok(finished) = tokio::time::timeout(timeout, running).await else { return Ok(json!({"timed_out": true})) };
-    let Finished { exit_code, stdout, stderr } =
-        finished.map_err(|why| broke(format!("one of its commands failed: {why}")))?;
+    let ProcessOutput { exit_code, stdout, stderr } =
+        finished.map_err(|why| stopped(format!("one of its commands failed: {why}")))?;
     Ok(
         json!({"exit_code": exit_code, "stdout": BASE64_STANDARD.encode(stdout), "stderr": BASE64_STANDARD.encode(stderr)}),
     )

@@ -1,4 +1,4 @@
-//! A script that waits for a person. It is an ordinary held call, and these are its arguments.
+//! A session is a script that waits for approval. It is stored as the arguments of an ordinary held call.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::jail::Jail;
 use super::operation::Operation;
 use super::profile::Profile;
-use super::script::{self, Mode, Stop};
+use super::script::{self, Mode, StopReason};
 use crate::call::{CallSource, Calls, Proposal};
 use crate::ledger::Frontend;
 use crate::types::arguments::Arguments;
@@ -18,7 +18,7 @@ use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::{Payload, Request};
 
-/// The held call that a session is. Only the sandbox itself can propose it.
+/// The tool name of a session's held call. Only the sandbox itself can propose this call.
 pub(crate) const SESSION_TOOL: &str = "sandbox_session";
 pub(crate) const SESSION_LIFE: Duration = Duration::from_secs(3600);
 
@@ -28,19 +28,19 @@ pub(super) struct Session {
     pub operations: Vec<Operation>,
     pub script: String,
     pub folder: PathBuf,
-    /// Carried along, so that a Sentinel with other profiles can run it.
+    /// The profile is stored in the session, so that a Sentinel with different profiles can run it.
     pub profile: Profile,
 }
 
-fn how_to_decide(id: impl std::fmt::Display) -> [String; 2] {
+fn approval_instructions(id: impl std::fmt::Display) -> [String; 2] {
     [
         format!("A person reviews it with: sentinel approvals show {id}"),
         format!("and approves it with: sentinel approvals approve {id}"),
     ]
 }
 
-/// Shannot's form: local time with microseconds, and no zone.
-fn local(time: Timestamp) -> Option<String> {
+/// Formats a time as Shannot does: local time with microseconds and no zone.
+fn local_time(time: Timestamp) -> Option<String> {
     let time = jiff::Timestamp::from_millisecond(time.millis()).ok()?.to_zoned(jiff::tz::TimeZone::system());
     Some(format!("{:.6}", time.datetime()))
 }
@@ -53,7 +53,7 @@ impl Session {
         let proposed = calls.submit(Proposal::through(source, principal.clone(), SESSION_TOOL.into(), payload)).await;
         let outcome = proposed.map_err(|error| format!("The session could not be made: {error}"))?;
         let (id, detected) = (outcome.id(), self.operations.iter().map(ToString::to_string).collect::<Vec<_>>());
-        let [review, approve] = how_to_decide(id);
+        let [review, approve] = approval_instructions(id);
         match outcome.status() {
             CallStatus::Pending => Ok(json!({
                 "status": "pending_approval",
@@ -69,8 +69,9 @@ impl Session {
         }
     }
 
-    /// The result has an `error` unless the script did exactly what was approved, and exited with 0.
-    pub async fn carry_out(&self, jail: &Jail, limit: Duration) -> Value {
+    /// Runs the script again and applies the approved operations. The result has an `error` field unless the script did
+    /// exactly what was approved and exited with 0.
+    pub async fn execute(&self, jail: &Jail, limit: Duration) -> Value {
         if let Some(path) = script::first_changed(&self.operations) {
             return json!({"error": format!("{} has changed since its diff was made, so nothing was done; submit the script again", path.display())});
         }
@@ -82,15 +83,15 @@ impl Session {
         let problem = match report.ending {
             Ok(0) if done == all => return result,
             Ok(code) => format!("The script exited with {code}"),
-            Err(Stop::Broke(why)) => why,
-            Err(Stop::Denied { entry, .. }) => format!("A command matches the deny entry '{entry}'"),
+            Err(StopReason::Failed(why)) => why,
+            Err(StopReason::Denied { entry, .. }) => format!("A command matches the deny entry '{entry}'"),
         };
         result["error"] = format!("{problem}. {done} of its {all} approved operations were carried out").into();
         result
     }
 }
 
-/// Answers `session_result`.
+/// Implements the `session_result` tool.
 pub(super) async fn result(calls: &Calls, request: &Request) -> Result<Value, String> {
     let given: String =
         request.payload.arguments.members().read("session_id").ok_or("'session_id' must be a string")?;
@@ -102,18 +103,18 @@ pub(super) async fn result(calls: &Calls, request: &Request) -> Result<Value, St
     let mut reply = Value::Object(serde_json::from_str::<Map<_, _>>(&text).unwrap_or_default());
     let (status, key, value) = match record.status() {
         CallStatus::Pending => {
-            reply["instructions"] = json!(how_to_decide(record.id()));
-            ("pending", "expires_at", record.expires_at().and_then(local))
+            reply["instructions"] = json!(approval_instructions(record.id()));
+            ("pending", "expires_at", record.expires_at().and_then(local_time))
         }
         CallStatus::Approved | CallStatus::Running => ("approved", "message", Some("It is being run".into())),
-        CallStatus::Executed => ("executed", "executed_at", local(record.updated_at())),
+        CallStatus::Executed => ("executed", "executed_at", local_time(record.updated_at())),
         CallStatus::Denied => ("rejected", "message", Some(format!("A person denied it: {}", outcome.reason()))),
         CallStatus::Expired => ("expired", "message", Some(outcome.reason())),
         CallStatus::Cancelled => ("cancelled", "message", Some(outcome.reason())),
         _ => ("failed", "error", Some(reply["error"].as_str().map_or_else(|| outcome.reason(), str::to_owned))),
     };
     (reply["session_id"], reply["status"], reply["created_at"]) =
-        (json!(record.id()), status.into(), local(record.created_at()).into());
+        (json!(record.id()), status.into(), local_time(record.created_at()).into());
     reply[key] = value.into();
     Ok(reply)
 }

@@ -1,14 +1,14 @@
-//! Judging a shell line against a profile, by whole words. What is not understood is not listed.
+//! Checks a shell line against a profile, comparing whole words. A line with unsupported syntax counts as unlisted.
 
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token};
 
 use super::profile::Profile;
 
-/// The parser recurses, and backtracks over nested expansions.
+/// Nesting is limited because the parser recurses, and backtracks over nested expansions.
 const MAX_EXPANSIONS: usize = 12;
 const MAX_BRACKETS: usize = 200;
-const MAX_WRAPPING: usize = 4;
+const MAX_SHELL_DEPTH: usize = 4;
 const SYSTEM_FOLDERS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "su", "eval"];
 /// Words after which a command may follow.
@@ -17,11 +17,11 @@ const WRAPPERS: &[&str] = &[
     "!", "{", "if", "then", "elif", "else", "while", "until", "do", "time", "exec", "command", "eval", "sudo", "doas", "env", "nice",
     "ionice", "nohup", "setsid", "stdbuf", "timeout", "xargs", "busybox", "chroot", "watch",
 ];
-/// Stands for a part of a word whose value is known only to the shell.
+/// A placeholder for a part of a word whose value only the shell knows.
 const UNKNOWN: char = '\u{fffd}';
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Classification {
     Listed,
     Unlisted,
     Denied(String),
@@ -29,20 +29,21 @@ pub(super) enum Standing {
 
 #[derive(Default)]
 struct Line {
-    /// The words of each simple command, unquoted. Those inside substitutions are here too.
+    /// The unquoted words of each simple command, including the commands inside substitutions.
     commands: Vec<Vec<String>>,
     /// Every word and operator as it was written.
     tokens: Vec<String>,
-    /// It redirects output, starts a job, or has some syntax besides lists and pipelines.
-    does_more: bool,
+    /// Whether the line redirects output, starts a job, or uses any syntax besides lists and pipelines.
+    has_other_syntax: bool,
 }
 
 impl Line {
     fn parse(text: &str) -> Self {
         let mut line = Self::default();
         let count = |marks: &[&str]| marks.iter().map(|mark| text.matches(mark).count()).sum::<usize>();
-        let is_tame = count(&["$(", "${", "$[", "`"]) <= MAX_EXPANSIONS && count(&["(", "{", "["]) <= MAX_BRACKETS;
-        line.does_more |= !is_tame || line.read(text).is_none();
+        let is_within_limits =
+            count(&["$(", "${", "$[", "`"]) <= MAX_EXPANSIONS && count(&["(", "{", "["]) <= MAX_BRACKETS;
+        line.has_other_syntax |= !is_within_limits || line.read(text).is_none();
         line
     }
 
@@ -56,11 +57,11 @@ impl Line {
                 Token::Operator(redirection, _) if redirection.contains(['<', '>']) => {
                     let target = tokens.next_if(|token| matches!(token, Token::Word(..)));
                     let target = target.map_or(Some(String::new()), |word| self.unquote(word.to_str()))?;
-                    self.does_more |=
+                    self.has_other_syntax |=
                         !matches!((&**redirection, &*target), ("<", _) | (">" | ">>", "/dev/null") | (">&", "1" | "2"));
                 }
                 Token::Operator(separator, _) => {
-                    self.does_more |= !["|", "||", "&&", ";", "\n"].contains(&&**separator);
+                    self.has_other_syntax |= !["|", "||", "&&", ";", "\n"].contains(&&**separator);
                     self.commands.push(std::mem::take(&mut words));
                 }
             }
@@ -87,7 +88,7 @@ impl Line {
                     word.push(UNKNOWN);
                 }
                 _ => {
-                    self.does_more |= written.get(start_index..end_index)?.contains(['(', '`', '\'']);
+                    self.has_other_syntax |= written.get(start_index..end_index)?.contains(['(', '`', '\'']);
                     word.push(UNKNOWN);
                 }
             }
@@ -95,15 +96,16 @@ impl Line {
         Some(word)
     }
 
-    fn holds(&self, entry: &Self, depth: usize) -> bool {
-        let ([denied], false) = (&entry.commands[..], entry.does_more) else {
+    fn matches_deny_entry(&self, entry: &Self, depth: usize) -> bool {
+        let ([denied], false) = (&entry.commands[..], entry.has_other_syntax) else {
             return !entry.tokens.is_empty() && self.tokens.windows(entry.tokens.len()).any(|run| run == entry.tokens);
         };
         self.commands.iter().flat_map(|words| commands_within(words)).any(|words| {
-            let is_it = file_name(&words[0]) == file_name(&denied[0])
+            let is_match = file_name(&words[0]) == file_name(&denied[0])
                 && denied[1..].iter().all(|word| words[1..].contains(word));
-            let runs_text = depth < MAX_WRAPPING && SHELLS.contains(&file_name(&words[0]));
-            is_it || (runs_text && words[1..].iter().any(|text| Self::parse(text).holds(entry, depth + 1)))
+            let runs_text = depth < MAX_SHELL_DEPTH && SHELLS.contains(&file_name(&words[0]));
+            is_match
+                || (runs_text && words[1..].iter().any(|text| Self::parse(text).matches_deny_entry(entry, depth + 1)))
         })
     }
 }
@@ -112,7 +114,7 @@ fn file_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
-/// The command itself, and any that it may be wrapped around.
+/// Returns the command itself, and every command that it might run as a wrapper.
 fn commands_within(words: &[String]) -> impl Iterator<Item = &[String]> {
     let wraps = words[0].contains('=') || WRAPPERS.contains(&file_name(&words[0]));
     let may_start = move |at: &usize| *at == 0 || wraps || ["-exec", "-execdir"].contains(&&*words[at - 1]);
@@ -120,30 +122,33 @@ fn commands_within(words: &[String]) -> impl Iterator<Item = &[String]> {
 }
 
 fn begins_with(words: &[String], entry: &Line) -> bool {
-    let ([listed], false) = (&entry.commands[..], entry.does_more) else { return false };
+    let ([listed], false) = (&entry.commands[..], entry.has_other_syntax) else { return false };
     let name = SYSTEM_FOLDERS.iter().find_map(|folder| words[0].strip_prefix(folder));
     (words[0] == listed[0] || name == Some(&listed[0])) && words[1..].starts_with(&listed[1..])
 }
 
-pub(super) fn judge(text: &str, profile: &Profile) -> Standing {
+pub(super) fn classify(text: &str, profile: &Profile) -> Classification {
     let line = Line::parse(text);
-    if let Some(entry) = profile.always_deny.iter().find(|entry| line.holds(&Line::parse(entry), 0)) {
-        return Standing::Denied(entry.clone());
+    if let Some(entry) = profile.always_deny.iter().find(|entry| line.matches_deny_entry(&Line::parse(entry), 0)) {
+        return Classification::Denied(entry.clone());
     }
     let entries: Vec<_> = profile.auto_approve.iter().map(|entry| Line::parse(entry)).collect();
-    let is_listed =
-        !line.does_more && line.commands.iter().all(|words| entries.iter().any(|entry| begins_with(words, entry)));
-    if is_listed { Standing::Listed } else { Standing::Unlisted }
+    let is_listed = !line.has_other_syntax
+        && line.commands.iter().all(|words| entries.iter().any(|entry| begins_with(words, entry)));
+    if is_listed { Classification::Listed } else { Classification::Unlisted }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn standing(line: &str) -> Standing {
+    fn classification(line: &str) -> Classification {
         let list = |entries: &[&str]| entries.iter().map(ToString::to_string).collect();
         let auto_approve = list(&["ls", "cat", "grep", "find", "systemctl status"]);
-        judge(line, &Profile { auto_approve, always_deny: list(&["rm -rf /", "mkfs", ":(){ :|:& };:", "> /dev/sda"]) })
+        classify(
+            line,
+            &Profile { auto_approve, always_deny: list(&["rm -rf /", "mkfs", ":(){ :|:& };:", "> /dev/sda"]) },
+        )
     }
 
     #[test]
@@ -158,7 +163,7 @@ mod tests {
             "systemctl status x",
             "'l's",
         ] {
-            assert_eq!(standing(line), Standing::Listed, "{line}");
+            assert_eq!(classification(line), Classification::Listed, "{line}");
         }
     }
 
@@ -189,7 +194,7 @@ mod tests {
             &nested,
         ];
         for line in lines.into_iter().chain(more) {
-            assert_eq!(standing(line), Standing::Unlisted, "{line}");
+            assert_eq!(classification(line), Classification::Unlisted, "{line}");
         }
     }
 
@@ -204,9 +209,9 @@ mod tests {
             "find . -exec rm -rf / +",
             "if ls; then rm -rf /; fi",
         ] {
-            assert_eq!(standing(line), Standing::Denied("rm -rf /".into()), "{line}");
+            assert_eq!(classification(line), Classification::Denied("rm -rf /".into()), "{line}");
         }
-        assert_eq!(standing(":(){ :|:& };:"), Standing::Denied(":(){ :|:& };:".into()));
-        assert_eq!(standing("cat a >/dev/sda"), Standing::Denied("> /dev/sda".into()));
+        assert_eq!(classification(":(){ :|:& };:"), Classification::Denied(":(){ :|:& };:".into()));
+        assert_eq!(classification("cat a >/dev/sda"), Classification::Denied("> /dev/sda".into()));
     }
 }

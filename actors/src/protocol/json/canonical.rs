@@ -1,8 +1,8 @@
 use super::{MAX_DEPTH, Object, RawValue};
 
-/// The same text for values that differ only in key order, spacing or string escapes.
+/// Returns a canonical form, which is the same for values that differ only in key order, spacing or string escapes.
 ///
-/// Numbers keep their digits: two integers beyond a double's precision must not come out equal.
+/// Numbers keep their digits, so that two different integers beyond a double's precision stay different.
 pub fn canonical(value: &RawValue) -> String {
     let mut out = String::with_capacity(value.get().len());
     write(value, 0, &mut out);

@@ -1,4 +1,4 @@
-//! JSON kept as the text it arrived in, so that unknown fields, key order and big numbers survive.
+//! JSON kept as its original text, so that unknown fields, key order and big numbers are preserved.
 
 mod canonical;
 mod object;
@@ -18,26 +18,26 @@ pub use strict::{JsonError, MAX_DEPTH, check};
 /// One JSON value, as text.
 pub type Raw = Box<RawValue>;
 
-/// Serializes a value whose shape is ours, and so is always valid JSON.
+/// Serializes one of Sentinel's own types, which always produce valid JSON.
 pub fn raw<T: Serialize + ?Sized>(value: &T) -> Raw {
     serde_json::value::to_raw_value(value).expect("our own types have string keys and infallible serializers")
 }
 
-/// Like [`raw`], as a string.
+/// Like [`raw`], but returns a string.
 pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
     text_with_room(128, value)
 }
 
-/// Like [`text`], with room for this many bytes from the start.
-pub(crate) fn text_with_room<T: Serialize + ?Sized>(room: usize, value: &T) -> String {
-    let mut text = Vec::with_capacity(room);
+/// Like [`text`], but preallocates `capacity` bytes.
+pub(crate) fn text_with_room<T: Serialize + ?Sized>(capacity: usize, value: &T) -> String {
+    let mut text = Vec::with_capacity(capacity);
     serde_json::to_writer(&mut text, value)
         .ok()
         .and_then(|()| String::from_utf8(text).ok())
         .expect("our own types serialize, as UTF-8")
 }
 
-/// Reads a value as `T`, or gives `None` if it has another shape.
+/// Parses a value as `T`. Returns `None` if it has another shape.
 pub fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
     serde_json::from_str(value.get()).ok()
 }
@@ -47,7 +47,7 @@ pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
     read::<Text>(value).map(|text| text.0)
 }
 
-/// Whether two different keys are one to a parser that folds case, as Go's does.
+/// Whether two different keys are equal to a case-insensitive parser, such as Go's.
 pub(crate) fn differs_only_in_case(one: &str, other: &str) -> bool {
     fn folded(key: &str) -> impl Iterator<Item = char> {
         key.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Raw, RawValue, Text};
 
-/// A JSON object opened one level deep. Members that are not touched keep their text and their order.
+/// A JSON object parsed one level deep. Unmodified members keep their text and their order.
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a>(Vec<(Cow<'a, str>, Cow<'a, RawValue>)>);
 
@@ -20,7 +20,7 @@ impl<'a> Object<'a> {
         super::read(value)
     }
 
-    /// An absent or misshapen value opens as the empty object.
+    /// Like [`Object::open`], but returns an empty object if the value is absent or is not an object.
     pub fn open_or_empty(value: Option<&'a RawValue>) -> Self {
         value.and_then(Self::open).unwrap_or_default()
     }
@@ -92,7 +92,7 @@ impl<'a> Object<'a> {
         super::raw(self)
     }
 
-    /// `None` for an empty object, which is how optional members such as `_meta` are left out.
+    /// Serializes the object, or returns `None` if it is empty, so that optional members such as `_meta` are omitted.
     pub fn to_raw_if_any(&self) -> Option<Raw> {
         (!self.is_empty()).then(|| self.to_raw())
     }

@@ -1,6 +1,6 @@
 use super::RawValue;
 
-/// Indented by two spaces. Only the space between tokens changes.
+/// Indents JSON by two spaces. Only the whitespace between tokens changes.
 pub fn pretty(value: &RawValue) -> String {
     let (mut out, mut depth, mut in_string, mut is_escaped) = (String::new(), 0usize, false, false);
     let new_line = |out: &mut String, depth: usize| out.extend(["\n", &"  ".repeat(depth.min(super::MAX_DEPTH))]);

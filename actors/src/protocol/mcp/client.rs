@@ -1,4 +1,4 @@
-//! What an MCP client has said about itself.
+//! The revision, capabilities and other details that an MCP client has declared.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,9 +24,9 @@ pub struct Client {
     pub capabilities: Raw,
     pub abilities: Abilities,
     pub info: Option<Raw>,
-    /// The least severe log message that it wants; none at all without a level.
+    /// The lowest log level that the client wants. With `None`, it receives no log messages.
     pub log_level: Option<LogLevel>,
-    /// Names its session, if it has one. It is no credential.
+    /// Identifies the client's session, if it has one. This is not a credential.
     #[serde(default)]
     pub session: Option<String>,
 }
@@ -44,7 +44,7 @@ impl Client {
         }
     }
 
-    /// Whether it has declared tasks, in the form of its own revision.
+    /// Whether the client has declared the tasks capability, in the form that its revision uses.
     pub fn has_tasks(&self) -> bool {
         let capabilities = Object::open_or_empty(Some(&self.capabilities));
         match self.revision {
@@ -59,7 +59,7 @@ impl Client {
     }
 }
 
-/// The questions that a client can be asked.
+/// The kinds of server-to-client request that a client supports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Abilities {
     forms: bool,
@@ -72,7 +72,7 @@ pub struct Abilities {
 impl Abilities {
     pub const ALL: Self = Self { forms: true, urls: true, sampling: true, sampling_tools: true, roots: true };
 
-    /// For a session id, which carries them to whichever node it is shown to.
+    /// Packs the flags into a byte. A session id includes this byte, so any node can recover the flags from the id.
     pub fn to_bits(self) -> u8 {
         let flags = [self.forms, self.urls, self.sampling, self.sampling_tools, self.roots];
         flags.into_iter().fold(0, |bits, flag| bits << 1 | u8::from(flag))

@@ -1,4 +1,4 @@
-//! Making and reading the results of tools, prompts and resources.
+//! Builds and reads the results of tools, prompts and resources.
 
 use std::borrow::Cow;
 
@@ -36,7 +36,7 @@ struct Block<'a> {
 impl<'a> ResultView<'a> {
     pub fn of(result: &'a RawValue) -> Self {
         json::read(result).unwrap_or_else(|| {
-            // Odd content must not hide that the tool reported an error.
+            // Malformed content must not hide that the tool reported an error.
             let failed = Object::open_or_empty(Some(result)).is_true("isError");
             Self { is_error: failed.then_some(RawValue::TRUE), ..Self::default() }
         })
@@ -50,14 +50,14 @@ impl<'a> ResultView<'a> {
         self.content.iter().filter_map(|block| json::string(block.text?))
     }
 
-    /// The tool's text, or JSON text where it returned a structure.
+    /// Returns the result's text blocks. If there are none, returns the structured content or the whole result as JSON.
     pub fn summary(&self, result: &'a RawValue) -> Cow<'a, str> {
         let text = self.texts().reduce(|all, next| Cow::Owned(all.into_owned() + "\n" + &next));
         text.unwrap_or_else(|| Cow::Borrowed(self.structured_content.unwrap_or(result).get()))
     }
 }
 
-/// A plain JSON value as a tool's result: a string as its text, anything else as JSON text.
+/// Converts a JSON value to a tool result. A string is sent as text, and any other value as JSON text.
 pub(crate) fn value_result(value: &RawValue) -> Raw {
     text_result(&json::string(value).unwrap_or(Cow::Borrowed(value.get()))).to_raw()
 }

@@ -1,4 +1,4 @@
-//! Cutting a byte stream into messages, in bounded memory, however it is split into reads.
+//! Splits a byte stream into messages in bounded memory, regardless of how it is divided into reads.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 
 use crate::protocol::json::RawValue;
 
-/// A message passed the size limit. Its start is kept, since that may say which request it answers.
+/// A message exceeded the size limit. Its start is kept, because that may contain the id of the request it answers.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a message is larger than the limit of {limit} bytes (max_message_size)")]
 pub struct TooLarge {
@@ -14,16 +14,16 @@ pub struct TooLarge {
     pub start: Bytes,
 }
 
-const KEPT_OF_OVERSIZED: usize = 256;
+const OVERSIZED_EXCERPT_BYTES: usize = 256;
 
-/// The id of a message of which only the start is at hand, if it comes before the payload.
+/// Extracts the id from the start of a truncated message, if the id comes before the payload.
 pub fn id_at_start(start: &[u8]) -> Option<&RawValue> {
     let envelope = &start[..start.iter().skip(1).position(|byte| *byte == b'{').unwrap_or(start.len())];
     let value = envelope[memchr::memmem::find(envelope, b"\"id\"")? + 4..].trim_ascii_start().strip_prefix(b":")?;
     serde_json::Deserializer::from_slice(value).into_iter().next()?.ok()
 }
 
-/// Puts JSON on one line. In valid JSON a raw line break can only stand between tokens.
+/// Puts JSON on one line. This is safe because valid JSON has raw line breaks only between tokens.
 pub fn flatten(json: &mut [u8]) {
     let mut from = 0;
     while let Some(found) = memchr::memchr2(b'\n', b'\r', &json[from..]) {
@@ -32,7 +32,8 @@ pub fn flatten(json: &mut [u8]) {
     }
 }
 
-/// Lines, without their LF or CRLF. An oversized one is reported as soon as it passes the limit, then skipped.
+/// Splits a stream into lines, without their LF or CRLF. An oversized line is reported as soon as it exceeds the limit,
+/// and then skipped.
 pub struct Lines {
     buffer: BytesMut,
     searched: usize,
@@ -50,7 +51,7 @@ impl Lines {
         self.buffer.extend_from_slice(bytes);
     }
 
-    /// Ends a last line that the stream left open.
+    /// Terminates the last line if the stream ended without a line break.
     pub fn finish(&mut self) {
         if !self.buffer.is_empty() {
             self.push(b"\n");
@@ -74,19 +75,19 @@ impl Lines {
         Some(Ok(self.take(end? + 1).slice(..length)))
     }
 
-    /// Discards what has arrived of an oversized line, and says whether its end has been reached.
+    /// Discards the buffered part of an oversized line. Returns whether the end of that line has been reached.
     pub(crate) fn skip_oversized(&mut self) -> bool {
         if self.skipping {
             let end = memchr::memchr(b'\n', &self.buffer);
             let skipped = self.take(end.map_or(self.buffer.len(), |end| end + 1));
-            self.skipped_end.extend_from_slice(&skipped[skipped.len().saturating_sub(KEPT_OF_OVERSIZED)..]);
-            self.skipped_end.drain(..self.skipped_end.len().saturating_sub(KEPT_OF_OVERSIZED));
+            self.skipped_end.extend_from_slice(&skipped[skipped.len().saturating_sub(OVERSIZED_EXCERPT_BYTES)..]);
+            self.skipped_end.drain(..self.skipped_end.len().saturating_sub(OVERSIZED_EXCERPT_BYTES));
             self.skipping = end.is_none();
         }
         !self.skipping
     }
 
-    /// How the last oversized line ended; `None` while it goes on.
+    /// Returns the final bytes of the last oversized line, or `None` while that line is still being skipped.
     pub(crate) fn end_of_oversized(&self) -> Option<&[u8]> {
         (!self.skipping).then_some(&self.skipped_end)
     }
@@ -94,7 +95,7 @@ impl Lines {
     fn take(&mut self, length: usize) -> Bytes {
         self.searched = 0;
         let taken = self.buffer.split_to(length).freeze();
-        // Otherwise the buffer would hold on to the memory of the largest message it ever saw.
+        // Without this copy, the buffer would keep the allocation of the largest message that it has held.
         if length > 64 * 1024 {
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
@@ -103,24 +104,24 @@ impl Lines {
 }
 
 fn too_large(message: &[u8], limit: usize) -> TooLarge {
-    TooLarge { limit, start: Bytes::copy_from_slice(&message[..message.len().min(KEPT_OF_OVERSIZED)]) }
+    TooLarge { limit, start: Bytes::copy_from_slice(&message[..message.len().min(OVERSIZED_EXCERPT_BYTES)]) }
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Event {
-    /// Empty for the default, `message`.
+    /// The event type. It is empty for the default type, `message`.
     pub name: String,
     pub data: Bytes,
 }
 
-/// Server-sent events. Comments and events without data are skipped.
+/// A parser for server-sent events. It skips comments and events without data.
 pub struct Events {
     lines: Lines,
     limit: usize,
     name: String,
     data: Option<Bytes>,
     id: Option<String>,
-    /// Where a dropped stream can be resumed.
+    /// The last event id, from which a dropped stream can be resumed.
     pub last_id: Option<String>,
     /// How long the server asks a client to wait before it reconnects.
     pub retry: Option<Duration>,
@@ -188,7 +189,7 @@ impl Events {
     }
 }
 
-/// One message as a server-sent event.
+/// Encodes one message as a server-sent event.
 pub fn event(message: &[u8]) -> Vec<u8> {
     [b"event: message\ndata: ", message, b"\n\n"].concat()
 }

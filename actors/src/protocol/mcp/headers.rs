@@ -38,7 +38,7 @@ pub fn encode(value: &str) -> Cow<'_, str> {
     Cow::Owned(format!("{ENCODED_START}{}{ENCODED_END}", BASE64_STANDARD.encode(value)))
 }
 
-/// `None` if the value claims to be encoded and is not.
+/// Decodes a header value. Returns `None` if it has the Base64 markers but is not Base64-encoded UTF-8.
 pub fn decode(value: &str) -> Option<Cow<'_, str>> {
     let Some(encoded) = encoded_part(value) else { return Some(Cow::Borrowed(value)) };
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned)
@@ -47,13 +47,13 @@ pub fn decode(value: &str) -> Option<Cow<'_, str>> {
 /// An argument that a tool's schema marks with `x-mcp-header`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mirrored {
-    /// In lower case, with its prefix.
+    /// The header's name, in lower case and with its prefix.
     pub header: String,
     path: Vec<String>,
 }
 
 impl Mirrored {
-    /// The marks of a tool's definition, or why they are not legal.
+    /// Returns the mirrored arguments in a tool's definition, or an error if an `x-mcp-header` mark is invalid.
     pub fn all_in(definition: &RawValue) -> Result<Vec<Self>, String> {
         let mut found = Vec::new();
         if definition.get().contains("x-mcp-header") {
@@ -62,7 +62,7 @@ impl Mirrored {
         Ok(found)
     }
 
-    /// What the header must say for these arguments; `None` if it must be left out.
+    /// Returns the header's value for these arguments, or `None` if the header must be omitted.
     pub fn value(&self, arguments: &RawValue) -> Option<String> {
         let mut value = arguments.to_owned();
         for name in &self.path {

@@ -12,14 +12,14 @@ pub mod code {
     pub const METHOD_NOT_FOUND: i64 = -32601;
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL_ERROR: i64 = -32603;
-    /// Legacy only.
+    /// Used only by legacy revisions.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
-    /// Legacy only.
+    /// Used only by legacy revisions.
     pub const URL_ELICITATION_REQUIRED: i64 = -32042;
     pub const HEADER_MISMATCH: i64 = -32020;
     pub const MISSING_CAPABILITY: i64 = -32021;
     pub const UNSUPPORTED_VERSION: i64 = -32022;
-    /// Sentinel's own, outside the range that the protocol reserves: the request was not carried out.
+    /// The request was not carried out. This is Sentinel's own code, outside the range that the protocol reserves.
     pub const NOT_CARRIED_OUT: i64 = -31000;
 }
 
@@ -62,7 +62,7 @@ impl RpcError {
     }
 }
 
-/// How a request was answered.
+/// The result or error that answers a request.
 pub type Answer = Result<Raw, RpcError>;
 
 #[derive(Debug)]
@@ -76,7 +76,7 @@ pub enum Message<'a> {
         method: Cow<'a, str>,
         params: Option<&'a RawValue>,
     },
-    /// The id is `null` when the peer could not read the request's.
+    /// The id is `null` when the peer could not read the request's id.
     Response {
         id: &'a RawValue,
         answer: Result<&'a RawValue, RpcError>,
@@ -87,19 +87,19 @@ pub enum Message<'a> {
 struct Envelope<'a> {
     #[serde(borrow)]
     jsonrpc: Option<&'a RawValue>,
-    #[serde(default, borrow, deserialize_with = "even_null")]
+    #[serde(default, borrow, deserialize_with = "keep_null")]
     id: Option<&'a RawValue>,
     #[serde(borrow)]
     method: Option<&'a RawValue>,
     #[serde(borrow)]
     params: Option<&'a RawValue>,
-    #[serde(default, borrow, deserialize_with = "even_null")]
+    #[serde(default, borrow, deserialize_with = "keep_null")]
     result: Option<&'a RawValue>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+fn keep_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
     <&RawValue>::deserialize(deserializer).map(Some)
 }
 
@@ -138,7 +138,7 @@ fn is_id(id: &RawValue) -> bool {
     id.get().starts_with('"') || id.get().bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
 }
 
-/// Whole messages as text. None holds a line break, so each is fit for stdio and for an event stream.
+/// Encodes complete messages. The output has no line breaks, so it suits both stdio and event streams.
 pub mod encode {
     use super::{RawValue, RpcError, Serialize};
 

@@ -11,7 +11,7 @@ pub const PROGRESS_TOKEN: &str = "progressToken";
 /// Not a `_meta` key, but the name of the tasks extension among the capabilities.
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 
-/// Whether a key describes one hop, and so must not be passed on to the next.
+/// Whether a key applies to a single hop, and so must not be forwarded.
 pub fn is_per_hop(key: &str) -> bool {
     [
         PROTOCOL_VERSION,

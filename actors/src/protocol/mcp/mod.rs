@@ -14,10 +14,10 @@ pub use client::{Abilities, Client, LogLevel};
 pub use message::{Answer, Message, RpcError, code, encode};
 pub use revision::{Era, Revision};
 
-/// The default bound on one message, in either direction.
+/// The default size limit for one message, in either direction.
 pub const MAX_MESSAGE_SIZE: usize = 16 * 1024 * 1024;
 
-/// How Sentinel names itself, to clients and to servers.
+/// The name and version that Sentinel reports to clients and servers.
 pub fn implementation() -> serde_json::Value {
     serde_json::json!({"name": "sentinel", "version": env!("CARGO_PKG_VERSION")})
 }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-/// A published revision of the protocol, in order of age.
+/// A published revision of the protocol. Older revisions sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "&'static str", try_from = "String")]
 pub enum Revision {
@@ -13,9 +13,9 @@ pub enum Revision {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Era {
-    /// Opens with `initialize` and keeps a session.
+    /// The client starts with `initialize` and keeps a session.
     Legacy,
-    /// Every request stands alone.
+    /// Every request is self-contained.
     Modern,
 }
 
@@ -43,7 +43,7 @@ impl Revision {
         if self < Self::MODERN { Era::Legacy } else { Era::Modern }
     }
 
-    /// What a server answers to the version offered in `initialize`.
+    /// Returns the revision that a server replies with, given the version that the client offered in `initialize`.
     pub fn negotiate(offered: &str) -> Self {
         Self::parse(offered).filter(|revision| revision.era() == Era::Legacy).unwrap_or(Self::NEWEST_LEGACY)
     }

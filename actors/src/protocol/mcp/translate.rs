@@ -1,12 +1,11 @@
-//! Fitting what a server said to the revision of the client that hears it. Only what that revision
-//! cannot carry is changed.
+//! Adapts a server's messages to the client's revision. Only the parts that the revision cannot represent are changed.
 
 use serde_json::json;
 
 use super::{Era, Revision, RpcError, code, meta};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 
-/// Removes what belonged to the hop from the server, leaving a result that is in no revision.
+/// Removes `resultType` and the per-hop `_meta` keys from a server's result, which makes it revision-neutral.
 pub fn neutral_result(result: Raw) -> Raw {
     let mentions = |marker: &str| result.get().contains(marker);
     if !mentions("\"resultType\"") && !mentions("io.modelcontextprotocol") {
@@ -28,7 +27,7 @@ pub fn set_meta(members: &mut Object, edit: impl FnOnce(&mut Object)) {
     }
 }
 
-/// The result of `method`, as a client of `revision` can take it.
+/// Adapts the result of `method` for a client that uses `revision`.
 pub fn result(result: Raw, method: &str, revision: Revision) -> Raw {
     let fits = revision.era() == Era::Legacy
         && revision >= Revision::V2025_06_18
@@ -50,7 +49,7 @@ fn modernize(result: &mut Object, method: &str) {
         if !result.has("ttlMs") {
             result.set("ttlMs", &0);
         }
-        // What a caller gets depends on policy, so no cache may hand it to another.
+        // The result depends on the policy for this caller, so a cache must not serve it to another caller.
         result.set("cacheScope", "private");
     }
     set_meta(result, |entries| entries.set(meta::SERVER_INFO, &super::implementation()));
@@ -79,7 +78,7 @@ fn downgrade(result: &mut Object, revision: Revision) {
     }
 }
 
-/// A content block for a client older than resource links, and perhaps older than audio.
+/// Converts a content block for a client whose revision predates resource links, and possibly audio.
 fn block(content: &RawValue, revision: Revision) -> Raw {
     let members = Object::open_or_empty(Some(content));
     match members.string("type").as_deref() {
@@ -92,14 +91,14 @@ fn block(content: &RawValue, revision: Revision) -> Raw {
     }
 }
 
-/// Fits a tool's definition to `revision`.
+/// Adapts a tool's definition to `revision`.
 pub fn tool(definition: &mut Object, revision: Revision) {
     let Some(schema) = definition.get("outputSchema").filter(|_| revision.era() == Era::Legacy) else { return };
     let mut schema = Object::open_or_empty(Some(schema));
     if schema.string("type").as_deref() == Some("object") {
         return;
     }
-    // A schema that leaves the type open, or refers into itself, cannot be wrapped truthfully.
+    // A schema that has no single type, or that uses `$ref`, cannot be wrapped without changing its meaning.
     if schema.string("type").is_none() || schema.to_raw().get().contains("\"$ref\"") {
         definition.take("outputSchema");
         return;
@@ -112,7 +111,7 @@ pub fn tool(definition: &mut Object, revision: Revision) {
     definition.set("outputSchema", &wrapped);
 }
 
-/// An error, with a code that the client's era knows.
+/// Replaces an error code that the client's era does not define.
 pub fn error(mut error: RpcError, era: Era) -> RpcError {
     match (era, error.code) {
         (Era::Modern, code::RESOURCE_NOT_FOUND) => error.code = code::INVALID_PARAMS,

@@ -1,5 +1,5 @@
-//! One HTTP/1.1 connection. It has no task of its own: whoever waits on it drives it, which spares each request
-//! four hops between tasks.
+//! One HTTP/1.1 connection. It has no task of its own. The task that awaits it also drives it, which saves four task
+//! switches per request.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -23,7 +23,7 @@ use super::error::NetError;
 use crate::util::describe;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For the TCP connection and the TLS handshake together.
+/// The time limit for the TCP connection and the TLS handshake together.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -31,7 +31,7 @@ pub(super) type Request = http::Request<Full<Bytes>>;
 type Driver = http1::Connection<MaybeHttpsStream<TokioIo<TcpStream>>, Full<Bytes>>;
 
 static PLAIN: LazyLock<HttpsConnector<HttpConnector>> = LazyLock::new(|| connector(rustls::RootCertStore::empty()));
-/// Reading the system's certificates takes tens of milliseconds, so it waits for the first https URL.
+/// Reading the system's certificates takes tens of milliseconds, so it is deferred until the first https URL.
 static SECURE: LazyLock<HttpsConnector<HttpConnector>> = LazyLock::new(|| {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -54,10 +54,10 @@ fn connector(roots: rustls::RootCertStore) -> HttpsConnector<HttpConnector> {
 }
 
 pub(super) struct Connection {
-    /// A URL at the scheme, host and port that it leads to.
+    /// A URL with the scheme, host and port of this connection.
     pub origin: Uri,
     sender: http1::SendRequest<Full<Bytes>>,
-    /// `None` once it has closed.
+    /// `None` once the connection has closed.
     driver: Option<Driver>,
 }
 
@@ -72,16 +72,16 @@ impl Connection {
         Ok(Box::new(Self { origin, sender, driver: Some(driver) }))
     }
 
-    /// Whether its last exchange has ended and left it open.
+    /// Whether the last exchange has finished and the connection is still open.
     pub fn is_reusable(&self) -> bool {
         self.driver.is_some() && self.sender.is_ready()
     }
 
-    /// Closes it once all is written. A server may answer before it has read the whole request.
+    /// Closes the connection once the request is fully written. A server may answer before it has read all of it.
     pub async fn close(self) {
         drop(self.sender);
         let Some(mut driver) = self.driver else { return };
-        // hyper sees that the sender has gone only in a poll after the one that wrote the last byte.
+        // hyper notices the dropped sender only in a poll after the one that wrote the last byte, so poll twice.
         let closed = poll_fn(|context| match Pin::new(&mut driver).poll(context) {
             Poll::Pending => Pin::new(&mut driver).poll(context),
             closed => closed,
@@ -89,13 +89,13 @@ impl Connection {
         let _ = timeout(CLOSE_TIMEOUT, closed).await;
     }
 
-    /// The error gives the request back if none of it was written.
+    /// Sends a request. On failure, the error contains the request if none of it was written.
     pub async fn send(&mut self, request: Request) -> Result<http::Response<Incoming>, TrySendError<Request>> {
         let response = self.sender.try_send_request(request);
         self.drive(response).await
     }
 
-    /// Reads and writes until `awaited` is ready. A failure of the connection comes out of `awaited`.
+    /// Drives the connection until `awaited` is ready. A connection failure is reported through `awaited`.
     pub async fn drive<T>(&mut self, awaited: impl Future<Output = T>) -> T {
         let mut awaited = pin!(awaited);
         poll_fn(|context| {

@@ -1,4 +1,4 @@
-//! Where a request goes, and sending it there.
+//! HTTP endpoints, and sending requests to them.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST, HeaderName, HeaderValue};
@@ -19,7 +19,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// The error never repeats the URL or a header's value, since either may hold a secret.
+    /// Validates the URL and headers. The error never quotes the URL or a header value, which may contain a secret.
     pub fn new<'a>(url: &str, headers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
         let mut url = match url::Url::parse(url) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => url,
@@ -50,13 +50,13 @@ impl Endpoint {
         self.set_header("authorization", &format!("Bearer {}", key.trim())).map(|()| self)
     }
 
-    /// The URL without its query, which is safe to show.
+    /// Returns the URL without its query, so that it is safe to show.
     pub fn shown(&self) -> String {
         let (scheme, host) = (self.uri.scheme_str(), self.uri.authority().map(|host| host.as_str()));
         format!("{}://{}{}", scheme.unwrap_or("http"), host.unwrap_or_default(), self.uri.path())
     }
 
-    /// The endpoint at `path` below this one.
+    /// Returns this endpoint with `path` appended to its path.
     pub fn join(&self, path: &str) -> Result<Self, String> {
         let query = self.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let joined = Self::new(&format!("{}/{path}{query}", self.shown().trim_end_matches('/')), [])?;
@@ -83,7 +83,7 @@ impl Endpoint {
                 Ok(response) => return Ok(response.map(|incoming| Body::new(incoming, connection, pool))),
                 Err(failure) => failure,
             };
-            // The server may have closed an idle connection, which shows before anything is written to it.
+            // The server may have closed an idle connection. If nothing was written, retry on another connection.
             request = match failure.take_message() {
                 Some(unsent) if !is_new => unsent,
                 Some(_) => return Err(NetError::Connect(describe(failure.error()))),
@@ -109,16 +109,16 @@ mod tests {
 
     const SIZED: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
-    /// Gives each request the same reply, up to `most` on a connection. It reports the number of the connection once
-    /// it has replied, or closed.
-    async fn server(reply: &'static str, most: usize) -> (Endpoint, mpsc::UnboundedReceiver<usize>) {
+    /// Starts a server that gives every request the same reply, for up to `max_requests` per connection. It reports the
+    /// connection's number after each reply, having first closed the connection if that reply was the last.
+    async fn server(reply: &'static str, max_requests: usize) -> (Endpoint, mpsc::UnboundedReceiver<usize>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let endpoint = Endpoint::new(&format!("http://{}", listener.local_addr().unwrap()), []).unwrap();
         let (report, reports) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             for number in 1.. {
                 let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
-                for left in (0..most).rev() {
+                for left in (0..max_requests).rev() {
                     while lines.next_line().await.ok().flatten().is_some_and(|line| !line.is_empty()) {}
                     let Ok(()) = lines.get_mut().write_all(reply.as_bytes()).await else { break };
                     if left == 0 {
@@ -173,9 +173,9 @@ mod tests {
             assert_eq!(read_body(response.unwrap(), 100).await.unwrap(), b"ok");
             unread.push(rest);
         }
-        for (place, rest) in unread.iter_mut().enumerate().rev() {
+        for (index, rest) in unread.iter_mut().enumerate().rev() {
             let is_whole = tokio::io::copy(rest, &mut tokio::io::sink()).await.is_ok_and(|size| size == SIZE as u64);
-            assert_eq!(is_whole, place < MAX_CLOSING, "request {place}");
+            assert_eq!(is_whole, index < MAX_CLOSING, "request {index}");
         }
     }
 

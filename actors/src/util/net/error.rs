@@ -1,4 +1,4 @@
-//! Why a request failed, and whether it may have arrived all the same.
+//! The error of a failed request, which also says whether the server may have received the request.
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {

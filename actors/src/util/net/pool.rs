@@ -1,4 +1,4 @@
-//! Idle connections. Each thread has its own, so that a reply wakes the thread that waits for it.
+//! A pool of idle connections. Each thread has its own pool, so that a reply wakes the thread that waits for it.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use super::connection::Connection;
 use crate::util::lock::Lock;
 
-/// Under the five seconds after which Node and uvicorn close an idle connection. A request that meets
-/// that close may or may not have arrived, and so could not be sent again.
+/// This is shorter than the five seconds after which Node and uvicorn close an idle connection. A request that races
+/// with that close may or may not have arrived, so it could not be retried.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-/// A connection that is closing may hold a whole request, which its server may never read.
+/// Limits the connections that are closing, because each may hold a whole request that its server never reads.
 pub(super) const MAX_CLOSING: usize = 4;
 
 thread_local! {
@@ -24,13 +24,13 @@ thread_local! {
 }
 
 pub(super) struct Pool {
-    /// With when each became idle, the oldest first.
+    /// Each connection with the time when it became idle, oldest first.
     idle: Lock<Vec<(Box<Connection>, Instant)>>,
     closing: Semaphore,
 }
 
 impl Pool {
-    /// This thread's. Its sweeper keeps it for as long as it has connections, idle or in use.
+    /// Returns this thread's pool. The `sweep` task keeps the pool alive while it has connections, idle or in use.
     pub fn current() -> Arc<Self> {
         let runtime = Handle::current();
         let own = POOL.with_borrow(|own| own.as_ref().filter(|(id, _)| *id == runtime.id())?.1.upgrade());
@@ -42,15 +42,15 @@ impl Pool {
         })
     }
 
-    /// The connection to this URL's scheme, host and port that was used last.
+    /// Takes the most recently used connection to this URL's scheme, host and port, unless it has been idle too long.
     pub fn take(&self, url: &Uri) -> Option<Box<Connection>> {
         let mut idle = self.idle.lock();
-        let leads_there = |origin: &Uri| origin.authority() == url.authority() && origin.scheme() == url.scheme();
-        let place = idle.iter().rposition(|(connection, _)| leads_there(&connection.origin))?;
-        (idle[place].1.elapsed() < IDLE_TIMEOUT).then(|| idle.remove(place).0)
+        let is_same_origin = |origin: &Uri| origin.authority() == url.authority() && origin.scheme() == url.scheme();
+        let index = idle.iter().rposition(|(connection, _)| is_same_origin(&connection.origin))?;
+        (idle[index].1.elapsed() < IDLE_TIMEOUT).then(|| idle.remove(index).0)
     }
 
-    /// Closes the connection unless it can carry another request.
+    /// Returns the connection to the pool, or closes it if it cannot be reused.
     pub fn put(self: &Arc<Self>, connection: Box<Connection>) {
         if connection.is_reusable() {
             self.idle.lock().push((connection, Instant::now()));
@@ -62,7 +62,7 @@ impl Pool {
     fn close(self: &Arc<Self>, connection: Box<Connection>) {
         let pool = self.clone();
         tokio::spawn(async move {
-            if let Ok(_place) = pool.closing.try_acquire() {
+            if let Ok(_permit) = pool.closing.try_acquire() {
                 connection.close().await;
             }
         });

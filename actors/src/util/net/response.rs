@@ -1,4 +1,4 @@
-//! Reading a response, after which its connection goes back to the pool.
+//! Reads a response body, and then returns its connection to the pool.
 
 use std::sync::Arc;
 
@@ -14,10 +14,10 @@ use crate::util::describe;
 
 pub type Response = http::Response<Body>;
 
-/// Dropping it before its end hangs up.
+/// A response body. Dropping it before the end closes the connection.
 pub struct Body {
     incoming: Incoming,
-    /// `None` once all has been read.
+    /// `None` once the whole body has been read.
     connection: Option<Box<Connection>>,
     pool: Arc<Pool>,
 }
@@ -33,7 +33,7 @@ impl Body {
         self.connection.is_none()
     }
 
-    /// The next piece, or `None` at the end.
+    /// Returns the next chunk, or `None` at the end of the body.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, NetError> {
         while let Some(connection) = &mut self.connection {
             let frame = connection.drive(self.incoming.frame()).await.transpose();

@@ -1,18 +1,18 @@
-//! Limits on a whole process group. The kernel's own are for one process, or do not bind root.
+//! Enforces limits on a whole process group. The kernel's limits either apply per process or do not apply to root.
 
 use std::time::Duration;
 
 pub(super) const MAX_TASKS: u64 = 128;
-pub(super) const MAX_MEMORY: u64 = 512 * 1024 * 1024;
-const COUNT_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const MAX_MEMORY_BYTES: u64 = 512 * 1024 * 1024;
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The threads and the resident pages in one line of `/proc/PID/stat`, if it is of this group.
+/// Parses a `/proc/PID/stat` line into thread and resident page counts. Returns `None` for a process outside `group`.
 fn usage(stat: &str, group: i32) -> Option<(u64, u64)> {
     let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
     (fields.get(2)?.parse() == Ok(group)).then_some((fields.get(17)?.parse().ok()?, fields.get(21)?.parse().ok()?))
 }
 
-fn excess(group: i32) -> Option<String> {
+fn exceeded_limit(group: i32) -> Option<String> {
     let (mut tasks, mut pages) = (0, 0);
     let processes = std::fs::read_dir("/proc")
         .ok()?
@@ -26,19 +26,19 @@ fn excess(group: i32) -> Option<String> {
             return Some(format!("it had more than {MAX_TASKS} processes and threads"));
         }
     }
-    (pages * rustix::param::page_size() as u64 > MAX_MEMORY).then(out_of_memory)
+    (pages * rustix::param::page_size() as u64 > MAX_MEMORY_BYTES).then(out_of_memory)
 }
 
 pub(super) fn out_of_memory() -> String {
-    format!("it passed the memory limit of {} MiB", MAX_MEMORY >> 20)
+    format!("it passed the memory limit of {} MiB", MAX_MEMORY_BYTES >> 20)
 }
 
-/// Ready, with the reason, when the group has passed a limit.
+/// Waits until the group exceeds a limit, and returns the reason. Never completes if there is no group.
 pub(super) async fn exceeded(group: Option<i32>) -> String {
     let Some(group) = group else { return std::future::pending().await };
     loop {
-        tokio::time::sleep(COUNT_INTERVAL).await;
-        if let Ok(Some(why)) = tokio::task::spawn_blocking(move || excess(group)).await {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        if let Ok(Some(why)) = tokio::task::spawn_blocking(move || exceeded_limit(group)).await {
             return why;
         }
     }
