@@ -1,4 +1,4 @@
-//! Tools from closures, rules, and a person's word on what the rules hold.
+//! Defines a tool from a closure, adds policy rules, and approves or denies the calls that the rules hold.
 
 use sentinel_actors::{
     Arguments, CallStatus, Decision, Policy, Principal, Proposal, Role, Rule, Ruling, Runtime, Server, Tool,

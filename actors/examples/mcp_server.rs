@@ -1,4 +1,4 @@
-//! Calling one tool of a supervised MCP server: `mcp_server TOOL ARGUMENTS COMMAND [ARG…]`.
+//! Calls one tool of a supervised MCP server: `mcp_server TOOL ARGUMENTS COMMAND [ARG…]`.
 
 use sentinel_actors::{Decision, Policy, Principal, Proposal, Rule, Runtime, Server};
 

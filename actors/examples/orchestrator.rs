@@ -1,4 +1,4 @@
-//! An orchestrator of your own. Its run is held, outlives the runtime, and goes on in the next one.
+//! Defines a custom orchestrator. Its run waits for approval and resumes after the runtime restarts.
 
 use sentinel_actors::{
     Arguments, CallStatus, Move, Orchestrator, Principal, Role, Ruling, RunRequest, RunStatus, RunStep, Runtime, Server,

@@ -1,4 +1,4 @@
-//! Having Sentinel call a tool until its result meets a condition.
+//! Polls a tool until its result meets a condition.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;

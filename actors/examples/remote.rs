@@ -1,4 +1,4 @@
-//! Using a running `sentinel serve` with its built-in files: `SENTINEL_ADMIN_KEY=… remote URL`.
+//! Uses the built-in file tools of a running `sentinel serve`: `SENTINEL_ADMIN_KEY=… remote URL`.
 
 use sentinel_actors::{Arguments, CallStatus, Remote};
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Copying history to memory, a file and a sink of your own. With a URL as its argument, to that as well.
+//! Copies audit records to memory, a file and a custom sink. If a URL is given as an argument, also posts them there.
 
 use sentinel_actors::{
     Arguments, AuditRecord, AuditSink, HttpSink, JsonLinesSink, MemorySink, Principal, Proposal, Runtime, Server,
@@ -28,7 +28,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let sentinel = builder.start().await?;
     sentinel.propose(Proposal::new(Principal::agent("reader"), "fs.list_dir", Arguments::default())).await?;
-    // Sinks are fed in the background, and once more at shutdown.
+    // Sinks are written in the background and flushed at shutdown.
     sentinel.shutdown().await;
 
     assert_eq!(memory.records().iter().map(AuditRecord::kind).collect::<Vec<_>>(), ["call_proposed", "call_moved"]);

@@ -1,4 +1,5 @@
-//! The LeaseHeartbeat actor: when to acquire, renew, recover and release. A [`Lease`] says how.
+//! The LeaseHeartbeat actor decides when to acquire, renew, recover and release a lease. A [`Lease`] implements the
+//! operations.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ pub(crate) const RENEW_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) trait Lease: Send + Sync + 'static {
     type Grant: Clone + Send + Sync + Unpin + 'static;
 
-    /// The longest wait between attempts at recovery, which double from [`RENEW_INTERVAL`].
+    /// The maximum delay between recovery attempts. The delay starts at [`RENEW_INTERVAL`] and doubles.
     const MAX_RETRY_DELAY: Duration;
 
     fn acquire(&self) -> BoxFuture<'_, Result<Self::Grant, String>>;
@@ -29,11 +30,11 @@ pub(crate) trait Lease: Send + Sync + 'static {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum LeaseState<G> {
-    /// Never held, for this reason. Next: held.
+    /// The lease has never been held. Contains the last error, if any. The next state is `Held`.
     Vacant(Option<String>),
-    /// Next: stale, or released.
+    /// The lease is held. The next state is `Stale` or `Released`.
     Held(G),
-    /// A renewal failed, for this reason. Next: held.
+    /// A renewal failed with this error. The next state is `Held`.
     Stale(G, String),
     Released,
 }
@@ -47,7 +48,7 @@ impl<G> LeaseState<G> {
     }
 }
 
-/// One attempt to hold the lease. Recovery tries the old grant before it asks for a new one.
+/// Makes one attempt to acquire or renew the lease. Recovery tries the old grant before it asks for a new one.
 async fn attempt<L: Lease>(lease: &L, lease_state: LeaseState<L::Grant>) -> LeaseState<L::Grant> {
     match lease_state {
         LeaseState::Vacant(_) => {
@@ -67,22 +68,22 @@ async fn attempt<L: Lease>(lease: &L, lease_state: LeaseState<L::Grant>) -> Leas
 pub(crate) struct Heartbeat<L: Lease>(Supervised<LeaseHeartbeat<L>>);
 
 impl<L: Lease> Heartbeat<L> {
-    /// Acquires the lease in the background, and keeps it.
+    /// Acquires the lease in the background and keeps renewing it.
     pub fn start(arbiter: &ArbiterHandle, lease: Arc<L>) -> Self {
         Self(Supervised::start("LeaseHeartbeat", arbiter, move || LeaseHeartbeat {
             lease: lease.clone(),
             lease_state: LeaseState::Vacant(None),
-            phase: Phase::Resting(SpawnHandle::default()),
+            phase: Phase::Idle(SpawnHandle::default()),
             failures: 0,
         }))
     }
 
-    /// Where the lease stands, once any attempt under way has ended.
+    /// Returns the lease's state after any attempt in progress has ended.
     pub async fn lease_state(&self) -> LeaseState<L::Grant> {
         self.settle(false).await
     }
 
-    /// Tries to regain the lease now, since it is missing or was refused. Callers at the same time share one attempt.
+    /// Tries to regain a missing or rejected lease immediately. Concurrent callers share one attempt.
     pub async fn recover(&self) -> LeaseState<L::Grant> {
         // An ordinary renewal may be under way, which would only find out that the lease is lost.
         self.settle(false).await;
@@ -100,8 +101,8 @@ impl<L: Lease> Heartbeat<L> {
 }
 
 enum Phase<G> {
-    Resting(SpawnHandle),
-    /// With those who wait for the attempt to end.
+    Idle(SpawnHandle),
+    /// An attempt is in progress. Contains the callers that are waiting for its result.
     Attempting(Vec<oneshot::Sender<LeaseState<G>>>),
 }
 
@@ -116,31 +117,31 @@ impl<L: Lease> Actor for LeaseHeartbeat<L> {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.beat(context);
+        self.start_attempt(context);
     }
 }
 
 impl<L: Lease> LeaseHeartbeat<L> {
-    fn beat(&mut self, context: &mut Context<Self>) {
-        let Phase::Resting(timer) = self.phase else { return };
+    fn start_attempt(&mut self, context: &mut Context<Self>) {
+        let Phase::Idle(timer) = self.phase else { return };
         context.cancel_future(timer);
         self.phase = Phase::Attempting(Vec::new());
         let (lease, lease_state) = (self.lease.clone(), self.lease_state.clone());
         context.spawn(
             async move { attempt(&*lease, lease_state).await }
                 .into_actor(self)
-                .map(|lease_state, this, context| this.rest(lease_state, context)),
+                .map(|lease_state, this, context| this.finish_attempt(lease_state, context)),
         );
     }
 
-    fn rest(&mut self, lease_state: LeaseState<L::Grant>, context: &mut Context<Self>) {
+    fn finish_attempt(&mut self, lease_state: LeaseState<L::Grant>, context: &mut Context<Self>) {
         if !matches!(self.lease_state, LeaseState::Released) {
             self.lease_state = lease_state.clone();
         }
         self.failures = if matches!(lease_state, LeaseState::Held(_)) { 0 } else { self.failures.saturating_add(1) };
         let pause = RENEW_INTERVAL.saturating_mul(2u32.saturating_pow(self.failures.saturating_sub(1)));
-        let timer = context.run_later(pause.min(L::MAX_RETRY_DELAY), Self::beat);
-        if let Phase::Attempting(waiters) = std::mem::replace(&mut self.phase, Phase::Resting(timer)) {
+        let timer = context.run_later(pause.min(L::MAX_RETRY_DELAY), Self::start_attempt);
+        if let Phase::Attempting(waiters) = std::mem::replace(&mut self.phase, Phase::Idle(timer)) {
             waiters.into_iter().for_each(|waiter| drop(waiter.send(lease_state.clone())));
         }
     }
@@ -149,7 +150,7 @@ impl<L: Lease> LeaseHeartbeat<L> {
         let (waiter, outcome) = oneshot::channel();
         match &mut self.phase {
             Phase::Attempting(waiters) => waiters.push(waiter),
-            Phase::Resting(_) => drop(waiter.send(self.lease_state.clone())),
+            Phase::Idle(_) => drop(waiter.send(self.lease_state.clone())),
         }
         async { outcome.await.unwrap_or(LeaseState::Released) }
     }
@@ -172,7 +173,7 @@ impl<L: Lease> Handler<Settle<L::Grant>> for LeaseHeartbeat<L> {
             if let LeaseState::Held(grant) = &self.lease_state {
                 self.lease_state = LeaseState::Stale(grant.clone(), "it was refused".into());
             }
-            self.beat(context);
+            self.start_attempt(context);
         }
         Box::pin(self.settled())
     }
@@ -185,7 +186,7 @@ impl<L: Lease> Handler<Release> for LeaseHeartbeat<L> {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, _: Release, _: &mut Context<Self>) -> Self::Result {
-        // An attempt under way may yet bring a grant, which must be released as well.
+        // An attempt in progress may still return a grant, which must also be released.
         let (lease, last) = (self.lease.clone(), self.settled());
         self.lease_state = LeaseState::Released;
         Box::pin(async move {

@@ -1,4 +1,4 @@
-//! This node's lease, and clearing up after nodes that have lost theirs.
+//! This node's lease, and cleanup after nodes that have lost theirs.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -17,17 +17,18 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct NodeLease {
     ledger: Ledger,
-    presence: Option<NodeLockFile>,
-    /// After a sleep everybody's lease looks lapsed. So this ends with the node's own lease, and after a lapse
-    /// it begins only when the others have had one lease to renew theirs.
+    lock_file: Option<NodeLockFile>,
+    /// The period in which this node may expire other nodes' leases. After a machine suspend, every lease looks lapsed.
+    /// The period therefore ends with this node's own lease, and after a lapse it starts one lease duration later,
+    /// which gives the other nodes time to renew.
     may_expire_peers: Lock<Range<Timestamp>>,
 }
 
 impl NodeLease {
     /// `folder` is where the nodes of one machine keep their lock files.
     pub fn new(ledger: Ledger, folder: Option<PathBuf>) -> Self {
-        let presence = folder.and_then(|folder| {
-            NodeLockFile::announce(folder.join(ledger.database_id()), ledger.node())
+        let lock_file = folder.and_then(|folder| {
+            NodeLockFile::create(folder.join(ledger.database_id()), ledger.node())
                 .inspect_err(|error| {
                     log::warn!(
                         "cannot keep a lock file in {}: {error}; recovery will take up to {LEASE:?}",
@@ -36,15 +37,15 @@ impl NodeLease {
                 })
                 .ok()
         });
-        Self { ledger, presence, may_expire_peers: Lock::default() }
+        Self { ledger, lock_file, may_expire_peers: Lock::default() }
     }
 
     async fn renew_and_clean_up(&self) -> Result<()> {
         let began = Timestamp::now();
         let renewal = self.ledger.renew_lease().await?;
         {
-            let mut judging = self.may_expire_peers.lock();
-            *judging = if renewal == Renewal::Lapsed { began + LEASE } else { judging.start }..began + LEASE;
+            let mut period = self.may_expire_peers.lock();
+            *period = if renewal == Renewal::Lapsed { began + LEASE } else { period.start }..began + LEASE;
         }
         self.expire_dead_peers().await?;
         self.ledger.store_tally().await?;
@@ -61,21 +62,21 @@ impl NodeLease {
 
     async fn expire_dead_peers(&self) -> Result<()> {
         for peer in self.ledger.peers().await? {
-            let presence = self.presence.as_ref().filter(|presence| presence.is_alive(peer.id) == Some(false));
-            if presence.is_none() && !(peer.lapsed && self.may_expire_peers.lock().contains(&Timestamp::now())) {
+            let lock_file = self.lock_file.as_ref().filter(|lock_file| lock_file.is_alive(peer.id) == Some(false));
+            if lock_file.is_none() && !(peer.lapsed && self.may_expire_peers.lock().contains(&Timestamp::now())) {
                 continue;
             }
             if let Some(running) = self.ledger.declare_dead(&peer).await? {
                 log::warn!("node {} is gone; {running} of its calls were running and are now UNKNOWN", peer.id);
-                presence.inspect(|presence| presence.forget(peer.id));
+                lock_file.inspect(|lock_file| lock_file.remove(peer.id));
             }
         }
         Ok(())
     }
 
-    /// Where a live `serve` of this machine listens, newest first.
+    /// Returns the URLs of the live `serve` processes on this machine, newest first.
     pub async fn serving_peers(&self) -> Result<Vec<String>> {
-        let is_here = |node| self.presence.as_ref().is_some_and(|presence| presence.is_alive(node) == Some(true));
+        let is_here = |node| self.lock_file.as_ref().is_some_and(|lock_file| lock_file.is_alive(node) == Some(true));
         let peers = self.ledger.peers().await?.into_iter();
         Ok(peers.filter(|peer| !peer.lapsed && is_here(peer.id)).filter_map(|peer| peer.url).collect())
     }
@@ -97,7 +98,7 @@ impl Lease for NodeLease {
         Box::pin(async {
             let _ = self.ledger.store_tally().await;
             match self.ledger.release_lease().await {
-                Ok(()) => self.presence.iter().for_each(|presence| presence.forget(self.ledger.node())),
+                Ok(()) => self.lock_file.iter().for_each(|lock_file| lock_file.remove(self.ledger.node())),
                 Err(error) => log::warn!("could not release this node's lease, which will lapse by itself: {error}"),
             }
         })

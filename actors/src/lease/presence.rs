@@ -13,22 +13,23 @@ pub(super) struct NodeLockFile {
 }
 
 impl NodeLockFile {
-    pub fn announce(folder: PathBuf, node: NodeId) -> io::Result<Self> {
+    pub fn create(folder: PathBuf, node: NodeId) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
-        // The file gets its name only once it is locked, or a neighbour could take this node for dead.
-        let unnamed = folder.join(format!("{node}.new"));
-        let held = File::create(&unnamed)?;
+        // Rename the file only after locking it. Otherwise another node could see it unlocked and declare this one
+        // dead.
+        let temporary = folder.join(format!("{node}.new"));
+        let held = File::create(&temporary)?;
         held.lock()?;
-        fs::rename(unnamed, folder.join(node.to_string()))?;
+        fs::rename(temporary, folder.join(node.to_string()))?;
         Ok(Self { folder, _held: held })
     }
 
-    /// `None` for a node without a file, which may be on another machine.
+    /// Whether the node still holds its lock. `None` if the node has no file, as when it is on another machine.
     pub fn is_alive(&self, node: NodeId) -> Option<bool> {
         File::open(self.folder.join(node.to_string())).ok().map(|file| file.try_lock_shared().is_err())
     }
 
-    pub fn forget(&self, node: NodeId) {
+    pub fn remove(&self, node: NodeId) {
         let _ = fs::remove_file(self.folder.join(node.to_string()));
     }
 }

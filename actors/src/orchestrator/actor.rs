@@ -1,4 +1,4 @@
-//! The actor of one run. It makes a move and commits it, again and again; while it is suspended it holds no steps.
+//! The actor that drives one run. It executes and commits one move at a time. A suspended run keeps no steps in memory.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -22,8 +22,8 @@ use crate::types::principal::Principal;
 use crate::types::time::Timestamp;
 use crate::util::supervise::{Supervised, panic_text};
 
-const AFTER_LEDGER_FAILURE: Duration = Duration::from_secs(1);
-const MAX_FLAWED_IN_A_ROW: usize = 3;
+const LEDGER_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_CONSECUTIVE_INVALID: usize = 3;
 
 pub(super) struct Shared {
     pub calls: Calls,
@@ -38,15 +38,15 @@ impl Shared {
         Ok(entries.into_iter().map(|(_, step)| step).collect())
     }
 
-    /// A call that has been decided meanwhile is left as it is.
-    pub async fn withdraw(&self, by: &Principal, held: &[CallId]) {
+    /// Cancels the held calls. A call that has been decided in the meantime is left unchanged.
+    pub async fn cancel_held(&self, by: &Principal, held: &[CallId]) {
         for call in held {
             let _ = self.calls.cancel(by, *call).await;
         }
     }
 }
 
-/// What does not change while a run lasts.
+/// The data that stays constant for the lifetime of a run.
 struct RunContext {
     shared: Arc<Shared>,
     id: Arc<str>,
@@ -55,7 +55,7 @@ struct RunContext {
 }
 
 struct RunActor<O: ?Sized> {
-    fixed: Arc<RunContext>,
+    run: Arc<RunContext>,
     orchestrator: Arc<O>,
 }
 
@@ -82,9 +82,9 @@ pub(super) fn start(shared: &Arc<Shared>, mut plan: Plan) {
 enum NextState {
     Work(Box<Journal>),
     Wait(Vec<CallId>),
-    /// The ledger failed, so what is committed must be read again.
+    /// A ledger operation failed, so the committed state must be read again.
     Reload,
-    Leave,
+    Stop,
 }
 
 struct Journal {
@@ -96,86 +96,84 @@ impl<O: Orchestrator + ?Sized> Actor for RunActor<O> {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.go_on(NextState::Wait(Vec::new()), context);
+        self.advance(NextState::Wait(Vec::new()), context);
     }
 }
 
 impl<O: Orchestrator + ?Sized> RunActor<O> {
     fn launch(name: &'static str, shared: &Arc<Shared>, plan: Plan, orchestrator: Arc<O>) {
         let id: Arc<str> = plan.id.to_string().into();
-        let fixed = Arc::new(RunContext { stop: shared.jobs.enter(&id), shared: shared.clone(), id, plan });
-        Supervised::start(name, &shared.arbiter, move || Self {
-            fixed: fixed.clone(),
-            orchestrator: orchestrator.clone(),
-        });
+        let run = Arc::new(RunContext { stop: shared.jobs.register(&id), shared: shared.clone(), id, plan });
+        Supervised::start(name, &shared.arbiter, move || Self { run: run.clone(), orchestrator: orchestrator.clone() });
     }
 
-    fn go_on(&mut self, then: NextState, context: &mut Context<Self>) {
-        let fixed = self.fixed.clone();
-        match then {
-            _ if fixed.stop.is_cancelled() => context.stop(),
+    fn advance(&mut self, next_state: NextState, context: &mut Context<Self>) {
+        let run = self.run.clone();
+        match next_state {
+            _ if run.stop.is_cancelled() => context.stop(),
             NextState::Work(journal) => {
-                let next = self.choose(&journal);
-                self.after(async move { fixed.make(next, journal).await }, context);
+                let next = self.next_move(&journal);
+                self.advance_after(async move { run.execute(next, journal).await }, context);
             }
-            NextState::Wait(held) => self.after(
-                async move { fixed.stop.run_until_cancelled(fixed.resume(held)).await.unwrap_or(Ok(NextState::Leave)) },
+            NextState::Wait(held) => self.advance_after(
+                async move { run.stop.run_until_cancelled(run.resume(held)).await.unwrap_or(Ok(NextState::Stop)) },
                 context,
             ),
             NextState::Reload => {
                 _ = context
-                    .run_later(AFTER_LEDGER_FAILURE, |this, context| this.go_on(NextState::Wait(Vec::new()), context))
+                    .run_later(LEDGER_RETRY_DELAY, |this, context| this.advance(NextState::Wait(Vec::new()), context))
             }
-            NextState::Leave => {
-                fixed.shared.jobs.leave(&fixed.id, &fixed.stop);
+            NextState::Stop => {
+                run.shared.jobs.unregister(&run.id, &run.stop);
                 context.stop();
             }
         }
     }
 
-    fn after(&mut self, work: impl Future<Output = Result<NextState>> + 'static, context: &mut Context<Self>) {
+    fn advance_after(&mut self, work: impl Future<Output = Result<NextState>> + 'static, context: &mut Context<Self>) {
         context.spawn(
-            work.into_actor(self).map(|then, this, context| this.go_on(then.unwrap_or(NextState::Reload), context)),
+            work.into_actor(self)
+                .map(|next_state, this, context| this.advance(next_state.unwrap_or(NextState::Reload), context)),
         );
     }
 
-    fn choose(&self, Journal { state, steps }: &Journal) -> Next {
-        let last = exchanges(steps).next_back().filter(|last| last.is_open());
-        // Calls that have been begun, or that the orchestrator made itself, are seen through without asking it.
-        if let Some(last) = last.filter(|last| last.message.message.is_none() || !last.sequel.is_empty()) {
-            return Next::UseTools { stage: last.sequel.first().map(|step| step.stage.clone()) };
+    fn next_move(&self, Journal { state, steps }: &Journal) -> Next {
+        let last = exchanges(steps).next_back().filter(|last| last.has_unanswered());
+        // Calls that have already started, or that came from `Move::call`, finish without asking the orchestrator.
+        if let Some(last) = last.filter(|last| last.message.message.is_none() || !last.follow_ups.is_empty()) {
+            return Next::UseTools { stage: last.follow_ups.first().map(|step| step.stage.clone()) };
         }
-        let asked = std::panic::catch_unwind(AssertUnwindSafe(|| self.orchestrator.next(&self.fixed.plan.task, steps)));
+        let asked = std::panic::catch_unwind(AssertUnwindSafe(|| self.orchestrator.next(&self.run.plan.task, steps)));
         match asked.unwrap_or_else(|panic| Move::fail(format!("The orchestrator panicked: {}", panic_text(&*panic)))).0
         {
             Next::UseTools { .. } if last.is_none() => {
                 Next::Fail("The orchestrator chose use_tools, but no call was asked for".into())
             }
             next @ (Next::Ask(_) | Next::Call { .. }) => {
-                overspent(&self.fixed.plan, state, steps).map_or(next, Next::Fail)
+                exceeded_limit(&self.run.plan, state, steps).map_or(next, Next::Fail)
             }
-            Next::Fail(why) if state.worked >= self.fixed.plan.budget.time => {
-                Next::Fail(format!("{}. {why}", out_of_time(&self.fixed.plan)))
+            Next::Fail(why) if state.worked >= self.run.plan.budget.time => {
+                Next::Fail(format!("{}. {why}", timeout_message(&self.run.plan)))
             }
             next => next,
         }
     }
 }
 
-fn out_of_time(plan: &Plan) -> String {
+fn timeout_message(plan: &Plan) -> String {
     format!("The run used up its {} of work (runs.timeout)", humantime::format_duration(plan.budget.time))
 }
 
-fn overspent(plan: &Plan, state: &State, steps: &[RunStep]) -> Option<String> {
-    let is_flawed = |message: &&RunStep| {
+fn exceeded_limit(plan: &Plan, state: &State, steps: &[RunStep]) -> Option<String> {
+    let is_invalid = |message: &&RunStep| {
         !message.requests.is_empty() && message.requests.iter().all(|request| request.flaw.is_some())
     };
-    let flawed: Vec<_> = exchanges(steps).rev().map(|exchange| exchange.message).take_while(is_flawed).collect();
-    if flawed.len() >= MAX_FLAWED_IN_A_ROW {
+    let invalid: Vec<_> = exchanges(steps).rev().map(|exchange| exchange.message).take_while(is_invalid).collect();
+    if invalid.len() >= MAX_CONSECUTIVE_INVALID {
         return Some(format!(
             "The model asked {} times in a row for calls that could not be made. {}",
-            flawed.len(),
-            flawed[0].requests[0].flaw.as_ref()?
+            invalid.len(),
+            invalid[0].requests[0].flaw.as_ref()?
         ));
     }
     if exchanges(steps).count() as u64 >= plan.budget.steps {
@@ -184,7 +182,7 @@ fn overspent(plan: &Plan, state: &State, steps: &[RunStep]) -> Option<String> {
     if state.input_tokens.saturating_add(state.output_tokens) >= plan.budget.tokens {
         return Some(format!("The run used up its {} tokens without an answer (runs.max_tokens)", plan.budget.tokens));
     }
-    (state.worked >= plan.budget.time).then(|| out_of_time(plan))
+    (state.worked >= plan.budget.time).then(|| timeout_message(plan))
 }
 
 impl RunContext {
@@ -193,17 +191,17 @@ impl RunContext {
             self.shared.calls.watch(&self.plan.principal, call, None, |status| !status.is_under_way()).await?;
         }
         let job = self.shared.calls.pipeline.ledger.job::<Run>(&self.id).await?;
-        let Some((job, _)) = job.filter(|(job, _)| job.ended_at.is_none()) else { return Ok(NextState::Leave) };
+        let Some((job, _)) = job.filter(|(job, _)| job.ended_at.is_none()) else { return Ok(NextState::Stop) };
         Ok(NextState::Work(Box::new(Journal {
             steps: self.shared.journal(&self.id, job.state.steps).await?,
             state: job.state,
         })))
     }
 
-    async fn make(&self, next: Next, mut journal: Box<Journal>) -> Result<NextState> {
+    async fn execute(&self, next: Next, mut journal: Box<Journal>) -> Result<NextState> {
         let (Journal { state, steps }, began) = (&mut *journal, Instant::now());
         let (shared, plan, time_left) = (&self.shared, &self.plan, self.plan.budget.time.saturating_sub(state.worked));
-        let made = match next {
+        let new_steps = match next {
             Next::Finish(answer) => {
                 state.answer = Some(answer);
                 Ok(Vec::new())
@@ -226,17 +224,17 @@ impl RunContext {
                 let Some(asked) =
                     self.stop.run_until_cancelled(tokio::time::timeout(time_left, Box::pin(asking))).await
                 else {
-                    return Ok(NextState::Leave);
+                    return Ok(NextState::Stop);
                 };
-                asked.unwrap_or_else(|_| Err(out_of_time(plan))).map(|step| vec![step])
+                asked.unwrap_or_else(|_| Err(timeout_message(plan))).map(|step| vec![step])
             }
             Next::UseTools { stage } => {
                 Ok(Box::pin(calling::use_tools(&shared.calls, plan, steps, stage, &self.stop, time_left)).await?)
             }
         };
         let known = steps.len();
-        match made {
-            Ok(made) => steps.extend((known as u64 + 1..).zip(made).map(|(number, step)| RunStep {
+        match new_steps {
+            Ok(new_steps) => steps.extend((known as u64 + 1..).zip(new_steps).map(|(number, step)| RunStep {
                 number,
                 at: Timestamp::now(),
                 ..step
@@ -253,16 +251,16 @@ impl RunContext {
             _ => RunStatus::Suspended,
         };
         if !self.commit(state, &steps[known..]).await? {
-            return Ok(NextState::Leave);
+            return Ok(NextState::Stop);
         }
         Ok(match state.status {
             RunStatus::Running => NextState::Work(journal),
             RunStatus::Suspended => NextState::Wait(journal.state.held),
-            _ => NextState::Leave,
+            _ => NextState::Stop,
         })
     }
 
-    /// `false` if the run has been cancelled, or is another node's now.
+    /// Saves the state and the new steps. Returns `false` if the run was cancelled or another node now owns it.
     async fn commit(&self, state: &State, new: &[RunStep]) -> Result<bool> {
         let ending = state.status.is_final().then(|| state.status.into());
         let entries = new.iter().map(|step| (step.number, step)).collect();
@@ -271,11 +269,11 @@ impl RunContext {
             .jobs
             .save(&self.id, Progress::<Run> { state, entries, forget_through: 0, ending, by: None })
             .await?;
-        // Whoever cancelled it could not know of the calls that were held just now.
+        // The request that cancelled the run could not see the calls that were just held, so cancel them here.
         if !is_saved && new.iter().any(|step| step.kind == StepKind::Held) {
             let job = self.shared.calls.pipeline.ledger.job::<Run>(&self.id).await?;
             if job.is_some_and(|(job, _)| job.ended_at.is_some()) {
-                self.shared.withdraw(&self.plan.principal, &state.held).await;
+                self.shared.cancel_held(&self.plan.principal, &state.held).await;
             }
         }
         Ok(is_saved)

@@ -1,4 +1,5 @@
-//! autogen's style: a group chat. Everybody hears everything, and the next speaker is chosen in turn or by the model.
+//! The autogen style: a group chat. Every member sees every message. Members speak in rotation, or the model chooses
+//! the next speaker.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ const SELECTOR: &str = "selector";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Chat {
-    /// The first one speaks first, and its last word is the answer.
+    /// The first member speaks first, and its last message is the answer.
     members: Vec<Member>,
     #[serde(default)]
     speaker: Choice,
@@ -37,7 +38,7 @@ enum Choice {
 }
 
 impl Chat {
-    pub(super) fn usual() -> serde_json::Value {
+    pub(super) fn default_definition() -> serde_json::Value {
         serde_json::json!({"members": [
             {"name": "assistant", "prompt": "Do the user's task with the tools, and give the answer. Mend what the critic finds.", "tools": ["*"]},
             {"name": "critic", "prompt": "Check the assistant's answer against the task. Say what is missing, or reply TERMINATE if it is done or cannot be done."},
@@ -45,45 +46,49 @@ impl Chat {
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        for (place, Member { name, tools, .. }) in self.members.iter().enumerate() {
+        for (index, Member { name, tools, .. }) in self.members.iter().enumerate() {
             compile_globs(tools)?;
-            if name.is_empty() || name == SELECTOR || self.members[..place].iter().any(|other| other.name == *name) {
+            if name.is_empty() || name == SELECTOR || self.members[..index].iter().any(|other| other.name == *name) {
                 return Err(format!("the name `{name}` is taken or empty; each member needs one of its own"));
             }
         }
-        match self.members.is_empty() || self.last_word().is_empty() {
+        match self.members.is_empty() || self.stop_word().is_empty() {
             true => Err("it needs at least one member, and an `until` that is not empty".into()),
             false => Ok(()),
         }
     }
 
-    pub(super) fn tool_user(&self) -> Option<&str> {
+    pub(super) fn tool_role(&self) -> Option<&str> {
         self.members.iter().find(|member| !member.tools.is_empty()).map(|member| &*member.name)
     }
 
-    fn last_word(&self) -> &str {
+    fn stop_word(&self) -> &str {
         self.until.as_deref().unwrap_or("TERMINATE")
     }
 
     fn answer(&self, turns: &[&RunStep]) -> String {
-        let said = |step: &&RunStep| {
-            Some(step.text.replace(self.last_word(), "").trim().to_owned()).filter(|text| !text.is_empty())
+        let text_of = |step: &&RunStep| {
+            Some(step.text.replace(self.stop_word(), "").trim().to_owned()).filter(|text| !text.is_empty())
         };
         let by_first = turns.iter().rev().filter(|step| step.role == self.members[0].name);
-        by_first.chain(turns.iter().rev()).find_map(said).unwrap_or_default()
+        by_first.chain(turns.iter().rev()).find_map(text_of).unwrap_or_default()
     }
 
-    fn hearing(turn: Turn, task: &str, steps: &[RunStep]) -> Turn {
+    fn with_history(turn: Turn, task: &str, steps: &[RunStep]) -> Turn {
         exchanges(steps).filter(|exchange| exchange.message.role != SELECTOR).fold(turn.user(task), |turn, exchange| {
-            if exchange.message.role == turn.role { turn.own(exchange) } else { turn.overheard(exchange) }
+            if exchange.message.role == turn.role {
+                turn.add_own_exchange(exchange)
+            } else {
+                turn.add_other_exchange(exchange)
+            }
         })
     }
 
-    fn selection(&self, task: &str, steps: &[RunStep]) -> Turn {
+    fn selector_turn(&self, task: &str, steps: &[RunStep]) -> Turn {
         let members: String =
             self.members.iter().map(|member| format!("\n{}: {}", member.name, member.prompt)).collect();
         let turn = Turn::new(SELECTOR, format!("You choose who speaks next in a group chat. The members:{members}"));
-        Self::hearing(turn, task, steps).user("Who speaks next? Answer with the name alone.")
+        Self::with_history(turn, task, steps).user("Who speaks next? Answer with the name alone.")
     }
 }
 
@@ -92,32 +97,32 @@ impl Orchestrator for Chat {
         if awaits_tools(steps) {
             return Move::use_tools();
         }
-        let turns: Vec<_> = steps.iter().filter(|step| step.is_conclusion() && step.role != SELECTOR).collect();
-        if turns.last().is_some_and(|last| last.text.contains(self.last_word()))
-            || self.max_turns.is_some_and(|most| turns.len() >= most.get())
+        let turns: Vec<_> = steps.iter().filter(|step| step.ends_turn() && step.role != SELECTOR).collect();
+        if turns.last().is_some_and(|last| last.text.contains(self.stop_word()))
+            || self.max_turns.is_some_and(|max| turns.len() >= max.get())
         {
             return Move::finish(self.answer(&turns));
         }
-        let place_of = |name: &str| self.members.iter().position(|member| member.name == name);
-        let in_turn =
-            turns.last().and_then(|last| place_of(&last.role)).map_or(0, |place| (place + 1) % self.members.len());
-        let place = match steps.last() {
+        let index_of = |name: &str| self.members.iter().position(|member| member.name == name);
+        let next_in_rotation =
+            turns.last().and_then(|last| index_of(&last.role)).map_or(0, |index| (index + 1) % self.members.len());
+        let index = match steps.last() {
             Some(choice) if choice.role == SELECTOR => {
                 let text = choice.text.to_lowercase();
                 let mention = |member: &Member| {
                     Some((text.find(&member.name.to_lowercase())?, std::cmp::Reverse(member.name.len())))
                 };
                 let named =
-                    self.members.iter().enumerate().filter_map(|(place, member)| Some((mention(member)?, place))).min();
-                named.map_or(in_turn, |(_, place)| place)
+                    self.members.iter().enumerate().filter_map(|(index, member)| Some((mention(member)?, index))).min();
+                named.map_or(next_in_rotation, |(_, index)| index)
             }
-            // Whoever has used a tool keeps the floor.
-            Some(result) if !result.is_conclusion() => place_of(&result.role).unwrap_or(in_turn),
-            Some(_) if self.speaker == Choice::Model => return Move::ask(self.selection(task, steps)),
-            _ => in_turn,
+            // A member that has just used a tool speaks again.
+            Some(result) if !result.ends_turn() => index_of(&result.role).unwrap_or(next_in_rotation),
+            Some(_) if self.speaker == Choice::Model => return Move::ask(self.selector_turn(task, steps)),
+            _ => next_in_rotation,
         };
-        let Member { name, prompt, tools } = &self.members[place];
-        Move::ask(Self::hearing(
+        let Member { name, prompt, tools } = &self.members[index];
+        Move::ask(Self::with_history(
             Turn::new(name, format!("You are {name}, in a group chat. {prompt}")).tools(tools),
             task,
             steps,

@@ -1,5 +1,5 @@
-//! crewai's style: agents work through tasks in order. Each task is a conversation of its own, which sees only
-//! the results that it depends on.
+//! The crewai style: agents work through tasks in order. Each task is a separate conversation, which sees only the
+//! results of the tasks that it depends on.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::step::{RunStep, awaits_tools, exchanges, last_text};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Crew {
-    /// By role.
+    /// The agents, keyed by role.
     agents: BTreeMap<String, Agent>,
     tasks: Vec<Task>,
 }
@@ -30,12 +30,12 @@ struct Task {
     name: String,
     agent: String,
     description: String,
-    /// The tasks whose results it sees; by default, the one before it.
+    /// The tasks whose results this task sees. Defaults to the previous task.
     context: Option<Vec<String>>,
 }
 
 impl Crew {
-    pub(super) fn usual() -> serde_json::Value {
+    pub(super) fn default_definition() -> serde_json::Value {
         serde_json::json!({
             "agents": {
                 "planner": {"goal": "Turn a request into a short plan that somebody with tools can follow."},
@@ -52,8 +52,8 @@ impl Crew {
 
     pub(super) fn check(&self) -> Result<(), String> {
         self.agents.values().try_for_each(|agent| compile_globs(&agent.tools).map(drop))?;
-        for (place, Task { name, agent, context, .. }) in self.tasks.iter().enumerate() {
-            let is_earlier = |other: &String| self.tasks[..place].iter().any(|task| task.name == *other);
+        for (index, Task { name, agent, context, .. }) in self.tasks.iter().enumerate() {
+            let is_earlier = |other: &String| self.tasks[..index].iter().any(|task| task.name == *other);
             if is_earlier(name) {
                 return Err(format!("two tasks are named `{name}`"));
             }
@@ -68,7 +68,7 @@ impl Crew {
         if self.tasks.is_empty() { Err("it has no tasks".into()) } else { Ok(()) }
     }
 
-    pub(super) fn tool_user(&self) -> Option<&str> {
+    pub(super) fn tool_role(&self) -> Option<&str> {
         self.agents.iter().find(|(_, agent)| !agent.tools.is_empty()).map(|(role, _)| &**role)
     }
 }
@@ -79,17 +79,17 @@ impl Orchestrator for Crew {
             return Move::use_tools();
         }
         let result_of =
-            |name: &str| steps.iter().find(|step| step.stage == name && step.is_conclusion()).map(RunStep::text);
+            |name: &str| steps.iter().find(|step| step.stage == name && step.ends_turn()).map(RunStep::text);
         let open = self.tasks.iter().enumerate().find(|(_, task)| result_of(&task.name).is_none());
-        let Some((place, task, agent)) =
-            open.and_then(|(place, task)| Some((place, task, self.agents.get(&task.agent)?)))
+        let Some((index, task, agent)) =
+            open.and_then(|(index, task)| Some((index, task, self.agents.get(&task.agent)?)))
         else {
             return Move::finish(last_text(steps));
         };
         let context = task
             .context
             .clone()
-            .unwrap_or_else(|| self.tasks[..place].last().map(|before| before.name.clone()).into_iter().collect());
+            .unwrap_or_else(|| self.tasks[..index].last().map(|before| before.name.clone()).into_iter().collect());
         let turn = Turn::new(&task.agent, format!("You are the {}. Your goal: {}", task.agent, agent.goal))
             .stage(&task.name)
             .tools(&agent.tools);
@@ -97,6 +97,6 @@ impl Orchestrator for Crew {
             turn.user(format!("The result of the task {name}:\n{}", result_of(name).unwrap_or_default()))
         });
         let own = exchanges(steps).filter(|exchange| exchange.message.stage == task.name);
-        Move::ask(own.fold(turn.user(format!("Your task: {}", task.description)), Turn::own))
+        Move::ask(own.fold(turn.user(format!("Your task: {}", task.description)), Turn::add_own_exchange))
     }
 }

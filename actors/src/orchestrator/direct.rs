@@ -1,4 +1,4 @@
-//! A task that names its one call, and so needs no model.
+//! The orchestrator for a task that specifies a single tool call and needs no model.
 
 use serde::{Deserialize, Serialize};
 

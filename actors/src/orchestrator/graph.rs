@@ -1,4 +1,4 @@
-//! langgraph's style: model and tool nodes that share one list of messages, with conditional edges and cycles.
+//! The langgraph style: model and tool nodes that share one list of messages, with conditional edges and cycles.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ struct Node {
     kind: NodeKind,
     prompt: String,
     tools: Vec<String>,
-    /// The first that holds is taken. If none does, the run ends.
+    /// The first edge whose condition matches is taken. If none matches, the run ends.
     edges: Vec<Edge>,
 }
 
@@ -51,20 +51,20 @@ enum When {
 }
 
 impl Edge {
-    fn holds(&self, steps: &[RunStep]) -> bool {
+    fn matches(&self, steps: &[RunStep]) -> bool {
         let Some(last) = exchanges(steps).next_back() else { return self.when.is_none() && self.contains.is_none() };
-        let results = || (0..last.message.requests.len()).filter_map(|place| last.result(place));
-        let mut latest = results().chain(last.sequel.is_empty().then_some(last.message));
-        let is_so = self.when.is_none_or(|when| match when {
-            When::ToolCalls => last.is_open(),
+        let results = || (0..last.message.requests.len()).filter_map(|index| last.result(index));
+        let mut latest = results().chain(last.follow_ups.is_empty().then_some(last.message));
+        let when_matches = self.when.is_none_or(|when| match when {
+            When::ToolCalls => last.has_unanswered(),
             When::ToolFailed => results().any(|result| result.status() != Some(CallStatus::Executed)),
         });
-        is_so && self.contains.as_ref().is_none_or(|wanted| latest.any(|step| step.text.contains(wanted)))
+        when_matches && self.contains.as_ref().is_none_or(|wanted| latest.any(|step| step.text.contains(wanted)))
     }
 }
 
 impl Graph {
-    pub(super) fn usual() -> serde_json::Value {
+    pub(super) fn default_definition() -> serde_json::Value {
         serde_json::json!({"start": "plan", "nodes": {
             "plan": {"prompt": "Write a short numbered plan for the user's task. Do not carry it out yet.", "edges": [{"to": "act"}]},
             "act": {
@@ -115,22 +115,22 @@ impl Graph {
             .map_or(Ok(()), |name| Err(format!("no path leads from the start to `{name}`")))
     }
 
-    pub(super) fn tool_user(&self) -> Option<&str> {
+    pub(super) fn tool_role(&self) -> Option<&str> {
         self.nodes.iter().find(|(_, node)| !node.tools.is_empty()).map(|(name, _)| &**name)
     }
 
-    fn after(&self, name: &str, steps: &[RunStep]) -> &str {
+    fn next_node(&self, name: &str, steps: &[RunStep]) -> &str {
         self.nodes
             .get(name)
-            .and_then(|node| node.edges.iter().find(|edge| edge.holds(steps)))
+            .and_then(|node| node.edges.iter().find(|edge| edge.matches(steps)))
             .map_or(END, |edge| &edge.to)
     }
 }
 
 impl Orchestrator for Graph {
     fn next(&self, task: &str, steps: &[RunStep]) -> Move {
-        let mut name = steps.last().map_or(&*self.start, |last| self.after(&last.stage, steps));
-        // A tool node with nothing to run is passed through.
+        let mut name = steps.last().map_or(&*self.start, |last| self.next_node(&last.stage, steps));
+        // A tool node with no calls to run is skipped.
         for _ in 0..=self.nodes.len() {
             match self.nodes.get(name) {
                 None => return Move::finish(last_text(steps)),
@@ -138,7 +138,7 @@ impl Orchestrator for Graph {
                     return Move::ask(Turn::new(name, &node.prompt).tools(&node.tools).user(task).recall(steps));
                 }
                 Some(_) if awaits_tools(steps) => return Move(Next::UseTools { stage: Some(name.into()) }),
-                Some(_) => name = self.after(name, steps),
+                Some(_) => name = self.next_node(name, steps),
             }
         }
         Move::fail(format!("The graph goes round its tool nodes at `{name}` with nothing to run"))

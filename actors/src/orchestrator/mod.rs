@@ -1,5 +1,5 @@
-//! Agent runs. An orchestrator is a plain function from the steps so far to the next move, so the steps are
-//! the whole checkpoint, and a run goes on from them on any node.
+//! Agent runs. An orchestrator is a stateless function from the steps so far to the next move. The stored steps are
+//! therefore a complete checkpoint, and any node can resume a run from them.
 
 mod actor;
 mod calling;

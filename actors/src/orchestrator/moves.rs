@@ -1,4 +1,4 @@
-//! What an orchestrator can ask for.
+//! The `Orchestrator` trait, the moves that it returns, and the model requests that it builds.
 
 use serde_json::json;
 
@@ -6,8 +6,8 @@ use super::step::{Exchange, RunStep, exchanges};
 use crate::protocol::json::{self, Raw};
 use crate::types::arguments::Arguments;
 
-/// A style of agent. Sentinel stores the steps, governs the calls, waits out approvals and survives restarts;
-/// an orchestrator only says what comes next.
+/// Decides what an agent run does next. Sentinel stores the steps, applies policy to the calls, waits for approvals and
+/// resumes the run after a restart.
 ///
 /// ```
 /// use sentinel_actors::{Arguments, Move, Orchestrator, RunStep};
@@ -24,11 +24,12 @@ use crate::types::arguments::Arguments;
 /// }
 /// ```
 pub trait Orchestrator: Send + Sync + 'static {
-    /// The next move. It may be asked again with the same steps, so it should keep no state and must not block.
+    /// Returns the next move. Sentinel may call this again with the same steps, so it should keep no state. It must not
+    /// block.
     fn next(&self, task: &str, steps: &[RunStep]) -> Move;
 }
 
-/// What is to happen next in a run.
+/// The next action of a run.
 #[must_use]
 pub struct Move(pub(super) Next);
 
@@ -41,17 +42,17 @@ pub(super) enum Next {
 }
 
 impl Move {
-    /// Asks the model. Its reply becomes a step, and any tools that it wants wait for [`Move::use_tools`].
+    /// Sends a request to the model. The reply becomes a step. Its tool calls run only on [`Move::use_tools`].
     pub fn ask(turn: Turn) -> Self {
         Self(Next::Ask(turn))
     }
 
-    /// Makes the calls that the last message asked for, all at once. The next move comes when all have ended.
+    /// Runs the last message's tool calls concurrently. The orchestrator is called again when all have ended.
     pub fn use_tools() -> Self {
         Self(Next::UseTools { stage: None })
     }
 
-    /// Calls a tool with no model involved. The next move comes when the call has ended.
+    /// Calls a tool without the model. The orchestrator is called again when the call has ended.
     pub fn call(role: impl Into<String>, tool: impl Into<String>, arguments: Arguments) -> Self {
         Self(Next::Call { role: role.into(), tool: tool.into(), arguments })
     }
@@ -67,24 +68,24 @@ impl Move {
     }
 }
 
-/// One request to the model: who speaks, what it is shown, and which tools it may ask for.
+/// One request to the model: the speaking role, the messages, and the tools that it may call.
 #[must_use]
 pub struct Turn {
     pub(super) role: String,
     pub(super) stage: String,
     pub(super) tools: Vec<String>,
     instructions: String,
-    messages: Vec<Said>,
+    messages: Vec<ChatMessage>,
 }
 
-enum Said {
+enum ChatMessage {
     User(String),
     Assistant(Raw),
     Tool(Raw),
 }
 
 impl Turn {
-    /// A turn of `role`, which policy sees as `agent_role`, with this system prompt and no tools.
+    /// Creates a turn with this system prompt and no tools. Policy sees `role` as `agent_role`.
     pub fn new(role: &str, instructions: impl Into<String>) -> Self {
         Self {
             role: role.into(),
@@ -95,59 +96,59 @@ impl Turn {
         }
     }
 
-    /// Offers the tools whose names match any of these globs. A call of any other is blocked.
+    /// Offers the tools whose names match any of these globs. A call to any other tool is blocked.
     pub fn tools(self, globs: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { tools: globs.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Adds a message from the user.
     pub fn user(mut self, text: impl Into<String>) -> Self {
-        // Some chat templates insist that the two sides take turns.
+        // Some chat templates require user and assistant messages to alternate.
         match self.messages.last_mut() {
-            Some(Said::User(earlier)) => *earlier += &format!("\n\n{}", text.into()),
-            _ => self.messages.push(Said::User(text.into())),
+            Some(ChatMessage::User(earlier)) => *earlier += &format!("\n\n{}", text.into()),
+            _ => self.messages.push(ChatMessage::User(text.into())),
         }
         self
     }
 
     /// Adds these steps as the speaker's own messages, each followed by the results of its calls.
     pub fn recall(self, steps: &[RunStep]) -> Self {
-        exchanges(steps).fold(self, Self::own)
+        exchanges(steps).fold(self, Self::add_own_exchange)
     }
 
     pub(super) fn stage(self, stage: &str) -> Self {
         Self { stage: stage.into(), ..self }
     }
 
-    pub(super) fn own(self, exchange: Exchange) -> Self {
-        let Some(message) = &exchange.message.message else { return self.overheard(exchange) };
-        let mut turn = self.prompted();
-        turn.messages.push(Said::Assistant(message.clone()));
-        turn.messages.extend(exchange.message.requests.iter().enumerate().map(|(place, request)| {
-            let content = exchange.result(place).map_or("This call was not made.", RunStep::text);
-            // Strict servers refuse an empty message.
+    pub(super) fn add_own_exchange(self, exchange: Exchange) -> Self {
+        let Some(message) = &exchange.message.message else { return self.add_other_exchange(exchange) };
+        let mut turn = self.ensure_prompt();
+        turn.messages.push(ChatMessage::Assistant(message.clone()));
+        turn.messages.extend(exchange.message.requests.iter().enumerate().map(|(index, request)| {
+            let content = exchange.result(index).map_or("This call was not made.", RunStep::text);
+            // Strict servers reject an empty message.
             let content = if content.is_empty() { "(nothing)" } else { content };
-            Said::Tool(json::raw(&json!({"role": "tool", "tool_call_id": request.id, "content": content})))
+            ChatMessage::Tool(json::raw(&json!({"role": "tool", "tool_call_id": request.id, "content": content})))
         }));
         turn
     }
 
-    /// Adds what somebody else said and did, as text.
-    pub(super) fn overheard(self, exchange: Exchange) -> Self {
+    /// Adds another role's message and tool calls as user text.
+    pub(super) fn add_other_exchange(self, exchange: Exchange) -> Self {
         let RunStep { role, text, requests, .. } = exchange.message;
-        let calls = requests.iter().enumerate().filter_map(|(place, request)| {
+        let calls = requests.iter().enumerate().filter_map(|(index, request)| {
             Some(format!(
                 "{role} called {} with {} and got: {}",
                 request.tool,
                 request.arguments.as_str(),
-                exchange.result(place)?.text
+                exchange.result(index)?.text
             ))
         });
         (!text.is_empty()).then(|| format!("{role}: {text}")).into_iter().chain(calls).fold(self, Self::user)
     }
 
-    fn prompted(self) -> Self {
-        if matches!(self.messages.last(), Some(Said::Assistant(_)) | None) {
+    fn ensure_prompt(self) -> Self {
+        if matches!(self.messages.last(), Some(ChatMessage::Assistant(_)) | None) {
             self.user("Go on with the next step.")
         } else {
             self
@@ -156,11 +157,12 @@ impl Turn {
 
     pub(super) fn take_messages(&mut self) -> Vec<Raw> {
         let Self { instructions, messages, .. } =
-            std::mem::replace(self, Self::new(&self.role, "").stage(&self.stage).tools(self.tools.clone())).prompted();
+            std::mem::replace(self, Self::new(&self.role, "").stage(&self.stage).tools(self.tools.clone()))
+                .ensure_prompt();
         let message = |role: &str, content: String| json::raw(&json!({"role": role, "content": content}));
-        let rest = messages.into_iter().map(|said| match said {
-            Said::User(text) => message("user", text),
-            Said::Assistant(raw) | Said::Tool(raw) => raw,
+        let rest = messages.into_iter().map(|entry| match entry {
+            ChatMessage::User(text) => message("user", text),
+            ChatMessage::Assistant(raw) | ChatMessage::Tool(raw) => raw,
         });
         (!instructions.is_empty()).then(|| message("system", instructions)).into_iter().chain(rest).collect()
     }

@@ -1,4 +1,4 @@
-//! A run as it is asked for, stored and shown.
+//! The request, stored state and public record of a run.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,8 @@ pub struct RunRequest {
 }
 
 impl RunRequest {
-    /// A task in words, or one that spells out its call, such as `fs.read_file path=notes.txt`. Its calls are `principal`'s.
+    /// Creates a request from a task in natural language, or from an explicit call such as `fs.read_file
+    /// path=notes.txt`. The run makes its calls as `principal`.
     pub fn new(principal: Principal, task: impl Into<String>) -> Self {
         Self { principal, task: task.into(), orchestrator: None }
     }
@@ -43,15 +44,15 @@ impl RunRequest {
     }
 }
 
-/// What one run may spend.
+/// The limits on one run.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Budget {
-    /// How many messages it may have; by default, 40.
+    /// The maximum number of messages. Defaults to 40.
     pub steps: u64,
-    /// How many tokens the model may read and write; by default, a million.
+    /// The maximum number of tokens that the model may read and write. Defaults to one million.
     pub tokens: u64,
-    /// How long it may work, not counting the time that it waits for a person; by default, 30 minutes.
+    /// The maximum working time, not counting time spent waiting for approval. Defaults to 30 minutes.
     pub time: Duration,
 }
 
@@ -61,7 +62,7 @@ impl Default for Budget {
     }
 }
 
-/// A run keeps its own definition, so that a change of the config cannot strand it.
+/// The definition of a run. It is stored with the run, so that the run can still finish after a config change.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub(super) id: RunId,
@@ -78,7 +79,7 @@ pub(crate) struct Plan {
 pub(super) enum Strategy {
     Style(Style),
     Direct(Direct),
-    /// By the program's own orchestrator of the run's name.
+    /// Uses the custom orchestrator that is registered under the name in `Plan::orchestrator`.
     Custom,
 }
 
@@ -96,22 +97,22 @@ pub(crate) struct State {
     pub(super) error: Option<String>,
 }
 
-/// Where a run stands.
+/// The status of a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum RunStatus {
-    /// It is at work.
+    /// The run is in progress.
     #[default]
     Running,
-    /// One of its calls waits for a person. Next: running, or cancelled.
+    /// One of the run's calls is waiting for approval. The next status is running or cancelled.
     Suspended,
-    /// It ended with an answer.
+    /// The run ended with an answer.
     Completed,
-    /// It ended with an error.
+    /// The run ended with an error.
     Failed,
-    /// Its owner or an admin stopped it.
+    /// The run's owner or an admin stopped it.
     Cancelled,
 }
 
@@ -122,7 +123,7 @@ impl RunStatus {
     }
 }
 
-/// A run at one moment.
+/// A snapshot of a run.
 #[derive(Clone)]
 pub struct RunRecord(pub(super) Arc<Job<Run>>);
 
@@ -132,67 +133,67 @@ impl RunRecord {
         self.0.plan.id
     }
 
-    /// Where it stands.
+    /// The run's status.
     pub fn status(&self) -> RunStatus {
         self.0.state.status
     }
 
-    /// Who started it.
+    /// The name of the principal that started the run.
     pub fn principal(&self) -> &str {
         self.0.plan.principal.name()
     }
 
-    /// The name of its orchestrator.
+    /// The name of the run's orchestrator.
     pub fn orchestrator(&self) -> &str {
         &self.0.plan.orchestrator
     }
 
-    /// Its task, redacted.
+    /// The run's task, redacted.
     pub fn task(&self) -> String {
-        self.0.plan.shown_task()
+        self.0.plan.redacted_task()
     }
 
-    /// Its final answer, not redacted.
+    /// The run's final answer, not redacted.
     pub fn answer(&self) -> Option<&str> {
         self.0.state.answer.as_deref()
     }
 
-    /// Why it failed.
+    /// Why the run failed.
     pub fn error(&self) -> Option<&str> {
         self.0.state.error.as_deref()
     }
 
-    /// The calls that it is suspended for.
+    /// The held calls that the run is waiting for.
     pub fn held_calls(&self) -> &[CallId] {
         &self.0.state.held
     }
 
-    /// How many steps it has made.
+    /// How many steps the run has made.
     pub fn step_count(&self) -> u64 {
         self.0.state.steps
     }
 
-    /// The tokens that the model has read; an estimate where its server does not say.
+    /// The number of tokens that the model has read. It is an estimate if the server reports no usage.
     pub fn input_tokens(&self) -> u64 {
         self.0.state.input_tokens
     }
 
-    /// The tokens that the model has written; an estimate where its server does not say.
+    /// The number of tokens that the model has written. It is an estimate if the server reports no usage.
     pub fn output_tokens(&self) -> u64 {
         self.0.state.output_tokens
     }
 
-    /// When it started.
+    /// When the run started.
     pub fn created_at(&self) -> Timestamp {
         self.0.created_at
     }
 
-    /// When it ended.
+    /// When the run ended.
     pub fn ended_at(&self) -> Option<Timestamp> {
         self.0.ended_at
     }
 
-    /// The call that it waits for, or else the last that it made.
+    /// The call that the run is waiting for, or else its most recent call.
     #[doc(hidden)]
     pub fn last_call(&self) -> Option<CallId> {
         self.0.state.held.last().copied().or(self.0.state.last_call)
@@ -205,7 +206,7 @@ impl RunRecord {
 }
 
 impl Plan {
-    pub(super) fn shown_task(&self) -> String {
+    pub(super) fn redacted_task(&self) -> String {
         let mut secrets = Secrets::default();
         if let Strategy::Direct(direct) = &self.strategy {
             secrets.redact(direct.arguments.raw());

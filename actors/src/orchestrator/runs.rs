@@ -1,4 +1,4 @@
-//! Starting, following and cancelling runs.
+//! Starts, watches and cancels runs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,13 +22,13 @@ use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
 
-const MAX_TASK: usize = 1024 * 1024;
-/// A run on another node is not heard from until it ends.
+const MAX_TASK_BYTES: usize = 1024 * 1024;
+/// How often a watcher rereads a run. A run on another node sends no notification until it ends.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// What a node must have to take a run over, where that is not a server.
-const NEEDS_MODEL: &str = "model";
+/// The capability that a node needs to take over a run that uses the model.
+const MODEL_CAPABILITY: &str = "model";
 
-fn needs_custom(name: &str) -> String {
+fn custom_capability(name: &str) -> String {
     format!("orchestrator {name}")
 }
 
@@ -47,21 +47,22 @@ impl Runs {
         }))
     }
 
-    /// Begins to follow other nodes' runs, once the servers are known.
+    /// Starts tracking other nodes' runs, and taking over orphaned ones if `adopts` is set. Call this once the servers
+    /// are known.
     pub fn follow(&self, adopts: bool, keep_for: Option<Duration>) {
         let shared = self.0.clone();
         self.0.arbiter.spawn(async move {
-            let means = || {
+            let capabilities = || {
                 let settings = shared.settings.load();
                 settings
                     .custom
                     .keys()
-                    .map(|name| needs_custom(name))
-                    .chain(settings.model.as_ref().map(|_| NEEDS_MODEL.into()))
+                    .map(|name| custom_capability(name))
+                    .chain(settings.model.as_ref().map(|_| MODEL_CAPABILITY.into()))
                     .collect()
             };
             let adopt = adopts.then_some(|job: Job<Run>| actor::start(&shared, job.plan));
-            shared.jobs.sweep::<Run>(|| keep_for, means, adopt).await;
+            shared.jobs.sweep::<Run>(|| keep_for, capabilities, adopt).await;
         });
     }
 
@@ -73,38 +74,39 @@ impl Runs {
         self.0.jobs.running_here()
     }
 
-    /// How the task is to be done, and what a node needs in order to go on with it.
+    /// Returns the strategy for the task, and the capability or server fingerprint that a node needs to resume it.
     async fn strategy(&self, settings: &RunSettings, name: &str, task: &str) -> Result<(Strategy, Option<String>)> {
         let Some(style) = settings.styles.get(name).filter(|_| !settings.custom.contains_key(name)) else {
-            return Ok((Strategy::Custom, Some(needs_custom(name))));
+            return Ok((Strategy::Custom, Some(custom_capability(name))));
         };
         let catalog = &self.0.calls.pipeline.catalog;
-        let has_files = catalog.index().listings.iter().any(|server_listing| server_listing.mount.prefix == "fs.");
+        let has_files = catalog.index().listings.iter().any(|listing| listing.mount.prefix == "fs.");
         let unreadable = |why: String| Error::Invalid(format!("The task cannot be read: {why}"));
         let Some(explicit) = task::parse(task, has_files).map_err(unreadable)? else {
-            settings.model.as_ref().ok_or_else(|| Error::Invalid(super::model::MISSING.into()))?;
-            return Ok((Strategy::Style(style.clone()), Some(NEEDS_MODEL.into())));
+            settings.model.as_ref().ok_or_else(|| Error::Invalid(super::model::NO_MODEL_MESSAGE.into()))?;
+            return Ok((Strategy::Style(style.clone()), Some(MODEL_CAPABILITY.into())));
         };
         let target = catalog.resolve(Kind::Tool, &explicit.tool).await.into_target();
         let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
         let tool = explicit.tool.clone();
         let arguments = explicit.arguments(&definition.child("inputSchema").child("properties")).map_err(unreadable)?;
         Ok((
-            Strategy::Direct(Direct { role: style.tool_user().into(), tool, arguments }),
+            Strategy::Direct(Direct { role: style.tool_role().into(), tool, arguments }),
             target.map(|target| target.mount.fingerprint.clone()),
         ))
     }
 
     pub async fn submit(&self, RunRequest { principal, task, orchestrator }: RunRequest) -> Result<RunRecord> {
         principal.require(Role::Agent, "start a run")?;
-        if task.trim().is_empty() || task.len() > MAX_TASK {
-            return Err(Error::Invalid(format!("A task is from 1 to {MAX_TASK} bytes of text")));
+        if task.trim().is_empty() || task.len() > MAX_TASK_BYTES {
+            return Err(Error::Invalid(format!("A task is from 1 to {MAX_TASK_BYTES} bytes of text")));
         }
         let settings = self.0.settings.load_full();
         let orchestrator = settings.name_of(orchestrator.as_deref())?.to_owned();
         let (strategy, fingerprint) = self.strategy(&settings, &orchestrator, &task).await?;
         let plan = Plan { id: RunId::mint(), principal, task, orchestrator, strategy, budget: settings.budget };
-        let summary = Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.shown_task()).to_raw();
+        let summary =
+            Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.redacted_task()).to_raw();
         let metadata = JobMetadata { principal: plan.principal.name().to_owned(), session: None, fingerprint, summary };
         let job = Job::<Run> {
             id: plan.id.to_string(),
@@ -129,14 +131,14 @@ impl Runs {
         Ok(RunRecord(Arc::new(self.load(viewer, id).await?.0)))
     }
 
-    /// Newest first.
+    /// Lists the runs that `viewer` may see, newest first.
     pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<RunRecord>> {
         let jobs =
             self.0.calls.pipeline.ledger.jobs::<Run>(JobFilter { principal: viewer.sees_only(), ..filter }).await?;
         Ok(jobs.into_iter().map(|job| RunRecord(Arc::new(job))).collect())
     }
 
-    /// The steps redacted, and the secrets that were found in them.
+    /// Returns the redacted steps and the secrets that were found in them.
     pub async fn shown_steps(&self, run: &RunRecord) -> Result<(Vec<RunStep>, Secrets)> {
         let (mut steps, mut secrets) = (self.0.journal(&run.0.id, run.step_count()).await?, Secrets::default());
         let index = self.0.calls.pipeline.catalog.index();
@@ -169,13 +171,14 @@ impl Runs {
                 by: Some((by.name(), version)),
             };
             if self.0.jobs.save(&job.id, progress).await? {
-                self.0.withdraw(by, &held).await;
+                self.0.cancel_held(by, &held).await;
                 return Ok(RunRecord(Arc::new(Job { ended_at: Some(Timestamp::now()), ..job })));
             }
         }
     }
 
-    /// A run whose held calls have all been decided is as good as running.
+    /// Waits until the run needs an approval or has ended, or Sentinel stops. A suspended run whose held calls have all
+    /// been decided counts as running.
     pub async fn wait_for_pause(&self, viewer: &Principal, id: RunId) -> Result<RunRecord> {
         let mut seen = 0;
         loop {

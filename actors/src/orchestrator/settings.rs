@@ -1,4 +1,4 @@
-//! What runs have to work with, and their bounds.
+//! The model, orchestrators and limits for runs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,19 +14,19 @@ pub struct RunSettings {
     pub styles: BTreeMap<String, Style>,
     pub(crate) custom: BTreeMap<String, Arc<dyn Orchestrator>>,
     pub budget: Budget,
-    /// For each principal.
+    /// The maximum number of unfinished runs per principal.
     pub max_live: usize,
 }
 
 impl Default for RunSettings {
     fn default() -> Self {
-        let (styles, budget) = (Style::usual().collect(), Budget::default());
+        let (styles, budget) = (Style::defaults().collect(), Budget::default());
         Self { model: None, default: "langgraph".into(), styles, custom: BTreeMap::new(), budget, max_live: 2000 }
     }
 }
 
 impl RunSettings {
-    /// The one name of the orchestrator that is asked for.
+    /// Resolves a requested name or alias to the orchestrator's canonical name. No name selects the default.
     pub fn name_of<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
         let asked = asked.map(str::trim).filter(|name| !name.is_empty()).unwrap_or(&self.default);
         let own = (self.styles.contains_key(asked) || self.custom.contains_key(asked)).then_some(asked);

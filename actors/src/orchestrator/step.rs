@@ -14,16 +14,16 @@ use crate::types::time::Timestamp;
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum StepKind {
-    /// A role said something, or asked for tools.
+    /// A role sent a message or requested tool calls.
     #[default]
     Message,
-    /// A call that was asked for waits for a person.
+    /// A requested call is waiting for approval.
     Held,
-    /// A call that was asked for has ended, in whatever way.
+    /// A requested call has ended, successfully or not.
     Result,
 }
 
-/// One step of a run. It is committed before anything is done about it.
+/// One step of a run. It is committed before Sentinel acts on it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunStep {
@@ -34,9 +34,9 @@ pub struct RunStep {
     pub(super) stage: String,
     pub(super) text: String,
     pub(super) requests: Vec<ToolRequest>,
-    /// As the model sent it, with the fields that its provider wants back.
+    /// The model's message, including the fields that its provider expects back in later requests.
     pub(super) message: Option<Raw>,
-    pub(super) answers: Option<Answered>,
+    pub(super) answers: Option<CallState>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,47 +44,47 @@ pub(super) struct ToolRequest {
     pub id: String,
     pub tool: String,
     pub arguments: Arguments,
-    /// Why it must not run. It is recorded as blocked.
+    /// Why the call must not run. If this is set, the call is recorded as blocked.
     pub flaw: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Answered {
-    /// Which of the last message's requests.
+pub(super) struct CallState {
+    /// The index of the call among the last message's requests.
     pub place: usize,
     pub tool: String,
-    /// `None` if it could not even be proposed.
+    /// `None` if the call could not be proposed.
     pub call: Option<CallId>,
     pub status: CallStatus,
 }
 
 impl RunStep {
-    /// Counted from 1.
+    /// The step's number, starting at 1.
     pub fn number(&self) -> u64 {
         self.number
     }
 
-    /// When it was made.
+    /// When the step was made.
     pub fn at(&self) -> Timestamp {
         self.at
     }
 
-    /// What happened.
+    /// The kind of step.
     pub fn kind(&self) -> StepKind {
         self.kind
     }
 
-    /// Who spoke, or asked for the call.
+    /// The role that sent the message or requested the call.
     pub fn role(&self) -> &str {
         &self.role
     }
 
-    /// The graph's node or the crew's task; otherwise the role.
+    /// The name of the graph node or crew task. For other orchestrators, the role.
     pub fn stage(&self) -> &str {
         &self.stage
     }
 
-    /// What was said, or what the tool answered, or why it did not.
+    /// The message text, the tool's result, or the reason why there is no result.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -99,57 +99,57 @@ impl RunStep {
         Some(&self.answers.as_ref()?.tool)
     }
 
-    /// That call's id.
+    /// The id of a call that is held or has ended.
     pub fn call(&self) -> Option<CallId> {
         self.answers.as_ref()?.call
     }
 
-    /// Where that call stood.
+    /// The call's status when the step was made.
     pub fn status(&self) -> Option<CallStatus> {
         Some(self.answers.as_ref()?.status)
     }
 
-    /// A message that asks for nothing, and so ends its speaker's turn.
-    pub(super) fn is_conclusion(&self) -> bool {
+    /// Whether this is a message without tool calls, which ends its speaker's turn.
+    pub(super) fn ends_turn(&self) -> bool {
         self.kind == StepKind::Message && self.requests.is_empty()
     }
 
-    pub(super) fn concerns(&self, place: usize, kind: StepKind) -> bool {
-        self.kind == kind && self.answers.as_ref().is_some_and(|answered| answered.place == place)
+    pub(super) fn is_for_request(&self, index: usize, kind: StepKind) -> bool {
+        self.kind == kind && self.answers.as_ref().is_some_and(|answered| answered.place == index)
     }
 }
 
-/// A message, and the steps that its requests have led to.
+/// A message and the steps that resulted from its tool calls.
 #[derive(Clone, Copy)]
 pub(super) struct Exchange<'a> {
     pub message: &'a RunStep,
-    pub sequel: &'a [RunStep],
+    pub follow_ups: &'a [RunStep],
 }
 
 pub(super) fn exchanges(steps: &[RunStep]) -> impl DoubleEndedIterator<Item = Exchange<'_>> {
     let groups = steps.chunk_by(|_, next| next.kind != StepKind::Message);
-    groups.filter_map(<[_]>::split_first).map(|(message, sequel)| Exchange { message, sequel })
+    groups.filter_map(<[_]>::split_first).map(|(message, follow_ups)| Exchange { message, follow_ups })
 }
 
 impl<'a> Exchange<'a> {
-    pub fn result(self, place: usize) -> Option<&'a RunStep> {
-        self.sequel.iter().find(|step| step.concerns(place, StepKind::Result))
+    pub fn result(self, index: usize) -> Option<&'a RunStep> {
+        self.follow_ups.iter().find(|step| step.is_for_request(index, StepKind::Result))
     }
 
     pub fn unanswered(self) -> impl Iterator<Item = (usize, &'a ToolRequest)> {
-        self.message.requests.iter().enumerate().filter(move |(place, _)| self.result(*place).is_none())
+        self.message.requests.iter().enumerate().filter(move |(index, _)| self.result(*index).is_none())
     }
 
-    pub fn is_open(self) -> bool {
+    pub fn has_unanswered(self) -> bool {
         self.unanswered().next().is_some()
     }
 }
 
 pub(super) fn awaits_tools(steps: &[RunStep]) -> bool {
-    exchanges(steps).next_back().is_some_and(Exchange::is_open)
+    exchanges(steps).next_back().is_some_and(Exchange::has_unanswered)
 }
 
-/// A last speaker who says nothing, or only asks for a tool, does not blank the answer.
+/// Returns the last text that is not blank, so that a final message without text does not produce an empty answer.
 pub(super) fn last_text(steps: &[RunStep]) -> &str {
     steps.iter().map(RunStep::text).rfind(|text| !text.trim().is_empty()).unwrap_or_default()
 }

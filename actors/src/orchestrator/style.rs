@@ -1,4 +1,4 @@
-//! The three built-in styles, as they are configured and as a run stores its own.
+//! The three built-in orchestrator styles. The same types are read from the config and stored with each run.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,15 +15,19 @@ pub enum Style {
 const NAMES: [(&str, [&str; 2]); 3] =
     [("langgraph", ["lg", "default"]), ("crewai", ["crew", "crew"]), ("autogen", ["agentchat", "ag"])];
 
-/// The main name of a built-in style, for any of its names.
+/// Returns the canonical name of a built-in style, given that name or an alias.
 pub(super) fn built_in_name(name: &str) -> Option<&'static str> {
     let name = name.to_lowercase();
     NAMES.iter().find(|(main, others)| *main == name || others.contains(&&*name)).map(|(main, _)| *main)
 }
 
 impl Style {
-    pub(super) fn usual() -> impl Iterator<Item = (String, Self)> {
-        let definitions = [("graph", Graph::usual()), ("crew", Crew::usual()), ("chat", Chat::usual())];
+    pub(super) fn defaults() -> impl Iterator<Item = (String, Self)> {
+        let definitions = [
+            ("graph", Graph::default_definition()),
+            ("crew", Crew::default_definition()),
+            ("chat", Chat::default_definition()),
+        ];
         NAMES.into_iter().zip(definitions).map(|((name, _), (kind, definition))| {
             (
                 name.to_owned(),
@@ -41,12 +45,12 @@ impl Style {
         }
     }
 
-    /// The role that makes the call of a task that needs no model.
-    pub(super) fn tool_user(&self) -> &str {
+    /// Returns the role that makes the call when a task needs no model.
+    pub(super) fn tool_role(&self) -> &str {
         let role = match self {
-            Self::Graph(graph) => graph.tool_user(),
-            Self::Crew(crew) => crew.tool_user(),
-            Self::Chat(chat) => chat.tool_user(),
+            Self::Graph(graph) => graph.tool_role(),
+            Self::Crew(crew) => crew.tool_role(),
+            Self::Chat(chat) => chat.tool_role(),
         };
         role.unwrap_or_default()
     }
@@ -59,7 +63,7 @@ mod tests {
     #[test]
     fn the_built_in_styles_pass_their_own_checks() {
         let found: Vec<_> =
-            Style::usual().map(|(_, style)| style.check().map(|()| style.tool_user().to_owned())).collect();
+            Style::defaults().map(|(_, style)| style.check().map(|()| style.tool_role().to_owned())).collect();
         assert_eq!(found, ["act", "investigator", "assistant"].map(|role| Ok(role.into())));
     }
 }

@@ -1,16 +1,16 @@
-//! Reading a task that spells out its call: `TOOL {json}`, `TOOL key=value`, `TOOL`, or a phrase about files.
+//! Parses a task that specifies its call: `TOOL {json}`, `TOOL key=value`, `TOOL`, or a phrase about files.
 
 use serde_json::json;
 
 use crate::protocol::json::{self, Object, Raw};
 use crate::types::arguments::Arguments;
 
-pub(super) struct Explicit {
+pub(super) struct ExplicitCall {
     pub tool: String,
-    given: Given,
+    source: ArgumentSource,
 }
 
-enum Given {
+enum ArgumentSource {
     Object(Arguments),
     /// Each key and value, with the column at which the pair starts.
     Pairs(Vec<(usize, String, String)>),
@@ -20,35 +20,35 @@ fn column(task: &str, part: &str) -> usize {
     task[..part.as_ptr().addr() - task.as_ptr().addr()].chars().count() + 1
 }
 
-/// Shell words, each with its column. `rest` is a part of `task`.
+/// Splits `rest` into shell-style words, each with its column. `rest` must be a slice of `task`.
 fn words(task: &str, rest: &str) -> Result<Vec<(usize, String)>, String> {
     let (mut found, mut word) = (Vec::new(), None::<(usize, String)>);
-    let mut letters = (column(task, rest)..).zip(rest.chars());
-    while let Some((at, letter)) = letters.next() {
-        if letter.is_whitespace() {
+    let mut characters = (column(task, rest)..).zip(rest.chars());
+    while let Some((at, character)) = characters.next() {
+        if character.is_whitespace() {
             found.extend(word.take());
             continue;
         }
         let (_, text) = word.get_or_insert((at, String::new()));
-        match letter {
-            '\\' => text.push(letters.next().map_or('\\', |(_, escaped)| escaped)),
+        match character {
+            '\\' => text.push(characters.next().map_or('\\', |(_, escaped)| escaped)),
             '"' | '\'' => loop {
                 let mut next = || {
-                    letters
+                    characters
                         .next()
                         .map(|(_, inner)| inner)
                         .ok_or_else(|| format!("the quote at column {at} is never closed"))
                 };
                 match next()? {
-                    inner if inner == letter => break,
-                    '\\' if letter == '"' => match next()? {
+                    inner if inner == character => break,
+                    '\\' if character == '"' => match next()? {
                         escaped @ ('"' | '\\') => text.push(escaped),
                         other => text.extend(['\\', other]),
                     },
                     inner => text.push(inner),
                 }
             },
-            _ => text.push(letter),
+            _ => text.push(character),
         }
     }
     found.extend(word);
@@ -57,40 +57,41 @@ fn words(task: &str, rest: &str) -> Result<Vec<(usize, String)>, String> {
 
 fn is_name(word: &str) -> bool {
     word.starts_with(|first: char| first.is_alphanumeric() || first == '_')
-        && word.chars().all(|letter| letter.is_alphanumeric() || "_-.:/".contains(letter))
+        && word.chars().all(|character| character.is_alphanumeric() || "_-.:/".contains(character))
 }
 
-/// `None` for a task in words.
-pub(super) fn parse(task: &str, has_files: bool) -> Result<Option<Explicit>, String> {
+/// Returns the call that the task specifies, or `None` for a task in natural language.
+pub(super) fn parse(task: &str, has_files: bool) -> Result<Option<ExplicitCall>, String> {
     let trimmed = task.trim();
-    let (first, rest) =
-        trimmed.split_at(trimmed.find(|letter: char| letter.is_whitespace() || letter == '{').unwrap_or(trimmed.len()));
+    let (first, rest) = trimmed.split_at(
+        trimmed.find(|character: char| character.is_whitespace() || character == '{').unwrap_or(trimmed.len()),
+    );
     let rest = rest.trim_start();
     let is_tool = is_name(first) && first.contains('.') && !first.ends_with('.') && !first.contains("://");
     if !is_tool {
-        return if has_files { phrase(task, first, rest) } else { Ok(None) };
+        return if has_files { parse_file_phrase(task, first, rest) } else { Ok(None) };
     }
-    let given = if rest.starts_with('{') {
-        // Padded, so that an error counts its column from the start of the task.
+    let source = if rest.starts_with('{') {
+        // The padding makes an error's column count from the start of the task.
         let padded = format!("{}{rest}", " ".repeat(column(task, rest) - 1));
         json::check(padded.as_bytes())
             .and_then(|()| rest.parse())
-            .map(Given::Object)
+            .map(ArgumentSource::Object)
             .map_err(|error| format!("its JSON is not valid: {error}"))?
     } else if rest.is_empty() || rest.split_once('=').is_some_and(|(key, _)| is_name(key)) {
         let pair = |(at, word): (usize, String)| match word.split_once('=') {
             Some((key, value)) if !key.is_empty() => Ok((at, key.to_owned(), value.to_owned())),
             _ => Err(format!("the word at column {at} is not key=value; put a value with spaces in quotes")),
         };
-        Given::Pairs(words(task, rest)?.into_iter().map(pair).collect::<Result<_, _>>()?)
+        ArgumentSource::Pairs(words(task, rest)?.into_iter().map(pair).collect::<Result<_, _>>()?)
     } else {
         return Ok(None);
     };
-    Ok(Some(Explicit { tool: first.into(), given }))
+    Ok(Some(ExplicitCall { tool: first.into(), source }))
 }
 
-fn phrase(task: &str, verb: &str, rest: &str) -> Result<Option<Explicit>, String> {
-    // One word, or several in quotes. An apostrophe in a sentence is no quote.
+fn parse_file_phrase(task: &str, verb: &str, rest: &str) -> Result<Option<ExplicitCall>, String> {
+    // Accepts one word, or several in quotes. An apostrophe inside a sentence does not start a quote.
     let one = |part: &str| match part.trim() {
         quoted if quoted.starts_with(['"', '\'']) => {
             Ok(<[_; 1]>::try_from(words(task, quoted)?).ok().map(|[(_, word)]| word))
@@ -115,15 +116,16 @@ fn phrase(task: &str, verb: &str, rest: &str) -> Result<Option<Explicit>, String
     };
     Ok(arguments
         .and_then(|arguments| Arguments::new(&arguments).ok())
-        .map(|arguments| Explicit { tool: tool.into(), given: Given::Object(arguments) }))
+        .map(|arguments| ExplicitCall { tool: tool.into(), source: ArgumentSource::Object(arguments) }))
 }
 
-impl Explicit {
-    /// `properties` is from the tool's input schema: what it calls a string stays one.
+impl ExplicitCall {
+    /// Builds the arguments. `properties` comes from the tool's input schema. A value that the schema declares as a
+    /// string is not parsed as JSON.
     pub fn arguments(self, properties: &Object) -> Result<Arguments, String> {
-        let pairs = match self.given {
-            Given::Object(arguments) => return Ok(arguments),
-            Given::Pairs(pairs) => pairs,
+        let pairs = match self.source {
+            ArgumentSource::Object(arguments) => return Ok(arguments),
+            ArgumentSource::Pairs(pairs) => pairs,
         };
         let mut members = Object::new();
         for (at, key, text) in pairs {

@@ -1,4 +1,4 @@
-//! One turn of the model: the tools that it is offered, and what is made of its reply.
+//! Runs one model turn: selects the tools to offer and converts the reply to a step.
 
 use std::time::Duration;
 
@@ -16,11 +16,11 @@ use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
 use crate::types::tool::Kind;
 
-/// What OpenAI's API takes.
+/// The maximum number of tools that OpenAI's API accepts.
 const MAX_TOOLS: usize = 128;
 const MAX_CALLS: usize = 64;
 
-/// The error ends the run.
+/// Sends the turn to the model and returns its reply as a step. An error ends the run.
 pub(super) async fn ask(
     pipeline: &Pipeline,
     model: Option<&Model>,
@@ -29,7 +29,8 @@ pub(super) async fn ask(
     state: &mut State,
     time_left: Duration,
 ) -> Result<RunStep, String> {
-    let (model, allowed, role) = (model.ok_or(model::MISSING)?, compile_globs(&turn.tools)?, turn.role.clone());
+    let (model, allowed, role) =
+        (model.ok_or(model::NO_MODEL_MESSAGE)?, compile_globs(&turn.tools)?, turn.role.clone());
     let index = pipeline.catalog.settled_index().await;
     let is_usable = |target: &Target| {
         pipeline.policy.policy().could_permit(&Subject { agent_role: &role, ..target.subject(principal.name(), None) })
@@ -59,7 +60,7 @@ pub(super) async fn ask(
     }
     let mut requests = Vec::new();
     for wanted in reply.calls {
-        requests.push(examine(pipeline, &role, &allowed, wanted).await);
+        requests.push(validate_call(pipeline, &role, &allowed, wanted).await);
     }
     Ok(RunStep {
         role,
@@ -79,7 +80,7 @@ fn looks_like_a_call(text: &str) -> bool {
         || serde_json::from_str::<Object>(text.trim_matches(['[', ']'])).is_ok_and(|call| is_call(&call))
 }
 
-async fn examine(
+async fn validate_call(
     pipeline: &Pipeline,
     role: &str,
     allowed: &GlobSet,
@@ -87,7 +88,7 @@ async fn examine(
 ) -> ToolRequest {
     let target = pipeline.catalog.resolve(Kind::Tool, &name).await.into_target();
     let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
-    let lacking = |arguments: &Arguments| {
+    let missing_argument = |arguments: &Arguments| {
         let required: Vec<String> = json::read(definition.child("inputSchema").get("required")?)?;
         required.into_iter().find(|name| !arguments.members().has(name))
     };
@@ -97,7 +98,7 @@ async fn examine(
             Some(format!("That tool is not one that the role {role} may use"))
         }
         (_, Err(error)) => Some(format!("The arguments are not a valid JSON object: {error}")),
-        (_, Ok(arguments)) => lacking(arguments).map(|name| format!("The argument {name} is required")),
+        (_, Ok(arguments)) => missing_argument(arguments).map(|name| format!("The argument {name} is required")),
     };
     let tool =
         target.as_ref().filter(|target| target.descriptor.is_some()).map_or(name, |listed| listed.name.to_string());

@@ -1,4 +1,4 @@
-//! Poll tasks: Sentinel calls a tool again and again on an agent's behalf, until a condition holds.
+//! Poll tasks: Sentinel calls a tool repeatedly on an agent's behalf until a condition is met.
 
 mod condition;
 mod record;
@@ -31,9 +31,9 @@ use crate::types::ids::PollId;
 use crate::types::principal::{Principal, Role};
 use crate::types::time::Timestamp;
 
-const MAX_READ_AT_ONCE: usize = 1000;
-/// How long past its deadline a task is left for its own node to end.
-const OWNERS_GRACE: Duration = Duration::from_secs(3);
+const MAX_LOG_PAGE_ENTRIES: usize = 1000;
+/// How long after a task's deadline readers wait for the owning node to end it.
+const OWNER_GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 pub(crate) type Notifier = Arc<dyn Fn(&PollRecord) + Send + Sync>;
 
@@ -50,14 +50,15 @@ impl Polls {
         }))
     }
 
-    /// Begins to follow other nodes' tasks, once the servers are known.
+    /// Starts tracking other nodes' tasks, and taking over orphaned ones if `adopts` is set. Call this once the servers
+    /// are known.
     pub fn follow(&self, adopts: bool, notifiers: Vec<Notifier>) {
-        let (sweeper, herald, endings) = (self.0.clone(), self.clone(), self.0.jobs.endings());
+        let (sweeper, polls, endings) = (self.0.clone(), self.clone(), self.0.jobs.endings());
         self.0.arbiter.spawn(async move {
             let adopt = adopts.then_some(|job| task::start(&sweeper, job));
             sweeper.jobs.sweep::<Poll>(|| Some(sweeper.settings.load().keep_for), Vec::new, adopt).await;
         });
-        self.0.arbiter.spawn(async move { herald.announce(endings, notifiers).await });
+        self.0.arbiter.spawn(async move { polls.notify_ended(endings, notifiers).await });
     }
 
     pub fn reconfigure(&self, settings: PollSettings) {
@@ -72,7 +73,7 @@ impl Polls {
         self.0.jobs.endings()
     }
 
-    async fn announce(&self, mut endings: tokio::sync::broadcast::Receiver<Arc<str>>, notifiers: Vec<Notifier>) {
+    async fn notify_ended(&self, mut endings: tokio::sync::broadcast::Receiver<Arc<str>>, notifiers: Vec<Notifier>) {
         let pipeline = &self.0.jobs.pipeline;
         loop {
             let id = match pipeline.stopping.run_until_cancelled(endings.recv()).await {
@@ -130,16 +131,17 @@ impl Polls {
         Ok(PollRecord(Arc::new(jobs.submit(job, metadata, max_live, start).await?)))
     }
 
-    fn is_forgotten(&self, job: &Job<Poll>) -> bool {
+    fn is_expired(&self, job: &Job<Poll>) -> bool {
         job.ended_at.is_some_and(|ended| Timestamp::now().since(ended) >= self.0.settings.load().keep_for)
     }
 
-    /// A task whose server no node has any more is run by nobody, so whoever finds it past its deadline ends it.
+    /// Reads a task, and ends it first if it is overdue. If no node has the task's server any more, nothing runs the
+    /// task, so a reader has to time it out.
     async fn read(&self, id: &str) -> Result<Option<(Job<Poll>, Version)>> {
         let ledger = &self.0.jobs.pipeline.ledger;
         let is_overdue = |job: &Job<Poll>| {
             let deadline = tick::deadline(&job.plan, job.created_at).filter(|_| job.ended_at.is_none());
-            deadline.is_some_and(|deadline| Timestamp::now().since(deadline) > OWNERS_GRACE)
+            deadline.is_some_and(|deadline| Timestamp::now().since(deadline) > OWNER_GRACE_PERIOD)
         };
         match ledger.job(id).await? {
             Some((mut job, version)) if is_overdue(&job) => {
@@ -150,7 +152,7 @@ impl Polls {
         }
     }
 
-    /// Ends a task from outside, whichever node has it. `false` if it has moved on since it was read.
+    /// Ends a task, whichever node owns it. Returns `false` if the task has changed since it was read.
     async fn end(&self, job: &mut Job<Poll>, read: Version, status: PollStatus, by: &str) -> Result<bool> {
         job.state.status = status;
         let (ending, by) = (Some(status.into()), Some((by, read)));
@@ -160,7 +162,7 @@ impl Polls {
 
     async fn load(&self, viewer: &Principal, id: &str) -> Result<(Job<Poll>, Version)> {
         let found = self.read(id.trim()).await?;
-        let visible = found.filter(|(job, _)| viewer.may_see(job.plan.principal.name()) && !self.is_forgotten(job));
+        let visible = found.filter(|(job, _)| viewer.may_see(job.plan.principal.name()) && !self.is_expired(job));
         visible.ok_or_else(|| Error::NotFound(format!("Poll task {id:.80} not found")))
     }
 
@@ -168,16 +170,16 @@ impl Polls {
         Ok(PollRecord(Arc::new(self.load(viewer, id).await?.0)))
     }
 
-    /// Newest first.
+    /// Lists the tasks that `viewer` may see, newest first.
     pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<PollRecord>> {
         let filter = JobFilter { principal: viewer.sees_only().or(filter.principal), ..filter };
         let jobs = self.0.jobs.pipeline.ledger.jobs::<Poll>(filter).await?;
-        Ok(jobs.into_iter().filter(|job| !self.is_forgotten(job)).map(|job| PollRecord(Arc::new(job))).collect())
+        Ok(jobs.into_iter().filter(|job| !self.is_expired(job)).map(|job| PollRecord(Arc::new(job))).collect())
     }
 
     pub async fn log(&self, poll: &PollRecord, offset: Option<u64>, limit: usize) -> Result<PollLog> {
         let (retained, entries) =
-            self.0.jobs.pipeline.ledger.job_log::<Poll>(&poll.0.id, offset, limit.min(MAX_READ_AT_ONCE)).await?;
+            self.0.jobs.pipeline.ledger.job_log::<Poll>(&poll.0.id, offset, limit.min(MAX_LOG_PAGE_ENTRIES)).await?;
         Ok(PollLog { retained, entries: entries.into_iter().map(|(_, entry)| entry).collect() })
     }
 
@@ -196,25 +198,25 @@ impl Polls {
         }
     }
 
-    /// Waits until the task ends or Sentinel stops, and shows `meanwhile` how it goes.
+    /// Waits until the task ends or Sentinel stops. Calls `on_progress` with snapshots in the meantime.
     pub async fn wait(
         &self,
         viewer: &Principal,
         id: &str,
-        mut meanwhile: impl FnMut(&PollRecord),
+        mut on_progress: impl FnMut(&PollRecord),
     ) -> Result<PollRecord> {
-        /// A task on another node is not heard from until it ends.
+        /// How often the task is reread. A task on another node sends no notification until it ends.
         const CHECK_INTERVAL: Duration = Duration::from_secs(5);
         let (jobs, mut record) = (&self.0.jobs, self.get(viewer, id).await?);
         while record.status() == PollStatus::Polling && !jobs.pipeline.stopping.is_cancelled() {
             let mut changed = jobs.watch(&record.0.id);
-            // Once it has been seen, it is followed to its end even if it is forgotten at that very moment.
+            // `read` skips the retention check, so the waiter sees the end even if the task expires as it ends.
             let Some((job, _)) = self.read(&record.0.id).await? else {
                 return self.get(viewer, id).await;
             };
             record = PollRecord(Arc::new(job));
             if record.status() == PollStatus::Polling {
-                meanwhile(&record);
+                on_progress(&record);
                 jobs.pipeline
                     .stopping
                     .run_until_cancelled(tokio::time::timeout(CHECK_INTERVAL, changed.changed()))

@@ -1,4 +1,4 @@
-//! A poll task as it is stored, and as it is shown.
+//! The stored state and public record of a poll task.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,10 +24,10 @@ impl JobKind for Poll {
 pub(crate) struct Plan {
     pub principal: Principal,
     pub session: Option<String>,
-    /// These two are as the caller gave them.
+    /// `server` and `tool` are stored as the caller wrote them.
     pub server: String,
     pub tool: String,
-    /// The tool's one identity.
+    /// The tool's canonical name.
     pub name: String,
     pub arguments: Arguments,
     pub until: Raw,
@@ -38,9 +38,9 @@ pub(crate) struct Plan {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct State {
     pub status: PollStatus,
-    /// The calls that gave a result.
+    /// The number of calls that returned a result.
     pub count: u64,
-    /// The calls in a row that did not.
+    /// The number of consecutive failed calls.
     pub failures: u32,
     pub unmet: Option<String>,
     pub error: Option<String>,
@@ -48,22 +48,22 @@ pub(crate) struct State {
     pub result: Option<Raw>,
 }
 
-/// Where a poll task stands. Every status but the first is final.
+/// The status of a poll task. Every status except `Polling` is final.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum PollStatus {
-    /// It is still calling its tool.
+    /// The task is still calling its tool.
     #[default]
     Polling,
-    /// Its condition was met.
+    /// The task's condition was met.
     Completed,
-    /// Its owner or an admin stopped it.
+    /// The task's owner or an admin stopped it.
     Cancelled,
-    /// Its time ran out.
+    /// The task timed out.
     Timeout,
-    /// Its tool was blocked, or failed five times in a row.
+    /// The task's tool was blocked, or failed five times in a row.
     Error,
 }
 
@@ -71,9 +71,9 @@ pub enum PollStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PollEntry {
-    /// Counted from 1.
+    /// The result's number, starting at 1.
     pub number: u64,
-    /// When it came.
+    /// When the result arrived.
     pub at: Timestamp,
     #[doc(hidden)]
     pub value: Raw,
@@ -92,26 +92,26 @@ impl PollEntry {
 pub struct PollLog {
     /// How many results the task keeps.
     pub retained: u64,
-    /// Those asked for, oldest first.
+    /// The requested entries, oldest first.
     pub entries: Vec<PollEntry>,
 }
 
-/// A poll task at one moment.
+/// A snapshot of a poll task.
 #[derive(Clone)]
 pub struct PollRecord(pub(super) Arc<Job<Poll>>);
 
 impl PollRecord {
-    /// Its id, such as `sentinel_1767225600000_k3x9ab`.
+    /// The task's id, such as `sentinel_1767225600000_k3x9ab`.
     pub fn id(&self) -> &str {
         &self.0.id
     }
 
-    /// Where it stands.
+    /// The task's status.
     pub fn status(&self) -> PollStatus {
         self.0.state.status
     }
 
-    /// Who started it.
+    /// The name of the principal that started the task.
     pub fn principal(&self) -> &str {
         self.0.plan.principal.name()
     }
@@ -141,12 +141,12 @@ impl PollRecord {
         self.0.state.count
     }
 
-    /// When it started.
+    /// When the task started.
     pub fn created_at(&self) -> Timestamp {
         self.0.created_at
     }
 
-    /// When it ended.
+    /// When the task ended.
     pub fn ended_at(&self) -> Option<Timestamp> {
         self.0.ended_at
     }
@@ -176,7 +176,7 @@ impl PollRecord {
         &self.0.plan.until
     }
 
-    /// As MCP clients get it, in `structuredContent` and in the notice of its end.
+    /// Returns the task as MCP clients receive it, in `structuredContent` and in the notification that it has ended.
     pub(crate) fn facts(&self) -> Object<'_> {
         let Job { id, created_at, ended_at, plan, state } = &*self.0;
         Object::new()

@@ -15,10 +15,10 @@ use crate::types::principal::Principal;
 use crate::types::tool::Kind;
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
-/// A task lives in memory for as long as it polls.
-const MAX_ARGUMENTS: usize = 64 * 1024;
+/// The size is limited because a task stays in memory for as long as it polls.
+const MAX_ARGUMENTS_BYTES: usize = 64 * 1024;
 
-/// What to call, and what to wait for.
+/// A request to poll a tool until a condition is met.
 #[must_use]
 pub struct PollRequest {
     pub(super) principal: Principal,
@@ -58,28 +58,28 @@ impl PollRequest {
         Self { arguments, ..self }
     }
 
-    /// Sets the time from one call to the next, which is a second at least.
+    /// Sets the time between calls. The minimum is one second.
     pub fn interval(self, interval: Duration) -> Self {
         Self { interval: interval.max(MIN_INTERVAL), ..self }
     }
 
-    /// Gives up after this long, which is five seconds at least. Zero means never.
+    /// Sets the timeout. The minimum is five seconds, and zero means no timeout.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout).filter(|timeout| !timeout.is_zero()), ..self }
     }
 
-    /// For the doors, which refuse a number that the library would raise.
+    /// Sets the interval and timeout for a front end. Unlike [`Self::interval`], this rejects an interval that is too
+    /// short instead of raising it to the minimum.
     #[doc(hidden)]
     pub fn timed(self, interval_ms: Option<f64>, timeout_ms: Option<f64>) -> Result<Self> {
-        let span = |name: &str, millis: f64, least: Duration| match millis.fract() == 0.0
-            && millis >= least.as_millis() as f64
-        {
-            true => Ok(Duration::from_millis(millis as u64)),
-            false => Err(Error::Invalid(format!(
-                "{name} must be a whole number of milliseconds, at least {}",
-                least.as_millis()
-            ))),
-        };
+        let span =
+            |name: &str, millis: f64, min: Duration| match millis.fract() == 0.0 && millis >= min.as_millis() as f64 {
+                true => Ok(Duration::from_millis(millis as u64)),
+                false => Err(Error::Invalid(format!(
+                    "{name} must be a whole number of milliseconds, at least {}",
+                    min.as_millis()
+                ))),
+            };
         let interval = interval_ms.map_or(Ok(self.interval), |millis| span("interval", millis, MIN_INTERVAL))?;
         Ok(self.interval(interval).timeout(span("timeout", timeout_ms.unwrap_or_default(), Duration::ZERO)?))
     }
@@ -92,10 +92,12 @@ impl PollRequest {
         let until = self.until.clone().ok_or_else(|| Error::Invalid("until is not JSON".into()))?;
         // Models often send a nested object as a string of JSON.
         let until = json::string(&until).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or(until.clone());
-        if self.arguments.as_str().len() + until.get().len() > MAX_ARGUMENTS {
-            return Err(Error::Invalid(format!("args and until may together have at most {MAX_ARGUMENTS} bytes")));
+        if self.arguments.as_str().len() + until.get().len() > MAX_ARGUMENTS_BYTES {
+            return Err(Error::Invalid(format!(
+                "args and until may together have at most {MAX_ARGUMENTS_BYTES} bytes"
+            )));
         }
-        Condition::of_until(&until)?;
+        Condition::from_until(&until)?;
         let target = self.target(pipeline).await?;
         let verdict = pipeline.verdict(&target, &self.principal, &Frontend::Poll.into(), &self.arguments);
         if verdict.decision != Decision::Allow {
@@ -111,31 +113,29 @@ impl PollRequest {
         Ok((Plan { principal, session, server, tool, name, arguments, until, interval_ms, timeout_ms }, target))
     }
 
-    /// The server may be named by its prefix, and the tool by any of its names.
+    /// Resolves the tool. The server may be named by its prefix, and the tool by any of its names.
     async fn target(&self, pipeline: &Pipeline) -> Result<Target> {
         let (index, server, tool) = (pipeline.catalog.index(), self.server.trim(), self.tool.trim());
-        let by_prefix = || {
-            index.listings.iter().find(|server_listing| server_listing.mount.prefix.strip_suffix('.') == Some(server))
-        };
-        let Some(server_listing) = index.server_listing(server).or_else(by_prefix) else {
+        let by_prefix = || index.listings.iter().find(|listing| listing.mount.prefix.strip_suffix('.') == Some(server));
+        let Some(listing) = index.server_listing(server).or_else(by_prefix) else {
             let known: Vec<_> = index
                 .listings
                 .iter()
-                .filter(|server_listing| server_listing.mount.is_pollable)
-                .map(|server_listing| &*server_listing.mount.name)
+                .filter(|listing| listing.mount.is_pollable)
+                .map(|listing| &*listing.mount.name)
                 .collect();
             return Err(Error::NotFound(format!("unknown server {server:?}; the servers are: {}", known.join(", "))));
         };
-        if !server_listing.mount.is_pollable || tool.is_empty() {
+        if !listing.mount.is_pollable || tool.is_empty() {
             return Err(Error::Invalid(if tool.is_empty() {
                 "tool must not be blank".into()
             } else {
                 format!("the tools of {server} cannot be polled")
             }));
         }
-        pipeline.catalog.wait_briefly(server_listing).await;
-        let is_own = |target: &Target| target.mount.name == server_listing.mount.name;
-        let own_name = format!("{}{tool}", server_listing.mount.prefix);
+        pipeline.catalog.wait_briefly(listing).await;
+        let is_own = |target: &Target| target.mount.name == listing.mount.name;
+        let own_name = format!("{}{tool}", listing.mount.prefix);
         let listed = [&*own_name, tool]
             .into_iter()
             .filter_map(|name| Some(pipeline.catalog.index().listed(Kind::Tool, name)?.target()))

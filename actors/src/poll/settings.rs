@@ -1,10 +1,10 @@
-//! The bounds on poll tasks.
+//! The limits on poll tasks.
 
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct PollSettings {
-    /// For each principal.
+    /// The maximum number of unfinished tasks per principal.
     pub max_live: usize,
     /// How many of its newest results a task keeps.
     pub max_logged: u64,

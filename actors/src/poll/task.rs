@@ -18,9 +18,9 @@ use crate::types::time::Timestamp;
 use crate::types::tool::Payload;
 use crate::util::supervise::Supervised;
 
-/// A call that falls on the deadline gets this long, since a condition that is met beats the clock.
-const LAST_CALL: Duration = Duration::from_millis(200);
-/// Timers do not count the time that a machine sleeps, so a long wait looks at the clock now and then.
+/// The minimum timeout of a call made at the deadline. If its result meets the condition, the task still completes.
+const MIN_CALL_TIMEOUT: Duration = Duration::from_millis(200);
+/// Timers stop while the machine is suspended, so a long wait rechecks the wall clock at this interval.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 pub(super) struct Shared {
@@ -30,7 +30,7 @@ pub(super) struct Shared {
     pub arbiter: ArbiterHandle,
 }
 
-/// What does not change while a task runs.
+/// The data that stays constant while a task runs.
 struct TaskContext {
     shared: Arc<Shared>,
     id: Arc<str>,
@@ -41,20 +41,26 @@ struct TaskContext {
 }
 
 pub(super) fn start(shared: &Arc<Shared>, Job { id, created_at, plan, state, .. }: Job<Poll>) {
-    let condition = match Condition::of_until(&plan.until) {
+    let condition = match Condition::from_until(&plan.until) {
         Ok(condition) => condition,
         Err(error) => return log::error!("poll {id} cannot go on: {error}"),
     };
     let id: Arc<str> = id.into();
-    let task =
-        Arc::new(TaskContext { stop: shared.jobs.enter(&id), shared: shared.clone(), id, created_at, plan, condition });
+    let task = Arc::new(TaskContext {
+        stop: shared.jobs.register(&id),
+        shared: shared.clone(),
+        id,
+        created_at,
+        plan,
+        condition,
+    });
     let mut first = Some(state);
     Supervised::start("PollTask", &shared.arbiter, move || PollTask { task: task.clone(), state: first.take() });
 }
 
 struct PollTask {
     task: Arc<TaskContext>,
-    /// `None` after a panic, until it has been read again.
+    /// `None` while a step runs, and after a panic until the state has been reloaded.
     state: Option<State>,
 }
 
@@ -65,16 +71,18 @@ impl Actor for PollTask {
         let stopped = self.task.stop.clone().cancelled_owned().into_actor(self);
         context.spawn(stopped.map(|(), _, context| context.stop()));
         match &self.state {
-            Some(state) if state.count == 0 && state.failures == 0 => self.act(context, |task, state| task.call(state)),
-            Some(_) => self.rest(context),
-            None => self.act(context, |task, _| task.reread()),
+            Some(state) if state.count == 0 && state.failures == 0 => {
+                self.run_step(context, |task, state| task.call(state))
+            }
+            Some(_) => self.schedule_next(context),
+            None => self.run_step(context, |task, _| task.reload()),
         }
     }
 }
 
 impl PollTask {
-    /// Runs one step, which gives the state after it, or `None` if the task is no longer this node's.
-    fn act<F: Future<Output = Option<State>> + 'static>(
+    /// Runs one step. The step returns the new state, or `None` if this node no longer owns the task.
+    fn run_step<F: Future<Output = Option<State>> + 'static>(
         &mut self,
         context: &mut Context<Self>,
         step: impl FnOnce(Arc<TaskContext>, State) -> F,
@@ -83,24 +91,30 @@ impl PollTask {
         context.spawn(step.into_actor(self).map(|state, this, context| {
             this.state = state.filter(|state| state.status == PollStatus::Polling);
             match this.state {
-                Some(_) => this.rest(context),
-                None => this.task.shared.jobs.leave(&this.task.id, &this.task.stop),
+                Some(_) => this.schedule_next(context),
+                None => this.task.shared.jobs.unregister(&this.task.id, &this.task.stop),
             }
         }));
     }
 
-    fn rest(&mut self, context: &mut Context<Self>) {
+    fn schedule_next(&mut self, context: &mut Context<Self>) {
         let TaskContext { plan, created_at, .. } = &*self.task;
-        let beat =
-            tick::next_beat(plan, *created_at, self.state.as_ref().map_or(0, |state| state.failures), Timestamp::now());
-        let deadline = tick::deadline(plan, *created_at).filter(|deadline| *deadline < beat);
-        self.wake_at(deadline.unwrap_or(beat), deadline.is_some(), context);
+        let next_tick = tick::next_tick_at(
+            plan,
+            *created_at,
+            self.state.as_ref().map_or(0, |state| state.failures),
+            Timestamp::now(),
+        );
+        let deadline = tick::deadline(plan, *created_at).filter(|deadline| *deadline < next_tick);
+        self.wake_at(deadline.unwrap_or(next_tick), deadline.is_some(), context);
     }
 
     fn wake_at(&mut self, time: Timestamp, is_deadline: bool, context: &mut Context<Self>) {
         match time.since(Timestamp::now()) {
-            Duration::ZERO if is_deadline => self.act(context, |task, state| async move { task.time_out(state).await }),
-            Duration::ZERO => self.act(context, |task, state| task.call(state)),
+            Duration::ZERO if is_deadline => {
+                self.run_step(context, |task, state| async move { task.time_out(state).await })
+            }
+            Duration::ZERO => self.run_step(context, |task, state| task.call(state)),
             wait => {
                 _ = context
                     .run_later(wait.min(MAX_SLEEP), move |this, context| this.wake_at(time, is_deadline, context))
@@ -123,7 +137,7 @@ impl TaskContext {
             payload,
         ));
         let timeout = tick::deadline(&self.plan, self.created_at)
-            .map_or(Duration::MAX, |deadline| deadline.since(Timestamp::now()).max(LAST_CALL));
+            .map_or(Duration::MAX, |deadline| deadline.since(Timestamp::now()).max(MIN_CALL_TIMEOUT));
         let tick = match tokio::time::timeout(timeout, calling).await {
             Err(_) => return self.time_out(state).await,
             Ok(Err(_)) => Tick::Skipped,
@@ -140,8 +154,9 @@ impl TaskContext {
         self.save(state, entry).await
     }
 
-    /// Waits out a database that is down: no other node would take over a task that this one still owns.
-    async fn reread(self: Arc<Self>) -> Option<State> {
+    /// Reloads the state, retrying while the database is down. No other node would take over a task that this node
+    /// still owns.
+    async fn reload(self: Arc<Self>) -> Option<State> {
         loop {
             match self.shared.jobs.pipeline.ledger.job::<Poll>(&self.id).await {
                 Ok(found) => return Some(found?.0.state),

@@ -1,10 +1,10 @@
-//! What one call's outcome means for a task, and when the next is due.
+//! Applies one call's outcome to a poll task, and schedules the next call.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::condition::{Condition, Finding};
+use super::condition::{Condition, Evaluation};
 use super::record::{Plan, PollEntry, PollStatus, State};
 use crate::call::Outcome;
 use crate::protocol::json::{self, Object, Raw, RawValue};
@@ -17,14 +17,14 @@ use crate::types::tool::Reply;
 const MAX_FAILURES: u32 = 5;
 const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
-const MAX_ENTRY: usize = 256 * 1024;
+const MAX_ENTRY_BYTES: usize = 256 * 1024;
 
 pub(super) enum Tick {
-    /// It was throttled, or could not be recorded, and does not count.
+    /// The call was throttled or could not be recorded. It counts as neither a result nor a failure.
     Skipped,
     Failed(String),
     Refused(String),
-    Answered(Raw, Finding),
+    Answered(Raw, Evaluation),
 }
 
 impl Tick {
@@ -33,8 +33,8 @@ impl Tick {
             (CallStatus::Executed, Some(Reply::Result(result))) => {
                 let (value, structure) = normalize(result);
                 let read = |raw: &RawValue| json::read::<Value>(raw).unwrap_or_default();
-                let finding = condition.judge(&read(&value), structure.map(read).as_ref());
-                Self::Answered(value, finding)
+                let evaluation = condition.evaluate(&read(&value), structure.map(read).as_ref());
+                Self::Answered(value, evaluation)
             }
             (CallStatus::Throttled, _) => Self::Skipped,
             (CallStatus::Blocked, _) => Self::Refused(format!("Blocked by policy: {}", outcome.reason())),
@@ -42,7 +42,7 @@ impl Tick {
         }
     }
 
-    /// Moves the task on, and gives what is to be logged.
+    /// Updates the task's state, and returns the entry to log, if any.
     pub fn apply(self, state: &mut State) -> Option<PollEntry> {
         match self {
             Self::Skipped => None,
@@ -57,18 +57,18 @@ impl Tick {
                 }
                 None
             }
-            Self::Answered(value, finding) => {
+            Self::Answered(value, evaluation) => {
                 let logged = match value.get().len() {
-                    ..=MAX_ENTRY => value.clone(),
+                    ..=MAX_ENTRY_BYTES => value.clone(),
                     size => json::raw(&format!(
                         "{}{CUT}{size} bytes in all]",
-                        &value.get()[..value.get().floor_char_boundary(MAX_ENTRY)]
+                        &value.get()[..value.get().floor_char_boundary(MAX_ENTRY_BYTES)]
                     )),
                 };
                 *state = State { count: state.count + 1, ..State::default() };
-                match finding {
-                    Finding::Met => (state.status, state.result) = (PollStatus::Completed, Some(value)),
-                    Finding::Unmet(why) | Finding::Undecided(why) => state.unmet = Some(why),
+                match evaluation {
+                    Evaluation::Met => (state.status, state.result) = (PollStatus::Completed, Some(value)),
+                    Evaluation::Unmet(why) | Evaluation::Undecided(why) => state.unmet = Some(why),
                 }
                 Some(PollEntry { number: state.count, at: Timestamp::now(), value: logged })
             }
@@ -76,19 +76,19 @@ impl Tick {
     }
 }
 
-/// The text blocks run together, as JSON if they are JSON; with no text, the content itself. Beside it, where
-/// the text is not JSON, the structured content.
+/// Returns the value to test: the concatenated text blocks, parsed as JSON if possible, or the content itself if there
+/// is no text. Also returns the structured content, unless the text is JSON.
 fn normalize(result: &RawValue) -> (Raw, Option<&RawValue>) {
-    let reading = ResultView::of(result);
-    match reading.texts().reduce(|all, next| all + next) {
+    let view = ResultView::of(result);
+    match view.texts().reduce(|all, next| all + next) {
         Some(text) => serde_json::from_str(&text)
-            .map_or_else(|_| (json::raw(&text), reading.structured_content), |value| (value, None)),
+            .map_or_else(|_| (json::raw(&text), view.structured_content), |value| (value, None)),
         None => {
             let content = Object::open(result).and_then(|result| result.get("content").map(RawValue::to_owned));
-            let content = content.filter(|content| content.get() != "[]" || reading.structured_content.is_none());
+            let content = content.filter(|content| content.get() != "[]" || view.structured_content.is_none());
             (
-                content.unwrap_or_else(|| reading.structured_content.unwrap_or(RawValue::NULL).to_owned()),
-                reading.structured_content,
+                content.unwrap_or_else(|| view.structured_content.unwrap_or(RawValue::NULL).to_owned()),
+                view.structured_content,
             )
         }
     }
@@ -98,14 +98,14 @@ pub(super) fn deadline(plan: &Plan, created_at: Timestamp) -> Option<Timestamp> 
     plan.timeout_ms.map(|millis| created_at + Duration::from_millis(millis).max(MIN_TIMEOUT))
 }
 
-/// The first of the task's own beats that comes after `now`. Beats that a slow call has missed are not made up
-/// for, and after failures more and more are left out.
-pub(super) fn next_beat(plan: &Plan, created_at: Timestamp, failures: u32, now: Timestamp) -> Timestamp {
+/// Returns the first time after `now` that is a whole number of intervals from `created_at`. Ticks missed during a slow
+/// call are skipped. Repeated failures skip exponentially more ticks.
+pub(super) fn next_tick_at(plan: &Plan, created_at: Timestamp, failures: u32, now: Timestamp) -> Timestamp {
     let interval = plan.interval_ms.max(1);
     let backoff =
         Duration::from_millis(interval.saturating_mul((1 << failures.saturating_sub(1)) - 1)).min(MAX_BACKOFF);
-    let beats = (now + backoff).since(created_at).as_millis() as u64 / interval + 1;
-    created_at + Duration::from_millis(interval.saturating_mul(beats))
+    let ticks = (now + backoff).since(created_at).as_millis() as u64 / interval + 1;
+    created_at + Duration::from_millis(interval.saturating_mul(ticks))
 }
 
 #[cfg(test)]
@@ -121,10 +121,10 @@ mod tests {
             });
             serde_json::from_str(&stored.to_string()).unwrap()
         };
-        let next = |failures, now| next_beat(&plan(1000), Timestamp(500), failures, Timestamp(now)).0;
+        let next = |failures, now| next_tick_at(&plan(1000), Timestamp(500), failures, Timestamp(now)).0;
         assert_eq!([next(0, 500), next(0, 1499), next(0, 3700)], [1500, 1500, 4500]);
         assert_eq!([1, 2, 3, 4].map(|failures| next(failures, 510)), [1500, 2500, 4500, 8500]);
-        assert!(next_beat(&plan(u64::MAX), Timestamp(500), 0, Timestamp(510)).0 > 1 << 47);
+        assert!(next_tick_at(&plan(u64::MAX), Timestamp(500), 0, Timestamp(510)).0 > 1 << 47);
     }
 
     #[test]

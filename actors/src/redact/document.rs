@@ -1,4 +1,4 @@
-//! Redaction of JSON by rewriting its text, which leaves numbers and key order as they were.
+//! Redacts JSON by rewriting its text, which preserves numbers and key order.
 
 use std::borrow::Cow;
 
@@ -6,30 +6,34 @@ use super::patterns::is_surely_secret_name;
 use super::{CUT, REDACTED, Secrets, is_secret_name};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 
-const MAX_STRING: usize = 4 * 1024;
-const MAX_DOCUMENT: usize = 64 * 1024;
+const MAX_STRING_BYTES: usize = 4 * 1024;
+const MAX_DOCUMENT_BYTES: usize = 64 * 1024;
 const MAX_KEPT_MEMBERS: usize = 1000;
-/// How many times JSON may be wrapped in a JSON string and still be looked into.
-const MAX_WRAPPINGS: usize = 2;
+/// How many levels of JSON encoded inside JSON strings are searched for secrets.
+const MAX_ENCODING_DEPTH: usize = 2;
 
 impl Secrets {
-    /// The copy of `document` that may be shown. Values under secret names are learned, so that a
-    /// tool that repeats them does not put them in the record.
+    /// Returns a redacted copy of `document`. Values under secret names are added to the known secrets, so that they
+    /// are also redacted if a tool repeats them.
     pub fn redact(&mut self, document: &RawValue) -> Raw {
         let shown = match self.redact_text(document.get(), 0) {
             Cow::Borrowed(_) => Cow::Borrowed(document),
             Cow::Owned(shown) => RawValue::from_string(shown).map_or(Cow::Borrowed(RawValue::NULL), Cow::Owned),
         };
-        if shown.get().len() <= MAX_DOCUMENT { shown.into_owned() } else { shortened(&shown, document.get().len()) }
+        if shown.get().len() <= MAX_DOCUMENT_BYTES {
+            shown.into_owned()
+        } else {
+            truncate_document(&shown, document.get().len())
+        }
     }
 
-    /// The start of a tool's answer as it may be shown, whether the answer is JSON or prose.
+    /// Returns the redacted start of a tool's answer, which may be JSON or plain text.
     pub fn redact_answer(&mut self, answer: &str) -> String {
         self.redact_string(answer, 0).into_owned()
     }
 
-    fn redact_text<'a>(&mut self, document: &'a str, wrappings: usize) -> Cow<'a, str> {
-        // A secret may be repeated before the member that gives it away, so all are learned first.
+    fn redact_text<'a>(&mut self, document: &'a str, depth: usize) -> Cow<'a, str> {
+        // A secret may appear before the member whose name marks it as secret, so collect all secrets first.
         for part in parts(document) {
             if let Part::Secret { value, is_sure: true } = part {
                 self.learn(value);
@@ -40,7 +44,7 @@ impl Secrets {
         for part in parts(document) {
             let (original, replacement) = match part {
                 Part::Secret { value, .. } => (value, json::text(REDACTED)),
-                Part::String(literal) => match self.redact_string(&content(literal), wrappings) {
+                Part::String(literal) => match self.redact_string(&content(literal), depth) {
                     Cow::Borrowed(_) => continue,
                     Cow::Owned(clean) => (literal, json::text(&clean)),
                 },
@@ -49,20 +53,20 @@ impl Secrets {
             shown.push_str(&document[copied..start]);
             shown.push_str(&replacement);
             copied = start + original.len();
-            if wrappings > 0 && shown.len() > MAX_DOCUMENT {
+            if depth > 0 && shown.len() > MAX_DOCUMENT_BYTES {
                 return Cow::Owned(shown);
             }
         }
         if copied == 0 { Cow::Borrowed(document) } else { Cow::Owned(shown + &document[copied..]) }
     }
 
-    fn redact_string<'a>(&mut self, text: &'a str, wrappings: usize) -> Cow<'a, str> {
-        let wraps_json = wrappings < MAX_WRAPPINGS
+    fn redact_string<'a>(&mut self, text: &'a str, depth: usize) -> Cow<'a, str> {
+        let wraps_json = depth < MAX_ENCODING_DEPTH
             && text.trim_start().starts_with(['{', '['])
             && serde_json::from_str::<&RawValue>(text).is_ok();
-        match wraps_json.then(|| self.redact_text(text, wrappings + 1)) {
-            Some(Cow::Owned(clean)) => Cow::Owned(self.excerpt(&clean, MAX_STRING).into_owned()),
-            _ => self.excerpt(text, MAX_STRING),
+        match wraps_json.then(|| self.redact_text(text, depth + 1)) {
+            Some(Cow::Owned(clean)) => Cow::Owned(self.excerpt(&clean, MAX_STRING_BYTES).into_owned()),
+            _ => self.excerpt(text, MAX_STRING_BYTES),
         }
     }
 
@@ -81,15 +85,15 @@ impl Secrets {
 }
 
 /// Keeps the smallest members, so that one large argument does not push the others out of the record.
-fn shortened(document: &RawValue, original_size: usize) -> Raw {
+fn truncate_document(document: &RawValue, original_size: usize) -> Raw {
     let members = Object::open_or_empty(Some(document));
     let mut by_size: Vec<_> = members.iter().collect();
     by_size.sort_by_key(|(name, value)| name.len() + value.get().len());
-    let (mut kept, mut room) = (Object::new(), MAX_DOCUMENT);
+    let (mut kept, mut remaining) = (Object::new(), MAX_DOCUMENT_BYTES);
     for (name, value) in by_size.into_iter().take(MAX_KEPT_MEMBERS) {
-        let Some(left) = room.checked_sub(name.len() + value.get().len()) else { break };
+        let Some(left) = remaining.checked_sub(name.len() + value.get().len()) else { break };
         kept.set_raw(name, value);
-        room = left;
+        remaining = left;
     }
     kept.with("…", &format!("{CUT}{original_size} bytes in all]")).to_raw()
 }
@@ -115,7 +119,7 @@ fn parts(document: &str) -> impl Iterator<Item = Part<'_>> {
     })
 }
 
-/// Each string literal of valid JSON, with the text that follows it.
+/// Yields each string literal of valid JSON, with the text that follows it.
 fn literals(mut unread: &str) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || {
         let start = memchr::memchr(b'"', unread.as_bytes())?;

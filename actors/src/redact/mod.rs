@@ -1,4 +1,4 @@
-//! The copies that are shown, logged and audited. What runs is never redacted.
+//! Removes secrets from the copies that are shown, logged and audited. The call that runs is never redacted.
 
 mod document;
 mod patterns;
@@ -9,30 +9,31 @@ pub(crate) use patterns::is_secret_name;
 
 pub(crate) const REDACTED: &str = "***REDACTED***";
 
-/// Shorter values occur in ordinary text too often to be hunted for.
-const MIN_SECRET: usize = 4;
+/// Shorter values occur in ordinary text too often to be redacted.
+const MIN_SECRET_BYTES: usize = 4;
 /// Keeps scrubbing linear in the size of a message.
 const MAX_SECRETS: usize = 256;
 
-/// Values known to be secret, which are removed wherever they turn up.
+/// Values known to be secret, which are removed wherever they appear.
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
-        if secret.len() < MIN_SECRET || self.0.len() >= MAX_SECRETS || self.0.iter().any(|known| known == secret) {
+        if secret.len() < MIN_SECRET_BYTES || self.0.len() >= MAX_SECRETS || self.0.iter().any(|known| known == secret)
+        {
             return;
         }
-        // Longest first, which is how far an excerpt must read ahead.
-        let place = self.0.partition_point(|known| known.len() > secret.len());
-        self.0.insert(place, secret.to_owned());
+        // Sorted longest first, because `excerpt` must read ahead by the length of the longest secret.
+        let index = self.0.partition_point(|known| known.len() > secret.len());
+        self.0.insert(index, secret.to_owned());
     }
 
     pub fn add_all(&mut self, others: &Self) {
         others.0.iter().for_each(|secret| self.add(secret));
     }
 
-    /// `text` without the known secrets, and without anything shaped like a token.
+    /// Returns `text` with the known secrets and anything that looks like a token redacted.
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let text = self.without_known(text);
         match patterns::without_tokens(&text) {
@@ -41,7 +42,7 @@ impl Secrets {
         }
     }
 
-    /// In one pass, so that no secret is ever looked for in the marker that replaced another.
+    /// Replaces the known secrets in one pass, so that no secret is matched inside the marker that replaced another.
     fn without_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut found: Vec<_> = self
             .0
@@ -63,27 +64,28 @@ impl Secrets {
         Cow::Owned(clean + &text[copied..])
     }
 
-    /// The first `limit` bytes or so of `text`, scrubbed, with a note of how much was left out.
+    /// Returns about the first `limit` bytes of `text`, scrubbed. A truncated text ends with a note of its full size.
     pub fn excerpt<'a>(&self, text: &'a str, limit: usize) -> Cow<'a, str> {
         if text.len() <= limit {
             return self.scrub(text);
         }
         // Scrubbing reads past the cut, so that a secret that straddles it is still recognized.
-        let margin = self.0.first().map_or(0, String::len).max(patterns::MAX_TOKEN);
-        let mut reach = limit + margin;
+        let margin = self.0.first().map_or(0, String::len).max(patterns::MAX_TOKEN_BYTES);
+        let mut scan_end = limit + margin;
         let clean = loop {
-            let clean = self.scrub(&text[..text.floor_char_boundary(reach)]);
-            // What was read may end in the start of a secret, which must not move up as the text before it shrinks.
-            if reach >= text.len() || clean.len() + char::MAX_LEN_UTF8 > limit + margin {
+            let clean = self.scrub(&text[..text.floor_char_boundary(scan_end)]);
+            // The scanned part may end with a partial secret. Redaction shrinks the text before it, so read more until
+            // that partial secret falls outside the excerpt.
+            if scan_end >= text.len() || clean.len() + char::MAX_LEN_UTF8 > limit + margin {
                 break clean;
             }
-            reach *= 2;
+            scan_end *= 2;
         };
         Cow::Owned(format!("{}{CUT}{} bytes in all]", &clean[..clean.floor_char_boundary(limit)], text.len()))
     }
 }
 
-/// Begins the note that ends a shortened text.
+/// The start of the note that is appended to truncated text.
 pub(crate) const CUT: &str = "… [cut, ";
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What secrets look like, by name and by shape.
+//! Recognizes secrets by their key names and by known token formats.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -14,17 +14,18 @@ const SECRET_WORDS: &[&str] = &[
     "password", "passwords", "privatekey", "pwd", "secret", "secretkey", "secrets", "token",
 ];
 
-/// Whether a key names a secret, judged by whole words: `apiKey` and `DB_PASSWORD` do, `keyword` does not.
+/// Whether a key names a secret. Only whole words match: `apiKey` and `DB_PASSWORD` do, `keyword` does not.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     words(name).any(|word| SECRET_WORDS.iter().any(|secret| secret.eq_ignore_ascii_case(word)))
 }
 
-/// A bare `key` is as often a path or a look-up key, which must not vanish from the text around it.
+/// Like [`is_secret_name`], but excludes a bare `key`. Its value is often a path or a lookup key, which must not be
+/// redacted from the surrounding text.
 pub(super) fn is_surely_secret_name(name: &str) -> bool {
     is_secret_name(name) && !name.eq_ignore_ascii_case("key")
 }
 
-/// Splits at anything but a letter, and at the humps of `camelCase` and `APIKey`.
+/// Splits a name at non-letters and at the case changes in `camelCase` and `APIKey`.
 fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split(|letter: char| !letter.is_ascii_alphabetic()).flat_map(|mut run| {
         std::iter::from_fn(move || {
@@ -40,10 +41,10 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Enough of any token for its shape to be recognized.
-pub(super) const MAX_TOKEN: usize = 1024;
+/// The number of bytes that is enough to recognize any token format.
+pub(super) const MAX_TOKEN_BYTES: usize = 1024;
 
-/// The named groups are the context that stays.
+/// Matches known token formats. The named groups capture the surrounding text, which is kept.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
     let shapes = r#"(?x-u)
           -----BEGIN[A-Z\x20]*PRIVATE\x20KEY-----(?su:.*?)(?:-----END[A-Z\x20]*-----|$)
@@ -56,7 +57,7 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(shapes).expect("the pattern is valid")
 });
 
-/// `NAME=value`, `name: value` and `"name": "value"`, where the name holds part of a secret word.
+/// Matches `NAME=value`, `name: value` and `"name": "value"`, where the name contains part of a secret word.
 static ASSIGNMENTS: LazyLock<Regex> = LazyLock::new(|| {
     let shape = r#"(?xi-u) (?<lead>(?<name>[\w-]{0,40}(?:pass|secret|token|key|authorization|credential|cookie)[\w-]{0,20})
                    \\?["']?\x20*[:=]\x20*\\?["']?(?:(?:bearer|basic)\x20)?) (?u:[^\x00-\x20&"'\\]){4,}"#;

@@ -1,4 +1,4 @@
-//! The arithmetic of limits. A rate is a sliding window of the calls' own times, so it holds exactly.
+//! Tracks usage against limits. A rate uses a sliding window of call times, so it is enforced exactly.
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::Limit;
 
-/// Nobody knows when a running call will end.
-const CONCURRENCY_RETRY: Duration = Duration::from_secs(1);
+/// The retry delay suggested at a concurrency limit. It is fixed because the end of a running call is unpredictable.
+const CONCURRENCY_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// A held call is charged to the rates when it is proposed, and to concurrency when it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub(crate) struct LimitExceeded {
 }
 
 impl LimitExceeded {
-    /// The wait is rounded up to a millisecond, so that a retry on time is not too soon.
+    /// Rounds the wait up to a whole millisecond, so that a retry after `retry_after` is not too early.
     pub fn new(reason: String, wait: Duration) -> Self {
         Self { reason, retry_after: Duration::from_millis(wait.as_micros().div_ceil(1000) as u64) }
     }
@@ -37,17 +37,17 @@ impl fmt::Display for LimitExceeded {
 }
 
 #[derive(Default)]
-struct Spent {
+struct Usage {
     recent: VecDeque<Instant>,
     running: u32,
 }
 
 struct Budget {
-    /// Tells it from the budgets of earlier configs.
+    /// Distinguishes this budget from those of earlier configs.
     serial: u64,
     limit: Limit,
-    /// By principal, or under `""` for all.
-    spent: HashMap<String, Spent>,
+    /// Usage by principal. A shared limit uses the single key `""`.
+    usage: HashMap<String, Usage>,
 }
 
 pub(super) struct Charged {
@@ -65,19 +65,17 @@ impl Charged {
 #[derive(Default)]
 pub(super) struct Budgets {
     budgets: Vec<Budget>,
-    serials: u64,
+    last_serial: u64,
 }
 
 impl Budgets {
     pub fn replace(&mut self, limits: Vec<Limit>) {
         let mut before = std::mem::take(&mut self.budgets);
         for limit in limits {
-            self.serials += 1;
-            let kept = before
-                .iter()
-                .position(|budget| budget.limit.terms == limit.terms)
-                .map(|place| before.swap_remove(place));
-            self.budgets.push(kept.unwrap_or(Budget { serial: self.serials, limit, spent: HashMap::new() }));
+            self.last_serial += 1;
+            let kept =
+                before.iter().position(|budget| budget.limit.spec == limit.spec).map(|index| before.swap_remove(index));
+            self.budgets.push(kept.unwrap_or(Budget { serial: self.last_serial, limit, usage: HashMap::new() }));
         }
     }
 
@@ -98,65 +96,65 @@ impl Budgets {
         }
         let entries = covering.into_iter().map(|budget| {
             let key = budget.key(principal).to_owned();
-            let spent = budget.spent.entry(key.clone()).or_default();
-            spent.recent.extend(budget.limit.terms.rate.filter(|_| charge != Charge::Concurrency).map(|_| now));
-            spent.running += u32::from(charge != Charge::Rate);
+            let usage = budget.usage.entry(key.clone()).or_default();
+            usage.recent.extend(budget.limit.spec.rate.filter(|_| charge != Charge::Concurrency).map(|_| now));
+            usage.running += u32::from(charge != Charge::Rate);
             (budget.serial, key)
         });
         Ok(Charged { entries: entries.collect(), charge, at: now })
     }
 
-    fn each(&mut self, charged: &Charged, change: impl Fn(&mut Spent)) {
+    fn update_usage(&mut self, charged: &Charged, change: impl Fn(&mut Usage)) {
         for (serial, key) in &charged.entries {
             self.budgets
                 .iter_mut()
                 .filter(|budget| budget.serial == *serial)
-                .filter_map(|budget| budget.spent.get_mut(key))
+                .filter_map(|budget| budget.usage.get_mut(key))
                 .for_each(&change);
         }
     }
 
     pub fn refund(&mut self, charged: &Charged) {
-        self.each(charged, |spent| {
-            _ = spent.recent.iter().rposition(|at| *at == charged.at).map(|place| spent.recent.remove(place))
+        self.update_usage(charged, |usage| {
+            _ = usage.recent.iter().rposition(|at| *at == charged.at).map(|index| usage.recent.remove(index))
         });
     }
 
     pub fn release(&mut self, charged: &Charged) {
-        self.each(charged, |spent| spent.running -= u32::from(charged.charge != Charge::Rate));
+        self.update_usage(charged, |usage| usage.running -= u32::from(charged.charge != Charge::Rate));
     }
 
-    pub fn forget_idle(&mut self, now: Instant) {
-        for Budget { limit, spent, .. } in &mut self.budgets {
-            let window = limit.terms.rate.map_or(Duration::ZERO, |(_, window)| window);
-            spent.retain(|_, spent| spent.running > 0 || spent.recent.back().is_some_and(|last| now - *last < window));
+    pub fn prune_idle(&mut self, now: Instant) {
+        for Budget { limit, usage, .. } in &mut self.budgets {
+            let window = limit.spec.rate.map_or(Duration::ZERO, |(_, window)| window);
+            usage.retain(|_, usage| usage.running > 0 || usage.recent.back().is_some_and(|last| now - *last < window));
         }
     }
 }
 
 impl Budget {
     fn key<'a>(&self, principal: &'a str) -> &'a str {
-        if self.limit.terms.is_shared { "" } else { principal }
+        if self.limit.spec.is_shared { "" } else { principal }
     }
 
     fn check(&mut self, principal: &str, charge: Charge, now: Instant) -> Option<LimitExceeded> {
-        let (key, terms) = (self.key(principal), &self.limit.terms);
-        let spent = self.spent.get_mut(key)?;
+        let (key, spec) = (self.key(principal), &self.limit.spec);
+        let usage = self.usage.get_mut(key)?;
         let exceeded = |bound: String, wait| {
-            let whose = if terms.is_shared { "all callers together" } else { principal };
-            Some(LimitExceeded::new(format!("The limit on {} is {bound} for {whose}", terms.tools.join(", ")), wait))
+            let whose = if spec.is_shared { "all callers together" } else { principal };
+            Some(LimitExceeded::new(format!("The limit on {} is {bound} for {whose}", spec.tools.join(", ")), wait))
         };
-        if let Some((calls, window)) = terms.rate.filter(|_| charge != Charge::Concurrency) {
-            while spent.recent.pop_front_if(|oldest| now - *oldest >= window).is_some() {}
-            if let Some(oldest) = spent.recent.front().filter(|_| spent.recent.len() >= calls.get() as usize) {
+        if let Some((calls, window)) = spec.rate.filter(|_| charge != Charge::Concurrency) {
+            while usage.recent.pop_front_if(|oldest| now - *oldest >= window).is_some() {}
+            if let Some(oldest) = usage.recent.front().filter(|_| usage.recent.len() >= calls.get() as usize) {
                 return exceeded(
                     format!("{calls} calls in {}", humantime::format_duration(window)),
                     window - (now - *oldest),
                 );
             }
         }
-        let most = terms.concurrent.filter(|most| charge != Charge::Rate && spent.running >= most.get())?;
-        exceeded(format!("{most} calls at once"), CONCURRENCY_RETRY)
+        let max = spec.concurrent.filter(|max| charge != Charge::Rate && usage.running >= max.get())?;
+        exceeded(format!("{max} calls at once"), CONCURRENCY_RETRY_DELAY)
     }
 }
 

@@ -5,7 +5,7 @@ use globset::{Glob, GlobSet};
 
 use crate::types::error::{Error, Result};
 
-/// A bound on the calls of some tools, for each principal unless it is [shared](Limit::shared).
+/// A limit on calls to a set of tools. It applies to each principal separately unless it is [shared](Limit::shared).
 ///
 /// ```
 /// # use std::time::Duration;
@@ -16,11 +16,11 @@ use crate::types::error::{Error, Result};
 #[must_use]
 pub struct Limit {
     pub(super) globs: GlobSet,
-    pub(super) terms: Terms,
+    pub(super) spec: LimitSpec,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Terms {
+pub(super) struct LimitSpec {
     pub tools: Vec<String>,
     pub is_shared: bool,
     pub rate: Option<(NonZeroU32, Duration)>,
@@ -32,31 +32,31 @@ fn at_least_one(count: u32) -> NonZeroU32 {
 }
 
 impl Limit {
-    /// One budget for all the tools whose names match any of these globs. It fails if a glob is malformed.
+    /// Creates one limit for all the tools whose names match any of these globs. Fails if a glob is malformed.
     pub fn on(tools: impl IntoIterator<Item: Into<String>>) -> Result<Self> {
         let tools: Vec<String> = tools.into_iter().map(Into::into).collect();
         let globs = tools.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
         Ok(Self {
             globs: globs.map_err(|error| Error::Invalid(error.to_string()))?,
-            terms: Terms { tools, ..Terms::default() },
+            spec: LimitSpec { tools, ..LimitSpec::default() },
         })
     }
 
-    /// Lets at most `calls` (one at least) through in any stretch of time of length `per`.
+    /// Allows at most `calls` calls in any window of length `per`. Zero is treated as one.
     pub fn rate(mut self, calls: u32, per: Duration) -> Self {
-        self.terms.rate = Some((at_least_one(calls), per));
+        self.spec.rate = Some((at_least_one(calls), per));
         self
     }
 
-    /// Lets at most `calls` (one at least) run at once.
+    /// Allows at most `calls` calls to run at once. Zero is treated as one.
     pub fn concurrent(mut self, calls: u32) -> Self {
-        self.terms.concurrent = Some(at_least_one(calls));
+        self.spec.concurrent = Some(at_least_one(calls));
         self
     }
 
     /// Counts the calls of all principals together.
     pub fn shared(mut self) -> Self {
-        self.terms.is_shared = true;
+        self.spec.is_shared = true;
         self
     }
 }

@@ -1,4 +1,5 @@
-//! Limits on rate and concurrency, and cool-downs. The Throttle actor owns the budgets; calls charge them in place.
+//! Rate limits, concurrency limits and cool-downs. The Throttle actor replaces and prunes the budgets. Calls charge
+//! them directly under a lock.
 
 mod budget;
 mod limit;
@@ -17,13 +18,13 @@ use crate::types::error::Result;
 use crate::util::lock::Lock;
 use crate::util::supervise::{Supervised, message};
 
-const TIDY_INTERVAL: Duration = Duration::from_secs(60);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct Shared {
     budgets: Lock<Budgets>,
-    /// When each thing may next be done.
-    cooling: Lock<HashMap<String, Instant>>,
+    /// When each cool-down ends, by key.
+    cool_downs: Lock<HashMap<String, Instant>>,
 }
 
 #[derive(Clone)]
@@ -39,22 +40,22 @@ impl Throttle {
         Self { actor: Supervised::start("Throttle", arbiter, move || ThrottleActor(owned.clone())), shared }
     }
 
-    /// A limit that stays the same keeps what has been spent of it.
+    /// Replaces the limits. An unchanged limit keeps its usage.
     pub async fn replace(&self, limits: Vec<Limit>) -> Result<()> {
         Ok(self.actor.ask(Replace(limits)).await?)
     }
 
-    /// Says whether `what` may be done now. If so, it may not be again until `pause` is over.
+    /// Starts a cool-down of length `pause` for `what`. Returns `false` if one is already active.
     pub fn begin_cool_down(&self, what: &str, pause: Duration) -> bool {
-        let (mut cooling, now) = (self.shared.cooling.lock(), Instant::now());
-        let is_free = cooling.get(what).is_none_or(|until| *until <= now);
-        cooling.extend(is_free.then(|| (what.to_owned(), now + pause)));
+        let (mut cool_downs, now) = (self.shared.cool_downs.lock(), Instant::now());
+        let is_free = cool_downs.get(what).is_none_or(|until| *until <= now);
+        cool_downs.extend(is_free.then(|| (what.to_owned(), now + pause)));
         is_free
     }
 
-    /// It was not done after all.
+    /// Cancels a cool-down because the action did not happen.
     pub fn end_cool_down(&self, what: &str) {
-        self.shared.cooling.lock().remove(what);
+        self.shared.cool_downs.lock().remove(what);
     }
 
     /// Charges every limit that covers the call, or none.
@@ -66,12 +67,12 @@ impl Throttle {
     }
 }
 
-/// A call's place under the limits on concurrency, until it is dropped.
+/// Holds a call's slot under the concurrency limits until it is dropped.
 #[derive(Default)]
 pub(crate) struct Permit(Option<(Arc<Shared>, Charged)>);
 
 impl Permit {
-    /// The call did not come about, so it does not count toward any rate.
+    /// Removes the call from the rate limits because it did not happen.
     pub fn refund(&mut self) {
         if let Some((shared, charged)) = &self.0 {
             shared.budgets.lock().refund(charged);
@@ -93,10 +94,10 @@ impl Actor for ThrottleActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(TIDY_INTERVAL, |Self(shared), _| {
+        context.run_interval(PRUNE_INTERVAL, |Self(shared), _| {
             let now = Instant::now();
-            shared.budgets.lock().forget_idle(now);
-            shared.cooling.lock().retain(|_, until| *until > now);
+            shared.budgets.lock().prune_idle(now);
+            shared.cool_downs.lock().retain(|_, until| *until > now);
         });
     }
 }

@@ -12,7 +12,7 @@ use crate::protocol::json::{self, JsonError, Object, Raw, RawValue};
 pub struct Arguments(Arc<RawValue>);
 
 impl Arguments {
-    /// Arguments from anything that serializes as a JSON object, such as `serde_json::json!({…})`.
+    /// Creates arguments from anything that serializes as a JSON object, such as `serde_json::json!({…})`.
     pub fn new(value: &impl Serialize) -> Result<Self, JsonError> {
         serde_json::value::to_raw_value(value).map_err(|error| JsonError::new(error.to_string()))?.try_into()
     }
@@ -22,7 +22,7 @@ impl Arguments {
         self.0.get()
     }
 
-    /// The arguments as a type of your own.
+    /// Deserializes the arguments into `T`.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, serde_json::Error> {
         serde_json::from_str(self.as_str())
     }
@@ -64,7 +64,7 @@ impl FromStr for Arguments {
     }
 }
 
-/// Arguments may hold secrets, so they never print.
+/// Prints only the size, because arguments may contain secrets.
 impl fmt::Debug for Arguments {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "Arguments({} bytes)", self.as_str().len())

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// What policy says about a call.
+/// The policy's decision on a call.
 #[derive(
     Clone,
     Copy,
@@ -19,26 +19,26 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE", ascii_case_insensitive)]
-#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_word)]
+#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_variant)]
 pub enum Decision {
-    /// Run it now.
+    /// Run the call now.
     Allow,
-    /// Hold it for a person.
+    /// Hold the call until a person approves it.
     ApprovalRequired,
-    /// Refuse it.
+    /// Refuse the call.
     #[default]
     Block,
 }
 
-/// A decision with its grounds.
+/// A decision and the reasons for it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// What is to happen.
+    /// The decision on the call.
     pub decision: Decision,
-    /// From 0 (harmless) to 1.
+    /// The risk score, from 0 (harmless) to 1.
     pub risk: f64,
-    /// Why, for the caller and the approver.
+    /// The explanation that the caller and the approver see.
     pub reason: String,
     /// The id of the rule that decided, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,7 +49,7 @@ pub struct Verdict {
     /// The incidents that the rule cites.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub incidents: Vec<String>,
-    /// What the deciding rule's hits are counted under; `None` where no rule was asked.
+    /// The key under which the deciding rule's hits are counted. `None` if no rule was evaluated.
     #[serde(skip)]
     pub(crate) rule_key: Option<Arc<str>>,
 }

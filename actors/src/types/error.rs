@@ -14,10 +14,10 @@ pub enum Error {
     /// The principal may not do this.
     #[error("{0}")]
     Forbidden(String),
-    /// A bound has been reached.
+    /// A limit has been reached.
     #[error("{0}")]
     Throttled(String),
-    /// It has moved on, and can no longer be changed in this way.
+    /// The request conflicts with the current state, as when cancelling a run that has already ended.
     #[error("{0}")]
     Conflict(String),
     /// The database could not be read or written.
@@ -26,15 +26,15 @@ pub enum Error {
     /// The connection to the database broke during a commit, which may therefore have taken effect.
     #[error("the ledger is unavailable: {0}")]
     CommitInDoubt(String),
-    /// A tool server, or a part of the runtime, is not there right now.
+    /// A tool server or a part of the runtime is currently unavailable.
     #[error("{0}")]
     Unavailable(String),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What parsing a public enum fails with, so that no type of strum's is part of the interface.
-pub(crate) fn unknown_word(word: &str) -> Error {
+/// Builds the error for parsing a public enum, so that strum's error type is not part of the public API.
+pub(crate) fn unknown_variant(word: &str) -> Error {
     Error::Invalid(format!("unknown value `{word:.80}`"))
 }
 impl From<Restarting> for Error {

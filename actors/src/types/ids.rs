@@ -42,28 +42,28 @@ macro_rules! id {
 }
 
 id! {
-    /// Names one governed call.
+    /// Identifies a call.
     CallId
 }
 
 id! {
-    /// Names one agent run.
+    /// Identifies an agent run.
     RunId
 }
 
 impl CallId {
-    /// When it was minted.
+    /// When the id was generated.
     pub(crate) fn time(self) -> Timestamp {
         Timestamp((self.0.as_u128() >> 80) as i64)
     }
 
-    /// An id that sorts before all that are minted from `time` on, and after all earlier ones.
+    /// Returns an id that sorts before all ids generated at or after `time`, and after all earlier ones.
     pub(crate) fn first_at(time: Timestamp) -> Self {
         Self(Uuid::from_u128((time.0 as u128) << 80))
     }
 }
 
-/// Names one poll task, in the form that mcp-sentinel's users know: `sentinel_<epoch ms>_<6 base-36 digits>`.
+/// Identifies a poll task, in mcp-sentinel's format: `sentinel_<epoch ms>_<6 base-36 digits>`.
 pub(crate) struct PollId(String);
 
 impl PollId {
@@ -81,7 +81,7 @@ impl fmt::Display for PollId {
     }
 }
 
-/// Names one process that writes to the ledger, and so one hash chain.
+/// Identifies a process that writes to the ledger, and that process's hash chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct NodeId(pub i64);
 

@@ -8,7 +8,7 @@ use crate::types::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_word)]
+#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_variant)]
 #[non_exhaustive]
 pub enum Role {
     /// Calls tools, and sees its own work.
@@ -19,7 +19,7 @@ pub enum Role {
     Admin,
 }
 
-/// Who is acting. The ledger records the name, and policy can test it.
+/// The identity that makes a request. The ledger records its name, and policy can test it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
     name: Arc<str>,
@@ -39,8 +39,8 @@ impl Principal {
         Self::new(name, Role::Agent)
     }
 
-    /// Whoever holds the installation's own admin key. That is one name for any number of people, and
-    /// on a laptop for the only one, so it alone may approve calls made under its name.
+    /// The holder of the installation's admin key. Any number of people may share this name, and on a laptop it may be
+    /// the only user. It is therefore the only principal that may approve calls made under its own name.
     #[doc(hidden)]
     pub fn root() -> Self {
         Self { is_root: true, ..Self::new("admin", Role::Admin) }
@@ -51,7 +51,7 @@ impl Principal {
         &self.name
     }
 
-    /// What it may do.
+    /// The principal's role.
     pub fn role(&self) -> Role {
         self.role
     }
@@ -82,7 +82,7 @@ impl Principal {
         self.has(Role::Approver) || self.name() == owner
     }
 
-    /// The owner that this principal's listings are limited to, if they are.
+    /// Returns the owner that this principal's listings are restricted to, or `None` if it may see everything.
     pub(crate) fn sees_only(&self) -> Option<String> {
         (!self.has(Role::Approver)).then(|| self.name().to_owned())
     }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-/// Where a call stands.
+/// The status of a call.
 #[derive(
     Clone,
     Copy,
@@ -16,25 +16,25 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE", ascii_case_insensitive)]
-#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_word)]
+#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_variant)]
 #[non_exhaustive]
 pub enum CallStatus {
-    /// Policy refused it. It did not run.
+    /// Policy refused the call. It did not run.
     Blocked,
-    /// A limit refused it. It did not run.
+    /// A limit refused the call. It did not run.
     Throttled,
-    /// It waits for a person. Next: approved, denied, expired or cancelled.
+    /// The call is waiting for approval. Next: approved, denied, expired or cancelled.
     Pending,
-    /// A person approved it. Next: running, cancelled, failed if its server is down, or blocked if the policy or the
-    /// tool changed meanwhile.
+    /// A person approved the call. Next: running, cancelled, failed if its server is down, or blocked if the policy or
+    /// the tool changed meanwhile.
     Approved,
-    /// A person denied it. It did not run.
+    /// A person denied the call. It did not run.
     Denied,
-    /// Nobody decided it, or answered its question, in time.
+    /// The call was not approved or denied in time, or the tool's question was not answered in time.
     Expired,
-    /// Its caller or an admin withdrew it.
+    /// The caller or an admin cancelled the call.
     Cancelled,
-    /// The tool has it. Next: executed, failed, cancelled, unknown or input required.
+    /// The tool is running the call. Next: executed, failed, cancelled, unknown or input required.
     Running,
     /// The tool asked its caller a question. Next: running, expired, cancelled, blocked or failed.
     InputRequired,
@@ -52,13 +52,13 @@ impl CallStatus {
         !self.is_under_way() && self != Self::InputRequired
     }
 
-    /// Whether the next move is somebody else's than the caller's.
+    /// Whether the call is waiting for an approver, the runtime or the tool, rather than for its caller.
     #[doc(hidden)]
     pub fn is_under_way(self) -> bool {
         matches!(self, Self::Pending | Self::Approved | Self::Running)
     }
 
-    /// Whether a call can move from here to `next`.
+    /// Whether a call can change from this status to `next`.
     pub(crate) fn leads_to(self, next: Self) -> bool {
         use CallStatus::*;
         match self {

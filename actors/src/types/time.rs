@@ -4,15 +4,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-/// A moment, to the millisecond. It prints as ISO 8601 in UTC.
+/// A point in time with millisecond precision. It prints as ISO 8601 in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub(crate) i64);
 
-/// The last moment with a four-digit year, which is all that ISO 8601 can print.
-const LATEST: i64 = 253_402_300_799_999;
+/// The last millisecond of the year 9999. The ISO 8601 format has only four digits for the year.
+const MAX_MILLIS: i64 = 253_402_300_799_999;
 
 impl Timestamp {
-    /// The present moment.
+    /// The current time.
     pub fn now() -> Self {
         SystemTime::now().into()
     }
@@ -22,7 +22,7 @@ impl Timestamp {
         self.0
     }
 
-    /// The time from `earlier` to this moment; zero if it is not earlier.
+    /// The time elapsed since `earlier`, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
@@ -42,7 +42,7 @@ impl Add<Duration> for Timestamp {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(millis(duration)).min(LATEST))
+        Self(self.0.saturating_add(millis(duration)).min(MAX_MILLIS))
     }
 }
 
@@ -56,6 +56,6 @@ impl Sub<Duration> for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        humantime::format_rfc3339_millis(UNIX_EPOCH + Self(self.0.min(LATEST)).since(Self(0))).fmt(formatter)
+        humantime::format_rfc3339_millis(UNIX_EPOCH + Self(self.0.min(MAX_MILLIS)).since(Self(0))).fmt(formatter)
     }
 }

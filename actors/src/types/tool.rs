@@ -1,4 +1,4 @@
-//! The trait behind every tool, remote or built in, and the values that cross it.
+//! The trait that every tool server implements, remote or built in, and the types that it uses.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::protocol::mcp::{Answer, Client, RpcError, content};
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
 
-/// What a call asks for. All three are governed alike.
+/// What a call asks for. Policy applies to all three kinds in the same way.
 #[derive(
     Clone,
     Copy,
@@ -28,7 +28,7 @@ use crate::types::principal::Principal;
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_word)]
+#[strum(parse_err_ty = crate::types::error::Error, parse_err_fn = crate::types::error::unknown_variant)]
 #[non_exhaustive]
 pub enum Kind {
     /// Calling a tool.
@@ -53,7 +53,7 @@ impl Kind {
         }
     }
 
-    /// The member that names one, in a request and in a definition.
+    /// The JSON member that names an item of this kind, in both requests and definitions.
     #[doc(hidden)]
     pub fn name_member(self) -> &'static str {
         if self == Self::Resource { "uri" } else { "name" }
@@ -74,14 +74,14 @@ pub(crate) struct Listing {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Payload {
     pub arguments: Arguments,
-    /// The other members of an MCP request's `params`, passed on unread.
+    /// The other members of an MCP request's `params`, forwarded without being interpreted.
     pub extra: Option<Raw>,
     /// `None` for a caller that does not speak MCP, and so cannot be asked anything.
     pub client: Option<Arc<Client>>,
     pub wants_progress: bool,
 }
 
-/// What a tool reports while it works.
+/// A notification that a tool sends during a call.
 #[derive(Clone, Debug)]
 pub enum Report {
     /// The `params` of a progress notification, with the server's token still in them.
@@ -100,7 +100,7 @@ pub(crate) struct Request {
     pub name: Arc<str>,
     pub principal: Principal,
     pub payload: Payload,
-    /// Set when the call goes on after a [`Question`].
+    /// Set when the call resumes after a [`Question`].
     pub round: Option<Round>,
     pub observer: Option<Observer>,
 }
@@ -108,11 +108,11 @@ pub(crate) struct Request {
 #[derive(Clone, Default)]
 pub(crate) struct Round {
     pub state: Option<String>,
-    /// By the keys of [`Question::requests`].
+    /// The answers, under the same keys as [`Question::requests`].
     pub answers: Option<Raw>,
 }
 
-/// In place of an answer: the key under which a client's refusal to answer travels.
+/// The key of the error that replaces an answer when a client refuses to answer a question.
 pub const REFUSAL: &str = "sentinel/error";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -130,7 +130,7 @@ pub const QUESTION_TIMEOUT: std::time::Duration = std::time::Duration::from_secs
 pub struct Question {
     /// MCP's `inputRequests`.
     pub requests: Raw,
-    /// To be handed back with the answers.
+    /// Opaque state that must be returned with the answers.
     pub state: Option<String>,
 }
 
@@ -144,22 +144,22 @@ impl Reply {
     }
 }
 
-/// Why there is no reply. The difference is what lets a call run at most once.
+/// Why a call has no reply. Sentinel relies on this distinction to run a call at most once.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    /// The tool provably did not get the call.
+    /// The tool definitely did not receive the call.
     #[error("{0}")]
     NotSent(String),
-    /// The tool may have got it.
+    /// The tool may have received the call.
     #[error("{0}")]
     Lost(String),
 }
 
-/// News from a server that belongs to no call.
+/// A server event that is not tied to a call.
 #[derive(Clone, Debug)]
 pub(crate) enum ServerEvent {
     ListChanged(Kind),
-    /// It came up, or came back, and may offer other things now.
+    /// The server connected or reconnected, so its listing may have changed.
     Connected,
     ResourceUpdated(String),
     /// A log message that can only be about this principal's work.
@@ -169,17 +169,17 @@ pub(crate) enum ServerEvent {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum ServerState {
-    /// Not needed yet.
+    /// The server has not been needed yet.
     #[default]
     Idle,
     Starting,
     Ready,
-    /// It failed, and will be tried again.
+    /// The server failed and will be retried.
     Down,
     Stopped,
 }
 
-/// How a server's process is doing.
+/// The state of a server's process.
 #[derive(Clone, Debug, Default)]
 pub struct Health {
     pub state: ServerState,
@@ -190,7 +190,7 @@ pub struct Health {
     pub stderr_tail: String,
 }
 
-/// Who is asking, for the requests that are not calls.
+/// The sender of a request that is not a call.
 #[derive(Clone)]
 pub struct Requester {
     pub principal: Principal,
@@ -203,16 +203,16 @@ pub(crate) trait ToolServer: Send + Sync {
 
     fn call(&self, request: Request) -> BoxFuture<'_, Result<Reply, Failure>>;
 
-    /// The [`Question`] with this state will never be answered.
+    /// Tells the server that the [`Question`] with this state will never be answered.
     fn abandon(&self, _state: &str) {}
 
     /// Answers `completion/complete`; `None` if the server has no completions.
-    fn complete<'a>(&'a self, _params: Object<'a>, _asker: Requester) -> BoxFuture<'a, Option<Answer>> {
+    fn complete<'a>(&'a self, _params: Object<'a>, _requester: Requester) -> BoxFuture<'a, Option<Answer>> {
         Box::pin(async { None })
     }
 
     /// Starts reporting changes to a resource, until the matching [`ToolServer::unwatch`].
-    fn watch(&self, _uri: String, _asker: Requester) -> BoxFuture<'_, Result<(), RpcError>> {
+    fn watch(&self, _uri: String, _requester: Requester) -> BoxFuture<'_, Result<(), RpcError>> {
         Box::pin(async { Ok(()) })
     }
 
@@ -222,15 +222,15 @@ pub(crate) trait ToolServer: Send + Sync {
         None
     }
 
-    /// It is no longer one of the servers.
+    /// Shuts the server down after it has been removed.
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 
-    /// A call ran out of time, so the server may be hung.
+    /// Reports that a call timed out, so the server may be hung.
     fn suspect(&self) {}
 
-    /// `None` for a server with no process of its own.
+    /// Returns the state of the server's process, or `None` if it has no process of its own.
     fn health(&self) -> Option<Health> {
         None
     }

@@ -1,4 +1,4 @@
-//! A tool as a model is shown it. Only this copy is adapted to what strict servers accept.
+//! The tool definition that is sent to a model. Only this copy is adapted to what strict servers accept.
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -18,7 +18,7 @@ impl Function {
         let definition = Object::open_or_empty(Some(definition));
         let mut parameters: Map<_, _> = definition.read("inputSchema").unwrap_or_default();
         let mut properties = parameters.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-        // Alternatives are refused at the top, so their properties are offered side by side.
+        // Strict servers reject these keywords at the top level, so the properties of their branches are merged.
         for branches in ["oneOf", "anyOf", "allOf"].into_iter().filter_map(|key| parameters.remove(key)) {
             let offered =
                 branches.as_array().into_iter().flatten().filter_map(|branch| branch["properties"].as_object());
@@ -26,16 +26,18 @@ impl Function {
         }
         parameters.retain(|key, _| !["$schema", "$id", "enum", "not"].contains(&&**key));
         parameters.extend([("type".into(), "object".into()), ("properties".into(), properties.into())]);
-        mend(&mut parameters);
+        normalize_schema(&mut parameters);
         Self { name: name.into(), description: definition.read("description").unwrap_or_default(), parameters }
     }
 
-    pub fn is_blamed_in(&self, error: &str) -> bool {
-        error.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter)).any(|word| word == self.name)
+    pub fn is_named_in(&self, error: &str) -> bool {
+        error
+            .split(|character: char| !character.is_alphanumeric() && !"_-".contains(character))
+            .any(|word| word == self.name)
     }
 }
 
-fn mend(schema: &mut Map<String, Value>) {
+fn normalize_schema(schema: &mut Map<String, Value>) {
     schema.retain(|key, value| {
         (!value.is_null() || key == "const") && !(key == "required" && value.as_array().is_none_or(Vec::is_empty))
     });
@@ -51,6 +53,6 @@ fn mend(schema: &mut Map<String, Value>) {
             ("items" | "additionalProperties", one) => vec![one],
             _ => continue,
         };
-        inner.into_iter().filter_map(Value::as_object_mut).for_each(mend);
+        inner.into_iter().filter_map(Value::as_object_mut).for_each(normalize_schema);
     }
 }

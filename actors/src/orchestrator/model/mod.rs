@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 pub(super) use function::Function;
 pub(super) use reply::RequestedCall;
-use reply::{Draft, Reply};
+use reply::{Reply, ReplyBuilder};
 
 use crate::protocol::json::{self, Object, Raw};
 use crate::protocol::mcp::MAX_MESSAGE_SIZE;
@@ -21,12 +21,12 @@ use crate::types::error::{Error, Result};
 use crate::util::backoff::Backoff;
 use crate::util::net::{self, Endpoint};
 
-pub(super) const MISSING: &str = "This task needs a model, and none is configured. Start Sentinel with OPENAI_API_BASE and OPENAI_MODEL_NAME set \
+pub(super) const NO_MODEL_MESSAGE: &str = "This task needs a model, and none is configured. Start Sentinel with OPENAI_API_BASE and OPENAI_MODEL_NAME set \
     (and OPENAI_API_KEY if the model's server wants one), or spell out the call: TOOL key=value";
 const MAX_ATTEMPTS: usize = 4;
 const MAX_TOOLS_DROPPED: usize = 16;
-/// A model on a CPU can take minutes over a long prompt.
-const MAX_SILENCE: Duration = Duration::from_secs(300);
+/// A model on a CPU can take minutes to process a long prompt.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A model behind an OpenAI-compatible `/chat/completions`.
 #[derive(Clone)]
@@ -38,18 +38,18 @@ pub struct Model {
     secrets: Secrets,
 }
 
-enum Trouble {
-    /// It may pass, perhaps after the time that the server named.
-    Passing(String, Option<Duration>),
+enum RequestError {
+    /// A retry may succeed. Holds the reason and the server's `Retry-After` delay, if it sent one.
+    Transient(String, Option<Duration>),
     Refused(StatusCode, String),
 }
 
-fn passing(why: impl ToString) -> Trouble {
-    Trouble::Passing(why.to_string(), None)
+fn transient(why: impl ToString) -> RequestError {
+    RequestError::Transient(why.to_string(), None)
 }
 
 impl Model {
-    /// The model `name` at a base URL such as `http://127.0.0.1:8080/v1`.
+    /// Creates a client for the model `name` at a base URL such as `http://127.0.0.1:8080/v1`.
     pub fn new(base_url: &str, name: impl Into<String>) -> Result<Self> {
         let base = Endpoint::new(base_url.trim(), []).map_err(Error::Invalid)?;
         let endpoint = if base.uri.path().ends_with("/chat/completions") {
@@ -66,7 +66,7 @@ impl Model {
         Ok(Self { endpoint: self.endpoint.bearer(key).map_err(Error::Invalid)?, ..self })
     }
 
-    /// Chooses whether replies are streamed, as they are by default. Some servers call tools only without.
+    /// Sets whether replies are streamed, which is the default. Some servers call tools only with streaming off.
     pub fn streaming(self, streams: bool) -> Self {
         Self { streams, ..self }
     }
@@ -85,7 +85,7 @@ impl Model {
         loop {
             match self.attempt(messages, &functions).await {
                 Ok(reply) => return Ok(reply),
-                Err(Trouble::Passing(why, pause)) => {
+                Err(RequestError::Transient(why, pause)) => {
                     attempts += 1;
                     if attempts == MAX_ATTEMPTS {
                         return Err(failure(format!("failed {attempts} times: {why}")));
@@ -97,16 +97,16 @@ impl Model {
                     }
                     tokio::time::sleep(pause).await;
                 }
-                // One tool whose schema it dislikes must not cost the run all the others.
-                Err(Trouble::Refused(status, why)) => {
-                    match functions.iter().position(|function| function.is_blamed_in(&why)) {
-                        Some(place) if status == StatusCode::BAD_REQUEST && dropped < MAX_TOOLS_DROPPED => {
+                // If the server rejects one tool's schema, retry without that tool so that the run can use the others.
+                Err(RequestError::Refused(status, why)) => {
+                    match functions.iter().position(|function| function.is_named_in(&why)) {
+                        Some(index) if status == StatusCode::BAD_REQUEST && dropped < MAX_TOOLS_DROPPED => {
                             dropped += 1;
                             log::warn!(
                                 "{}",
                                 failure(format!(
                                     "refused the tool {}, which is left out: {why}",
-                                    functions.remove(place).name
+                                    functions.remove(index).name
                                 ))
                             );
                         }
@@ -117,7 +117,7 @@ impl Model {
         }
     }
 
-    async fn attempt(&self, messages: &[Raw], functions: &[Function]) -> Result<Reply, Trouble> {
+    async fn attempt(&self, messages: &[Raw], functions: &[Function]) -> Result<Reply, RequestError> {
         let mut request = Object::new().with("model", &self.name).with("messages", messages);
         if !functions.is_empty() {
             request.set(
@@ -130,14 +130,14 @@ impl Model {
         }
         let request = json::text(&request);
         let size = request.len();
-        let response = patiently(self.endpoint.post(request)).await?;
-        let (status, mut draft) = (response.status(), Draft::default());
+        let response = with_idle_timeout(self.endpoint.post(request)).await?;
+        let (status, mut builder) = (response.status(), ReplyBuilder::default());
         if status.is_success() && net::is_event_stream(&response) {
-            read_stream(response, &mut draft).await?;
-            return Ok(draft.finish(size));
+            read_stream(response, &mut builder).await?;
+            return Ok(builder.finish(size));
         }
         let pause = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
-        let body = patiently(net::read_body(response, MAX_MESSAGE_SIZE)).await?;
+        let body = with_idle_timeout(net::read_body(response, MAX_MESSAGE_SIZE)).await?;
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
         let why = || {
             reply::error_in(&answer)
@@ -145,19 +145,19 @@ impl Model {
         };
         match status.as_u16() {
             200..300 if answer["choices"][0]["message"].is_object() => {
-                draft.take_in(answer).map(|()| draft.finish(size)).map_err(passing)
+                builder.push(answer).map(|()| builder.finish(size)).map_err(transient)
             }
-            408 | 409 | 429 | 500.. => Err(Trouble::Passing(format!("HTTP {status}: {}", why()), pause)),
-            _ => Err(Trouble::Refused(status, why())),
+            408 | 409 | 429 | 500.. => Err(RequestError::Transient(format!("HTTP {status}: {}", why()), pause)),
+            _ => Err(RequestError::Refused(status, why())),
         }
     }
 }
 
-async fn patiently<T>(work: impl Future<Output = Result<T, net::NetError>>) -> Result<T, Trouble> {
-    tokio::time::timeout(MAX_SILENCE, work)
+async fn with_idle_timeout<T>(work: impl Future<Output = Result<T, net::NetError>>) -> Result<T, RequestError> {
+    tokio::time::timeout(IDLE_TIMEOUT, work)
         .await
-        .map_err(|_| passing(format!("it was silent for {MAX_SILENCE:?}")))?
-        .map_err(passing)
+        .map_err(|_| transient(format!("it was silent for {IDLE_TIMEOUT:?}")))?
+        .map_err(transient)
 }
 
 fn retry_after(value: &str) -> Option<Duration> {
@@ -167,29 +167,29 @@ fn retry_after(value: &str) -> Option<Duration> {
     value.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until)
 }
 
-async fn read_stream(response: net::Response, draft: &mut Draft) -> Result<(), Trouble> {
+async fn read_stream(response: net::Response, builder: &mut ReplyBuilder) -> Result<(), RequestError> {
     let (mut body, mut events, mut size) = (response.into_body(), Events::new(MAX_MESSAGE_SIZE), 0);
     loop {
-        let chunk = patiently(body.chunk()).await?;
+        let chunk = with_idle_timeout(body.chunk()).await?;
         size += chunk.as_ref().map_or(0, bytes::Bytes::len);
         // The last event may lack its blank line.
         events.push(chunk.as_deref().unwrap_or(b"\n\n"));
-        while let Some(event) = events.pop().transpose().map_err(passing)? {
+        while let Some(event) = events.pop().transpose().map_err(transient)? {
             if event.data.trim_ascii() == b"[DONE]" {
                 return Ok(());
             }
-            draft
-                .take_in(
+            builder
+                .push(
                     serde_json::from_slice(&event.data)
-                        .map_err(|_| passing("it streamed something that is not JSON"))?,
+                        .map_err(|_| transient("it streamed something that is not JSON"))?,
                 )
-                .map_err(passing)?;
+                .map_err(transient)?;
         }
         match chunk {
-            None if draft.has_finished => return Ok(()),
-            None => return Err(passing("its stream ended in the middle of the reply")),
+            None if builder.has_finished => return Ok(()),
+            None => return Err(transient("its stream ended in the middle of the reply")),
             Some(_) if size > 4 * MAX_MESSAGE_SIZE => {
-                return Err(Trouble::Refused(StatusCode::OK, format!("its stream passed {size} bytes")));
+                return Err(RequestError::Refused(StatusCode::OK, format!("its stream passed {size} bytes")));
             }
             Some(_) => {}
         }

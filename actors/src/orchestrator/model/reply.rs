@@ -1,4 +1,4 @@
-//! Putting a model's reply together, however its server cuts it up. Fields that we do not know are kept.
+//! Assembles a model's reply from a single response or from stream chunks. Unknown fields are kept.
 
 use serde_json::{Map, Value, json};
 
@@ -6,14 +6,14 @@ use crate::protocol::json::{self, JsonError, Raw};
 use crate::types::arguments::Arguments;
 use crate::util::random::random_token;
 
-/// For servers that report no usage.
-const BYTES_IN_A_TOKEN: usize = 4;
-const MAX_NAME: usize = 64;
-/// These arrive whole, though perhaps more than once. Other text arrives in pieces.
-const WHOLE: [&str; 4] = ["role", "id", "type", "name"];
+/// Used to estimate tokens when the server reports no usage.
+const BYTES_PER_TOKEN: usize = 4;
+const MAX_NAME_CHARS: usize = 64;
+/// These fields arrive complete, possibly more than once. Other strings arrive in fragments that are concatenated.
+const UNFRAGMENTED_FIELDS: [&str; 4] = ["role", "id", "type", "name"];
 
 pub(in crate::orchestrator) struct Reply {
-    /// Fit to be sent back in the next request.
+    /// The assistant message, normalized so that it can be sent back in the next request.
     pub message: Raw,
     pub text: String,
     pub calls: Vec<RequestedCall>,
@@ -28,9 +28,9 @@ pub(in crate::orchestrator) struct RequestedCall {
 }
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct ReplyBuilder {
     message: Map<String, Value>,
-    /// With the index under which each is streamed.
+    /// The tool calls, each with its index in the stream.
     calls: Vec<(Option<Value>, Map<String, Value>)>,
     usage: Value,
     pub has_finished: bool,
@@ -45,7 +45,8 @@ fn merge(whole: &mut Map<String, Value>, part: Map<String, Value>) {
     for (key, value) in part {
         match (whole.get_mut(&key), value) {
             (_, Value::Null) => {}
-            (Some(Value::String(known)), Value::String(_)) if WHOLE.contains(&&*key) && !known.is_empty() => {}
+            (Some(Value::String(known)), Value::String(_))
+                if UNFRAGMENTED_FIELDS.contains(&&*key) && !known.is_empty() => {}
             (Some(Value::String(known)), Value::String(more)) => *known += &more,
             (Some(Value::Array(known)), Value::Array(more)) => known.extend(more),
             (Some(Value::Object(known)), Value::Object(more)) => merge(known, more),
@@ -54,37 +55,37 @@ fn merge(whole: &mut Map<String, Value>, part: Map<String, Value>) {
     }
 }
 
-fn echoable(name: &str) -> String {
-    let plain = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
-    if name.is_empty() { "unnamed".into() } else { name.chars().take(MAX_NAME).map(plain).collect() }
+fn sanitize_name(name: &str) -> String {
+    let plain = |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
+    if name.is_empty() { "unnamed".into() } else { name.chars().take(MAX_NAME_CHARS).map(plain).collect() }
 }
 
-impl Draft {
-    /// Takes a whole reply or one chunk of a stream.
-    pub fn take_in(&mut self, mut answer: Value) -> Result<(), String> {
+impl ReplyBuilder {
+    /// Adds a complete reply or one chunk of a stream.
+    pub fn push(&mut self, mut answer: Value) -> Result<(), String> {
         error_in(&answer).map_or(Ok(()), Err)?;
         if answer["usage"].is_object() {
             self.usage = answer["usage"].clone();
         }
         self.has_finished |= answer["choices"][0]["finish_reason"].is_string();
-        let is_piece = answer["choices"][0]["delta"].is_object();
+        let is_delta = answer["choices"][0]["delta"].is_object();
         let part =
-            answer.pointer_mut(if is_piece { "/choices/0/delta" } else { "/choices/0/message" }).map(Value::take);
+            answer.pointer_mut(if is_delta { "/choices/0/delta" } else { "/choices/0/message" }).map(Value::take);
         let Some(Value::Object(mut part)) = part else { return Ok(()) };
         for call in part.remove("tool_calls").iter().filter_map(Value::as_array).flatten().filter_map(Value::as_object)
         {
-            self.add_call(call.clone(), is_piece);
+            self.add_call(call.clone(), is_delta);
         }
         merge(&mut self.message, part);
         Ok(())
     }
 
     /// A new id starts a new call, since some servers give every call the index 0.
-    fn add_call(&mut self, mut piece: Map<String, Value>, is_piece: bool) {
+    fn add_call(&mut self, mut piece: Map<String, Value>, is_delta: bool) {
         let (index, id) =
             (piece.remove("index"), piece.get("id").filter(|id| id.as_str().is_some_and(|id| !id.is_empty())));
         let continues = |(known_index, known): &&mut (Option<Value>, Map<String, Value>)| {
-            is_piece && (index.is_none() || *known_index == index) && (id.is_none() || known.get("id") == id)
+            is_delta && (index.is_none() || *known_index == index) && (id.is_none() || known.get("id") == id)
         };
         match self.calls.iter_mut().rfind(continues) {
             Some((_, known)) => merge(known, piece),
@@ -108,8 +109,8 @@ impl Draft {
                 .filter(|id| !id.is_empty() && calls.iter().all(|other| other.id != *id));
             let id = given.map_or_else(|| format!("call_{}", &random_token()[..16]), str::to_owned);
             let name = function.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
-            // Servers refuse a history with a broken name or broken arguments in it, even their own.
-            function.insert("name".into(), echoable(&name).into());
+            // Servers reject a history that has an invalid name or invalid arguments, even if they generated it.
+            function.insert("name".into(), sanitize_name(&name).into());
             function.insert("arguments".into(), arguments.as_ref().map_or("{}", Arguments::as_str).into());
             call.extend([
                 ("id".into(), json!(id)),
@@ -133,7 +134,7 @@ impl Draft {
         }
         message.insert("role".into(), "assistant".into());
         let message = json::raw(&message);
-        let tokens = |key: &str, size: usize| usage[key].as_u64().unwrap_or(size.div_ceil(BYTES_IN_A_TOKEN) as u64);
+        let tokens = |key: &str, size: usize| usage[key].as_u64().unwrap_or(size.div_ceil(BYTES_PER_TOKEN) as u64);
         Reply {
             input_tokens: tokens("prompt_tokens", request_size),
             output_tokens: tokens("completion_tokens", message.get().len()),

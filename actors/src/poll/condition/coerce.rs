@@ -1,12 +1,12 @@
-//! JavaScript's `Number(x)` and `String(x)`, which conditions have always compared by.
+//! JavaScript's `Number(x)` and `String(x)` conversions, which conditions use to compare values.
 
 use serde_json::Value;
 
-pub(super) fn is_space(letter: char) -> bool {
-    (letter.is_whitespace() && letter != '\u{85}') || letter == '\u{feff}'
+pub(super) fn is_space(character: char) -> bool {
+    (character.is_whitespace() && character != '\u{85}') || character == '\u{feff}'
 }
 
-/// NaN where there is no number.
+/// Returns NaN if the value cannot be converted to a number.
 pub(super) fn number(value: &Value) -> f64 {
     match value {
         Value::Null => 0.0,
@@ -27,7 +27,7 @@ pub(super) fn parse_number(text: &str) -> f64 {
             .chars()
             .try_fold(0.0, |total, digit| Some(total * f64::from(radix) + f64::from(digit.to_digit(radix)?)))
             .unwrap_or(f64::NAN),
-        // Rust would also take `inf` and `nan`.
+        // Rust's parser would also accept `inf` and `nan`.
         _ if text.strip_prefix(['+', '-']).unwrap_or(text) == "Infinity" || !text.contains(['i', 'I', 'n', 'N']) => {
             text.parse().unwrap_or(f64::NAN)
         }

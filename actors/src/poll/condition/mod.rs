@@ -1,4 +1,4 @@
-//! What a poll waits for. Parsing is strict, so that a condition that could never be met is refused at once.
+//! The condition that a poll waits for. Parsing is strict, so a condition that could never be met is rejected early.
 
 mod coerce;
 mod pattern;
@@ -10,7 +10,7 @@ use pattern::Pattern;
 use crate::protocol::json::RawValue;
 use crate::types::error::Error;
 
-const MAX_TESTS: usize = 256;
+const MAX_PARTS: usize = 256;
 const OPERATORS: &str = "eq, ne, gt, gte, lt, lte, contains, match or exists";
 
 pub(crate) enum Condition {
@@ -21,7 +21,7 @@ pub(crate) enum Condition {
 }
 
 pub(crate) enum Test {
-    /// `None` is a value that equals nothing.
+    /// The expected value, and `true` for `eq` or `false` for `ne`. `None` equals no value.
     Equals(Option<Value>, bool),
     Compares(fn(&f64, &f64) -> bool, f64),
     Contains(String),
@@ -29,36 +29,36 @@ pub(crate) enum Test {
     Exists(bool),
 }
 
-/// Three-valued: what cannot be told yet is not met, and stays so under `not`.
+/// The three-valued result of a condition. `Undecided` does not count as met, and `not` leaves it undecided.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Finding {
+pub(crate) enum Evaluation {
     Met,
     Unmet(String),
     Undecided(String),
 }
 
 impl Condition {
-    pub fn of_until(until: &RawValue) -> Result<Self, Error> {
+    pub fn from_until(until: &RawValue) -> Result<Self, Error> {
         let value = crate::protocol::json::read::<Value>(until).ok_or_else(|| "it is not JSON".to_owned());
         value.and_then(|value| Self::parse(&value)).map_err(|why| Error::Invalid(format!("until: {why}")))
     }
 
-    pub fn parse(written: &Value) -> Result<Self, String> {
-        Self::read(written, &mut 0)
+    pub fn parse(json: &Value) -> Result<Self, String> {
+        Self::read(json, &mut 0)
     }
 
-    fn read(written: &Value, count: &mut usize) -> Result<Self, String> {
+    fn read(json: &Value, count: &mut usize) -> Result<Self, String> {
         *count += 1;
-        if *count > MAX_TESTS {
-            return Err(format!("a condition may have at most {MAX_TESTS} parts"));
+        if *count > MAX_PARTS {
+            return Err(format!("a condition may have at most {MAX_PARTS} parts"));
         }
         let forms = r#"a condition is {"path", "is", "value"}, {"not": …}, {"and": […]} or {"or": […]}"#;
         match ["is", "not", "and", "or"]
             .into_iter()
-            .find_map(|key| Some((key, written.as_object()?.get(key)?)))
+            .find_map(|key| Some((key, json.as_object()?.get(key)?)))
             .ok_or(forms)?
         {
-            ("is", operator) => read_test(written, operator.as_str().unwrap_or_default()),
+            ("is", operator) => read_test(json, operator.as_str().unwrap_or_default()),
             ("not", inner) => Ok(Self::Not(Box::new(Self::read(inner, count)?))),
             (key, list) => {
                 let parts = list.as_array().ok_or_else(|| format!("\"{key}\" takes a list of conditions"))?;
@@ -68,7 +68,7 @@ impl Condition {
         }
     }
 
-    /// Whether judging it can take long enough to belong on another thread.
+    /// Whether evaluation can be slow enough to need a blocking thread.
     pub fn backtracks(&self) -> bool {
         match self {
             Self::Test { test, .. } => matches!(test, Test::Matches(pattern) if pattern.backtracks()),
@@ -77,45 +77,46 @@ impl Condition {
         }
     }
 
-    /// Paths read `structure`, where a result has one beside text that is not JSON.
-    pub fn judge(&self, value: &Value, structure: Option<&Value>) -> Finding {
+    /// Evaluates the condition. Non-empty paths are looked up in `structure` if it is given, which is the case when a
+    /// result has structured content and its text is not JSON.
+    pub fn evaluate(&self, value: &Value, structure: Option<&Value>) -> Evaluation {
         match self {
             Self::Test { path, test, text } => {
                 let root = structure.filter(|_| !path.is_empty()).unwrap_or(value);
-                test.judge(
+                test.evaluate(
                     select(root, path),
                     &if path.is_empty() { "the result".into() } else { path.join(".") },
                     text,
                 )
             }
-            Self::Not(inner) => match inner.judge(value, structure) {
-                Finding::Met => Finding::Unmet("the condition under \"not\" holds".into()),
-                Finding::Unmet(_) => Finding::Met,
+            Self::Not(inner) => match inner.evaluate(value, structure) {
+                Evaluation::Met => Evaluation::Unmet("the condition under \"not\" holds".into()),
+                Evaluation::Unmet(_) => Evaluation::Met,
                 undecided => undecided,
             },
             Self::All(parts) => {
-                parts.iter().map(|part| part.judge(value, structure)).fold(Finding::Met, |all, next| {
+                parts.iter().map(|part| part.evaluate(value, structure)).fold(Evaluation::Met, |all, next| {
                     match (all, next) {
-                        (unmet @ Finding::Unmet(_), _) | (_, unmet @ Finding::Unmet(_)) => unmet,
-                        (Finding::Met, other) | (other, _) => other,
+                        (unmet @ Evaluation::Unmet(_), _) | (_, unmet @ Evaluation::Unmet(_)) => unmet,
+                        (Evaluation::Met, other) | (other, _) => other,
                     }
                 })
             }
             Self::Any(parts) => {
-                let findings = parts.iter().map(|part| part.judge(value, structure));
-                let any = findings.reduce(|any, next| match (any, next) {
-                    (Finding::Met, _) | (_, Finding::Met) => Finding::Met,
-                    (undecided @ Finding::Undecided(_), _) | (_, undecided @ Finding::Undecided(_)) => undecided,
+                let evaluations = parts.iter().map(|part| part.evaluate(value, structure));
+                let any = evaluations.reduce(|any, next| match (any, next) {
+                    (Evaluation::Met, _) | (_, Evaluation::Met) => Evaluation::Met,
+                    (undecided @ Evaluation::Undecided(_), _) | (_, undecided @ Evaluation::Undecided(_)) => undecided,
                     (unmet, _) => unmet,
                 });
-                any.unwrap_or_else(|| Finding::Unmet("an empty \"or\" is never met".into()))
+                any.unwrap_or_else(|| Evaluation::Unmet("an empty \"or\" is never met".into()))
             }
         }
     }
 }
 
-fn read_test(written: &Value, operator: &str) -> Result<Condition, String> {
-    let value = written.get("value");
+fn read_test(json: &Value, operator: &str) -> Result<Condition, String> {
+    let value = json.get("value");
     let never = |needs: &str| format!("\"{operator}\" could never be met: its \"value\" must be {needs}");
     let scalar = value.filter(|value| !value.is_array() && !value.is_object()).cloned();
     let compares = |compare| {
@@ -138,14 +139,14 @@ fn read_test(written: &Value, operator: &str) -> Result<Condition, String> {
         ),
         _ => return Err(format!("{operator:?} is not an operator; use {OPERATORS}")),
     };
-    let path = match written.get("path") {
+    let path = match json.get("path") {
         None | Some(Value::Null) => Vec::new(),
         Some(path) => segments(path.as_str().ok_or("\"path\" must be a string")?),
     };
-    Ok(Condition::Test { path, test, text: format!("{operator} {}", value.map(brief).unwrap_or_default()) })
+    Ok(Condition::Test { path, test, text: format!("{operator} {}", value.map(abbreviate).unwrap_or_default()) })
 }
 
-/// Each `[digits]` equals `.digits`, and empty segments are dropped.
+/// Splits a path into segments. `[digits]` is the same as `.digits`, and empty segments are dropped.
 fn segments(path: &str) -> Vec<String> {
     let mut pieces = path.split('[');
     let first = pieces.next().unwrap_or_default().to_owned();
@@ -158,7 +159,7 @@ fn segments(path: &str) -> Vec<String> {
     dotted.split('.').filter(|segment| !segment.is_empty()).map(str::to_owned).collect()
 }
 
-/// The error is the segment that is not there.
+/// Returns the value at `path`, or the first missing segment as the error.
 fn select<'a>(root: &'a Value, path: &'a [String]) -> Result<&'a Value, &'a str> {
     path.iter().try_fold(root, |value, segment| {
         let index = Some(coerce::parse_number(segment)).filter(|index| index.fract() == 0.0 && *index >= 0.0);
@@ -168,23 +169,23 @@ fn select<'a>(root: &'a Value, path: &'a [String]) -> Result<&'a Value, &'a str>
     })
 }
 
-fn brief(value: &Value) -> String {
+fn abbreviate(value: &Value) -> String {
     let text = value.to_string();
     if text.len() <= 120 { text } else { format!("{}…", &text[..text.floor_char_boundary(120)]) }
 }
 
 impl Test {
-    fn judge(&self, selected: Result<&Value, &str>, place: &str, text: &str) -> Finding {
+    fn evaluate(&self, selected: Result<&Value, &str>, path_name: &str, text: &str) -> Evaluation {
         let met = match (self, selected) {
-            (Self::Exists(wanted), _) if selected.is_ok() == *wanted => return Finding::Met,
-            (Self::Exists(_), Ok(_)) => return Finding::Unmet(format!("{place} is still there")),
-            (Self::Exists(_), Err(_)) => return Finding::Unmet(format!("{place} is not there yet")),
+            (Self::Exists(wanted), _) if selected.is_ok() == *wanted => return Evaluation::Met,
+            (Self::Exists(_), Ok(_)) => return Evaluation::Unmet(format!("{path_name} is still there")),
+            (Self::Exists(_), Err(_)) => return Evaluation::Unmet(format!("{path_name} is not there yet")),
             (_, Err(segment)) => {
-                return Finding::Undecided(format!("{place} is not there yet: the result has no \"{segment}\""));
+                return Evaluation::Undecided(format!("{path_name} is not there yet: the result has no \"{segment}\""));
             }
             (_, Ok(Value::Array(_) | Value::Object(_))) => {
-                return Finding::Undecided(format!(
-                    "{place} is a list or an object, which only \"exists\" can test; give a path into it"
+                return Evaluation::Undecided(format!(
+                    "{path_name} is a list or an object, which only \"exists\" can test; give a path into it"
                 ));
             }
             (Self::Equals(expected, wanted), Ok(actual)) => {
@@ -197,13 +198,16 @@ impl Test {
             (Self::Contains(part), Ok(actual)) => actual.as_str().is_some_and(|whole| whole.contains(part)),
             (Self::Matches(pattern), Ok(actual)) => match pattern.is_match(&coerce::string(actual)) {
                 Ok(met) => met,
-                Err(why) => return Finding::Undecided(why),
+                Err(why) => return Evaluation::Undecided(why),
             },
         };
         if met {
-            Finding::Met
+            Evaluation::Met
         } else {
-            Finding::Unmet(format!("{place} is {}, which fails `{text}`", selected.map(brief).unwrap_or_default()))
+            Evaluation::Unmet(format!(
+                "{path_name} is {}, which fails `{text}`",
+                selected.map(abbreviate).unwrap_or_default()
+            ))
         }
     }
 }

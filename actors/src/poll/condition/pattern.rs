@@ -1,15 +1,16 @@
 //! JavaScript regular expressions without flags, run with a bound on their work.
 //!
-//! regress knows the syntax but cannot be interrupted, so it only validates. A pattern is then rewritten for
-//! the regex crate, which takes linear time, or where it needs to backtrack for fancy-regex, which can give up.
+//! The regress crate parses this syntax but cannot be interrupted, so it is used only to validate. The pattern is then
+//! translated for the regex crate, which runs in linear time. A pattern that needs backtracking is translated for
+//! fancy-regex, which has a backtracking limit.
 
 use std::fmt::Write;
 
-const MAX_PATTERN: usize = 1024;
-const MAX_PROGRAM: usize = 1 << 20;
+const MAX_PATTERN_BYTES: usize = 1024;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MAX_BACKTRACKS: usize = 100_000;
 /// Each step of backtracking may scan the whole text.
-const MAX_BACKTRACKED_TEXT: usize = 16 * 1024;
+const MAX_BACKTRACKING_TEXT_BYTES: usize = 16 * 1024;
 
 const WORD: &str = "0-9A-Za-z_";
 const SPACE: &str = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}";
@@ -20,25 +21,26 @@ pub(crate) enum Pattern {
     Backtracking(Box<fancy_regex::Regex>),
 }
 
-/// JavaScript sees UTF-16 units. Those that are no characters stand in a private plane, in the same order.
-fn stand_in(unit: u16) -> char {
+/// Maps a UTF-16 code unit to a `char`, because JavaScript matches on code units. Surrogates map to a private use
+/// plane, in the same order.
+fn unit_to_char(unit: u16) -> char {
     char::from_u32(unit.into()).or(char::from_u32(0xf_0000 + u32::from(unit))).unwrap_or(char::REPLACEMENT_CHARACTER)
 }
 
 impl Pattern {
     pub fn new(source: &str) -> Result<Self, String> {
-        if source.len() > MAX_PATTERN {
-            return Err(format!("a pattern may have at most {MAX_PATTERN} bytes"));
+        if source.len() > MAX_PATTERN_BYTES {
+            return Err(format!("a pattern may have at most {MAX_PATTERN_BYTES} bytes"));
         }
         let units = source.encode_utf16().map(u32::from);
         regress::Regex::from_unicode(units, regress::Flags::default())
             .map_err(|error| format!("the pattern is not a JavaScript regular expression: {error}"))?;
-        if let Ok(linear) = regex::RegexBuilder::new(&translate(source, false)).size_limit(MAX_PROGRAM).build() {
+        if let Ok(linear) = regex::RegexBuilder::new(&translate(source, false)).size_limit(MAX_COMPILED_BYTES).build() {
             return Ok(Self::Linear(linear));
         }
         let built = fancy_regex::RegexBuilder::new(&translate(source, true))
             .backtrack_limit(MAX_BACKTRACKS)
-            .delegate_size_limit(MAX_PROGRAM)
+            .delegate_size_limit(MAX_COMPILED_BYTES)
             .build();
         built
             .map(|regex| Self::Backtracking(Box::new(regex)))
@@ -50,11 +52,11 @@ impl Pattern {
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool, String> {
-        let text: String = text.encode_utf16().map(stand_in).collect();
+        let text: String = text.encode_utf16().map(unit_to_char).collect();
         match self {
             Self::Linear(regex) => Ok(regex.is_match(&text)),
-            Self::Backtracking(_) if text.len() > MAX_BACKTRACKED_TEXT => Err(format!(
-                "a pattern with lookaround or backreferences is tried only on texts of up to {MAX_BACKTRACKED_TEXT} bytes"
+            Self::Backtracking(_) if text.len() > MAX_BACKTRACKING_TEXT_BYTES => Err(format!(
+                "a pattern with lookaround or backreferences is tried only on texts of up to {MAX_BACKTRACKING_TEXT_BYTES} bytes"
             )),
             Self::Backtracking(regex) => {
                 regex.is_match(&text).map_err(|_| "the pattern took too much work and was given up; simplify it".into())
@@ -72,7 +74,7 @@ enum Atom {
 struct Translator {
     units: Vec<u16>,
     at: usize,
-    /// The names of the capturing groups, in order; empty for those without.
+    /// The names of the capturing groups, in order. An unnamed group has an empty name.
     groups: Vec<String>,
 }
 
@@ -85,12 +87,12 @@ fn translate(source: &str, can_look_around: bool) -> String {
 }
 
 fn literal(unit: u16) -> String {
-    format!(r"\x{{{:x}}}", u32::from(stand_in(unit)))
+    format!(r"\x{{{:x}}}", u32::from(unit_to_char(unit)))
 }
 
 impl Translator {
     fn rest(&self) -> String {
-        self.units[self.at..].iter().copied().map(stand_in).collect()
+        self.units[self.at..].iter().copied().map(unit_to_char).collect()
     }
 
     fn skip(&mut self, ascii: &str) -> bool {
@@ -100,7 +102,7 @@ impl Translator {
     }
 
     fn take_name(&mut self) -> String {
-        let name: String = self.rest().chars().take_while(|letter| *letter != '>').collect();
+        let name: String = self.rest().chars().take_while(|character| *character != '>').collect();
         self.at = (self.at + name.chars().count() + 1).min(self.units.len());
         name
     }
@@ -146,19 +148,19 @@ impl Translator {
         (out, groups)
     }
 
-    /// `{2}`, `{2,}` or `{2,5}`. Any other brace is itself.
+    /// Returns the next `{2}`, `{2,}` or `{2,5}` quantifier. Any other brace is a literal.
     fn quantifier(&self) -> Option<String> {
         let rest = self.rest();
         let (counts, _) = rest.strip_prefix('{')?.split_once('}')?;
-        let (least, most) = counts.split_once(',').unwrap_or((counts, ""));
-        (!least.is_empty() && least.bytes().chain(most.bytes()).all(|digit| digit.is_ascii_digit()))
+        let (min, max) = counts.split_once(',').unwrap_or((counts, ""));
+        (!min.is_empty() && min.bytes().chain(max.bytes()).all(|digit| digit.is_ascii_digit()))
             .then(|| format!("{{{counts}}}"))
     }
 
     fn backreference(&mut self) -> Option<usize> {
         if self.groups.iter().any(|name| !name.is_empty()) && self.skip(r"\k<") {
             let name = self.take_name();
-            return self.groups.iter().position(|known| *known == name).map(|place| place + 1);
+            return self.groups.iter().position(|known| *known == name).map(|index| index + 1);
         }
         let digits: String = self.rest().strip_prefix('\\')?.chars().take_while(char::is_ascii_digit).collect();
         let group = digits.parse().ok().filter(|group| !digits.starts_with('0') && *group <= self.groups.len())?;
@@ -204,17 +206,19 @@ impl Translator {
                 .filter(|text| !text.starts_with('+'))
                 .and_then(|text| Some((u16::from_str_radix(text, 16).ok()?, digits)))
         };
-        let (unit, more) = match stand_in(unit) {
+        let (unit, more) = match unit_to_char(unit) {
             _ if !is_escaped => (unit, 0),
-            letter @ ('d' | 'D' | 'w' | 'W' | 's' | 'S') => {
-                let members = match letter.to_ascii_lowercase() {
+            character @ ('d' | 'D' | 'w' | 'W' | 's' | 'S') => {
+                let members = match character.to_ascii_lowercase() {
                     'd' => "0-9",
                     'w' => WORD,
                     _ => SPACE,
                 };
-                return Atom::Class(format!("{}{members}", if letter.is_uppercase() { "^" } else { "" }));
+                return Atom::Class(format!("{}{members}", if character.is_uppercase() { "^" } else { "" }));
             }
-            letter @ ('b' | 't' | 'n' | 'v' | 'f' | 'r') => (8 + "btnvfr".find(letter).unwrap_or_default() as u16, 0),
+            character @ ('b' | 't' | 'n' | 'v' | 'f' | 'r') => {
+                (8 + "btnvfr".find(character).unwrap_or_default() as u16, 0)
+            }
             'x' => hex(2).unwrap_or((unit, 0)),
             'u' => hex(4).unwrap_or((unit, 0)),
             'c' => match rest

@@ -3,18 +3,21 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn judge(value: &Value, until: &Value) -> Finding {
-    Condition::parse(until).unwrap().judge(value, None)
+fn evaluate(value: &Value, until: &Value) -> Evaluation {
+    Condition::parse(until).unwrap().evaluate(value, None)
 }
 
-/// The verdicts are those of mcp-sentinel 1.3.0. What it would never meet may be refused instead.
+/// The expected verdicts were recorded from mcp-sentinel 1.3.0. A condition that could never be met there may be
+/// rejected here instead.
 #[test]
 fn agrees_with_every_recorded_verdict() {
     let cases: Vec<Value> = serde_json::from_str(include_str!("verdicts.json")).unwrap();
     let mut refused = Vec::new();
     for case in &cases {
         match Condition::parse(&case["until"]) {
-            Ok(condition) => assert_eq!(condition.judge(&case["value"], None) == Finding::Met, case["met"], "{case}"),
+            Ok(condition) => {
+                assert_eq!(condition.evaluate(&case["value"], None) == Evaluation::Met, case["met"], "{case}")
+            }
             Err(_) if case["met"] == false => refused.push(case["until"]["is"].as_str().unwrap()),
             Err(why) => panic!("{case}: {why}"),
         }
@@ -27,12 +30,12 @@ fn a_missing_path_is_not_met_whichever_way_it_is_asked() {
     let missing = json!({"path": "a.z", "is": "ne", "value": 1});
     for until in [missing.clone(), json!({"not": missing}), json!({"not": {"or": [missing]}})] {
         assert_eq!(
-            judge(&json!({"a": {}}), &until),
-            Finding::Undecided("a.z is not there yet: the result has no \"z\"".into())
+            evaluate(&json!({"a": {}}), &until),
+            Evaluation::Undecided("a.z is not there yet: the result has no \"z\"".into())
         );
     }
-    assert_eq!(judge(&json!({"a": 1}), &json!({"or": [missing, {"path": "a", "is": "exists"}]})), Finding::Met);
-    assert_eq!(judge(&json!({}), &json!({"not": {"path": "a", "is": "exists"}})), Finding::Met);
+    assert_eq!(evaluate(&json!({"a": 1}), &json!({"or": [missing, {"path": "a", "is": "exists"}]})), Evaluation::Met);
+    assert_eq!(evaluate(&json!({}), &json!({"not": {"path": "a", "is": "exists"}})), Evaluation::Met);
 }
 
 #[test]
@@ -68,7 +71,7 @@ proptest! {
 
     #[test]
     fn obeys_the_laws_of_logic(one in conditions(), other in conditions(), a in 0..3, b in 0..3) {
-        let met = |until: Value| judge(&json!({"a": a, "b": b}), &until) == Finding::Met;
+        let met = |until: Value| evaluate(&json!({"a": a, "b": b}), &until) == Evaluation::Met;
         prop_assert_eq!(met(json!({"not": {"not": one}})), met(one.clone()));
         prop_assert_eq!(met(json!({"not": {"and": [one, other]}})), met(json!({"or": [{"not": other}, {"not": one}]})));
         prop_assert!(!met(json!({"and": [one, {"not": one}]})), "both a condition and its negation");
