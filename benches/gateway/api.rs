@@ -26,7 +26,7 @@ impl Api {
         Self { head: format!("{}authorization: Bearer {key}\r\n", self.head), ..self }
     }
 
-    /// The field that the operation names `it`, if it has one.
+    /// Runs an operation, and returns its field with the alias `it`, or null if there is none.
     pub async fn ask(&mut self, query: &str, variables: Value) -> Result<Value> {
         self.connection.send(&self.head, &json!({"query": query, "variables": variables}).to_string()).await?;
         let mut reply: Value = serde_json::from_str(self.connection.receive().await?.body)?;

@@ -1,4 +1,4 @@
-//! The upstream: an MCP server with one tool, `echo`, that costs as little as it can.
+//! The upstream: a minimal MCP server with one tool, `echo`, built to add as little overhead as possible.
 
 use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, BufWriter, Write as _};
@@ -15,7 +15,7 @@ use crate::process::Process;
 use crate::wire::Connection;
 use crate::workload::REVISION;
 
-const TOOLS: &str = "ECHO_TOOLS";
+const TOOL_COUNT_VAR: &str = "ECHO_TOOLS";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Transport {
@@ -50,12 +50,14 @@ pub fn start_http() -> Result<(Process, SocketAddr)> {
     start_http_with(1)
 }
 
-/// With this many tools in all. `echo` is the first.
+/// Starts an HTTP upstream that lists this many tools. The first is `echo`.
 pub fn start_http_with(tools: usize) -> Result<(Process, SocketAddr)> {
-    Process::listening(Command::new(std::env::current_exe()?).args(["--echo", "http"]).env(TOOLS, tools.to_string()))
+    Process::listening(
+        Command::new(std::env::current_exe()?).args(["--echo", "http"]).env(TOOL_COUNT_VAR, tools.to_string()),
+    )
 }
 
-/// The keys of a server in `sentinel.toml` that run this program as a stdio upstream.
+/// Returns the `sentinel.toml` server settings that run this program as a stdio upstream.
 pub fn stdio_config() -> Result<String> {
     Ok(format!("command = {}\nargs = ['--echo', 'stdio']", serde_json::to_string(&std::env::current_exe()?)?))
 }
@@ -117,7 +119,7 @@ fn serve_stdio() -> Result<()> {
     Ok(())
 }
 
-/// Writes nothing for a notification.
+/// Writes the response to `request` into `reply`. Writes nothing for a notification.
 fn answer(request: &str, reply: &mut String) -> Result<()> {
     let Request { id: Some(id), method, params } = serde_json::from_str(request)? else { return Ok(()) };
     write!(reply, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
@@ -134,7 +136,7 @@ fn answer(request: &str, reply: &mut String) -> Result<()> {
             "serverInfo": {"name": "echo", "version": "1"},
         }),
         ("tools/list", _) => {
-            let others = (1..std::env::var(TOOLS).map_or(Ok(1), |count| count.parse())?)
+            let others = (1..std::env::var(TOOL_COUNT_VAR).map_or(Ok(1), |count| count.parse())?)
                 .map(|number: usize| format!("tool{number}"));
             let tool = |name| json!({"name": name, "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}}});
             json!({"tools": std::iter::once("echo".into()).chain(others).map(tool).collect::<Vec<_>>()})

@@ -17,7 +17,7 @@ const FILLER: &str = " of the run, sent to the echo tool";
 /// How long a server may take, beyond the run itself, before it counts as stuck.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// No two calls are alike, so a reply that is cached or goes to the wrong caller fails the check.
+/// Makes every call unique, so that a cached or misrouted reply fails the check.
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
 pub struct Sample {
@@ -47,7 +47,7 @@ pub async fn run(target: &Target, connections: u16, length: Duration) -> Result<
 
 async fn sample(target: &Target, connections: u16, length: Duration) -> Result<Sample> {
     let mut callers = Vec::new();
-    for _ in 0..connections.min(target.workload.most_callers()) {
+    for _ in 0..connections.min(target.workload.max_callers()) {
         let mut connection = Connection::new(TcpStream::connect(target.address).await?)?;
         let head = target.workload.open(&mut connection, target.address).await?;
         callers.push(Caller { connection, head, workload: target.workload });

@@ -1,4 +1,4 @@
-//! Measures the release binary between a load generator and an echo server, beside a direct connection.
+//! Benchmarks the release binary between a load generator and an echo server, and compares it with a direct connection.
 
 mod api;
 mod echo;
@@ -66,7 +66,7 @@ async fn main() -> Result<()> {
         return echo::serve(transport).await;
     }
 
-    let is_chosen = choice(&options.names)?;
+    let is_chosen = scenario_filter(&options.names)?;
     let compared: Vec<_> = scenarios::ALL.iter().filter(|scenario| is_chosen(scenario.name)).collect();
     let mut targets = Vec::new();
     if is_chosen(soak::NAME) && !options.names.is_empty() {
@@ -99,7 +99,7 @@ async fn compare(targets: Vec<(&'static str, Target)>, options: &Options) -> Res
         load::run(&target, options.connections, WARM_UP).await.with_context(|| format!("warming up {name}"))?;
         running.push((target, Row { name, rounds: Vec::new() }));
     }
-    // The scenarios take turns, so that a change in the machine's speed falls on them all.
+    // The scenarios alternate within each round, so that a change in the machine's speed affects them all equally.
     for round in 1..=options.rounds {
         eprintln!("round {round} of {}", options.rounds);
         for (target, row) in &mut running {
@@ -110,7 +110,7 @@ async fn compare(targets: Vec<(&'static str, Target)>, options: &Options) -> Res
     Ok(())
 }
 
-fn choice(names: &[String]) -> Result<impl Fn(&str) -> bool> {
+fn scenario_filter(names: &[String]) -> Result<impl Fn(&str) -> bool> {
     let known: Vec<_> = scenarios::ALL
         .iter()
         .map(|scenario| scenario.name)
@@ -126,14 +126,16 @@ fn choice(names: &[String]) -> Result<impl Fn(&str) -> bool> {
 async fn measure(target: &Target, options: &Options) -> Result<Round> {
     let usage = || target.gateway.as_ref().and_then(process::Process::usage);
     let before = usage();
-    let crowd = load::run(target, options.connections, options.seconds).await?;
+    let concurrent = load::run(target, options.connections, options.seconds).await?;
     let after = usage();
     let alone = load::run(target, 1, options.seconds / 4).await?;
     Ok(Round {
-        calls_per_second: crowd.calls_per_second(),
-        p50: crowd.percentile(50),
-        p99: crowd.percentile(99),
-        cpu_per_call: before.zip(after).map(|(before, after)| (after.cpu - before.cpu).div_f64(crowd.calls() as f64)),
+        calls_per_second: concurrent.calls_per_second(),
+        p50: concurrent.percentile(50),
+        p99: concurrent.percentile(99),
+        cpu_per_call: before
+            .zip(after)
+            .map(|(before, after)| (after.cpu - before.cpu).div_f64(concurrent.calls() as f64)),
         memory: after.map(|usage| usage.memory),
         p50_alone: alone.percentile(50),
     })

@@ -1,4 +1,4 @@
-//! The outside programs that Sentinel is measured beside or on: nginx and PostgreSQL.
+//! Starts the external programs that the benchmark uses: nginx as a baseline, and PostgreSQL as a ledger database.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -16,7 +16,7 @@ fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
 }
 
-/// It forwards bytes and does nothing else: two workers, upstream keep-alive, no log.
+/// Starts nginx as a plain reverse proxy, with two workers, upstream keep-alive and no access log.
 pub fn nginx(upstream: SocketAddr) -> Result<(Process, SocketAddr)> {
     let (folder, address) = (tempfile::tempdir()?, free_address()?);
     let temporary: String =
@@ -31,11 +31,11 @@ pub fn nginx(upstream: SocketAddr) -> Result<(Process, SocketAddr)> {
     fs::write(folder.path().join("nginx.conf"), config)?;
     let mut command = Command::new(if Path::new("/usr/sbin/nginx").exists() { "/usr/sbin/nginx" } else { "nginx" });
     command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-    let process = Process::saying(&mut command, "start worker processes").context("is nginx installed?")?;
+    let process = Process::wait_for_log(&mut command, "start worker processes").context("is nginx installed?")?;
     Ok((process.with_workers().owning(folder), address))
 }
 
-/// A server with its default settings, and its URL.
+/// Starts a PostgreSQL server with default settings, and returns it with its URL.
 pub fn postgres() -> Result<(Process, String)> {
     let (folder, port) = (tempfile::tempdir()?, free_address()?.port());
     // Debian keeps the server's programs off the PATH, and the server refuses to run as root.
@@ -58,7 +58,7 @@ pub fn postgres() -> Result<(Process, String)> {
         command("initdb").args(["-A", "trust", "-U", "bench"]).status().context("is PostgreSQL installed?")?.success(),
         "initdb failed"
     );
-    let process = Process::saying(
+    let process = Process::wait_for_log(
         command("postgres").args(["-p", &port.to_string(), "-h", "127.0.0.1", "-k", ""]),
         "ready to accept connections",
     )?;

@@ -14,7 +14,7 @@ pub struct Process {
     child: Child,
     /// Removed once the process has ended.
     folder: Option<TempDir>,
-    /// Its children do its work, and so count toward its usage.
+    /// Whether child processes do the work, and so count toward this process's usage.
     has_workers: bool,
 }
 
@@ -27,29 +27,33 @@ pub struct Usage {
 }
 
 impl Process {
-    /// Starts a program that names its address on its error stream, and passes on what it writes there later.
+    /// Starts a program that prints its address on stderr. Its later stderr output is forwarded.
     pub fn listening(command: &mut Command) -> Result<(Self, SocketAddr)> {
         let (process, rest) = Self::start(command, "listening on http://", io::stderr())?;
         Ok((process, rest.split_whitespace().next().unwrap_or_default().parse()?))
     }
 
-    /// Starts a program, and waits until it says this on its error stream.
-    pub fn saying(command: &mut Command, words: &str) -> Result<Self> {
-        Ok(Self::start(command, words, io::sink())?.0)
+    /// Starts a program, and waits until it prints `marker` on stderr.
+    pub fn wait_for_log(command: &mut Command, marker: &str) -> Result<Self> {
+        Ok(Self::start(command, marker, io::sink())?.0)
     }
 
-    fn start(command: &mut Command, words: &str, mut later: impl io::Write + Send + 'static) -> Result<(Self, String)> {
+    fn start(
+        command: &mut Command,
+        marker: &str,
+        mut forward_to: impl io::Write + Send + 'static,
+    ) -> Result<(Self, String)> {
         let child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let mut process = Self { child, folder: None, has_workers: false };
         let mut log = BufReader::new(process.child.stderr.take().context("it has no error stream")?);
-        let mut said = String::new();
-        while log.read_line(&mut said)? > 0 {
-            if let Some((_, rest)) = said.split_once(words) {
-                std::thread::spawn(move || io::copy(&mut log, &mut later));
+        let mut output = String::new();
+        while log.read_line(&mut output)? > 0 {
+            if let Some((_, rest)) = output.split_once(marker) {
+                std::thread::spawn(move || io::copy(&mut log, &mut forward_to));
                 return Ok((process, rest.into()));
             }
         }
-        bail!("{:?} ended before it listened:\n{said}", command.get_program())
+        bail!("{:?} ended before it listened:\n{output}", command.get_program())
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
@@ -101,7 +105,7 @@ impl Process {
     }
 }
 
-/// The most bytes that a process has had resident.
+/// Returns a process's peak resident memory in bytes.
 pub fn peak_memory(id: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
     Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)

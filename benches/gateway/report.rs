@@ -24,26 +24,26 @@ impl Row {
         let micros = |time: Duration| time.as_secs_f64() * 1e6;
         [
             self.name.into(),
-            self.median("", |round| Some(round.calls_per_second)),
+            self.format_median("", |round| Some(round.calls_per_second)),
             self.calls_per_second().zip(nginx).map(|(own, nginx)| format!("{:.2}", own / nginx)).unwrap_or_default(),
-            self.median(" µs", |round| Some(micros(round.p50))),
-            self.median(" µs", |round| Some(micros(round.p99))),
-            self.median(" µs", |round| round.cpu_per_call.map(micros)),
-            self.median(" MB", |round| round.memory.map(|bytes| bytes as f64 / 1e6)),
-            self.median(" µs", |round| Some(micros(round.p50_alone))),
+            self.format_median(" µs", |round| Some(micros(round.p50))),
+            self.format_median(" µs", |round| Some(micros(round.p99))),
+            self.format_median(" µs", |round| round.cpu_per_call.map(micros)),
+            self.format_median(" MB", |round| round.memory.map(|bytes| bytes as f64 / 1e6)),
+            self.format_median(" µs", |round| Some(micros(round.p50_alone))),
         ]
     }
 
     fn calls_per_second(&self) -> Option<f64> {
-        self.middle(|round| Some(round.calls_per_second))
+        self.median(|round| Some(round.calls_per_second))
     }
 
-    /// Empty where nothing was measured.
-    fn median(&self, unit: &str, figure: impl Fn(&Round) -> Option<f64>) -> String {
-        self.middle(figure).map(|median| format!("{median:.0}{unit}")).unwrap_or_default()
+    /// Formats the median with its unit, or returns an empty string if nothing was measured.
+    fn format_median(&self, unit: &str, figure: impl Fn(&Round) -> Option<f64>) -> String {
+        self.median(figure).map(|median| format!("{median:.0}{unit}")).unwrap_or_default()
     }
 
-    fn middle(&self, figure: impl Fn(&Round) -> Option<f64>) -> Option<f64> {
+    fn median(&self, figure: impl Fn(&Round) -> Option<f64>) -> Option<f64> {
         let mut figures: Vec<_> = self.rounds.iter().filter_map(figure).collect();
         figures.sort_by(f64::total_cmp);
         let last = figures.len().checked_sub(1)?;
@@ -51,7 +51,7 @@ impl Row {
     }
 }
 
-/// Empty where nothing was measured.
+/// Formats a size in MB, or returns an empty string if nothing was measured.
 pub fn megabytes(bytes: Option<u64>) -> String {
     bytes.map(|bytes| format!("{:.1} MB", bytes as f64 / 1e6)).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! `sentinel serve` with default settings, one upstream named `bench`, and a policy of a realistic size.
+//! Starts `sentinel serve` with default settings, one upstream named `bench`, and a policy of a realistic size.
 
 use std::fmt::Write;
 use std::fs;
@@ -12,7 +12,7 @@ use crate::process::Process;
 pub const TOOL: &str = "bench.echo";
 pub const MCP_TOOL: &str = "bench__echo";
 
-/// How a scenario differs from the usual.
+/// The settings that a scenario can override.
 pub struct Setup {
     pub rules: usize,
     /// More tables for `sentinel.toml`.
@@ -43,7 +43,7 @@ pub fn serve(config: &str) -> Result<(Process, SocketAddr)> {
 }
 
 fn serve_on(config: &str, database: Option<String>) -> Result<(Process, SocketAddr)> {
-    // The system's temporary folder may be in memory, which would flatter the ledger.
+    // The system's temporary folder may be in memory, which would make the ledger look faster than it is.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     fs::write(folder.path().join("sentinel.toml"), config)?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_sentinel"));
@@ -55,7 +55,7 @@ fn serve_on(config: &str, database: Option<String>) -> Result<(Process, SocketAd
     Ok((process.owning(folder), address))
 }
 
-/// Only the last rule matches.
+/// Generates `count` policy rules, of which only the last matches the benchmark's calls.
 fn rules(count: usize) -> Result<String> {
     let mut rules = String::new();
     for number in 1..count {

@@ -69,7 +69,7 @@ impl Connection {
         Ok(())
     }
 
-    /// How many unread bytes there are up to the end of the next `mark`.
+    /// Reads until `mark` is buffered, and returns the number of unread bytes through the end of it.
     async fn read_through(&mut self, mark: &[u8]) -> Result<usize> {
         loop {
             if let Some(start) = self.unread.windows(mark.len()).position(|it| it[0] == mark[0] && it == mark) {

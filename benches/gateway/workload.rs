@@ -1,4 +1,4 @@
-//! What a caller sends, and what it must get back.
+//! The requests that a caller sends, and the checks on their replies.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -28,11 +28,11 @@ pub enum Workload {
 
 impl Workload {
     /// The sandbox refuses more than 16 scripts at once.
-    pub fn most_callers(self) -> u16 {
+    pub fn max_callers(self) -> u16 {
         if matches!(self, Self::Script) { 4 } else { u16::MAX }
     }
 
-    /// Greets the server if the protocol has a greeting, and gives the head of every later request.
+    /// Performs the protocol's handshake, if it has one, and returns the HTTP head for all later requests.
     pub async fn open(self, connection: &mut Connection, address: SocketAddr) -> Result<String> {
         let common = format!("HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\n");
         match self {
@@ -81,8 +81,8 @@ impl Workload {
 async fn initialize(connection: &mut Connection, mut head: String) -> Result<String> {
     let client = json!({"name": "load", "version": "1"});
     let params = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
-    let greeting = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
-    connection.send(&head, &greeting.to_string()).await?;
+    let request = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
+    connection.send(&head, &request.to_string()).await?;
     let reply = connection.receive().await?;
     ensure!(is_success(&reply) && reply.body.contains(REVISION), "initialize got:\n{}{}", reply.head, reply.body);
     write!(head, "mcp-protocol-version: {REVISION}\r\n")?;

@@ -1,4 +1,4 @@
-//! Reading on from where one left off, in every node's chain.
+//! Reads new events from every node's chain, with one cursor per chain.
 
 use std::time::{Duration, Instant};
 
@@ -6,39 +6,40 @@ use crate::ledger::{Chain, Chains, Cursors, EventId, Ledger, StoredEvent};
 use crate::types::error::Result;
 use crate::types::ids::NodeId;
 
-/// In between, only the chains of live and new nodes are looked at. This catches one that came back and left again.
-const LOOK_AT_ALL_INTERVAL: Duration = Duration::from_secs(60);
+/// How often all chains are scanned. Other scans cover only live and new nodes, so they miss a node that rejoined and
+/// left again between two scans.
+const FULL_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Follower {
     ledger: Ledger,
     cursors: Cursors,
-    /// The nodes that were alive, or had something unread, at the last look.
+    /// The nodes that were live or had unread events at the last scan.
     watched: Vec<NodeId>,
     newest: NodeId,
-    looked_at_all: Option<Instant>,
-    /// How many events were unread at the last look.
+    last_full_scan: Option<Instant>,
+    /// The number of unread events at the last scan.
     pub behind: i64,
 }
 
 impl Follower {
     pub fn new(ledger: Ledger, cursors: Cursors) -> Self {
-        Self { ledger, cursors, watched: Vec::new(), newest: NodeId(0), looked_at_all: None, behind: 0 }
+        Self { ledger, cursors, watched: Vec::new(), newest: NodeId(0), last_full_scan: None, behind: 0 }
     }
 
     fn cursor(&self, chain: &Chain) -> EventId {
         self.cursors.get(&chain.node).map_or(chain.tail.id, |cursor| chain.tail.id.max(*cursor))
     }
 
-    /// The chains that have unread events.
-    async fn look(&mut self) -> Result<Vec<Chain>> {
-        let is_due = self.looked_at_all.is_none_or(|then| then.elapsed() > LOOK_AT_ALL_INTERVAL);
+    /// Returns the chains that have unread events.
+    async fn scan(&mut self) -> Result<Vec<Chain>> {
+        let is_due = self.last_full_scan.is_none_or(|then| then.elapsed() > FULL_SCAN_INTERVAL);
         let which = if is_due {
             Chains::From(NodeId(0), i32::MAX as usize)
         } else {
             Chains::Active(self.watched.clone(), self.newest)
         };
         let mut chains = self.ledger.chains(which).await?;
-        self.looked_at_all = if is_due { Some(Instant::now()) } else { self.looked_at_all };
+        self.last_full_scan = if is_due { Some(Instant::now()) } else { self.last_full_scan };
         self.newest = chains.iter().map(|chain| chain.node).fold(self.newest, NodeId::max);
         self.watched = chains
             .iter()
@@ -46,19 +47,20 @@ impl Follower {
             .map(|chain| chain.node)
             .collect();
         chains.retain(|chain| chain.head > self.cursor(chain));
-        self.behind = chains.iter().map(|chain| chain.head.place() - self.cursor(chain).place()).sum();
+        self.behind = chains.iter().map(|chain| chain.head.position() - self.cursor(chain).position()).sum();
         Ok(chains)
     }
 
-    /// Up to about `limit` events, and the cursors after them. They come again until those are given to [`Follower::advance`].
+    /// Returns up to about `limit` unread events, and the cursors after them. The same events are returned again until
+    /// those cursors are passed to [`Follower::advance`].
     pub async fn unread(&mut self, limit: usize) -> Result<(Vec<StoredEvent>, Cursors)> {
-        let (chains, mut events, mut read) = (self.look().await?, Vec::new(), Cursors::new());
-        // Each chain gets its share, so that a busy one keeps no other waiting.
+        let (chains, mut events, mut read) = (self.scan().await?, Vec::new(), Cursors::new());
+        // Split the limit between the chains, so that a busy chain cannot starve the others.
         let share = (limit / chains.len().max(1)).max(10);
         for chain in chains.iter().take(limit.div_ceil(share)) {
-            let some = self.ledger.events(Some(self.cursor(chain)), Some(chain.head), share).await?;
-            read.insert(chain.node, some.last().map_or(chain.head, |last| last.id));
-            events.extend(some);
+            let batch = self.ledger.events(Some(self.cursor(chain)), Some(chain.head), share).await?;
+            read.insert(chain.node, batch.last().map_or(chain.head, |last| last.id));
+            events.extend(batch);
         }
         Ok((events, read))
     }
@@ -67,9 +69,9 @@ impl Follower {
         self.cursors.extend(read);
     }
 
-    /// Passes over all but the last `kept` events of each chain.
+    /// Skips all but the last `kept` events of each chain.
     pub async fn skip_ahead(&mut self, kept: i64) -> Result<()> {
-        for chain in self.look().await? {
+        for chain in self.scan().await? {
             self.cursors.insert(chain.node, self.cursor(&chain).at_most_behind(chain.head, kept));
         }
         Ok(())

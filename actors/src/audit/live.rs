@@ -1,4 +1,4 @@
-//! The calls that move, on any node, for those who watch. History is followed only while somebody does.
+//! Broadcasts call updates from all nodes to subscribers. History is read only while there is a subscriber.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,45 +10,46 @@ use crate::ledger::{CallRecord, Cursors, Ledger};
 use crate::types::error::Result;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
-/// Of one node at one look. Nobody can read more, and watching must not slow the calls.
+/// The most events read per check. A node's older unread events are skipped, because no viewer could read that many and
+/// subscribers must not slow calls.
 const MAX_EVENTS: usize = 400;
 
-type Audience = Arc<Mutex<Option<broadcast::Sender<Arc<CallRecord>>>>>;
+type SharedSender = Arc<Mutex<Option<broadcast::Sender<Arc<CallRecord>>>>>;
 
 pub(crate) struct Live {
     ledger: Ledger,
-    audience: Audience,
+    channel: SharedSender,
 }
 
 impl Live {
     pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, audience: Audience::default() }
+        Self { ledger, channel: SharedSender::default() }
     }
 
     pub async fn subscribe(&self) -> Result<broadcast::Receiver<Arc<CallRecord>>> {
-        let mut audience = self.audience.lock().await;
-        if let Some(sender) = &*audience {
+        let mut channel = self.channel.lock().await;
+        if let Some(sender) = &*channel {
             return Ok(sender.subscribe());
         }
         let mut follower = Follower::new(self.ledger.clone(), Cursors::new());
         follower.skip_ahead(0).await?;
-        tokio::spawn(relay(follower, self.ledger.clone(), self.audience.clone()));
-        Ok(audience.insert(broadcast::Sender::new(1024)).subscribe())
+        tokio::spawn(relay(follower, self.ledger.clone(), self.channel.clone()));
+        Ok(channel.insert(broadcast::Sender::new(1024)).subscribe())
     }
 }
 
-async fn relay(mut follower: Follower, ledger: Ledger, audience: Audience) {
+async fn relay(mut follower: Follower, ledger: Ledger, channel: SharedSender) {
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
-        let moved = moved_calls(&mut follower, &ledger).await.unwrap_or_default();
-        let mut audience = audience.lock().await;
-        audience.take_if(|sender| sender.receiver_count() == 0);
-        let Some(sender) = &*audience else { return };
-        moved.into_iter().for_each(|call| _ = sender.send(Arc::new(call)));
+        let updated = updated_calls(&mut follower, &ledger).await.unwrap_or_default();
+        let mut channel = channel.lock().await;
+        channel.take_if(|sender| sender.receiver_count() == 0);
+        let Some(sender) = &*channel else { return };
+        updated.into_iter().for_each(|call| _ = sender.send(Arc::new(call)));
     }
 }
 
-async fn moved_calls(follower: &mut Follower, ledger: &Ledger) -> Result<Vec<CallRecord>> {
+async fn updated_calls(follower: &mut Follower, ledger: &Ledger) -> Result<Vec<CallRecord>> {
     follower.skip_ahead(MAX_EVENTS as i64).await?;
     let (events, read) = follower.unread(MAX_EVENTS).await?;
     let ids: Vec<_> = events.iter().filter_map(|event| event.parse()?.event.call()).collect();

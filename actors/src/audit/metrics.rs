@@ -1,4 +1,4 @@
-//! What `/metrics` reports. No label can grow without bound.
+//! The metrics that `/metrics` reports. Every label has a bounded number of values.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::ledger::{LedgerMeters, seconds};
+use crate::ledger::{LedgerMetrics, seconds};
 use crate::types::decision::Decision;
 use crate::types::status::CallStatus;
 use crate::util::lock::Lock;
 
 const MAX_TOOL_SERIES: usize = 1_000;
-/// The label of tools that no server lists, and of those past the bound.
+/// The label for tools that no server lists, and for tools beyond [`MAX_TOOL_SERIES`].
 const OTHER: &str = "other";
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -45,14 +45,14 @@ fn registered<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str
 }
 
 impl Metrics {
-    pub fn new(ledger: &LedgerMeters) -> Self {
+    pub fn new(ledger: &LedgerMetrics) -> Self {
         let mut registry = Registry::default();
         let all = &mut registry;
         all.register("sentinel_ledger_commit_seconds", "Time taken by a group commit", ledger.commits.clone());
         all.register("sentinel_ledger_writes", "Writes that were committed", ledger.writes.clone());
         all.register("sentinel_ledger_failed_writes", "Writes whose commit failed", ledger.failed.clone());
         Self {
-            // Senteniel's dashboards know these two by its spelling.
+            // These two names keep the spelling that existing Senteniel dashboards query.
             decisions: registered(all, "senteniel_tool_calls", "Calls by tool and policy decision", Family::default()),
             decision_latency: registered(
                 all,
@@ -104,7 +104,7 @@ impl Metrics {
         self.durations.observe(took.as_secs_f64());
     }
 
-    /// Each server's name, whether it is ready, and its restarts. Those that are gone are dropped.
+    /// Replaces the per-server metrics. Each item is a server's name, whether it is ready, and its restart count.
     pub fn set_servers<'a>(&self, servers: impl Iterator<Item = (&'a str, bool, u32)>) {
         self.servers_up.clear();
         self.restarts.clear();
@@ -140,7 +140,7 @@ impl Metrics {
     }
 }
 
-/// Tool names come from servers, and the encoder writes label values as they are.
+/// Sanitizes a label value. Tool names come from servers, and the encoder does not escape label values.
 fn escape(label: &str) -> String {
     label.replace(|letter: char| letter == '"' || letter == '\\' || letter.is_control(), "_")
 }

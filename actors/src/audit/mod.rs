@@ -1,4 +1,4 @@
-//! Readers of the ledger: checking history, copying it out, following it live, replaying it and pruning it.
+//! Verifies, exports, follows, replays and prunes the ledger's history.
 
 mod follow;
 mod live;

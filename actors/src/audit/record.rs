@@ -1,4 +1,4 @@
-//! An event of history, in the form in which it leaves Sentinel.
+//! The exported form of a history event.
 
 use serde::Serialize;
 
@@ -24,12 +24,12 @@ fn as_text<S: serde::Serializer>(time: &Timestamp, serializer: S) -> Result<S::O
 }
 
 impl AuditRecord {
-    /// A body that has been damaged is passed on as it is, so that a copy has no gap.
+    /// Converts a stored event. A damaged body is exported unchanged, so that the export has no gaps.
     pub(crate) fn of(event: &StoredEvent) -> Self {
         let body = Object::open_or_empty(serde_json::from_str::<&RawValue>(&event.body).ok());
         let data = body.child("event").iter().next().map(|(kind, data)| (kind.to_owned(), data.to_owned()));
         let (kind, data) = data.unwrap_or_else(|| ("unreadable".into(), json::raw(&event.body)));
-        // A caller's arguments keep its line breaks, which JSON Lines has no room for.
+        // Arguments keep the caller's line breaks, but a JSON Lines record must be a single line.
         let data = match data.get().contains(['\n', '\r']) {
             true => RawValue::from_string(data.get().replace(['\n', '\r'], " ")).unwrap_or(data),
             false => data,
@@ -44,12 +44,12 @@ impl AuditRecord {
         }
     }
 
-    /// `NODE:NUMBER`, which no other record has. Each node numbers its own from 1, without gaps.
+    /// The record's unique id, `NODE:NUMBER`. Each node numbers its records from 1, without gaps.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// When it was written.
+    /// When the record was written.
     pub fn at(&self) -> Timestamp {
         self.at
     }
@@ -59,7 +59,7 @@ impl AuditRecord {
         &self.kind
     }
 
-    /// The particulars, as JSON text.
+    /// The event's details, as JSON text.
     pub fn data(&self) -> &str {
         self.data.get()
     }

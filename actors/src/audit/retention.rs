@@ -1,4 +1,4 @@
-//! Pruning what is older than `[ledger] retain`, but nothing that is still needed.
+//! Prunes history that is older than `[ledger] retain` and no longer needed.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,11 +9,12 @@ use crate::types::error::Result;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
-/// Small enough that the calls which share its commit hardly wait.
-const BATCH: usize = 500;
+/// The batch is small, so that calls which share a commit with the pruning are barely delayed.
+const BATCH_SIZE: usize = 500;
 const MAX_DELAY: Duration = Duration::from_secs(60);
 
-/// `sinks` have yet to get some of it, and a live job of `job_kind` may yet repeat a call by its key.
+/// Prunes periodically, forever. Keeps the events that `sinks` have not received, and the calls that a live job of
+/// `job_kind` may still repeat by idempotency key.
 pub(crate) async fn keep_pruning(ledger: Ledger, retain: Duration, sinks: Vec<String>, job_kind: &'static str) {
     loop {
         if let Err(error) = prune(&ledger, retain, &sinks, job_kind).await {
@@ -26,9 +27,10 @@ pub(crate) async fn keep_pruning(ledger: Ledger, retain: Duration, sinks: Vec<St
 async fn prune(ledger: &Ledger, retain: Duration, sinks: &[String], job_kind: &'static str) -> Result<()> {
     let horizon = Timestamp::now() - retain;
     let horizon = ledger.oldest_unfinished(job_kind).await?.map_or(horizon, |oldest| oldest.min(horizon));
-    // Another node may feed a sink that this one does not know. The webhook tells only of open calls, which stay.
-    let (mut others, mut delivered) = (ledger.fed_sinks().await?, Vec::<Cursors>::new());
-    others.retain(|sink| sink != webhook::FEED_NAME && !sinks.contains(sink));
+    // Other nodes may own sinks that are not configured here. The webhook is ignored, because it reports only open
+    // calls, which are never pruned.
+    let (mut others, mut delivered) = (ledger.active_sinks().await?, Vec::<Cursors>::new());
+    others.retain(|sink| sink != webhook::SINK_NAME && !sinks.contains(sink));
     for sink in sinks.iter().chain(&others) {
         delivered.push(ledger.sink_cursors(sink).await?);
     }
@@ -52,31 +54,33 @@ async fn prune(ledger: &Ledger, retain: Duration, sinks: &[String], job_kind: &'
 }
 
 async fn prune_chain(ledger: &Ledger, mut chain: Chain, through: EventId, horizon: Timestamp) -> Result<()> {
-    // Most chains have nothing old, which their first event shows.
+    // Read one event first. For most chains, that is enough to show that nothing is old enough to prune.
     let mut limit = 1;
     while chain.tail.id < through {
-        let events = ledger.events(Some(chain.tail.id), Some(through), std::mem::replace(&mut limit, BATCH)).await?;
-        // Pruning signs the new tail, so it must not pass over evidence of tampering.
-        let mut is_sound = chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon);
+        let events =
+            ledger.events(Some(chain.tail.id), Some(through), std::mem::replace(&mut limit, BATCH_SIZE)).await?;
+        // Pruning signs the new tail, so verify the events first. Otherwise it could erase evidence of tampering.
+        let mut is_intact = chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon);
         let (mut tail, mut old) = (chain.tail.clone(), Vec::new());
         for stored in &events {
             let next = tail.extended(ledger.keys(), &stored.body);
-            is_sound &= (next.id, &next.hash) == (stored.id, &stored.hash);
+            is_intact &= (next.id, &next.hash) == (stored.id, &stored.hash);
             let Some(event) = stored.parse().filter(|event| {
-                is_sound && event.at < horizon && event.event.call().is_none_or(|call| call.time() < horizon)
+                is_intact && event.at < horizon && event.event.call().is_none_or(|call| call.time() < horizon)
             }) else {
                 break;
             };
             old.push((stored, event.event.call()));
             tail = next;
         }
-        if !is_sound {
+        if !is_intact {
             log::error!(
                 "the chain of node {} does not verify, so it is not pruned; run `sentinel audit verify`",
                 chain.node
             );
         }
-        // A call goes with its first record, so that stays until the call's last is old too.
+        // A call's row is deleted with its first event, so keep that event until the call has ended and its last event
+        // is old too.
         let calls = ledger.calls_by_id(old.iter().filter_map(|(_, call)| *call).collect()).await?;
         let recent: HashSet<_> = calls
             .iter()

@@ -1,4 +1,4 @@
-//! Places that history is copied to.
+//! Audit sinks: the destinations that history is copied to.
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
@@ -12,22 +12,22 @@ use crate::types::error::{Error, Result};
 use crate::util::lock::Lock;
 use crate::util::net::{self, Endpoint};
 
-/// Why a sink did not take some records. It goes to the log, and they are offered again.
+/// The error from a sink's write. It is logged, and the same records are retried.
 pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Gets every record of the ledger, each node's in order, and goes on where it left off after a failure or a restart.
-/// A record can come twice, with the same [id](AuditRecord::id). A slow sink never slows a call.
+/// Receives every record of the ledger, in order for each node. Delivery resumes where it stopped after a failure or a
+/// restart. A record can arrive twice, with the same [id](AuditRecord::id). A slow sink never slows a call.
 pub trait AuditSink: Send + Sync + 'static {
-    /// Takes all of these, or fails.
+    /// Writes all of the records, or returns an error.
     fn write(&self, records: &[AuditRecord]) -> impl Future<Output = Result<(), SinkError>> + Send;
 }
 
-/// Keeps every record that it gets, without bound, which suits tests. Clones share them.
+/// Keeps all records in memory without a limit, which suits tests. Clones share the records.
 #[derive(Clone, Debug, Default)]
 pub struct MemorySink(Arc<Lock<Vec<AuditRecord>>>);
 
 impl MemorySink {
-    /// The records so far.
+    /// Returns the records received so far.
     pub fn records(&self) -> Vec<AuditRecord> {
         self.0.lock().clone()
     }
@@ -49,7 +49,7 @@ fn lines(records: &[AuditRecord]) -> String {
 pub struct JsonLinesSink(PathBuf);
 
 impl JsonLinesSink {
-    /// The file is made if it is missing, for its owner alone to read.
+    /// A sink that writes to this file. A missing file is created, readable only by its owner.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -57,14 +57,14 @@ impl JsonLinesSink {
 
 fn append(path: &Path, lines: &str) -> io::Result<()> {
     let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
-    let (found, mut last) = (file.metadata()?, [b'\n']);
+    let (metadata, mut last) = (file.metadata()?, [b'\n']);
     // A crash or a full disk may have left half a line.
-    if let Some(end) = found.len().checked_sub(1) {
+    if let Some(end) = metadata.len().checked_sub(1) {
         file.read_exact_at(&mut last, end)?;
     }
     file.write_all(if last == [b'\n'] { b"" } else { b"\n" })?;
     file.write_all(lines.as_bytes())?;
-    if found.is_file() { file.sync_data() } else { Ok(()) }
+    if metadata.is_file() { file.sync_data() } else { Ok(()) }
 }
 
 impl AuditSink for JsonLinesSink {
@@ -76,7 +76,7 @@ impl AuditSink for JsonLinesSink {
     }
 }
 
-/// Posts records as JSON Lines, up to a thousand at a time. Any 2xx status means that they have been taken.
+/// Posts records as JSON Lines, up to a thousand at a time. Any 2xx status counts as delivered.
 #[derive(Clone)]
 pub struct HttpSink(Endpoint);
 

@@ -1,4 +1,5 @@
-//! Carrying history to sinks. Of the nodes that have a sink of one name, one feeds it, from cursors in the database.
+//! Delivers history to audit sinks. If several nodes have a sink with the same name, only one of them delivers to it.
+//! The cursors are stored in the database.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -16,18 +17,18 @@ use crate::audit::metrics::Metrics;
 use crate::ledger::Ledger;
 use crate::util::backoff::Backoff;
 
-const BATCH: usize = 1000;
+const BATCH_SIZE: usize = 1000;
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-/// What is not delivered by then is left for the next node.
-const LAST_DELIVERIES: Duration = Duration::from_secs(3);
+/// How long shutdown waits for final deliveries. The next node to own the sink delivers the rest.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 type Write = Box<dyn Fn(Vec<AuditRecord>) -> BoxFuture<'static, Result<(), SinkError>> + Send + Sync>;
 
-/// A sink, under the name that its progress is kept by.
+/// A sink, and the name under which its progress is stored.
 pub(crate) struct NamedSink {
     pub name: String,
-    pub skips_the_past: bool,
+    pub skips_backlog: bool,
     write: Write,
 }
 
@@ -38,7 +39,7 @@ impl NamedSink {
             let sink = sink.clone();
             Box::pin(async move { sink.write(&records).await })
         });
-        Self { name, skips_the_past: false, write }
+        Self { name, skips_backlog: false, write }
     }
 }
 
@@ -49,26 +50,27 @@ pub(crate) struct SinkWorkers {
 }
 
 impl SinkWorkers {
-    /// A sink that skips the past has its starting point by the time this returns.
-    pub async fn add(&self, feed: NamedSink, ledger: &Ledger, metrics: &Metrics) {
-        let mut sink_worker =
-            SinkWorker { behind: metrics.sink_behind(&feed.name), feed, ledger: ledger.clone(), follower: None };
-        let _ = sink_worker.claim().await;
-        self.tasks.spawn(sink_worker.run(self.closing.clone()));
+    /// Starts a worker for the sink. The first claim is made before this returns, which fixes the starting point of a
+    /// sink that skips the backlog.
+    pub async fn add(&self, sink: NamedSink, ledger: &Ledger, metrics: &Metrics) {
+        let mut worker =
+            SinkWorker { behind: metrics.sink_behind(&sink.name), sink, ledger: ledger.clone(), follower: None };
+        let _ = worker.claim().await;
+        self.tasks.spawn(worker.run(self.closing.clone()));
     }
 
     pub async fn finish(&self) {
         self.closing.cancel();
         self.tasks.close();
-        let _ = tokio::time::timeout(LAST_DELIVERIES, self.tasks.wait()).await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.tasks.wait()).await;
     }
 }
 
 struct SinkWorker {
-    feed: NamedSink,
+    sink: NamedSink,
     ledger: Ledger,
     behind: Gauge,
-    /// `None` while another node feeds the sink.
+    /// `None` while another node owns the sink.
     follower: Option<Follower>,
 }
 
@@ -80,9 +82,9 @@ impl SinkWorker {
             let delivered = self.deliver().await;
             match (&delivered, std::mem::replace(&mut is_failing, delivered.is_err())) {
                 (Err(error), false) => {
-                    log::warn!("the sink {} is failing, and will get what it has missed: {error}", self.feed.name)
+                    log::warn!("the sink {} is failing, and will get what it has missed: {error}", self.sink.name)
                 }
-                (Ok(_), true) => log::info!("the sink {} works again", self.feed.name),
+                (Ok(_), true) => log::info!("the sink {} works again", self.sink.name),
                 _ => {}
             }
             let pause = match delivered {
@@ -99,24 +101,24 @@ impl SinkWorker {
     }
 
     async fn claim(&mut self) -> Result<(), SinkError> {
-        if self.follower.is_none() && self.ledger.claim_sink(&self.feed.name, self.feed.skips_the_past).await? {
-            self.follower = Some(Follower::new(self.ledger.clone(), self.ledger.sink_cursors(&self.feed.name).await?));
+        if self.follower.is_none() && self.ledger.claim_sink(&self.sink.name, self.sink.skips_backlog).await? {
+            self.follower = Some(Follower::new(self.ledger.clone(), self.ledger.sink_cursors(&self.sink.name).await?));
         }
         Ok(())
     }
 
-    /// Delivers one batch, and says whether more is waiting.
+    /// Delivers one batch, and returns whether more events are waiting.
     async fn deliver(&mut self) -> Result<bool, SinkError> {
         self.claim().await?;
         let Some(follower) = &mut self.follower else { return Ok(false) };
-        let (events, read) = follower.unread(BATCH).await?;
+        let (events, read) = follower.unread(BATCH_SIZE).await?;
         self.behind.set(follower.behind);
         if read.is_empty() {
             return Ok(false);
         }
         let records: Vec<_> = events.iter().map(AuditRecord::of).collect();
         if !records.is_empty() {
-            let writing = AssertUnwindSafe((self.feed.write)(records)).catch_unwind();
+            let writing = AssertUnwindSafe((self.sink.write)(records)).catch_unwind();
             tokio::time::timeout(WRITE_TIMEOUT, writing)
                 .await
                 .map_err(|_| "it did not answer in time")?
@@ -124,7 +126,7 @@ impl SinkWorker {
         }
         let has_more = follower.behind > events.len() as i64;
         follower.advance(read.clone());
-        if !self.ledger.advance_sink(&self.feed.name, read).await? {
+        if !self.ledger.advance_sink(&self.sink.name, read).await? {
             self.follower = None;
             self.behind.set(0);
         }

@@ -1,4 +1,4 @@
-//! Telling people that a call waits for them: a message in Slack's form, signed as Standard Webhooks describes.
+//! Notifies people that a call awaits approval. The message uses Slack's format and a Standard Webhooks signature.
 
 use std::collections::HashSet;
 
@@ -17,8 +17,8 @@ use crate::util::lock::Lock;
 use crate::util::net::{self, Endpoint, Method};
 use crate::util::visible::visible;
 
-pub(super) const FEED_NAME: &str = "webhook";
-const DEFAULT_CONSOLE: &str = "http://127.0.0.1:8000";
+pub(super) const SINK_NAME: &str = "webhook";
+const DEFAULT_CONSOLE_URL: &str = "http://127.0.0.1:8000";
 
 pub struct Webhook {
     endpoint: Endpoint,
@@ -27,7 +27,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// A secret that starts with `whsec_` is base64 after that.
+    /// If the secret starts with `whsec_`, the rest of it is decoded as base64.
     pub fn new(url: &str, secret: Option<&str>, console_url: Option<String>) -> Result<Self> {
         let bytes = |secret: &str| {
             secret.strip_prefix("whsec_").map_or(Ok(secret.into()), |encoded| BASE64_STANDARD.decode(encoded))
@@ -41,20 +41,20 @@ impl Webhook {
     }
 
     pub(crate) fn into_feed(self, ledger: Ledger) -> NamedSink {
-        let mut feed = NamedSink::new(FEED_NAME.into(), Notifier { webhook: self, ledger, sent: Lock::default() });
-        feed.skips_the_past = true;
-        feed
+        let mut sink = NamedSink::new(SINK_NAME.into(), Notifier { webhook: self, ledger, sent: Lock::default() });
+        sink.skips_backlog = true;
+        sink
     }
 }
 
 struct Notifier {
     webhook: Webhook,
     ledger: Ledger,
-    /// Of the batch in hand, which comes again if any of it fails.
+    /// The calls of the current batch that were already notified. A failure retries the whole batch.
     sent: Lock<HashSet<CallId>>,
 }
 
-/// What an agent wrote goes only where Slack reads no markup, or with its markup escaped.
+/// Builds the message body. Text from an agent is either escaped or put in fields where Slack ignores markup.
 fn message(call: &CallRecord, link: &str) -> String {
     let plain = |text: String| json!({"type": "section", "text": {"type": "plain_text", "text": visible(&text).chars().take(1000).collect::<String>(), "emoji": false}});
     let headline = format!("{} asks to call {:.200}", call.principal(), call.name());
@@ -79,7 +79,7 @@ impl Notifier {
     async fn notify(&self, call: &CallRecord) -> Result<(), SinkError> {
         let console = match &self.webhook.console_url {
             Some(url) => url.clone(),
-            None => self.ledger.served_at().await?.unwrap_or_else(|| DEFAULT_CONSOLE.into()),
+            None => self.ledger.server_url().await?.unwrap_or_else(|| DEFAULT_CONSOLE_URL.into()),
         };
         let (id, seconds) = (call.id().to_string(), (Timestamp::now().millis() / 1000).to_string());
         let (mut endpoint, body) = (
@@ -96,7 +96,7 @@ impl Notifier {
         let status = response.status();
         let _ = net::read_body(response, 64 * 1024).await;
         match status {
-            // One message that will never be taken must not hold up the others.
+            // A retry would be rejected too, so drop this message rather than block the later ones.
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
                 log::warn!("the webhook refused the notice of call {id} with HTTP {status}")
             }
@@ -116,7 +116,7 @@ impl AuditSink for Notifier {
             .map(|proposed| proposed.call)
             .collect();
         for id in held {
-            // After an outage nobody needs to hear of what has been decided since.
+            // Skip calls that are no longer pending, such as those decided during an outage.
             let call = self
                 .ledger
                 .call(id)

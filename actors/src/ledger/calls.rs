@@ -1,4 +1,4 @@
-//! Recording a call and moving it on. Each move is one conditional UPDATE and one event.
+//! Records calls and their status changes. Each change is one conditional UPDATE and one event.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -17,17 +17,17 @@ use crate::types::ids::{CallId, NodeId};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 
-/// A new call.
+/// A call that is about to be recorded.
 #[derive(Clone)]
 pub(crate) struct NewCall {
     pub data: CallProposed,
     pub fingerprint: Option<String>,
-    /// Any call is joined to an earlier one with this key, but only a held one takes the key.
+    /// A call with the same key as an earlier call is treated as a retry of it. Only held calls store the key.
     pub join_key: Option<String>,
-    /// With whether this call takes the key, if no earlier one has.
+    /// The key derived from the caller's idempotency key, and whether this call stores it if no earlier call has.
     pub repeat_key: Option<(String, bool)>,
     pub keep: Option<SealedValue>,
-    /// How many held calls its principal may have.
+    /// The maximum number of held calls that the principal may have.
     pub max_held: usize,
 }
 
@@ -35,11 +35,11 @@ pub(crate) enum Admission {
     Recorded,
     /// One of the entry's keys belongs to this earlier call, so nothing was recorded.
     Repeats(CallId),
-    /// Its principal has as many held calls as it may, so nothing was recorded.
+    /// The principal has reached its limit of held calls, so nothing was recorded.
     TooManyHeld,
 }
 
-/// A move from one status to the next.
+/// A change of a call's status.
 #[derive(Clone)]
 pub(crate) struct Step {
     pub from: CallStatus,
@@ -48,12 +48,13 @@ pub(crate) struct Step {
     /// Starts a wait that ends at this time.
     pub expires_at: Option<Timestamp>,
     pub keep: Vec<SealedValue>,
-    /// The call has been held or has asked a question: its steps are flushed, and it has a sealed request.
+    /// Whether the call has been held or has asked a question. If so, its status changes are flushed to disk and it has
+    /// a sealed request.
     pub has_waited: bool,
 }
 
 impl Step {
-    /// A step of a call that is waiting for somebody.
+    /// Builds a status change for a call that has been held or has asked a question.
     pub fn after_waiting(from: CallStatus, round: i32, data: CallMoved) -> Self {
         Self { from, round, data, expires_at: None, keep: Vec::new(), has_waited: true }
     }
@@ -62,7 +63,7 @@ impl Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Moved {
     Yes,
-    /// It was not where the step starts; `None` if there is no such call.
+    /// The change did not apply. Holds the call's current status, or `None` if there is no such call.
     No(Option<CallStatus>),
 }
 
@@ -72,17 +73,17 @@ pub(crate) struct OpenCall {
     pub status: CallStatus,
     pub round: i32,
     pub node: NodeId,
-    /// Its node is gone.
+    /// Whether the call's node has left or been declared dead.
     pub orphaned: bool,
     pub expires_at: Timestamp,
     pub fingerprint: Option<String>,
 }
 
-pub(super) const OPEN: [CallStatus; 4] =
+pub(super) const OPEN_STATUSES: [CallStatus; 4] =
     [CallStatus::Pending, CallStatus::Approved, CallStatus::Running, CallStatus::InputRequired];
 
-/// Spelled as in the partial index, since SQLite matches those by their text.
-pub(super) fn is_unusual() -> diesel::expression::SqlLiteral<Bool> {
+/// The text must equal the partial index's condition, because SQLite matches partial indexes by text.
+pub(super) fn is_not_executed() -> diesel::expression::SqlLiteral<Bool> {
     diesel::dsl::sql("status <> 'EXECUTED'")
 }
 
@@ -100,12 +101,12 @@ impl Ledger {
 
     pub async fn step(&self, step: Step) -> Result<Moved> {
         self.write(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
-            advance(tx, &step)
+            apply_step(tx, &step)
         })
         .await
     }
 
-    /// The caller has its outcome, so the same request from now on is a new call.
+    /// Clears the call's join key once the caller has the outcome, so that an identical request starts a new call.
     pub async fn stop_joining(&self, call: CallId) -> Result<()> {
         self.write(Durability::Committed, move |tx| {
             let row = calls::table.find(call.to_string());
@@ -114,15 +115,15 @@ impl Ledger {
         .await
     }
 
-    /// Deletes the sealed values and the keys of retries that have outlived their use.
+    /// Deletes expired sealed values and clears expired join keys.
     pub async fn discard_expired(&self) -> Result<()> {
         self.write(Durability::Committed, |tx| {
-            stop_joining_expired(tx.connection).and_then(|()| sealed::discard_expired(tx.connection))
+            clear_expired_join_keys(tx.connection).and_then(|()| sealed::discard_expired(tx.connection))
         })
         .await
     }
 
-    /// The names under which a held call can still be joined.
+    /// Returns the tool, prompt or resource names of the calls that a retry can still join.
     pub async fn joinable_names(&self) -> Result<HashSet<String>> {
         let query = calls::table.filter(calls::join_key.gt("")).select(calls::name);
         self.read(move |connection| Ok(on!(connection, |db| query.load(db))?.into_iter().collect())).await
@@ -130,11 +131,11 @@ impl Ledger {
 
     pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
         self.read(|connection| {
-            let open = OPEN.map(CallStatus::as_str);
+            let open = OPEN_STATUSES.map(CallStatus::as_str);
             let live: Vec<i64> =
                 on!(connection, |db| nodes::table.filter(super::membership::is_live()).select(nodes::id).load(db))?;
             let columns = (calls::id, calls::status, calls::round, calls::node, calls::expires_at, calls::fingerprint);
-            let query = calls::table.filter(is_unusual()).filter(calls::status.eq_any(open)).select(columns);
+            let query = calls::table.filter(is_not_executed()).filter(calls::status.eq_any(open)).select(columns);
             let rows: Vec<(String, String, i32, i64, i64, Option<String>)> = on!(connection, |db| query.load(db))?;
             let call = |(id, status, round, node, expires_at, fingerprint): (String, String, _, _, _, _)| {
                 Ok(OpenCall {
@@ -159,7 +160,8 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     let (takes_key, repeat_key) =
         (repeat_key.as_ref().is_some_and(|(_, takes)| *takes), repeat_key.as_ref().map(|(key, _)| key));
     if join_key.is_some() || repeat_key.is_some() {
-        // Where two nodes race past this, the unique index fails one, and its second try ends here.
+        // If two nodes both pass this check, the unique index rejects one insert, and its retry finds the other call
+        // here.
         let same =
             calls::table.filter(calls::join_key.eq(join_key).or(calls::repeat_key.eq(repeat_key))).select(calls::id);
         if let Some(first) = on!(tx.connection, |db| same.first::<String>(db)).optional()? {
@@ -168,7 +170,7 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     }
     if is_held {
         let held = calls::table
-            .filter(is_unusual())
+            .filter(is_not_executed())
             .filter(calls::status.eq(data.status.as_str()))
             .filter(calls::principal.eq(&*data.principal));
         if on!(tx.connection, |db| held.count().get_result::<i64>(db))? >= *max_held as i64 {
@@ -214,10 +216,10 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     Ok(Admission::Recorded)
 }
 
-fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
+fn apply_step(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
     let (id, to) = (step.data.call.to_string(), step.data.status);
     let takes_over = to == CallStatus::Running;
-    let must_be_in_time = takes_over || to == CallStatus::Approved;
+    let checks_expiry = takes_over || to == CallStatus::Approved;
     let sql = sql!(
         "UPDATE sentinel_calls SET status = ?, round = ?, events = events || ?, \
                node = coalesce(nullif(?, 0), node), expires_at = coalesce(nullif(?, 0), expires_at) \
@@ -233,12 +235,12 @@ fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
         Bind::Text(&id),
         Bind::Text(step.from.as_str()),
         Bind::Integer(step.round.into()),
-        Bind::Integer(if must_be_in_time { Timestamp::now().0 } else { 0 }),
-        // Only the node that runs a call can say how it went. Anybody can give it up.
+        Bind::Integer(if checks_expiry { Timestamp::now().0 } else { 0 }),
+        // Only the node that runs a call may record its outcome. Any node may mark the call as unknown.
         Bind::Integer(if step.from == CallStatus::Running && to != CallStatus::Unknown { tx.node().0 } else { 0 }),
     ];
     if prepared::execute(tx.connection, sql, &binds)? == 0 {
-        return refused(tx, &id, step);
+        return reject_step(tx, &id, step);
     }
     tx.append(&EventData::CallMoved(Cow::Borrowed(&step.data)))?;
     step.keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
@@ -249,7 +251,7 @@ fn advance(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
     Ok(Moved::Yes)
 }
 
-fn refused(tx: &mut Tx, id: &str, step: &Step) -> QueryResult<Moved> {
+fn reject_step(tx: &mut Tx, id: &str, step: &Step) -> QueryResult<Moved> {
     let row = calls::table.find(id);
     let status = on!(tx.connection, |db| row.select(calls::status).first::<String>(db)).optional()?;
     let status = status.map(|status| status.parse()).transpose().map_err(corrupt)?;
@@ -261,21 +263,22 @@ fn refused(tx: &mut Tx, id: &str, step: &Step) -> QueryResult<Moved> {
     Ok(Moved::No(status))
 }
 
-/// Ends the running calls of a node that is gone, and gives their number.
-pub(super) fn give_up_running(tx: &mut Tx, node: NodeId, why: &str) -> QueryResult<usize> {
-    let running = calls::table.filter(is_unusual()).filter(calls::status.eq(CallStatus::Running.as_str()));
+/// Marks the running calls of a stopped or dead node as unknown, and returns how many there were.
+pub(super) fn mark_running_unknown(tx: &mut Tx, node: NodeId, why: &str) -> QueryResult<usize> {
+    let running = calls::table.filter(is_not_executed()).filter(calls::status.eq(CallStatus::Running.as_str()));
     let query = running.filter(calls::node.eq(node.0)).select((calls::id, calls::round));
     let rows: Vec<(String, i32)> = on!(tx.connection, |db| query.load(db))?;
     for (id, round) in &rows {
         let data = CallMoved::new(id.parse().map_err(corrupt)?, CallStatus::Unknown).because(why);
-        advance(tx, &Step::after_waiting(CallStatus::Running, *round, data))?;
+        apply_step(tx, &Step::after_waiting(CallStatus::Running, *round, data))?;
     }
     Ok(rows.len())
 }
 
-/// A retry long after a call ended, uncollected, is a new request.
-fn stop_joining_expired(connection: &mut Connection) -> QueryResult<()> {
-    let open = OPEN.map(CallStatus::as_str);
+/// Clears the join keys of finished calls that have expired, so that a late retry starts a new call even if nobody
+/// collected the outcome.
+fn clear_expired_join_keys(connection: &mut Connection) -> QueryResult<()> {
+    let open = OPEN_STATUSES.map(CallStatus::as_str);
     let stale =
         calls::join_key.is_not_null().and(calls::expires_at.lt(Timestamp::now().0)).and(calls::status.ne_all(open));
     on!(connection, |db| diesel::update(calls::table.filter(stale)).set(calls::join_key.eq(None::<String>)).execute(db))

@@ -9,39 +9,39 @@ use crate::ledger::keyring::Keyring;
 use crate::types::ids::{InvalidId, NodeId};
 use crate::types::time::Timestamp;
 
-const PLACE_BITS: u32 = 40;
+const POSITION_BITS: u32 = 40;
 
-/// A node's id and a place in its chain, packed so that one integer key keeps each chain contiguous.
+/// A node id and a position in that node's chain, packed into one integer so that each chain is a contiguous key range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct EventId(pub(super) i64);
 
 impl EventId {
-    /// The place before a node's first event.
+    /// Returns the position before a node's first event.
     pub fn origin(node: NodeId) -> Self {
-        Self(node.0 << PLACE_BITS)
+        Self(node.0 << POSITION_BITS)
     }
 
-    /// `None` for a node or a place that no event could have.
-    pub fn at(node: NodeId, place: i64) -> Option<Self> {
-        ((0..1 << (63 - PLACE_BITS)).contains(&node.0) && (0..1 << PLACE_BITS).contains(&place))
-            .then(|| Self(Self::origin(node).0 + place))
+    /// Returns `None` if the node id or the position is out of range.
+    pub fn at(node: NodeId, position: i64) -> Option<Self> {
+        ((0..1 << (63 - POSITION_BITS)).contains(&node.0) && (0..1 << POSITION_BITS).contains(&position))
+            .then(|| Self(Self::origin(node).0 + position))
     }
 
     pub fn node(self) -> NodeId {
-        NodeId(self.0 >> PLACE_BITS)
+        NodeId(self.0 >> POSITION_BITS)
     }
 
-    /// Counted from 1.
-    pub fn place(self) -> i64 {
-        self.0 & ((1 << PLACE_BITS) - 1)
+    /// Returns the event's position in its chain, counted from 1.
+    pub fn position(self) -> i64 {
+        self.0 & ((1 << POSITION_BITS) - 1)
     }
 
-    /// The last id that its chain could reach.
+    /// Returns the highest id that this event's chain can reach.
     pub fn end_of_chain(self) -> Self {
-        Self(self.0 | ((1 << PLACE_BITS) - 1))
+        Self(self.0 | ((1 << POSITION_BITS) - 1))
     }
 
-    /// This id, or the one `count` places before `head` if that is later.
+    /// Returns this id, or the id `count` positions before `head` if that is later.
     pub fn at_most_behind(self, head: Self, count: i64) -> Self {
         Self(self.0.max(head.0 - count))
     }
@@ -51,10 +51,10 @@ impl EventId {
     }
 }
 
-/// As users see it: `NODE:PLACE`.
+/// Formats the id as users see it: `NODE:NUMBER`.
 impl fmt::Display for EventId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}:{}", self.node(), self.place())
+        write!(formatter, "{}:{}", self.node(), self.position())
     }
 }
 
@@ -62,12 +62,12 @@ impl FromStr for EventId {
     type Err = InvalidId;
 
     fn from_str(text: &str) -> Result<Self, InvalidId> {
-        let read = |(node, place): (&str, &str)| Self::at(NodeId(node.parse().ok()?), place.parse().ok()?);
+        let read = |(node, position): (&str, &str)| Self::at(NodeId(node.parse().ok()?), position.parse().ok()?);
         text.split_once(':').and_then(read).ok_or(InvalidId)
     }
 }
 
-/// The end of a chain.
+/// The id and hash of the event at one end of a chain.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Head {
     pub id: EventId,
@@ -84,12 +84,14 @@ impl Head {
         Self { id, hash: keys.sign("event", &[&self.hash, &id.0.to_be_bytes(), body.as_bytes()]).as_bytes().to_vec() }
     }
 
-    /// Unlike the hash, this is stored only for the newest event, so no older one can be passed off as the head.
+    /// Signs this event as the head of its chain. Unlike the hash, the signature is stored only for the newest event,
+    /// so an older event cannot be presented as the head.
     pub fn seal(&self, keys: &Keyring) -> [u8; 32] {
         keys.sign("head", &[&self.hash, &self.id.0.to_be_bytes()]).into()
     }
 
-    /// Signs this as the last event that was pruned, along with the calls from before `horizon`.
+    /// Signs this event as the last one pruned. The signature also covers `horizon`, the time before which calls may
+    /// have been pruned.
     pub fn seal_as_tail(&self, keys: &Keyring, horizon: Timestamp) -> [u8; 32] {
         keys.sign("tail", &[&self.hash, &self.id.0.to_be_bytes(), &horizon.0.to_be_bytes()]).into()
     }

@@ -1,4 +1,4 @@
-//! Copying SQLite's write-ahead log into the database on a thread of its own, so that commits hardly wait for the disk.
+//! Copies SQLite's write-ahead log into the database on a separate thread, so that commits rarely wait for the disk.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,57 +10,59 @@ use super::connection::Connector;
 use crate::types::error::Result;
 use crate::util::lock::Lock;
 
-/// Estimated. SQLite's own checkpoint, at a higher mark, catches whatever the estimate misses.
-const PAGES_BETWEEN: usize = 8000;
-const PAGES_IN_ANY_COMMIT: usize = 5;
-const WRITES_IN_A_PAGE: usize = 4;
-const CATCH_UP: &str = "PRAGMA wal_checkpoint(PASSIVE)";
+/// The page count is an estimate. If it runs low, SQLite's automatic checkpoint takes over at a higher threshold.
+const PAGES_PER_CHECKPOINT: usize = 8000;
+const BASE_PAGES_PER_COMMIT: usize = 5;
+const WRITES_PER_PAGE: usize = 4;
+const CHECKPOINT_SQL: &str = "PRAGMA wal_checkpoint(PASSIVE)";
 const MAX_PASSES: usize = 6;
 const SHORT_PASS: Duration = Duration::from_millis(3);
 
 pub(super) struct Checkpointer {
     pages: AtomicUsize,
-    due: SyncSender<()>,
+    trigger: SyncSender<()>,
 }
 
 impl Checkpointer {
     pub fn start(connector: Connector, committer: Arc<Lock<Committer>>) -> Self {
-        let (due, orders) = sync_channel(1);
+        let (trigger, requests) = sync_channel(1);
         if connector.0.file().is_some() {
             let committer = Arc::downgrade(&committer);
             std::thread::spawn(move || {
-                for committer in orders.iter().map_while(|()| committer.upgrade()) {
+                for committer in requests.iter().map_while(|()| committer.upgrade()) {
                     if let Err(error) = checkpoint(&connector, &committer) {
                         log::warn!("no checkpoint was made: {error}");
                     }
                 }
             });
         }
-        Self { pages: AtomicUsize::new(0), due }
+        Self { pages: AtomicUsize::new(0), trigger }
     }
 
     pub fn committed(&self, writes: usize) {
-        if self.pages.fetch_add(PAGES_IN_ANY_COMMIT + writes / WRITES_IN_A_PAGE, Ordering::Relaxed) >= PAGES_BETWEEN {
+        if self.pages.fetch_add(BASE_PAGES_PER_COMMIT + writes / WRITES_PER_PAGE, Ordering::Relaxed)
+            >= PAGES_PER_CHECKPOINT
+        {
             self.pages.store(0, Ordering::Relaxed);
-            let _ = self.due.try_send(());
+            let _ = self.trigger.try_send(());
         }
     }
 }
 
 fn checkpoint(connector: &Connector, committer: &Lock<Committer>) -> Result<()> {
     let mut connection = connector.open()?;
-    // Each pass has only what was committed during the one before it to copy.
+    // Each pass copies only what was committed during the previous pass.
     for _ in 0..MAX_PASSES {
         let began = Instant::now();
-        connection.run(CATCH_UP)?;
+        connection.run(CHECKPOINT_SQL)?;
         connection.flush_file()?;
         if began.elapsed() < SHORT_PASS {
             break;
         }
     }
-    // The log starts over only if nothing is added to it during the last, short, pass.
+    // SQLite restarts the log only if nothing is written during the final pass, so pause commits for that short pass.
     let _paused = committer.lock();
-    Ok(connection.run(CATCH_UP)?)
+    Ok(connection.run(CHECKPOINT_SQL)?)
 }
 
 #[cfg(test)]
@@ -74,7 +76,7 @@ mod tests {
         let file = folder.path().join("db");
         let mut connection = Connector(Database::sqlite(&file)).open().unwrap();
         connection.run("CREATE TABLE t AS SELECT zeroblob(100000)").unwrap();
-        connection.run(CATCH_UP).unwrap();
+        connection.run(CHECKPOINT_SQL).unwrap();
         assert_eq!(connection.flush_file().map_err(|error| error.to_string()), Ok(()));
     }
 }

@@ -1,4 +1,4 @@
-//! Committing a group of changes in one transaction, and what to do when that fails.
+//! Commits a group of changes in one transaction, and handles failed commits.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,19 +9,20 @@ use tokio::sync::oneshot;
 use super::connection::{Connection, Connector, LOCK_TIMEOUT};
 use super::membership::Membership;
 use super::tx::Tx;
-use crate::ledger::LedgerMeters;
+use crate::ledger::LedgerMetrics;
 use crate::ledger::keyring::Keyring;
 use crate::types::error::{Error, Result};
 use crate::types::ids::NodeId;
 
-/// Another process holds SQLite's lock for well under this at a time, and may want it again at once.
-const LOCK_RETRY: Duration = Duration::from_micros(500);
+/// The delay between attempts to take SQLite's write lock. Another process holds the lock for much less than this at a
+/// time, but may take it again immediately.
+const LOCK_RETRY_DELAY: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Durability {
-    /// Survives the process.
+    /// The write survives a crash of the process.
     Committed,
-    /// Survives the machine.
+    /// The write survives a crash of the machine or a power loss.
     Flushed,
 }
 
@@ -33,7 +34,7 @@ trait Change: Send {
 struct Queued<F, T> {
     change: F,
     output: Option<T>,
-    /// The change goes back too, since memory is freed faster by the thread that allocated it.
+    /// The closure is sent back with the result, because memory is freed faster by the thread that allocated it.
     reply: oneshot::Sender<(Result<T>, F)>,
 }
 
@@ -57,7 +58,7 @@ pub(super) struct Write {
 }
 
 impl Write {
-    /// With its outcome to come.
+    /// Returns the write, and a future that resolves to its result.
     pub fn new<T: Send + 'static>(
         durability: Durability,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
@@ -70,7 +71,8 @@ impl Write {
     }
 }
 
-/// A connection, and what is known to be true through it. Any failure discards both.
+/// A connection and the state cached for it. Both are discarded when a commit fails, unless the database was only
+/// locked.
 struct Session {
     connection: Connection,
     durability: Durability,
@@ -79,30 +81,30 @@ struct Session {
 
 impl Session {
     fn new(mut connection: Connection) -> Result<Self> {
-        connection.stop_waiting_for_locks()?;
+        connection.disable_busy_timeout()?;
         Ok(Self { connection, durability: Durability::Committed, membership: None })
     }
 }
 
 /// How a commit failed.
-enum Rollback {
-    /// Nothing was begun, because another process is writing.
+enum CommitFailure {
+    /// The transaction did not start, because another process is writing.
     Locked,
-    /// Nothing was written, because this change failed.
-    At(usize, Error),
-    /// Nothing was written, for a reason that is no change's fault.
-    Clean(Error),
+    /// Nothing was written, because the change at this index failed.
+    ChangeFailed(usize, Error),
+    /// Nothing was written, and no single change caused the failure.
+    RolledBack(Error),
     /// The commit itself failed, and so may have taken effect.
     InDoubt(Error),
 }
 
-/// This node's one way to write.
+/// Commits all of this node's writes.
 pub(super) struct Committer {
     connector: Connector,
     keys: Arc<Keyring>,
     node: NodeId,
     session: Option<Session>,
-    meters: LedgerMeters,
+    meters: LedgerMetrics,
 }
 
 impl Committer {
@@ -111,31 +113,35 @@ impl Committer {
         connection: Connection,
         keys: Arc<Keyring>,
         node: NodeId,
-        meters: LedgerMeters,
+        meters: LedgerMetrics,
     ) -> Self {
         Self { connector, keys, node, session: Session::new(connection).ok(), meters }
     }
 
-    /// Commits and answers every write, waiting for the database if need be.
+    /// Commits the batch and sends each write its result. Waits for the database if it is locked.
     pub fn commit(&mut self, mut batch: Vec<Write>) {
-        let (began, mut second_chance) = (Instant::now(), true);
+        let (began, mut can_retry) = (Instant::now(), true);
         let committed = loop {
-            let Err(rollback) = self.attempt(&mut batch) else { break Ok(()) };
+            let Err(failure) = self.attempt(&mut batch) else { break Ok(()) };
             let has_time = began.elapsed() < LOCK_TIMEOUT / 2;
-            match rollback {
-                Rollback::Locked if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_RETRY),
-                Rollback::Locked => {
+            match failure {
+                CommitFailure::Locked if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_RETRY_DELAY),
+                CommitFailure::Locked => {
                     break Err(Error::Ledger(format!(
                         "another process has kept the database locked for {LOCK_TIMEOUT:?}"
                     )));
                 }
-                // A connection that broke while idle, or a lease that was taken away, mends on a new one.
-                Rollback::At(..) | Rollback::Clean(_) if has_time && std::mem::take(&mut second_chance) => {}
-                Rollback::At(culprit, error) if has_time && batch.len() > 1 => {
+                // Retry once on a new connection. That recovers from a connection that broke while idle, or a revoked
+                // lease.
+                CommitFailure::ChangeFailed(..) | CommitFailure::RolledBack(_)
+                    if has_time && std::mem::take(&mut can_retry) => {}
+                CommitFailure::ChangeFailed(failed_index, error) if has_time && batch.len() > 1 => {
                     log::error!("{error}");
-                    batch.remove(culprit).change.answer(Err(error));
+                    batch.remove(failed_index).change.answer(Err(error));
                 }
-                Rollback::At(_, error) | Rollback::Clean(error) | Rollback::InDoubt(error) => break Err(error),
+                CommitFailure::ChangeFailed(_, error)
+                | CommitFailure::RolledBack(error)
+                | CommitFailure::InDoubt(error) => break Err(error),
             }
         };
         let committed = committed.inspect_err(|error| log::error!("{error}"));
@@ -143,51 +149,51 @@ impl Committer {
         batch.into_iter().for_each(|write| write.change.answer(committed.clone()));
     }
 
-    fn attempt(&mut self, batch: &mut [Write]) -> Result<(), Rollback> {
+    fn attempt(&mut self, batch: &mut [Write]) -> Result<(), CommitFailure> {
         let mut session = self
             .session
             .take()
             .map_or_else(|| self.connector.open().and_then(Session::new), Ok)
-            .map_err(Rollback::Clean)?;
+            .map_err(CommitFailure::RolledBack)?;
         let durability = batch.iter().map(|write| write.durability).max().unwrap_or(session.durability);
         if durability != session.durability {
             session
                 .connection
                 .set_flushing(durability == Durability::Flushed)
-                .map_err(|error| Rollback::Clean(error.into()))?;
+                .map_err(|error| CommitFailure::RolledBack(error.into()))?;
             session.durability = durability;
         }
-        let (mut has_begun, mut culprit, mut committing) = (false, None, false);
+        let (mut has_begun, mut failed_index, mut committing) = (false, None, false);
         let committed = session.connection.transact(|connection| {
             has_begun = true;
             let mut membership =
                 session.membership.take().map_or_else(|| Membership::resume(connection, self.node), Ok)?;
             let mut tx = Tx { connection, keys: &self.keys, membership: &mut membership, notifies_peers: false };
-            for (place, write) in batch.iter_mut().enumerate() {
-                write.change.apply(&mut tx).inspect_err(|_| culprit = Some(place))?;
+            for (index, write) in batch.iter_mut().enumerate() {
+                write.change.apply(&mut tx).inspect_err(|_| failed_index = Some(index))?;
             }
             if tx.notifies_peers {
-                super::wake::announce(connection)?;
+                super::wake::notify_peers(connection)?;
             }
             membership.fence(connection, &self.keys)?;
             committing = true;
             Ok(membership)
         });
         let is_remote = matches!(session.connection, Connection::Postgres(_));
-        match (committed, culprit) {
+        match (committed, failed_index) {
             (Ok(membership), _) => {
                 self.session = Some(Session { membership: Some(membership), ..session });
                 Ok(())
             }
             (Err(error), _) if !has_begun && !is_remote && error.to_string().contains("locked") => {
                 self.session = Some(session);
-                Err(Rollback::Locked)
+                Err(CommitFailure::Locked)
             }
-            (Err(error), Some(place)) => Err(Rollback::At(place, error.into())),
+            (Err(error), Some(index)) => Err(CommitFailure::ChangeFailed(index, error.into())),
             (Err(error), None) if committing && is_remote => {
-                Err(Rollback::InDoubt(Error::CommitInDoubt(error.to_string())))
+                Err(CommitFailure::InDoubt(Error::CommitInDoubt(error.to_string())))
             }
-            (Err(error), None) => Err(Rollback::Clean(error.into())),
+            (Err(error), None) => Err(CommitFailure::RolledBack(error.into())),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Reaching either database, and the few things that the two spell differently.
+//! Connects to SQLite or PostgreSQL, and wraps the few operations that differ between them.
 
 use std::fmt;
 use std::fs::OpenOptions;
@@ -20,7 +20,7 @@ use crate::types::time::Timestamp;
 /// How long a write waits for a lock or a connection before its call is refused.
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Where the ledger lives. It parses from a `DATABASE_URL`, and prints without its password.
+/// The location of the ledger. It parses from a `DATABASE_URL`, and prints without its password.
 #[derive(Clone, Debug)]
 pub struct Database(Location);
 
@@ -83,13 +83,13 @@ impl fmt::Display for Database {
         match &self.0 {
             Location::Sqlite(path) => path.display().fmt(formatter),
             Location::Postgres(url) => {
-                // An unescaped password may hold any of the separators, so what could be part of one is left out.
+                // An unescaped password may contain any URL separator, so omit everything that could be part of one.
                 let url = url.expose_secret().trim_start_matches("postgres://");
-                let place = match url.split_once('?') {
+                let address = match url.split_once('?') {
                     Some((_, query)) if query.contains('@') => "…",
-                    cut => cut.map_or(url, |(place, _)| place).rsplit('@').next().unwrap_or_default(),
+                    cut => cut.map_or(url, |(address, _)| address).rsplit('@').next().unwrap_or_default(),
                 };
-                write!(formatter, "postgres://{place}")
+                write!(formatter, "postgres://{address}")
             }
         }
     }
@@ -116,12 +116,12 @@ impl Connection {
         on!(self, |db| db.batch_execute(statements))
     }
 
-    /// For the writer, which waits in its own way.
-    pub fn stop_waiting_for_locks(&mut self) -> QueryResult<()> {
+    /// Turns off SQLite's busy timeout. The writer uses its own retry loop instead.
+    pub fn disable_busy_timeout(&mut self) -> QueryResult<()> {
         if matches!(self, Self::Sqlite(_)) { self.run("PRAGMA busy_timeout = 0") } else { Ok(()) }
     }
 
-    /// Whether commits wait for the disk. PostgreSQL's own setting is left alone.
+    /// Sets whether SQLite commits wait for the disk. PostgreSQL's own setting is left unchanged.
     pub fn set_flushing(&mut self, flush: bool) -> QueryResult<()> {
         match self {
             Self::Sqlite(_) if flush => self.run("PRAGMA synchronous = FULL"),
@@ -130,8 +130,8 @@ impl Connection {
         }
     }
 
-    /// Sends SQLite's main file to the disk, which a checkpoint does only when it has caught up with the writer. It uses
-    /// SQLite's own handle, since closing another would drop this process's locks.
+    /// Syncs SQLite's main file to disk. A checkpoint does so only when it has caught up with the writer. This uses
+    /// SQLite's own file handle, because closing a second handle would release this process's locks.
     #[allow(unsafe_code, reason = "SQLite offers its file only through its C interface")]
     pub fn flush_file(&mut self) -> Result<()> {
         use libsqlite3_sys::{
@@ -154,15 +154,15 @@ impl Connection {
         }
     }
 
-    /// Until the transaction ends, keeps out other nodes that migrate or join. SQLite's write lock already does.
-    pub fn exclude_newcomers(&mut self) -> QueryResult<()> {
+    /// Blocks other nodes from migrating or joining until the transaction ends. On SQLite, the write lock already does.
+    pub fn lock_for_startup(&mut self) -> QueryResult<()> {
         match self {
             Self::Sqlite(_) => Ok(()),
             Self::Postgres(_) => self.run("SELECT pg_advisory_xact_lock(hashtext('sentinel'))"),
         }
     }
 
-    /// The clock that leases are measured by, which all nodes share.
+    /// Reads the clock that all nodes share for leases.
     pub fn now(&mut self) -> QueryResult<Timestamp> {
         match self {
             Self::Sqlite(_) => Ok(Timestamp::now()),
@@ -211,9 +211,9 @@ pub fn unlock_sqlite() {
     }
 }
 
-type Cause = Box<dyn std::error::Error>;
+type BoxError = Box<dyn std::error::Error>;
 
-fn open_sqlite(path: &Path) -> Result<Connection, Cause> {
+fn open_sqlite(path: &Path) -> Result<Connection, BoxError> {
     // Closing any handle on the file drops this process's SQLite locks, so an existing one is never opened here.
     match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
         Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error.into()),
@@ -235,8 +235,8 @@ fn open_sqlite(path: &Path) -> Result<Connection, Cause> {
     Ok(Connection::Sqlite(db))
 }
 
-fn open_postgres(url: &str) -> Result<Connection, Cause> {
-    // Left to itself, TCP takes up to two hours to notice a server that has vanished, as one does in a failover.
+fn open_postgres(url: &str) -> Result<Connection, BoxError> {
+    // By default, TCP takes up to two hours to notice that a server has disappeared, as happens in a failover.
     let defaults = [
         ("connect_timeout", LOCK_TIMEOUT.as_secs()),
         ("keepalives_idle", LOCK_TIMEOUT.as_secs()),

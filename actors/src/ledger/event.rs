@@ -27,7 +27,7 @@ pub(crate) struct Event<F = EventData<'static>> {
 pub(crate) enum EventData<'a> {
     CallProposed(Cow<'a, CallProposed>),
     CallMoved(Cow<'a, CallMoved>),
-    /// The outcome of a call that had already been given up as unknown.
+    /// The outcome of a call that had already been marked as unknown.
     LateOutcome(Cow<'a, CallMoved>),
     JobStarted {
         job: String,
@@ -46,7 +46,7 @@ pub(crate) enum EventData<'a> {
         prefix: String,
         by: String,
     },
-    /// First seen, by the server's own names for them.
+    /// Tools were seen for the first time and pinned. `pins` is keyed by the server's own tool names.
     ToolsPinned {
         server: String,
         pins: BTreeMap<String, String>,
@@ -85,10 +85,10 @@ pub(crate) struct CallProposed {
     pub server: Option<Arc<str>>,
     pub principal: Arc<str>,
     pub origin: Origin,
-    /// Redacted.
+    /// The arguments, redacted.
     pub args: Raw,
     pub verdict: Arc<Verdict>,
-    /// It was blocked before any rule was asked.
+    /// Whether the call was blocked before any policy rule was evaluated.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unruled: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -107,14 +107,14 @@ pub(crate) struct CallMoved {
     /// The authenticated principal who approved, denied or cancelled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// Whom that principal said it acted for.
+    /// The person that the principal claimed to act for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claimed_by: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// Redacted, and cut if long.
+    /// The result, redacted, and truncated if it is long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
 }
@@ -130,7 +130,7 @@ impl CallMoved {
     }
 }
 
-/// The way by which a call arrived.
+/// The front end through which a call arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

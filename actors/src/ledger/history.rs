@@ -1,4 +1,4 @@
-//! History as it is stored, for those who check it, copy it or follow it.
+//! Reads history in its stored form, for verification, export and live updates.
 
 use diesel::prelude::*;
 
@@ -11,8 +11,8 @@ use crate::types::error::Result;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
-/// Events are read in small pieces, since one can have 64 KiB of arguments.
-const PIECE: usize = 250;
+/// Events are read in small batches, because each can hold 64 KiB of arguments.
+const BATCH_SIZE: usize = 250;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
 pub(crate) struct StoredEvent {
@@ -22,7 +22,7 @@ pub(crate) struct StoredEvent {
 }
 
 impl StoredEvent {
-    /// `None` if it is not an event that this release could have written.
+    /// Returns `None` if the body is not an event in a format that this release knows.
     pub fn parse(&self) -> Option<Event> {
         serde_json::from_str(&self.body).ok()
     }
@@ -40,13 +40,14 @@ pub(crate) struct Chain {
 }
 
 pub(crate) enum Chains {
-    /// A page of them, from this node on.
+    /// At most the given number of chains, starting at the given node.
     From(NodeId, usize),
-    /// Those that can have grown since a look that saw these alive, and no node newer than that one.
+    /// The chains that may have grown since an earlier read: those of live nodes, of the listed nodes, and of nodes
+    /// newer than the given one.
     Active(Vec<NodeId>, NodeId),
 }
 
-/// What the index says of a call.
+/// A call's row in the calls table, which is an index into history.
 #[derive(Queryable)]
 pub(crate) struct CallRow {
     pub id: String,
@@ -79,17 +80,17 @@ pub(super) fn events_between(
 ) -> QueryResult<Vec<StoredEvent>> {
     let (mut found, mut bytes) = (Vec::<StoredEvent>::new(), 0);
     while found.len() < limit && bytes < MAX_PAGE_BYTES {
-        let wanted = PIECE.min(limit - found.len());
+        let wanted = BATCH_SIZE.min(limit - found.len());
         let query = events::table
             .filter(events::id.gt(after.0))
             .filter(events::id.le(through.0))
             .order(events::id)
             .limit(super::rows(wanted));
-        let piece: Vec<_> = on!(connection, |db| query.load(db))?.into_iter().map(stored).collect();
-        let is_last = piece.len() < wanted;
-        bytes += piece.iter().map(|event| event.body.len()).sum::<usize>();
-        after = piece.last().map_or(after, |last| last.id);
-        found.extend(piece);
+        let batch: Vec<_> = on!(connection, |db| query.load(db))?.into_iter().map(stored).collect();
+        let is_last = batch.len() < wanted;
+        bytes += batch.iter().map(|event| event.body.len()).sum::<usize>();
+        after = batch.last().map_or(after, |last| last.id);
+        found.extend(batch);
         if is_last {
             break;
         }
@@ -150,21 +151,22 @@ impl Ledger {
         .await
     }
 
-    /// The chain that has been pruned the furthest in time.
+    /// Returns the chain with the latest pruning horizon.
     pub async fn most_pruned(&self) -> Result<Option<Chain>> {
         let query = nodes::table.order(nodes::horizon.desc()).select(nodes::id);
         let node = self.read(move |connection| on!(connection, |db| query.first(db))).await?;
         Ok(self.chains(Chains::From(NodeId(node), 1)).await?.pop())
     }
 
-    /// How many events there are, by what the chains say of themselves.
+    /// Returns the number of events, computed from each chain's stored head and tail.
     pub async fn event_count(&self) -> Result<u64> {
         let sum = diesel::dsl::sql::<diesel::sql_types::BigInt>("CAST(coalesce(sum(head - tail), 0) AS BIGINT)");
         let count: i64 = self.read(move |connection| on!(connection, |db| nodes::table.select(sum).first(db))).await?;
         Ok(count.max(0).unsigned_abs())
     }
 
-    /// In order. There may be fewer than `limit` although more follow, but never none.
+    /// Returns events in id order. The result may be shorter than `limit` even if more follow, but is empty only if
+    /// none do.
     pub async fn events(
         &self,
         after: Option<EventId>,
@@ -178,8 +180,8 @@ impl Ledger {
     pub async fn events_by_id(&self, ids: Vec<EventId>) -> Result<Vec<StoredEvent>> {
         self.read(move |connection| {
             let mut found = Vec::new();
-            for some in ids.chunks(1000) {
-                let query = events::table.filter(events::id.eq_any(some.iter().map(|id| id.0)));
+            for chunk in ids.chunks(1000) {
+                let query = events::table.filter(events::id.eq_any(chunk.iter().map(|id| id.0)));
                 found.extend(on!(connection, |db| query.load(db))?.into_iter().map(stored));
             }
             Ok(found)
@@ -200,7 +202,8 @@ impl Ledger {
         self.read(move |connection| on!(connection, |db| query.load(db))).await
     }
 
-    /// The next poll task or run, with the part of it that is not as it was written, if one is not.
+    /// Checks the first poll task or run whose id follows `after`. Returns its id and, if any part of it is altered or
+    /// missing, a description of that part.
     pub async fn inspect_job_after(&self, after: String) -> Result<Option<(String, Option<String>)>> {
         let ledger = self.clone();
         self.read(move |connection| {
@@ -217,7 +220,7 @@ impl Ledger {
             let Some(state) = open("plan", &plan).and(open("state", &state)) else {
                 return Ok(Some((id, Some("its plan or state".into()))));
             };
-            // A run keeps all its steps, and a poll task the newest of its results.
+            // A run keeps all its steps, but a poll task keeps only its newest results.
             let state = crate::protocol::json::Object::open_or_empty(Some(&state));
             let mut previous: Option<i64> = state.has("steps").then_some(0);
             let last: i64 = state.read("steps").or(state.read("count")).unwrap_or_default();
@@ -238,10 +241,10 @@ impl Ledger {
                     previous = Some(number);
                 }
             }
-            // One that was forgotten meanwhile has lost its entries with good reason.
-            let is_cut = previous.unwrap_or(0) < last
+            // Missing entries are expected if the job was deleted during this check.
+            let is_truncated = previous.unwrap_or(0) < last
                 && on!(connection, |db| jobs::table.find(&id).count().get_result::<i64>(db))? > 0;
-            Ok(Some((id, is_cut.then(|| format!("its entry {last}")))))
+            Ok(Some((id, is_truncated.then(|| format!("its entry {last}")))))
         })
         .await
     }

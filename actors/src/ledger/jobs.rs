@@ -1,4 +1,5 @@
-//! Poll tasks and agent runs. Each is owned by one node, whose every write is conditional on that.
+//! Stores jobs, which are poll tasks and agent runs. One node owns each job, and that node's writes succeed only while
+//! it is still the owner.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -34,24 +35,25 @@ pub(crate) struct Job<K: JobKind> {
     pub state: K::State,
 }
 
-/// How a job is found.
+/// The fields that a job is looked up by, and its summary for history.
 pub(crate) struct JobMetadata {
     pub principal: String,
     pub session: Option<String>,
     pub fingerprint: Option<String>,
-    /// For history: what was asked for, redacted.
+    /// The redacted request, which is recorded in history.
     pub summary: Raw,
 }
 
 pub(crate) struct Progress<'a, K: JobKind> {
     pub state: &'a K::State,
-    /// Numbered from 1.
+    /// New log entries with their numbers, which start at 1.
     pub entries: Vec<(u64, &'a K::Entry)>,
     /// Entries up to this number are deleted.
     pub forget_through: u64,
-    /// For history: the final status, if this ends the job.
+    /// The final status to record in history, if this update ends the job.
     pub ending: Option<&'static str>,
-    /// Set when the job is ended from outside, whichever node has it. Its state must then be the one last read.
+    /// Who is ending the job, when that is done from outside and regardless of which node owns it. The write succeeds
+    /// only if the stored state still has this version.
     pub by: Option<(&'a str, Version)>,
 }
 
@@ -61,7 +63,7 @@ pub(crate) struct Version(Vec<u8>);
 
 #[derive(Clone, Default)]
 pub struct JobFilter {
-    /// Only those that come after this one in the list.
+    /// Lists only the jobs that follow the job with this id.
     pub after: Option<String>,
     pub principal: Option<String>,
     pub session: Option<String>,
@@ -69,7 +71,7 @@ pub struct JobFilter {
     pub limit: usize,
 }
 
-/// Nodes are numbered from 1.
+/// The owner of a job that no node owns. Real nodes are numbered from 1.
 const NO_NODE: i64 = 0;
 
 type Row = (String, i64, Option<i64>, Vec<u8>, Vec<u8>);
@@ -81,7 +83,7 @@ pub(super) fn label(id: &str, part: impl std::fmt::Display) -> String {
 }
 
 impl Ledger {
-    /// `false` if its principal has `max_live` of this kind already.
+    /// Stores a new job. Returns `false` if the principal already has `max_live` live jobs of this kind.
     pub async fn create_job<K: JobKind>(&self, job: &Job<K>, metadata: JobMetadata, max_live: usize) -> Result<bool> {
         let (id, created_at) = (job.id.clone(), job.created_at.0);
         let (plan, state) =
@@ -116,33 +118,35 @@ impl Ledger {
             Ok(true)
         })
         .await
-        .inspect_err(|error| self.doubt::<K>(error, [job.id.clone()]))
+        .inspect_err(|error| self.track_in_doubt::<K>(error, [job.id.clone()]))
     }
 
-    fn doubt<K: JobKind>(&self, error: &Error, ids: impl IntoIterator<Item = String>) {
+    fn track_in_doubt<K: JobKind>(&self, error: &Error, ids: impl IntoIterator<Item = String>) {
         if matches!(error, Error::CommitInDoubt(_)) {
-            self.0.doubted_jobs.lock().extend(ids.into_iter().map(|id| (K::NAME, id)));
+            self.0.in_doubt_jobs.lock().extend(ids.into_iter().map(|id| (K::NAME, id)));
         }
     }
 
-    /// Makes orphans of the doubted jobs, since nobody would take them from a node that is alive.
-    async fn disown_doubted<K: JobKind>(&self) -> Result<()> {
+    /// Releases the jobs whose commit was in doubt, so that any node can adopt them. Jobs are never adopted from a live
+    /// node.
+    async fn release_in_doubt<K: JobKind>(&self) -> Result<()> {
         let ids: Vec<_> =
-            self.0.doubted_jobs.lock().iter().filter(|(kind, _)| *kind == K::NAME).map(|(_, id)| id.clone()).collect();
+            self.0.in_doubt_jobs.lock().iter().filter(|(kind, _)| *kind == K::NAME).map(|(_, id)| id.clone()).collect();
         if ids.is_empty() {
             return Ok(());
         }
-        let disowned = ids.clone();
+        let released = ids.clone();
         self.write(Durability::Committed, move |tx| {
             let own = jobs::table.filter(jobs::id.eq_any(&ids)).filter(jobs::node.eq(tx.node().0));
             on!(tx.connection, |db| diesel::update(own).set(jobs::node.eq(NO_NODE)).execute(db))
         })
         .await?;
-        self.0.doubted_jobs.lock().retain(|(_, id)| !disowned.contains(id));
+        self.0.in_doubt_jobs.lock().retain(|(_, id)| !released.contains(id));
         Ok(())
     }
 
-    /// `false` if the job has ended, or is no longer this node's, so that nothing was written.
+    /// Saves a job's progress. Returns `false` and writes nothing if the job has ended or this node no longer owns it,
+    /// or, with `by`, if its state has changed.
     pub async fn save_job<K: JobKind>(&self, id: &str, progress: Progress<'_, K>) -> Result<bool> {
         let Progress { state, entries, forget_through, ending, by } = progress;
         let (id, by) = (id.to_owned(), by.map(|(name, version)| (name.to_owned(), version)));
@@ -171,7 +175,7 @@ impl Ledger {
                 return Ok(false);
             }
             for (number, entry) in &entries {
-                // A commit that was in doubt is made again.
+                // The entry may already exist, because a commit with an unknown outcome is retried.
                 let sql =
                     sql!("INSERT INTO sentinel_job_log (job, number, entry) VALUES (?, ?, ?) ON CONFLICT DO NOTHING");
                 prepared::execute(tx.connection, sql, &[Bind::Text(&id), Bind::Integer(*number), Bind::Bytes(entry)])?;
@@ -207,7 +211,7 @@ impl Ledger {
         row.map(|row| Ok((self.open_job(&row)?, Version(row.4)))).transpose()
     }
 
-    /// Newest first.
+    /// Lists the matching jobs, newest first.
     pub async fn jobs<K: JobKind>(&self, filter: JobFilter) -> Result<Vec<Job<K>>> {
         let rows: Vec<Row> = self
             .read(move |connection| {
@@ -234,7 +238,8 @@ impl Ledger {
         rows.iter().map(|row| self.open_job(row)).collect()
     }
 
-    /// How many entries are kept, and `limit` of them from `offset`, or else the last ones. Oldest first.
+    /// Returns the number of stored log entries, and up to `limit` of them, oldest first. The page starts at `offset`,
+    /// or holds the last entries if there is no offset.
     pub async fn job_log<K: JobKind>(
         &self,
         id: &str,
@@ -260,7 +265,8 @@ impl Ledger {
         Ok((kept as u64, entries.collect::<Result<_>>()?))
     }
 
-    /// Takes over up to `limit` live jobs whose nodes are gone, of those that need no server or one of `fingerprints`.
+    /// Takes over up to `limit` live jobs that no live node owns. A job qualifies if it needs no server, or if its
+    /// server's fingerprint is in `fingerprints`.
     pub async fn adopt_jobs<K: JobKind>(&self, fingerprints: Vec<String>, limit: usize) -> Result<Vec<Job<K>>> {
         let orphans = move |connection: &mut Connection, fingerprints: &[String]| {
             let live_nodes = nodes::table.filter(super::membership::is_live()).select(nodes::id);
@@ -274,28 +280,28 @@ impl Ledger {
                 Connection::Postgres(db) => query.for_update().skip_locked().load(db),
             }
         };
-        self.disown_doubted::<K>().await?;
-        let looked_for = fingerprints.clone();
-        if self.read(move |connection| orphans(connection, &looked_for)).await?.is_empty() {
+        self.release_in_doubt::<K>().await?;
+        let wanted = fingerprints.clone();
+        if self.read(move |connection| orphans(connection, &wanted)).await?.is_empty() {
             return Ok(Vec::new());
         }
-        let tried = Arc::new(Lock::<Vec<String>>::default());
-        let trying = tried.clone();
+        let attempted = Arc::new(Lock::<Vec<String>>::default());
+        let attempted_in_tx = attempted.clone();
         let rows = self
             .write(Durability::Committed, move |tx| {
                 let rows = orphans(tx.connection, &fingerprints)?;
-                *trying.lock() = rows.iter().map(|row| row.0.clone()).collect();
+                *attempted_in_tx.lock() = rows.iter().map(|row| row.0.clone()).collect();
                 let taken = jobs::table.filter(jobs::id.eq_any(rows.iter().map(|row| &row.0)));
                 let own = jobs::node.eq(tx.node().0);
                 on!(tx.connection, |db| diesel::update(taken).set(own).execute(db))?;
                 Ok(rows)
             })
             .await
-            .inspect_err(|error| self.doubt::<K>(error, tried.lock().clone()))?;
+            .inspect_err(|error| self.track_in_doubt::<K>(error, attempted.lock().clone()))?;
         Ok(rows.iter().filter_map(|row| self.open_job(row).inspect_err(|error| log::error!("{error}")).ok()).collect())
     }
 
-    /// The ids of the jobs that ended within the last `span`, on whichever node.
+    /// Returns the ids of the jobs that ended within the last `span`, on any node.
     pub async fn jobs_ended_within<K: JobKind>(&self, span: Duration) -> Result<HashSet<String>> {
         self.read(move |connection| {
             let recent =
@@ -306,11 +312,11 @@ impl Ledger {
         .await
     }
 
-    /// Deletes some of the jobs that ended more than `span` ago, with their logs. Their history stays.
+    /// Deletes a batch of the jobs that ended more than `span` ago, with their logs. Their events stay in history.
     pub async fn forget_jobs<K: JobKind>(&self, span: Duration) -> Result<()> {
         let ids: Vec<String> = self
             .read(move |connection| {
-                // The concatenation keeps SQLite on the index of endings.
+                // The concatenation stops SQLite from using an index on `kind`, so it uses the one on `ended_at`.
                 let old = jobs::table
                     .filter(jobs::ended_at.lt((connection.now()? - span).0))
                     .filter(jobs::kind.concat("").eq(K::NAME));

@@ -1,4 +1,4 @@
-//! The one secret key, and the keys derived from it for each purpose.
+//! The secret key, and the encryption and signing keys derived from it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,7 +12,7 @@ use crate::protocol::json;
 use crate::types::error::{Error, Result};
 use crate::util::random::random;
 
-/// The 256-bit key that encrypts what the ledger keeps for later and signs its history.
+/// The 256-bit key that encrypts the values that the ledger stores for later use, and signs its history.
 #[derive(Clone)]
 pub struct SecretKey([u8; 32]);
 
@@ -41,7 +41,7 @@ impl fmt::Debug for SecretKey {
 }
 
 const SEAL_VERSION: u8 = 1;
-const NONCE_LENGTH: usize = 24;
+const NONCE_BYTES: usize = 24;
 
 pub(crate) struct Keyring {
     cipher: XChaCha20Poly1305,
@@ -57,7 +57,7 @@ impl Keyring {
         }
     }
 
-    /// A keyed hash of `parts`. Comparing two of them takes constant time.
+    /// Returns a keyed hash of `parts`. Comparing two such hashes takes constant time.
     pub fn sign(&self, purpose: &str, parts: &[&[u8]]) -> blake3::Hash {
         let mut hasher = blake3::Hasher::new_keyed(&self.signing);
         for part in std::iter::once(purpose.as_bytes()).chain(parts.iter().copied()) {
@@ -66,15 +66,15 @@ impl Keyring {
         hasher.finalize()
     }
 
-    /// [`Keyring::sign`] cut to 128 bits of text, for equality look-ups that must not reveal their input.
+    /// Returns the first 128 bits of [`Keyring::sign`] in hex, for equality lookups that must not reveal their input.
     pub fn digest(&self, purpose: &str, parts: &[&str]) -> String {
         let parts: Vec<_> = parts.iter().map(|part| part.as_bytes()).collect();
         hex::encode(&self.sign(purpose, &parts).as_bytes()[..16])
     }
 
-    /// Encrypts a value so that it opens only under the same `label`.
+    /// Encrypts a value. It can be decrypted only with the same `label`.
     pub fn seal(&self, label: &str, value: &impl Serialize) -> Vec<u8> {
-        let nonce = random::<NONCE_LENGTH>();
+        let nonce = random::<NONCE_BYTES>();
         let plain = json::text(value);
         let payload = Payload { msg: plain.as_bytes(), aad: label.as_bytes() };
         let cipher = self.cipher.encrypt(&nonce.into(), payload).expect("messages are far below the cipher's limit");
@@ -83,7 +83,7 @@ impl Keyring {
 
     pub fn open<T: DeserializeOwned>(&self, label: &str, sealed: &[u8]) -> Result<T> {
         let open = || {
-            let (nonce, cipher) = sealed.strip_prefix(&[SEAL_VERSION])?.split_first_chunk::<NONCE_LENGTH>()?;
+            let (nonce, cipher) = sealed.strip_prefix(&[SEAL_VERSION])?.split_first_chunk::<NONCE_BYTES>()?;
             let payload = Payload { msg: cipher, aad: label.as_bytes() };
             serde_json::from_slice(&self.cipher.decrypt(&XNonce::from(*nonce), payload).ok()?).ok()
         };

@@ -1,4 +1,4 @@
-//! Joining the ledger as a node, and proving with each commit that the node still belongs.
+//! Registers this process as a node, and checks in each commit that the node has not been declared dead.
 
 use std::time::Duration;
 
@@ -15,21 +15,21 @@ use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
 pub(crate) const LEASE: Duration = Duration::from_secs(15);
-/// The value of `lease_until` for a node that has left or was declared gone.
-pub(super) const GONE: i64 = 0;
+/// The value of `lease_until` for a node that has left or was declared dead.
+pub(super) const NO_LEASE: i64 = 0;
 
-/// This node's right to write, and the end of its chain.
+/// The epoch that permits this node to write, and the head of its chain.
 pub(super) struct Membership {
     pub node: NodeId,
     pub head: Head,
     epoch: i64,
-    /// It had been declared gone, and has not renewed its lease since it came back.
+    /// Whether the node rejoined after being declared dead, and has not yet reported that in a lease renewal.
     pub rejoined: bool,
 }
 
 pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<NodeId> {
     connection.transact(|connection| {
-        connection.exclude_newcomers()?;
+        connection.lock_for_startup()?;
         let last =
             on!(connection, |db| meta::table.find("last_node").select(meta::value).first::<String>(db)).optional()?;
         let node = NodeId(last.map_or(Ok(0), |last| last.parse::<i64>()).map_err(super::corrupt)? + 1);
@@ -52,28 +52,29 @@ pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<N
 }
 
 impl Membership {
-    /// Reads where this node stands, and rejoins if others have declared it gone.
+    /// Loads this node's epoch and chain head, and rejoins if another node has declared it dead.
     pub fn resume(connection: &mut Connection, node: NodeId) -> QueryResult<Self> {
         let own_row = nodes::table.find(node.0);
         let columns = (nodes::epoch, nodes::lease_until, nodes::head);
         let (epoch, lease_until, head): (i64, i64, i64) = match connection {
             Connection::Sqlite(db) => own_row.select(columns).first(db)?,
-            // The lock waits out a commit of the connection that was lost, whose head would otherwise be overwritten.
+            // The row lock waits for any commit still running on the lost connection. Without it, this node could
+            // overwrite the head that such a commit stores.
             Connection::Postgres(db) => own_row.select(columns).for_update().first(db)?,
         };
-        let rejoined = lease_until == GONE;
+        let rejoined = lease_until == NO_LEASE;
         if rejoined {
             log::warn!("node {node} had been given up for dead, and rejoins");
             let renewed = nodes::lease_until.eq((connection.now()? + LEASE).0);
             on!(connection, |db| diesel::update(own_row).set(renewed).execute(db))?;
         }
         let hash = on!(connection, |db| events::table.find(head).select(events::hash).first(db)).optional()?;
-        // A chain that has been idle may have been pruned right up to its head.
+        // An idle chain may have been pruned through its head. The head's hash is then the tail hash.
         let hash = hash.map_or_else(|| on!(connection, |db| own_row.select(nodes::tail_hash).first(db)), Ok)?;
         Ok(Self { node, head: Head { id: EventId(head), hash }, epoch, rejoined })
     }
 
-    /// Stores the head, and fails the transaction if the node was declared gone since it last looked.
+    /// Stores the chain head. Fails the transaction if the node was declared dead after its epoch was loaded.
     pub fn fence(&self, connection: &mut Connection, keys: &Keyring) -> QueryResult<()> {
         let seal = self.head.seal(keys);
         let binds =
@@ -86,7 +87,7 @@ impl Membership {
     }
 }
 
-/// Spelled as in the partial index, since SQLite matches those by their text.
+/// The text must equal the partial index's condition, because SQLite matches partial indexes by text.
 pub(super) fn is_live() -> diesel::expression::SqlLiteral<Bool> {
     diesel::dsl::sql("lease_until > 0")
 }

@@ -1,4 +1,4 @@
-//! What the ledger measures of its commits.
+//! Metrics for the ledger's commits.
 
 use std::time::Duration;
 
@@ -11,19 +11,19 @@ pub(crate) fn seconds() -> Histogram {
 }
 
 #[derive(Clone)]
-pub(crate) struct LedgerMeters {
+pub(crate) struct LedgerMetrics {
     pub commits: Histogram,
     pub writes: Counter,
     pub failed: Counter,
 }
 
-impl Default for LedgerMeters {
+impl Default for LedgerMetrics {
     fn default() -> Self {
         Self { commits: seconds(), writes: Counter::default(), failed: Counter::default() }
     }
 }
 
-impl LedgerMeters {
+impl LedgerMetrics {
     pub fn committed(&self, writes: usize, took: Duration, succeeded: bool) {
         self.commits.observe(took.as_secs_f64());
         if succeeded { &self.writes } else { &self.failed }.inc_by(writes as u64);

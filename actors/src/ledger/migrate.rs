@@ -1,4 +1,4 @@
-//! Bringing a database to this release's format, and checking that it is ours to open.
+//! Migrates a database to this release's format, and checks that the secret key matches it.
 
 use std::collections::HashMap;
 
@@ -15,16 +15,16 @@ struct Migration {
     postgres: &'static str,
 }
 
-/// A database's format is the number of these that it has had. Released ones never change.
+/// A database's format number is how many of these have been applied to it. Never change a released migration.
 const MIGRATIONS: &[Migration] = &[Migration {
     sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
     postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
 }];
 
-/// Gives the database's own random id.
+/// Applies the pending migrations, and returns the database's random id.
 pub(super) fn run(connection: &mut Connection, keys: &Keyring) -> Result<String> {
     connection.transact(|connection| {
-        connection.exclude_newcomers()?;
+        connection.lock_for_startup()?;
         connection.run("CREATE TABLE IF NOT EXISTS sentinel_meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)")?;
         let stored: HashMap<String, String> = on!(connection, |db| meta::table.load(db))?.into_iter().collect();
         let format = stored.get("format").map_or(Ok(0), |format| format.parse::<usize>()).map_err(super::corrupt)?;

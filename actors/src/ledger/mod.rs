@@ -1,6 +1,6 @@
-//! The record of everything, on SQLite or PostgreSQL. This is the only module that knows SQL.
+//! The ledger, which stores history and state in SQLite or PostgreSQL. This is the only module that uses SQL.
 //!
-//! One writer commits in groups and extends this node's hash chain; readers share a pool.
+//! One writer commits changes in groups and extends this node's hash chain. Readers share a connection pool.
 
 mod calls;
 mod chain;
@@ -46,7 +46,7 @@ pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;
 pub(crate) use jobs::{Job, JobKind, JobMetadata, Progress, Version};
 pub(crate) use membership::LEASE;
-pub(crate) use metrics::{LedgerMeters, seconds};
+pub(crate) use metrics::{LedgerMetrics, seconds};
 pub(crate) use nodes::Renewal;
 pub use records::{CallFilter, CallPage, CallRecord, Review, TimelineEntry};
 pub(crate) use sealed::Slot;
@@ -62,7 +62,7 @@ use crate::types::error::{Error, Result};
 use crate::types::ids::NodeId;
 use crate::util::lock::Lock;
 
-const READERS: u32 = 4;
+const MAX_READERS: u32 = 4;
 
 pub(crate) struct LedgerSettings {
     pub database: Database,
@@ -76,16 +76,17 @@ pub(crate) struct Ledger(Arc<Inner>);
 struct Inner {
     writer: Writer,
     readers: r2d2::Pool<Connector>,
-    /// Taken before a blocking thread is, so that waiting readers cost no threads.
-    reading: Semaphore,
+    /// A read takes a permit before it takes a blocking thread, so waiting reads use no threads.
+    read_permits: Semaphore,
     keys: Arc<Keyring>,
     node: NodeId,
     database_id: String,
     tally: Lock<tallies::Counts>,
-    /// By kind, the jobs that a commit in doubt may have made this node's, and which it has not started.
-    doubted_jobs: Lock<Vec<(&'static str, String)>>,
+    /// The kind and id of each job that this node has not started, but may own because of a commit with an unknown
+    /// outcome.
+    in_doubt_jobs: Lock<Vec<(&'static str, String)>>,
     wakeups: Wakeups,
-    meters: LedgerMeters,
+    meters: LedgerMetrics,
 }
 
 impl Ledger {
@@ -96,29 +97,29 @@ impl Ledger {
         let database_id = migrate::run(&mut connection, &keys)?;
         let node = membership::join(&mut connection, &keys)?;
         let readers = r2d2::Pool::builder()
-            .max_size(READERS)
+            .max_size(MAX_READERS)
             .min_idle(Some(0))
             .connection_timeout(connection::LOCK_TIMEOUT)
             .error_handler(Box::new(r2d2::NopErrorHandler))
             .build_unchecked(connector.clone());
-        let least = if settings.flush_always { Durability::Flushed } else { Durability::Committed };
+        let min_durability = if settings.flush_always { Durability::Flushed } else { Durability::Committed };
         let wakeups = Wakeups::listen(connector.clone());
-        let meters = LedgerMeters::default();
+        let meters = LedgerMetrics::default();
         let writer = Writer::start(
             arbiter,
             connector.clone(),
             Committer::new(connector, connection, keys.clone(), node, meters.clone()),
-            least,
+            min_durability,
         );
         Ok(Self(Arc::new(Inner {
             writer,
             readers,
-            reading: Semaphore::new(READERS as usize),
+            read_permits: Semaphore::new(MAX_READERS as usize),
             keys,
             node,
             database_id,
             tally: Lock::default(),
-            doubted_jobs: Lock::default(),
+            in_doubt_jobs: Lock::default(),
             wakeups,
             meters,
         })))
@@ -136,7 +137,7 @@ impl Ledger {
         self.0.wakeups.clone()
     }
 
-    pub fn meters(&self) -> &LedgerMeters {
+    pub fn meters(&self) -> &LedgerMetrics {
         &self.0.meters
     }
 
@@ -157,7 +158,7 @@ impl Ledger {
         &self,
         query: impl FnOnce(&mut Connection) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
-        let _turn = self.0.reading.acquire().await;
+        let _permit = self.0.read_permits.acquire().await;
         let readers = self.0.readers.clone();
         let read = move || Ok(query(&mut *readers.get().map_err(|error| Error::Ledger(error.to_string()))?)?);
         tokio::task::spawn_blocking(read).await.map_err(|error| Error::Ledger(error.to_string()))?
@@ -171,12 +172,12 @@ impl From<diesel::result::Error> for Error {
     }
 }
 
-/// The error for a stored value that does not parse.
+/// Builds the error for a stored value that does not parse.
 fn corrupt(error: impl std::error::Error + Send + Sync + 'static) -> diesel::result::Error {
     diesel::result::Error::DeserializationError(Box::new(error))
 }
 
-/// A number of rows as SQL takes it. Callers may ask for `usize::MAX`.
+/// Converts a row count to a SQL integer. It saturates, because callers may pass `usize::MAX`.
 fn rows(count: impl TryInto<i64>) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }

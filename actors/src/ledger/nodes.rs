@@ -3,21 +3,21 @@
 use diesel::prelude::*;
 
 use super::connection::on;
-use super::membership::{GONE, LEASE, is_live};
+use super::membership::{LEASE, NO_LEASE, is_live};
 use super::schema::nodes;
 use super::{Durability, Ledger, Tx, calls};
 use crate::types::error::Result;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
-/// Whether a lease ran without a break since it was last renewed.
+/// Whether the lease stayed valid since its previous renewal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Renewal {
-    Unbroken,
+    Continuous,
     Lapsed,
 }
 
-/// Another node that has not been declared gone.
+/// Another node that has neither left nor been declared dead.
 pub(crate) struct Peer {
     pub id: NodeId,
     pub url: Option<String>,
@@ -32,7 +32,7 @@ impl Ledger {
             let until: i64 = on!(tx.connection, |db| own_row.select(nodes::lease_until).first(db))?;
             on!(tx.connection, |db| diesel::update(own_row).set(nodes::lease_until.eq((now + LEASE).0)).execute(db))?;
             let lapsed = std::mem::take(&mut tx.membership.rejoined) || Timestamp(until) < now;
-            Ok(if lapsed { Renewal::Lapsed } else { Renewal::Unbroken })
+            Ok(if lapsed { Renewal::Lapsed } else { Renewal::Continuous })
         })
         .await
     }
@@ -40,13 +40,13 @@ impl Ledger {
     pub async fn release_lease(&self) -> Result<()> {
         self.write(Durability::Committed, |tx| {
             let own_row = nodes::table.find(tx.node().0);
-            on!(tx.connection, |db| diesel::update(own_row).set(nodes::lease_until.eq(GONE)).execute(db))?;
+            on!(tx.connection, |db| diesel::update(own_row).set(nodes::lease_until.eq(NO_LEASE)).execute(db))?;
             abandon_work(tx, tx.node(), "Sentinel was stopped").map(drop)
         })
         .await
     }
 
-    /// Tells the command line where this node serves.
+    /// Stores the URL that this node serves, so that the command line can find it.
     pub async fn advertise(&self, url: String) -> Result<()> {
         self.write(Durability::Committed, move |tx| {
             let own_row = nodes::table.find(tx.node().0);
@@ -55,8 +55,8 @@ impl Ledger {
         .await
     }
 
-    /// Where the newest live `serve` listens, which may be this node.
-    pub async fn served_at(&self) -> Result<Option<String>> {
+    /// Returns the URL of the newest live `serve` process, which may be this node.
+    pub async fn server_url(&self) -> Result<Option<String>> {
         let query =
             nodes::table.filter(is_live()).filter(nodes::url.is_not_null()).order(nodes::id.desc()).select(nodes::url);
         Ok(self.read(move |connection| on!(connection, |db| query.first(db)).optional()).await?.flatten())
@@ -80,12 +80,13 @@ impl Ledger {
         .await
     }
 
-    /// Declares a node gone, unless it has renewed its lease meanwhile. Gives the number of calls it left running.
+    /// Declares a node dead, and returns the number of calls that it left running. Returns `None` if its lease has
+    /// changed since `peer` was read.
     pub async fn declare_dead(&self, peer: &Peer) -> Result<Option<usize>> {
         let (node, seen) = (peer.id, peer.lease_until);
         self.write(Durability::Committed, move |tx| {
             let unchanged = nodes::table.find(node.0).filter(nodes::lease_until.eq(seen));
-            let gone = (nodes::lease_until.eq(GONE), nodes::epoch.eq(nodes::epoch + 1));
+            let gone = (nodes::lease_until.eq(NO_LEASE), nodes::epoch.eq(nodes::epoch + 1));
             match on!(tx.connection, |db| diesel::update(unchanged).set(gone).execute(db))? {
                 0 => Ok(None),
                 _ => abandon_work(tx, node, "The Sentinel node that sent it stopped responding").map(Some),
@@ -97,7 +98,7 @@ impl Ledger {
 
 fn abandon_work(tx: &mut Tx, node: NodeId, cause: &str) -> QueryResult<usize> {
     tx.notifies_peers = true;
-    calls::give_up_running(
+    calls::mark_running_unknown(
         tx,
         node,
         &format!("{cause} while the call was running. It may have run, so it was not sent again"),

@@ -1,27 +1,28 @@
-//! What of a tool's definition is pinned, and how a change is shown.
+//! Defines which parts of a tool's definition are pinned, and how a change is shown.
 
 use crate::protocol::json::{self, Object, RawValue};
 use crate::types::time::Timestamp;
 
-/// What a model reads or a rule relies on. Another choice needs a new version in [`hash`], and a migration.
-const MEMBERS: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
+/// The fields that a model reads or a rule relies on. Changing this list needs a new version in [`hash`], and a
+/// migration.
+const PINNED_FIELDS: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
 
-/// Those members, as canonical JSON.
+/// Returns the pinned fields of a definition as canonical JSON.
 pub(crate) fn pinned_json(definition: &RawValue) -> String {
-    let mut members = Object::open_or_empty(Some(definition));
-    members.retain(|name| MEMBERS.contains(&name));
-    json::canonical(&members.to_raw())
+    let mut fields = Object::open_or_empty(Some(definition));
+    fields.retain(|name| PINNED_FIELDS.contains(&name));
+    json::canonical(&fields.to_raw())
 }
 
 pub(crate) fn hash(pinned_json: &str) -> String {
     format!("v1:{}", &blake3::hash(pinned_json.as_bytes()).to_hex()[..32])
 }
 
-/// A tool whose server offers another definition than the pinned one.
+/// A tool whose server offers a definition that differs from the pinned one.
 #[derive(Clone)]
 pub struct ToolChange {
     pub server: String,
-    /// The server's own name for it.
+    /// The server's own name for the tool.
     pub tool: String,
     pub seen_at: Timestamp,
     pub pinned: String,

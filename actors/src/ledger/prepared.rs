@@ -1,5 +1,5 @@
-//! Statements that are prepared once, and found again by their type. diesel prepares an UPDATE anew each time, and
-//! spells an INSERT out to look it up, either of which costs more than running it.
+//! Statements that are prepared once and cached by their Rust type. diesel prepares an UPDATE on every use, and builds
+//! an INSERT's SQL text to find it in the cache. Both cost more than running the statement.
 
 use std::marker::PhantomData;
 
@@ -12,11 +12,11 @@ use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text};
 use super::connection::{Connection, on};
 
 pub(super) trait Sql: 'static {
-    /// Its text, cut at each `?`.
+    /// Returns the SQL text, split at each `?`.
     fn pieces() -> &'static [&'static str];
 }
 
-/// Gives a statement a type of its own.
+/// Defines a unique type for a statement, which serves as its cache key.
 macro_rules! sql {
     ($text:literal) => {{
         struct Statement;
@@ -38,13 +38,15 @@ pub(super) enum Bind<'a> {
     Bytes(&'a [u8]),
 }
 
-/// Runs a statement with each `?` bound in turn, and gives the number of rows it changed. The types of its binds must not vary.
+/// Binds each `?` in order, runs the statement, and returns the number of rows changed. A statement's bind types must
+/// be the same on every call.
 pub(super) fn execute<S: Sql>(connection: &mut Connection, _: S, binds: &[Bind]) -> QueryResult<usize> {
     on!(connection, |db| diesel::query_dsl::methods::ExecuteDsl::execute(Bound::<S>(binds, PhantomData), db))
 }
 
 impl Connection {
-    /// Runs `work` in a write transaction, which on SQLite takes the lock at once so that it cannot fail midway.
+    /// Runs `work` in a write transaction. On SQLite the write lock is taken at the start, so the transaction cannot
+    /// fail on that lock midway.
     pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> QueryResult<T>) -> QueryResult<T> {
         match self {
             Self::Sqlite(_) => execute(self, sql!("BEGIN IMMEDIATE"), &[])?,
@@ -52,7 +54,7 @@ impl Connection {
         };
         let done = work(self).and_then(|value| execute(self, sql!("COMMIT"), &[]).map(|_| value));
         if done.is_err() {
-            // This fails where the database has rolled back by itself, which is just as good.
+            // ROLLBACK fails if the database has already rolled back, which is harmless.
             let _ = self.run("ROLLBACK");
         }
         done

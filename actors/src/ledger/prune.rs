@@ -1,9 +1,9 @@
-//! Deleting history from the old end of a chain, and signing where it now begins.
+//! Deletes the oldest events of a chain, and signs the chain's new start.
 
 use diesel::prelude::*;
 
 use super::Ledger;
-use super::calls::{OPEN, is_unusual};
+use super::calls::{OPEN_STATUSES, is_not_executed};
 use super::chain::{EventId, Head};
 use super::commit::Durability;
 use super::connection::on;
@@ -14,12 +14,13 @@ use crate::types::ids::CallId;
 use crate::types::time::Timestamp;
 
 impl Ledger {
-    /// When the oldest thing began whose calls must still be found: a call that is open or uncollected, or a live job of this kind.
+    /// Returns the earliest start time among open calls, calls whose outcome is uncollected, and live jobs of this
+    /// kind. Calls made since then must not be pruned.
     pub async fn oldest_unfinished(&self, job_kind: &'static str) -> Result<Option<Timestamp>> {
         self.read(move |connection| {
             let open = calls::table
-                .filter(is_unusual())
-                .filter(calls::status.eq_any(OPEN.map(<&str>::from)))
+                .filter(is_not_executed())
+                .filter(calls::status.eq_any(OPEN_STATUSES.map(<&str>::from)))
                 .select(calls::id);
             let mut ids: Vec<String> = on!(connection, |db| open.load(db))?;
             ids.extend(on!(connection, |db| calls::table
@@ -36,12 +37,13 @@ impl Ledger {
         .await
     }
 
-    /// Deletes a chain up to `last`, with these calls, and gives the chain's new tail. `None` if another node has pruned it meanwhile.
+    /// Deletes a chain's events through `last`, and the rows of the given calls. Returns the chain's new tail, or
+    /// `None` if another node has pruned the chain since it was read.
     pub async fn prune(
         &self,
         chain: &Chain,
         last: &StoredEvent,
-        of_calls: Vec<CallId>,
+        call_ids: Vec<CallId>,
         horizon: Timestamp,
     ) -> Result<Option<EventId>> {
         let (node, before, tail) = (chain.node, chain.tail.id, Head { id: last.id, hash: last.hash.clone() });
@@ -59,7 +61,7 @@ impl Ledger {
             }
             let old = events::table.filter(events::id.gt(before.0)).filter(events::id.le(tail.id.0));
             on!(tx.connection, |db| diesel::delete(old).execute(db))?;
-            let rows = calls::table.filter(calls::id.eq_any(of_calls.iter().map(CallId::to_string)));
+            let rows = calls::table.filter(calls::id.eq_any(call_ids.iter().map(CallId::to_string)));
             on!(tx.connection, |db| diesel::delete(rows).execute(db))?;
             on!(tx.connection, |db| diesel::delete(
                 tallies::table.filter(tallies::minute.lt(super::tallies::minute_of(horizon)))

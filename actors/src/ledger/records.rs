@@ -1,10 +1,10 @@
-//! Reading calls back. What is shown comes from history; the row only finds it.
+//! Reads call records. Their content comes from history events, and the calls table is only used to find those events.
 
 use std::collections::HashMap;
 
 use diesel::prelude::*;
 
-use super::calls::is_unusual;
+use super::calls::is_not_executed;
 use super::connection::{Connection, on};
 use super::event::{CallMoved, CallProposed, Event, EventData, Origin};
 use super::schema::{calls, events};
@@ -31,7 +31,7 @@ pub struct CallRecord {
 pub(crate) struct RecordedStep {
     pub at: Timestamp,
     pub moved: CallMoved,
-    /// It came after the call was given up as unknown, and so did not move it.
+    /// Whether the step arrived after the call was marked as unknown, and so did not change its status.
     pub late: bool,
 }
 
@@ -46,12 +46,12 @@ impl CallRecord {
         self.proposed.kind
     }
 
-    /// The name that policy judged, such as `files.read_file`, or a resource's URI.
+    /// The name that the policy was evaluated on, such as `files.read_file`, or a resource's URI.
     pub fn name(&self) -> &str {
         &self.proposed.name
     }
 
-    /// The server that it was meant for, if one offers that name.
+    /// The server that the call was addressed to, if any server offers that name.
     pub fn server(&self) -> Option<&str> {
         self.proposed.server.as_deref()
     }
@@ -71,12 +71,12 @@ impl CallRecord {
         &self.proposed.verdict
     }
 
-    /// Where the call stands.
+    /// The call's current status.
     pub fn status(&self) -> CallStatus {
         self.last_move().map_or(self.proposed.status, |moved| moved.status)
     }
 
-    /// Why it has that status, where the verdict does not say.
+    /// The reason for the current status, if the verdict does not explain it.
     pub fn detail(&self) -> Option<&str> {
         self.last_move().map_or(&self.proposed.detail, |moved| &moved.detail).as_deref()
     }
@@ -86,7 +86,7 @@ impl CallRecord {
         self.steps.iter().rev().find_map(|step| step.moved.result.as_deref())
     }
 
-    /// When it was proposed.
+    /// When the call was proposed.
     pub fn created_at(&self) -> Timestamp {
         self.created_at
     }
@@ -96,7 +96,7 @@ impl CallRecord {
         self.proposed.expires_at
     }
 
-    /// When it last moved.
+    /// When the call's latest event was recorded.
     pub fn updated_at(&self) -> Timestamp {
         self.steps.last().map_or(self.created_at, |step| step.at)
     }
@@ -120,7 +120,7 @@ impl CallRecord {
         Some(Review { at: step.at, by: by.as_deref()?, claimed_by: claimed_by.as_deref(), note: note.as_deref() })
     }
 
-    /// Everything that has happened to it, oldest first.
+    /// Every event of the call, oldest first.
     #[doc(hidden)]
     pub fn timeline(&self) -> impl Iterator<Item = TimelineEntry<'_>> {
         let proposed = TimelineEntry {
@@ -155,7 +155,7 @@ impl CallRecord {
         self.steps.iter().rfind(|step| !step.late).map(|step| &step.moved)
     }
 
-    /// Folds one call's events, in order. `None` if they do not begin with its proposal.
+    /// Builds a record from one call's events, in order. Returns `None` if the first event is not a proposal.
     pub(crate) fn from_events(events: impl IntoIterator<Item = Event>) -> Option<Self> {
         let mut events = events.into_iter();
         let Event { at: created_at, event: EventData::CallProposed(proposed), .. } = events.next()? else {
@@ -188,7 +188,7 @@ pub struct TimelineEntry<'a> {
     pub is_late: bool,
 }
 
-/// Which calls to list. They come newest first.
+/// Selects the calls to list. Calls are listed newest first.
 #[derive(Clone, Debug, Default)]
 pub struct CallFilter {
     pub status: Option<CallStatus>,
@@ -198,7 +198,7 @@ pub struct CallFilter {
     pub name: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
-    /// Only those that come after this one in the list.
+    /// Lists only the calls that follow this one.
     pub after: Option<CallId>,
     /// Leaves out the calls of agent runs.
     pub is_outside_runs: bool,
@@ -212,15 +212,15 @@ pub struct CallPage {
     pub next: Option<CallId>,
 }
 
-/// Most filters have no index, which would slow every call. Instead a page gives up after this many rows.
-const MAX_SEARCHED: i64 = 100_000;
+/// The most rows that one page scans. Most filters have no index, because each index would slow every call.
+const MAX_SCANNED_ROWS: i64 = 100_000;
 
 impl Ledger {
     pub async fn call(&self, id: CallId) -> Result<Option<CallRecord>> {
         Ok(self.calls_by_id(vec![id]).await?.pop())
     }
 
-    /// Oldest first.
+    /// Returns the calls with these ids, oldest first.
     pub async fn calls_by_id(&self, ids: Vec<CallId>) -> Result<Vec<CallRecord>> {
         self.read(move |connection| {
             let query = calls::table
@@ -237,7 +237,7 @@ impl Ledger {
         self.read(move |connection| Ok(page(connection, &filter, None)?.calls)).await
     }
 
-    /// Takes a bounded time, and so may be short, or empty, although more pages follow.
+    /// Returns one page of calls. The scan is bounded, so a page may be short or empty even if more pages follow.
     pub async fn call_page(&self, filter: CallFilter) -> Result<CallPage> {
         self.read(move |connection| {
             let has_index = filter.status.is_some_and(|status| status != CallStatus::Executed);
@@ -248,12 +248,12 @@ impl Ledger {
             let floor = on!(connection, |db| {
                 let mut query = calls::table
                     .select(calls::id)
-                    .filter(calls::id.lt(filter.ceiling()))
+                    .filter(calls::id.lt(filter.id_upper_bound()))
                     .order(calls::id.desc())
-                    .offset(MAX_SEARCHED)
+                    .offset(MAX_SCANNED_ROWS)
                     .into_boxed();
                 if let Some(status) = filter.status.filter(|_| has_index) {
-                    query = query.filter(calls::status.eq(status.as_str())).filter(is_unusual());
+                    query = query.filter(calls::status.eq(status.as_str())).filter(is_not_executed());
                 }
                 searches.then(|| query.first::<String>(db)).transpose().optional()
             })?;
@@ -264,13 +264,13 @@ impl Ledger {
 }
 
 impl CallFilter {
-    /// Narrowed to what `viewer` may see; `None` if that is nothing.
+    /// Restricts the filter to the calls that `viewer` may see. Returns `None` if no such call can match.
     pub(crate) fn seen_by(self, viewer: &Principal) -> Option<Self> {
         let Some(own) = viewer.sees_only() else { return Some(self) };
         self.principal.as_ref().is_none_or(|asked| *asked == own).then_some(Self { principal: Some(own), ..self })
     }
 
-    fn ceiling(&self) -> String {
+    fn id_upper_bound(&self) -> String {
         self.after
             .into_iter()
             .chain(self.until.map(CallId::first_at))
@@ -279,11 +279,11 @@ impl CallFilter {
     }
 }
 
-/// `floor` is the oldest call to look at.
+/// Reads one page of calls, scanning no further back than the call `floor`.
 fn page(connection: &mut Connection, filter: &CallFilter, floor: Option<CallId>) -> QueryResult<CallPage> {
     let since = filter.since.map(CallId::first_at);
     let mut rows: Vec<(String, String)> = on!(connection, |db| {
-        let query = calls::table.select((calls::id, calls::events)).filter(calls::id.lt(filter.ceiling()));
+        let query = calls::table.select((calls::id, calls::events)).filter(calls::id.lt(filter.id_upper_bound()));
         let mut query = query.order(calls::id.desc()).limit(super::rows(filter.limit.saturating_add(1))).into_boxed();
         if let Some(oldest) = floor.max(since) {
             query = query.filter(calls::id.ge(oldest.to_string()));
@@ -291,7 +291,7 @@ fn page(connection: &mut Connection, filter: &CallFilter, floor: Option<CallId>)
         if let Some(status) = filter.status {
             query = query.filter(calls::status.eq(status.as_str()));
             if status != CallStatus::Executed {
-                query = query.filter(is_unusual());
+                query = query.filter(is_not_executed());
             }
         }
         if let Some(decision) = filter.decision {
@@ -334,8 +334,8 @@ pub(super) fn event_ids(list: &str) -> impl Iterator<Item = i64> {
 fn records(connection: &mut Connection, lists: &[String]) -> QueryResult<Vec<CallRecord>> {
     let ids: Vec<i64> = lists.iter().flat_map(|list| event_ids(list)).collect();
     let mut found = HashMap::new();
-    for some in ids.chunks(1000) {
-        let query = events::table.filter(events::id.eq_any(some)).select((events::id, events::body));
+    for chunk in ids.chunks(1000) {
+        let query = events::table.filter(events::id.eq_any(chunk)).select((events::id, events::body));
         for (id, body) in on!(connection, |db| query.load::<(i64, String)>(db))? {
             found.insert(id, serde_json::from_str::<Event>(&body).map_err(corrupt)?);
         }

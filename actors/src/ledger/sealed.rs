@@ -1,4 +1,4 @@
-//! What must be used later, kept exact and encrypted.
+//! Stores sealed values: encrypted, unredacted requests and replies that are needed later.
 
 use std::fmt::Display;
 
@@ -25,7 +25,7 @@ impl Slot {
     }
 }
 
-/// A sealed value on its way into the database.
+/// An encrypted value that is ready to be stored.
 #[derive(Clone)]
 pub(crate) struct SealedValue {
     label: String,

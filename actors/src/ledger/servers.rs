@@ -35,7 +35,7 @@ fn ensure_server(connection: &mut Connection, name: &str) -> QueryResult<StoredS
 }
 
 impl Ledger {
-    /// The stored identity of each server, which is made if it is new.
+    /// Returns each server's stored id and creation time, and creates them for new servers.
     pub async fn ensure_servers(&self, names: Vec<String>) -> Result<Vec<StoredServer>> {
         self.write(Durability::Committed, move |tx| {
             names.iter().map(|name| ensure_server(tx.connection, name)).collect()
@@ -43,7 +43,8 @@ impl Ledger {
         .await
     }
 
-    /// Stores a server that was added through the API, in place of the one named `replaces`, whose id it takes over.
+    /// Stores a server that was added through the API. If `replaces` names a server, the new one replaces it and keeps
+    /// its id.
     pub async fn register_server(
         &self,
         name: String,

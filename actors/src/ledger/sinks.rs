@@ -1,4 +1,4 @@
-//! Which node feeds each audit sink, and how far it has come.
+//! Stores which node delivers to each audit sink, and how far delivery has progressed.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::schema::{nodes, sink_cursors, sinks};
 use crate::types::error::Result;
 use crate::types::ids::NodeId;
 
-/// The last event that has been seen of each chain.
+/// The last event read from each node's chain.
 pub(crate) type Cursors = BTreeMap<NodeId, EventId>;
 
 fn owner(connection: &mut Connection, sink: &str) -> QueryResult<Option<(i64, bool)>> {
@@ -27,21 +27,22 @@ fn owner(connection: &mut Connection, sink: &str) -> QueryResult<Option<(i64, bo
 }
 
 impl Ledger {
-    /// Makes this node the one that feeds a sink, unless a live one does. A new sink begins with the oldest event, or with the next.
-    pub async fn claim_sink(&self, sink: &str, skips_the_past: bool) -> Result<bool> {
+    /// Makes this node the sink's owner unless another live node owns it, and returns whether this node owns it. A new
+    /// sink starts at the oldest event, or at the next event written if `skips_backlog` is set.
+    pub async fn claim_sink(&self, sink: &str, skips_backlog: bool) -> Result<bool> {
         let (name, sink, own) = (sink.to_owned(), sink.to_owned(), self.node().0);
-        let seen = self.read(move |connection| owner(connection, &name)).await?;
-        if let Some((node, true)) = seen {
+        let current_owner = self.read(move |connection| owner(connection, &name)).await?;
+        if let Some((node, true)) = current_owner {
             return Ok(node == own);
         }
         self.write(Durability::Committed, move |tx| {
-            if let Some((gone, _)) = seen {
-                let row = sinks::table.find(&sink).filter(sinks::node.eq(gone));
+            if let Some((dead_owner, _)) = current_owner {
+                let row = sinks::table.find(&sink).filter(sinks::node.eq(dead_owner));
                 return Ok(on!(tx.connection, |db| diesel::update(row).set(sinks::node.eq(own)).execute(db))? > 0);
             }
             let sql = sql!("INSERT INTO sentinel_sinks VALUES (?, ?) ON CONFLICT DO NOTHING");
             let is_new = prepared::execute(tx.connection, sql, &[Bind::Text(&sink), Bind::Integer(own)])? > 0;
-            if is_new && skips_the_past {
+            if is_new && skips_backlog {
                 let sql =
                     sql!("INSERT INTO sentinel_sink_cursors SELECT ?, id, head FROM sentinel_nodes WHERE head > tail");
                 prepared::execute(tx.connection, sql, &[Bind::Text(&sink)])?;
@@ -51,8 +52,8 @@ impl Ledger {
         .await
     }
 
-    /// The sinks that live nodes feed.
-    pub async fn fed_sinks(&self) -> Result<Vec<String>> {
+    /// Returns the names of the sinks that live nodes own.
+    pub async fn active_sinks(&self) -> Result<Vec<String>> {
         self.read(|connection| {
             let live = nodes::table.filter(super::membership::is_live()).select(nodes::id);
             let live: Vec<i64> = on!(connection, |db| live.load(db))?;
@@ -67,7 +68,7 @@ impl Ledger {
         Ok(ids.into_iter().map(EventId).map(|event| (event.node(), event)).collect())
     }
 
-    /// `false` if another node has taken the sink over.
+    /// Stores the sink's new cursors. Returns `false` if another node has taken over the sink.
     pub async fn advance_sink(&self, sink: &str, delivered: Cursors) -> Result<bool> {
         let sink = sink.to_owned();
         self.write(Durability::Committed, move |tx| {

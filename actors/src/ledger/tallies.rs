@@ -1,4 +1,4 @@
-//! Counts of decisions by minute and by rule. They gather in memory, so that they cost a call no write.
+//! Counts decisions by minute and by rule. The counts accumulate in memory, so they add no write to a call.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use crate::types::decision::{Decision, Verdict};
 use crate::types::error::Result;
 use crate::types::time::Timestamp;
 
-const MINUTE: i64 = 60_000;
+const MILLIS_PER_MINUTE: i64 = 60_000;
 
 pub(super) fn minute_of(time: Timestamp) -> i64 {
-    time.0 / MINUTE
+    time.0 / MILLIS_PER_MINUTE
 }
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Ledger {
         if decisions.is_empty() {
             return Ok(());
         }
-        // In one order on every node, so that two cannot wait for each other's rows.
+        // Every node updates the rows in the same order, so that two nodes cannot deadlock.
         let mut decisions: Vec<_> =
             decisions.into_iter().map(|((minute, decision), calls)| (minute, <&str>::from(decision), calls)).collect();
         let mut hits: Vec<_> = hits.into_iter().collect();
@@ -71,7 +71,7 @@ impl Ledger {
         .await
     }
 
-    /// How many calls got each decision, in each minute since `since` that had any.
+    /// Returns the number of calls per minute and decision since `since`. Zero counts are omitted.
     pub async fn decisions_since(&self, since: Timestamp) -> Result<Vec<(Timestamp, Decision, i64)>> {
         self.store_tally().await?;
         self.read(move |connection| {
@@ -79,7 +79,7 @@ impl Ledger {
                 on!(connection, |db| tallies::table.filter(tallies::minute.ge(minute_of(since))).load(db))?;
             rows.into_iter()
                 .map(|(minute, decision, calls)| {
-                    Ok((Timestamp(minute * MINUTE), decision.parse().map_err(corrupt)?, calls))
+                    Ok((Timestamp(minute * MILLIS_PER_MINUTE), decision.parse().map_err(corrupt)?, calls))
                 })
                 .collect()
         })

@@ -20,7 +20,7 @@ use crate::types::time::Timestamp;
 pub(crate) struct StoredTool {
     pub id: String,
     pub created_at: Timestamp,
-    /// Its server offers another definition than the pinned one.
+    /// Whether the server offers a definition that differs from the pinned one.
     pub is_withheld: bool,
 }
 
@@ -41,7 +41,7 @@ fn seal(keys: &Keyring, server: &str, name: &str, definition: &str) -> Vec<u8> {
 }
 
 impl Row {
-    fn is_sound(&self, keys: &Keyring) -> bool {
+    fn is_intact(&self, keys: &Keyring) -> bool {
         self.pin_seal == self.pinned.as_ref().map(|pinned| seal(keys, &self.server, &self.name, pinned))
     }
 
@@ -57,7 +57,7 @@ impl Row {
     }
 }
 
-fn of_server(connection: &mut Connection, server: &str) -> QueryResult<HashMap<String, Row>> {
+fn load_server_tools(connection: &mut Connection, server: &str) -> QueryResult<HashMap<String, Row>> {
     let rows: Vec<Row> = on!(connection, |db| tools::table.filter(tools::server.eq(server)).load(db))?;
     Ok(rows.into_iter().map(|row| (row.name.clone(), row)).collect())
 }
@@ -67,8 +67,9 @@ fn set_offered(tx: &mut Tx, server: &str, name: &str, offered: Option<&str>) -> 
     on!(tx.connection, |db| diesel::update(tools::table.find((server, name))).set(values).execute(db)).map(drop)
 }
 
-/// Pins what is new, and says whether it was: of nodes that see a tool together, one wins.
-fn add(tx: &mut Tx, server: &str, name: &str, definition: Option<&str>) -> QueryResult<bool> {
+/// Inserts the tool if it is missing and pins it if it is unpinned. Returns whether this call made the pin. If several
+/// nodes see a new tool at once, only one of them gets `true`.
+fn insert_and_pin(tx: &mut Tx, server: &str, name: &str, definition: Option<&str>) -> QueryResult<bool> {
     let pin =
         (tools::pinned.eq(definition), tools::pin_seal.eq(definition.map(|text| seal(tx.keys, server, name, text))));
     let row = (
@@ -83,29 +84,30 @@ fn add(tx: &mut Tx, server: &str, name: &str, definition: Option<&str>) -> Query
 }
 
 impl Ledger {
-    /// Compares each `(name, definition)` with its pin, which is made if the tool is new. With no definition a tool is not pinned.
+    /// Compares each `(name, definition)` with its pin, and pins new tools. A tool given without a definition is not
+    /// pinned.
     pub async fn ensure_tools(
         &self,
         server: String,
         offered: Vec<(String, Option<String>)>,
     ) -> Result<HashMap<String, StoredTool>> {
         self.write(Durability::Committed, move |tx| {
-            let (known, mut pins) = (of_server(tx.connection, &server)?, BTreeMap::new());
+            let (known, mut pins) = (load_server_tools(tx.connection, &server)?, BTreeMap::new());
             for (name, definition) in &offered {
                 let is_new = known.get(name).is_none_or(|row| row.pinned.is_none() && definition.is_some());
-                if is_new && add(tx, &server, name, definition.as_deref())? {
+                if is_new && insert_and_pin(tx, &server, name, definition.as_deref())? {
                     pins.extend(definition.as_deref().map(|definition| (name.clone(), pin::hash(definition))));
                 }
             }
             if !pins.is_empty() {
                 tx.append(&EventData::ToolsPinned { server: server.clone(), pins })?;
             }
-            let (mut known, mut stored) = (of_server(tx.connection, &server)?, HashMap::new());
+            let (mut known, mut stored) = (load_server_tools(tx.connection, &server)?, HashMap::new());
             for (name, definition) in &offered {
                 let Some(row) = known.remove(name) else { continue };
                 let changed = definition
                     .as_deref()
-                    .filter(|definition| row.pinned.as_deref() != Some(definition) || !row.is_sound(tx.keys));
+                    .filter(|definition| row.pinned.as_deref() != Some(definition) || !row.is_intact(tx.keys));
                 if changed != row.offered.as_deref() {
                     set_offered(tx, &server, name, changed)?;
                     if let Some(pin) = changed.map(pin::hash) {
@@ -117,7 +119,8 @@ impl Ledger {
                     StoredTool { id: row.id, created_at: Timestamp(row.created_at), is_withheld: changed.is_some() },
                 );
             }
-            // A change that is no longer on offer must not wait to be accepted. The pin stays, should the tool return.
+            // The server no longer lists these tools, so drop their pending changes. Keep the pins in case the tools
+            // return.
             for withdrawn in known.values().filter(|row| row.offered.is_some()) {
                 set_offered(tx, &server, &withdrawn.name, None)?;
             }
@@ -126,14 +129,14 @@ impl Ledger {
         .await
     }
 
-    /// The changes that wait to be accepted, on whichever node they were seen.
+    /// Returns the definition changes that await acceptance, whichever node saw them.
     pub async fn tool_changes(&self) -> Result<Vec<ToolChange>> {
         let query = tools::table.filter(tools::offered.is_not_null()).order((tools::server, tools::name));
         let rows: Vec<Row> = self.read(move |connection| on!(connection, |db| query.load(db))).await?;
         Ok(rows.into_iter().filter_map(Row::change).collect())
     }
 
-    /// Pins the offered definition. `false` if that is no longer the one on offer.
+    /// Pins the offered definition. Returns `false` if the server no longer offers that definition.
     pub async fn accept_tool(&self, change: ToolChange, by: String) -> Result<bool> {
         self.write(Durability::Flushed, move |tx| {
             let ToolChange { server, tool, offered, .. } = &change;
@@ -160,9 +163,9 @@ impl Ledger {
         Ok(self.read(move |connection| on!(connection, |db| query.load(db))).await?.into_iter().collect())
     }
 
-    /// The server and name of a tool whose pin is not as Sentinel wrote it.
+    /// Returns the server and name of a tool whose pin does not match its signature, if there is one.
     pub async fn tampered_pin(&self) -> Result<Option<(String, String)>> {
         let rows: Vec<Row> = self.read(|connection| on!(connection, |db| tools::table.load(db))).await?;
-        Ok(rows.into_iter().find(|row| !row.is_sound(self.keys())).map(|row| (row.server, row.name)))
+        Ok(rows.into_iter().find(|row| !row.is_intact(self.keys())).map(|row| (row.server, row.name)))
     }
 }

@@ -1,4 +1,4 @@
-//! What a change is given to write with.
+//! The write transaction that each change runs in.
 
 use diesel::QueryResult;
 
@@ -12,14 +12,14 @@ use crate::protocol::json;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
-const DEFAULT_EVENT_SIZE: usize = 1024;
+const EVENT_CAPACITY_BYTES: usize = 1024;
 
 /// A write transaction of this node.
 pub(super) struct Tx<'a> {
     pub connection: &'a mut Connection,
     pub keys: &'a Keyring,
     pub membership: &'a mut Membership,
-    /// It changes something that another node may be waiting for.
+    /// Whether the transaction changes something that another node may be waiting for.
     pub notifies_peers: bool,
 }
 
@@ -34,7 +34,7 @@ impl Tx<'_> {
     }
 
     pub fn append(&mut self, data: &EventData) -> QueryResult<EventId> {
-        let body = json::text_with_room(DEFAULT_EVENT_SIZE, &Event { v: VERSION, at: Timestamp::now(), event: data });
+        let body = json::text_with_room(EVENT_CAPACITY_BYTES, &Event { v: VERSION, at: Timestamp::now(), event: data });
         let head: Head = self.membership.head.extended(self.keys, &body);
         let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
         prepared::execute(

@@ -1,4 +1,5 @@
-//! Hearing that another node has done something worth a look. PostgreSQL says so; on SQLite nodes look more often.
+//! Wakes this node when another node may have changed the database. PostgreSQL sends notifications. SQLite has none, so
+//! nodes poll it more often.
 
 use std::time::Duration;
 
@@ -7,15 +8,15 @@ use tokio::sync::watch;
 
 use super::connection::{Connection, Connector};
 
-/// diesel can only be asked whether a notification has come. Asking sends nothing to the server.
-const ASK_INTERVAL: Duration = Duration::from_millis(10);
+/// diesel cannot block on a notification, so it is checked at this interval. A check sends nothing to the server.
+const NOTIFICATION_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
-const LOOK_ON_SQLITE: Duration = Duration::from_millis(200);
-/// In case a notification is lost, as it is behind a pooler in transaction mode.
-const LOOK_ON_POSTGRES: Duration = Duration::from_secs(1);
+const SQLITE_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// PostgreSQL is polled too, because notifications can be lost, for example behind a pooler in transaction mode.
+const POSTGRES_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// It is delivered when the transaction commits.
-pub(super) fn announce(connection: &mut Connection) -> QueryResult<()> {
+/// Notifies the other nodes. The notification is delivered when the transaction commits.
+pub(super) fn notify_peers(connection: &mut Connection) -> QueryResult<()> {
     match connection {
         Connection::Sqlite(_) => Ok(()),
         Connection::Postgres(_) => connection.run("NOTIFY sentinel"),
@@ -42,11 +43,11 @@ impl Wakeups {
         Self(Some(woken))
     }
 
-    /// Ready when it is time to look at the database again.
+    /// Waits until it is time to check the database again.
     pub async fn next(&mut self) {
         match &mut self.0 {
-            Some(woken) => drop(tokio::time::timeout(LOOK_ON_POSTGRES, woken.changed()).await),
-            None => tokio::time::sleep(LOOK_ON_SQLITE).await,
+            Some(woken) => drop(tokio::time::timeout(POSTGRES_POLL_INTERVAL, woken.changed()).await),
+            None => tokio::time::sleep(SQLITE_POLL_INTERVAL).await,
         }
     }
 }
@@ -59,7 +60,7 @@ fn relay(connector: &Connector, wake: &watch::Sender<()>) -> crate::types::error
         if db.notifications_iter().try_fold(false, |_, notification| notification.map(|_| true))? {
             wake.send_replace(());
         }
-        std::thread::sleep(ASK_INTERVAL);
+        std::thread::sleep(NOTIFICATION_CHECK_INTERVAL);
     }
     Ok(())
 }

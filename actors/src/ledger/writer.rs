@@ -1,7 +1,7 @@
 //! The Ledger actor, and the queue of changes that share the next commit.
 //!
-//! The actor has a thread of its own. Whatever is queued while it commits goes into its next transaction, so groups
-//! grow with the load and a lone write waits for no timer.
+//! The actor runs on its own thread. Writes that are queued during one commit go into the next, so groups grow with the
+//! load and a single write never waits for a timer.
 
 use std::sync::Arc;
 
@@ -16,15 +16,16 @@ use crate::types::error::{Error, Result};
 use crate::util::lock::Lock;
 use crate::util::supervise::{Supervised, message};
 
-const MAX_QUEUED: usize = 16_384;
-/// With this many writes a commit's own cost is well shared, and waiting for more would only leave the actor idle.
-const AMPLE_GROUP: usize = 10;
+const MAX_QUEUED_WRITES: usize = 16_384;
+/// A group of this size spreads the fixed cost of a commit well enough. Waiting for more writes would only leave the
+/// actor idle.
+const TARGET_GROUP_SIZE: usize = 10;
 
 #[derive(Default)]
 struct Queue {
     writes: Vec<Write>,
-    /// A `Flush` is on its way.
-    is_announced: bool,
+    /// Whether a `Flush` has been sent and not yet handled.
+    is_flush_pending: bool,
 }
 
 struct Shared {
@@ -36,11 +37,16 @@ struct Shared {
 pub(super) struct Writer {
     actor: Supervised<LedgerActor>,
     shared: Arc<Shared>,
-    least: Durability,
+    min_durability: Durability,
 }
 
 impl Writer {
-    pub fn start(arbiter: &ArbiterHandle, connector: Connector, committer: Committer, least: Durability) -> Self {
+    pub fn start(
+        arbiter: &ArbiterHandle,
+        connector: Connector,
+        committer: Committer,
+        min_durability: Durability,
+    ) -> Self {
         let committer = Arc::new(Lock::new(committer));
         let shared = Arc::new(Shared {
             queue: Lock::default(),
@@ -48,41 +54,42 @@ impl Writer {
             committer,
         });
         let owned = shared.clone();
-        Self { actor: Supervised::start("Ledger", arbiter, move || LedgerActor(owned.clone())), shared, least }
+        Self { actor: Supervised::start("Ledger", arbiter, move || LedgerActor(owned.clone())), shared, min_durability }
     }
 
-    /// Once polled, the write is committed even if this future is dropped.
+    /// Queues a write and waits for its commit. After the first poll, the write is committed even if this future is
+    /// dropped.
     pub async fn write<T: Send + 'static>(
         &self,
         durability: Durability,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
-        let (write, outcome) = Write::new(durability.max(self.least), change);
+        let (write, outcome) = Write::new(durability.max(self.min_durability), change);
         let queued = {
             let writes = &mut self.shared.queue.lock().writes;
-            if writes.len() >= MAX_QUEUED {
-                return Err(Error::Ledger(format!("{MAX_QUEUED} writes are waiting already")));
+            if writes.len() >= MAX_QUEUED_WRITES {
+                return Err(Error::Ledger(format!("{MAX_QUEUED_WRITES} writes are waiting already")));
             }
             writes.push(write);
             writes.len()
         };
-        let announcement = Announcement(self);
-        if queued < AMPLE_GROUP {
-            // The tasks that are ready on this thread may add theirs first.
+        let flush_guard = FlushOnDrop(self);
+        if queued < TARGET_GROUP_SIZE {
+            // Let the other ready tasks on this thread add their writes to the group first.
             tokio::task::yield_now().await;
         }
-        drop(announcement);
+        drop(flush_guard);
         outcome.await
     }
 }
 
-/// Tells the actor of the queue when it is dropped, unless another has.
-struct Announcement<'a>(&'a Writer);
+/// Sends `Flush` to the actor when dropped, unless the queue is empty or a `Flush` is already pending.
+struct FlushOnDrop<'a>(&'a Writer);
 
-impl Drop for Announcement<'_> {
+impl Drop for FlushOnDrop<'_> {
     fn drop(&mut self) {
         let mut queue = self.0.shared.queue.lock();
-        if !queue.writes.is_empty() && !std::mem::replace(&mut queue.is_announced, true) {
+        if !queue.writes.is_empty() && !std::mem::replace(&mut queue.is_flush_pending, true) {
             drop(queue);
             self.0.actor.tell(Flush);
         }
@@ -94,7 +101,7 @@ struct LedgerActor(Arc<Shared>);
 impl Actor for LedgerActor {
     type Context = Context<Self>;
 
-    /// After a panic, the message about what is queued has gone with the mailbox.
+    /// Flushes on start, because a panic discards the mailbox and any pending `Flush` in it.
     fn started(&mut self, context: &mut Context<Self>) {
         self.handle(Flush, context);
     }
@@ -132,7 +139,7 @@ mod tests {
         System::new().block_on(async {
             let keys = Arc::new(Keyring::new(&SecretKey::generate()));
             let ledger = Ledger::open(settings, keys, &Arbiter::current()).unwrap();
-            // The actor empties the queue unasked as it starts, so that must be over first.
+            // The actor flushes the queue when it starts. Wait for that, so that it cannot commit the write under test.
             ledger.write(Durability::Committed, |_| Ok(())).await.unwrap();
             let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
             assert!(ledger.write(Durability::Committed, move |_| Ok(report.send(()))).now_or_never().is_none());

@@ -1,4 +1,5 @@
-//! A ledger with a long history: how fast the console's pages answer, and what the commands that read all of it cost.
+//! Measures a ledger with a long history: the latency of the console's pages, and the cost of the commands that read
+//! the whole history.
 
 use std::io::{self, BufRead, BufReader};
 use std::net::SocketAddr;
@@ -21,8 +22,9 @@ pub const NAME: &str = "history";
 
 const ADMIN_KEY: &str = "the-admin-key-of-the-benchmark";
 const CALLERS: u16 = 64;
-/// As many as the console lists. They are the oldest calls, where a search finds them last.
-const HELD: usize = 200;
+/// The number of held calls, which is as many as the console lists. They are the oldest calls, so a search reaches them
+/// last.
+const HELD_CALLS: usize = 200;
 const REPEATS: usize = 21;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -37,7 +39,7 @@ tool = "bench.echo"
 when = "size(args.message) < 1000"
 decision = "ALLOW"
 "#;
-/// Before those, it changes one decision in a hundred.
+/// A rule that changes one decision in a hundred when it is placed before [`RULES`].
 const STRICTER: &str = r#"
 [[policy.rules]]
 tool = "bench.echo"
@@ -45,7 +47,8 @@ when = "has(args.message) && args.message.contains('00 of the run')"
 decision = "BLOCK"
 "#;
 
-/// What each page asks as it opens. `CALL` stands for [`CALL`], and `OLDEST` for the id of the oldest call.
+/// The query that each page sends when it opens. `CALL` stands for [`CALL`], and `OLDEST` for the id of the oldest
+/// call.
 const PAGES: [(&str, &str); 10] = [
     ("pendingApprovals", "pendingApprovals { CALL }"),
     (
@@ -65,7 +68,7 @@ const CALL: &str = "id toolName principal door status argsRedacted createdAt dec
 
 pub async fn run(calls: usize) -> Result<()> {
     let (_upstream, upstream) = echo::start_http()?;
-    // The system's temporary folder may be in memory, which would flatter the ledger.
+    // The system's temporary folder may be in memory, which would make the ledger look faster than it is.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let home = folder.path();
     fs::write(home.join("sentinel.toml"), format!("[servers.bench]\n{}\n{RULES}", echo::http_config(upstream)))?;
@@ -86,7 +89,7 @@ pub async fn run(calls: usize) -> Result<()> {
         ("policy replay candidate.toml", &format!("{calls} calls replayed")),
     ];
     let commands: Vec<_> =
-        commands.iter().map(|(words, sign)| time_command(home, words, sign)).collect::<Result<_>>()?;
+        commands.iter().map(|(args, expected)| time_command(home, args, expected)).collect::<Result<_>>()?;
 
     let size = fs::metadata(home.join("sentinel/sentinel.db"))?.len();
     println!("{calls} calls, in a database of {}\n", megabytes(Some(size)));
@@ -106,11 +109,11 @@ fn serve(home: &Path) -> Result<(Process, SocketAddr)> {
     Process::listening(program(home).args(["serve", "--port", "0"]).stdout(Stdio::null()))
 }
 
-/// Gives the id of the oldest call, and how many were made, which is a few more than `wanted`.
+/// Fills the ledger. Returns the id of the oldest call and the number of calls made, which is slightly over `wanted`.
 async fn fill(home: &Path, wanted: usize) -> Result<(Value, usize)> {
     let (gateway, address) = serve(home)?;
     let (mut api, mut held) = (Api::connect(address).await?.with_key(ADMIN_KEY), Vec::new());
-    for number in 0..HELD {
+    for number in 0..HELD_CALLS {
         let call = format!(r#"proposeToolCall(tool: "{}", args: {{held: {number}}})"#, sentinel::TOOL);
         let mut decision =
             api.ask(&format!("mutation {{ it: {call} {{ toolCallId finalStatus }} }}"), json!({})).await?;
@@ -118,8 +121,8 @@ async fn fill(home: &Path, wanted: usize) -> Result<(Value, usize)> {
         held.push(decision["toolCallId"].take());
     }
     let workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
-    let target = Target { address, workload, gateway: Some(gateway), _behind: Vec::new() };
-    let (mut made, mut seconds) = (HELD, 0.1);
+    let target = Target { address, workload, gateway: Some(gateway), _backends: Vec::new() };
+    let (mut made, mut seconds) = (HELD_CALLS, 0.1);
     while made < wanted {
         let sample = load::run(&target, CALLERS, Duration::from_secs_f64(seconds)).await?;
         made += sample.calls();
@@ -142,25 +145,26 @@ async fn time_page(api: &mut Api, page: &str, query: &str) -> Result<[String; 4]
     Ok([page.into(), shown(first), shown(times[REPEATS / 2]), shown(times[REPEATS - 1])])
 }
 
-/// Runs it against a server of its own, so that the peak is this command's doing. A line must start with `sign`.
-fn time_command(home: &Path, words: &str, sign: &str) -> Result<[String; 5]> {
+/// Times a command against a fresh server, so that the server's peak memory is due to this command alone. A line of the
+/// output must start with `expected`.
+fn time_command(home: &Path, args: &str, expected: &str) -> Result<[String; 5]> {
     let (server, address) = serve(home)?;
     let resident = || server.usage().map(|usage| usage.memory);
     let (before, began) = (resident(), Instant::now());
     let url = format!("http://{address}");
-    let mut child = program(home).args(words.split(' ')).args(["--url", &url]).stdout(Stdio::piped()).spawn()?;
+    let mut child = program(home).args(args.split(' ')).args(["--url", &url]).stdout(Stdio::piped()).spawn()?;
     let output = BufReader::new(child.stdout.take().context("it has no output")?);
     let (mut peak, mut server_peak) = (None, before);
-    let has_sign = thread::scope(|scope| {
-        let reader =
-            scope.spawn(|| output.lines().try_fold(false, |seen, line| io::Result::Ok(seen | line?.starts_with(sign))));
+    let has_expected = thread::scope(|scope| {
+        let reader = scope
+            .spawn(|| output.lines().try_fold(false, |seen, line| io::Result::Ok(seen | line?.starts_with(expected))));
         while !reader.is_finished() {
             (peak, server_peak) = (peak.max(peak_memory(child.id())), server_peak.max(resident()));
             thread::sleep(SAMPLE_INTERVAL);
         }
         matches!(reader.join(), Ok(Ok(true)))
     });
-    ensure!(child.wait()?.success() && has_sign, "`sentinel {words}` failed, or did not print {sign:?}");
+    ensure!(child.wait()?.success() && has_expected, "`sentinel {args}` failed, or did not print {expected:?}");
     let time = format!("{:.1} s", began.elapsed().as_secs_f64());
-    Ok([words.into(), time, megabytes(peak), megabytes(before), megabytes(server_peak)])
+    Ok([args.into(), time, megabytes(peak), megabytes(before), megabytes(server_peak)])
 }

@@ -1,4 +1,4 @@
-//! Start-up, a large result, and overload. Each has a fresh Sentinel.
+//! Measures start-up, a large result, and overload. Each measurement uses a fresh Sentinel.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
@@ -19,9 +19,9 @@ use crate::{echo, load};
 
 pub const NAME: &str = "limits";
 const STARTS: usize = 9;
-const LARGE: usize = 10_000_000;
-const CROWD: usize = 2000;
-const CROWD_TIME: Duration = Duration::from_secs(5);
+const LARGE_RESULT_BYTES: usize = 10_000_000;
+const OVERLOAD_CALLERS: usize = 2000;
+const OVERLOAD_DURATION: Duration = Duration::from_secs(5);
 
 type Figure = [String; 2];
 
@@ -32,7 +32,7 @@ pub async fn run() -> Result<()> {
     )?;
     print_table(
         ["measure", "figure"],
-        [start_up().await?, large_result().await?, crowd().await?, stall().await?].concat(),
+        [start_up().await?, large_result().await?, overload().await?, stall().await?].concat(),
     );
     Ok(())
 }
@@ -43,7 +43,7 @@ struct Caller {
 }
 
 impl Caller {
-    async fn greet(address: SocketAddr) -> Result<Self> {
+    async fn connect(address: SocketAddr) -> Result<Self> {
         let mut connection = Connection::new(TcpStream::connect(address).await?)?;
         Ok(Self { head: Workload::Mcp { tool: MCP_TOOL }.open(&mut connection, address).await?, connection })
     }
@@ -54,7 +54,7 @@ impl Caller {
         Ok(self.connection.receive().await?.body)
     }
 
-    /// How long a refusal took; `None` if the call was carried out.
+    /// Calls the echo tool. Returns the latency if the call was throttled, or `None` if it ran.
     async fn echo(&mut self, tool: &str) -> Result<Option<Duration>> {
         let began = Instant::now();
         let reply = self.call(tool, json!({"message": "hello"})).await?;
@@ -77,7 +77,7 @@ async fn start_up() -> Result<Vec<Figure>> {
     for _ in 0..STARTS {
         let began = Instant::now();
         let (process, address) = sentinel::start(&echo::http_config(upstream))?;
-        Caller::greet(address).await?.echo(MCP_TOOL).await?;
+        Caller::connect(address).await?.echo(MCP_TOOL).await?;
         times.push(began.elapsed());
         tokio::time::sleep(Duration::from_secs(1)).await;
         idle = idle.max(process.usage().map(|usage| usage.memory));
@@ -90,12 +90,13 @@ async fn start_up() -> Result<Vec<Figure>> {
 
 async fn large_result() -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
-    for (transport, target) in [("HTTP", throughput::door_http()?), ("stdio", throughput::door_stdio()?)] {
-        let mut caller = Caller::greet(target.address).await?;
+    for (transport, target) in [("HTTP", throughput::mcp_http()?), ("stdio", throughput::mcp_stdio()?)] {
+        let mut caller = Caller::connect(target.address).await?;
         caller.echo(MCP_TOOL).await?;
         let before = gateway(&target)?.usage();
         ensure!(
-            caller.call(MCP_TOOL, json!({"message": "", "bytes": LARGE})).await?.len() > LARGE - 13,
+            caller.call(MCP_TOOL, json!({"message": "", "bytes": LARGE_RESULT_BYTES})).await?.len()
+                > LARGE_RESULT_BYTES - 13,
             "the large result was cut"
         );
         let growth = gateway(&target)?.peak_memory().zip(before).map(|(peak, before)| peak - before.memory);
@@ -104,17 +105,17 @@ async fn large_result() -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-async fn greet_crowd(address: SocketAddr) -> Result<Vec<Caller>> {
+async fn connect_callers(address: SocketAddr) -> Result<Vec<Caller>> {
     let mut callers = Vec::new();
-    for _ in 0..CROWD {
-        callers.push(Caller::greet(address).await?);
+    for _ in 0..OVERLOAD_CALLERS {
+        callers.push(Caller::connect(address).await?);
     }
     Ok(callers)
 }
 
-async fn crowd() -> Result<Vec<Figure>> {
-    let target = throughput::door_http()?;
-    let (callers, deadline) = (greet_crowd(target.address).await?, Instant::now() + CROWD_TIME);
+async fn overload() -> Result<Vec<Figure>> {
+    let target = throughput::mcp_http()?;
+    let (callers, deadline) = (connect_callers(target.address).await?, Instant::now() + OVERLOAD_DURATION);
     let keep_calling = |mut caller: Caller| async move {
         let mut replies = Vec::new();
         while Instant::now() < deadline {
@@ -134,11 +135,11 @@ async fn crowd() -> Result<Vec<Figure>> {
     let refusals: Vec<_> = replies.iter().flatten().copied().collect();
     Ok(vec![
         [
-            format!("{CROWD} busy connections: calls run, and refused"),
+            format!("{OVERLOAD_CALLERS} busy connections: calls run, and refused"),
             format!("{}, {}", replies.len() - refusals.len(), refusals.len()),
         ],
-        [format!("{CROWD} busy connections: a refusal's p50"), median(refusals)],
-        [format!("{CROWD} busy connections: peak memory"), megabytes(gateway(&target)?.peak_memory())],
+        [format!("{OVERLOAD_CALLERS} busy connections: a refusal's p50"), median(refusals)],
+        [format!("{OVERLOAD_CALLERS} busy connections: peak memory"), megabytes(gateway(&target)?.peak_memory())],
     ])
 }
 
@@ -149,13 +150,13 @@ async fn stall() -> Result<Vec<Figure>> {
         echo::http_config(address)
     );
     let target = throughput::over_http(1, Setup { config, ..Setup::default() })?;
-    let mut callers = greet_crowd(target.address).await?;
+    let mut callers = connect_callers(target.address).await?;
     callers[0].echo("stalled__echo").await?;
     stalled.signal(Signal::STOP)?;
     let mut calls = JoinSet::new();
     for mut caller in callers {
         calls.spawn(async move { caller.echo("stalled__echo").await });
-        // Callers arrive one after another, so that a refusal's time is not that of the queue before it.
+        // Space the calls out, so that a refusal's latency does not include time queued behind other calls.
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     let others = load::run(&target, 32, Duration::from_secs(3)).await?;
@@ -164,7 +165,7 @@ async fn stall() -> Result<Vec<Figure>> {
     let refusals: Vec<_> =
         calls.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
     Ok(vec![
-        [format!("{CROWD} calls to a stalled server: refused"), refusals.len().to_string()],
+        [format!("{OVERLOAD_CALLERS} calls to a stalled server: refused"), refusals.len().to_string()],
         ["meanwhile: a refusal's p50".into(), median(refusals)],
         ["meanwhile: another server's calls/s".into(), format!("{:.0}", others.calls_per_second())],
         ["meanwhile: peak memory".into(), megabytes(peak)],

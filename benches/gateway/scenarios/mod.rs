@@ -1,4 +1,4 @@
-//! What is measured. Those in [`ALL`] share a table, and each of the others has its own.
+//! The benchmark scenarios. Those in [`ALL`] share one results table, and each of the others prints its own.
 
 pub mod history;
 pub mod limits;
@@ -17,8 +17,8 @@ use crate::workload::Workload;
 pub const ALL: &[Scenario] = &[
     Scenario { name: "direct", start: throughput::direct },
     Scenario { name: "nginx", start: throughput::nginx },
-    Scenario { name: "door-http", start: throughput::door_http },
-    Scenario { name: "door-stdio", start: throughput::door_stdio },
+    Scenario { name: "door-http", start: throughput::mcp_http },
+    Scenario { name: "door-stdio", start: throughput::mcp_stdio },
     Scenario { name: "graphql", start: throughput::graphql },
     Scenario { name: "many-tools", start: throughput::many_tools },
     Scenario { name: "many-rules", start: throughput::many_rules },
@@ -36,7 +36,7 @@ pub struct Scenario {
 pub struct Target {
     pub address: SocketAddr,
     pub workload: Workload,
-    /// Whatever stands between caller and upstream; its CPU and memory are reported.
+    /// The proxy between the caller and the upstream, if any. Its CPU and memory use are reported.
     pub gateway: Option<Process>,
-    pub _behind: Vec<Process>,
+    pub _backends: Vec<Process>,
 }

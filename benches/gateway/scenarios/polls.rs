@@ -1,4 +1,4 @@
-//! Many live poll tasks on the echo tool: how punctual they are, what each costs, and what they do to other calls.
+//! Measures many live poll tasks on the echo tool: their timing accuracy, their cost, and their effect on other calls.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -16,8 +16,8 @@ use crate::{WARM_UP, load, report};
 pub const NAME: &str = "polls";
 
 const INTERVAL: Duration = Duration::from_secs(5);
-const ON_TIME: Duration = Duration::from_millis(250);
-/// The tasks run this long alone, and then as long again beside an ordinary caller.
+const MAX_TICK_DELAY: Duration = Duration::from_millis(250);
+/// The length of each of two phases. The tasks run alone in the first, and alongside an ordinary caller in the second.
 const PHASE: Duration = Duration::from_secs(15);
 const HEADINGS: [&str; 5] =
     ["tasks", "ticks within 250 ms", "memory per task", "CPU per task", "a call's p99 meanwhile"];
@@ -37,7 +37,7 @@ pub async fn run(sizes: &[u32]) -> Result<()> {
 }
 
 async fn measure(tasks: u32) -> Result<[String; HEADINGS.len()]> {
-    let target = throughput::door_http()?;
+    let target = throughput::mcp_http()?;
     let usage = || target.gateway.as_ref().and_then(Process::usage);
     load::run(&target, 1, WARM_UP).await?;
     let empty = usage();
@@ -48,8 +48,8 @@ async fn measure(tasks: u32) -> Result<[String; HEADINGS.len()]> {
     let after = usage();
     let calls = load::run(&target, 1, PHASE).await?;
     let window = began..SystemTime::now();
-    // The last beats get their time before the logs are read.
-    sleep(ON_TIME * 2).await;
+    // Let the last ticks finish before reading the logs.
+    sleep(MAX_TICK_DELAY * 2).await;
 
     let memory = empty.zip(after).map(|(empty, after)| after.memory.saturating_sub(empty.memory) as f64 / 1e3);
     let cpu = before.zip(after).map(|(before, after)| (after.cpu - before.cpu).div_duration_f64(PHASE) * 1e6);
@@ -63,7 +63,7 @@ async fn measure(tasks: u32) -> Result<[String; HEADINGS.len()]> {
     ])
 }
 
-/// Spread over one interval, as tasks that have nothing to do with each other would be.
+/// Starts the tasks evenly over one interval, as unrelated tasks would be spread.
 async fn start_evenly(target: &Target, tasks: u32) -> Result<Vec<Value>> {
     let (mut api, began, mut ids) = (Api::connect(target.address).await?, Instant::now(), Vec::new());
     for number in 0..tasks {
@@ -76,7 +76,8 @@ async fn start_evenly(target: &Target, tasks: u32) -> Result<Vec<Value>> {
     Ok(ids)
 }
 
-/// Of the beats that fell in `window`, the share whose result had come within [`ON_TIME`]. A missed beat is late.
+/// Returns the share of the ticks due in `window` whose result arrived within [`MAX_TICK_DELAY`]. A missed tick counts
+/// as late.
 async fn share_on_time(target: &Target, ids: &[Value], window: &Range<SystemTime>) -> Result<f64> {
     let time = |text: &Value| anyhow::Ok(humantime::parse_rfc3339(text.as_str().context("a time is missing")?)?);
     let (mut api, mut due, mut on_time) = (Api::connect(target.address).await?, 0, 0);
@@ -86,14 +87,14 @@ async fn share_on_time(target: &Target, ids: &[Value], window: &Range<SystemTime
         let (created, mut punctual) = (time(&task["createdAt"])?, HashSet::new());
         for entry in task["log"].as_array().context("a task has no log")? {
             let age = time(&entry["at"])?.duration_since(created)?.as_millis();
-            if age % INTERVAL.as_millis() <= ON_TIME.as_millis() {
+            if age % INTERVAL.as_millis() <= MAX_TICK_DELAY.as_millis() {
                 punctual.insert(created + INTERVAL * u32::try_from(age / INTERVAL.as_millis())?);
             }
         }
-        let beats = (0..).map(|beat| created + INTERVAL * beat).take_while(|beat| *beat < window.end);
-        for beat in beats.filter(|beat| window.contains(beat)) {
+        let ticks = (0..).map(|tick| created + INTERVAL * tick).take_while(|tick| *tick < window.end);
+        for tick in ticks.filter(|tick| window.contains(tick)) {
             due += 1;
-            on_time += u32::from(punctual.contains(&beat));
+            on_time += u32::from(punctual.contains(&tick));
         }
     }
     Ok(f64::from(on_time) / f64::from(due))

@@ -1,4 +1,4 @@
-//! Many agent runs, each suspended on a held call: what they cost while they wait.
+//! Measures the memory and CPU cost of many agent runs, each suspended on a held call.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::{echo, report, sentinel};
 pub const NAME: &str = "runs";
 
 const WARM_UP_RUNS: u32 = 10;
-const REST: Duration = Duration::from_secs(5);
+const IDLE_DURATION: Duration = Duration::from_secs(5);
 const HEADINGS: [&str; 5] =
     ["suspended runs", "memory before", "memory added", "memory per run", "CPU while they wait"];
 
@@ -30,14 +30,14 @@ pub async fn run(count: u32) -> Result<()> {
     let (_upstream, upstream_address) = echo::start_http()?;
     let (gateway, address) = sentinel::serve(&format!(
         "model = {{ url = 'http://{}/v1', name = 'scripted' }}\npolicy.default = 'APPROVAL_REQUIRED'\n\
-         runs.max_live = {most}\napprovals.max_pending = {most}\n[servers.bench]\n{}",
+         runs.max_live = {limit}\napprovals.max_pending = {limit}\n[servers.bench]\n{}",
         model.local_addr()?,
         echo::http_config(upstream_address),
-        most = count.max(WARM_UP_RUNS),
+        limit = count.max(WARM_UP_RUNS),
     ))?;
     tokio::spawn(async move {
         while let Ok((stream, _)) = model.accept().await {
-            tokio::spawn(play_model(stream));
+            tokio::spawn(serve_fake_model(stream));
         }
     });
     let mut api = Api::connect(address).await?;
@@ -48,11 +48,11 @@ pub async fn run(count: u32) -> Result<()> {
     let empty = gateway.usage();
     suspend(&mut api, count).await?;
     let before = gateway.usage();
-    sleep(REST).await;
+    sleep(IDLE_DURATION).await;
     let after = gateway.usage();
 
     let added = empty.zip(after).map(|(empty, after)| after.memory.saturating_sub(empty.memory) as f64);
-    let cpu = before.zip(after).map(|(before, after)| (after.cpu - before.cpu).div_duration_f64(REST));
+    let cpu = before.zip(after).map(|(before, after)| (after.cpu - before.cpu).div_duration_f64(IDLE_DURATION));
     let row = [
         Some(count.to_string()),
         empty.map(|empty| format!("{:.0} MB", empty.memory as f64 / 1e6)),
@@ -64,7 +64,7 @@ pub async fn run(count: u32) -> Result<()> {
     Ok(())
 }
 
-/// Starts them one after another without waiting for any, and then waits for them all.
+/// Starts `count` runs without waiting for any, and then waits until all of them are suspended.
 async fn suspend(api: &mut Api, count: u32) -> Result<Vec<Value>> {
     let mut ids = Vec::new();
     for number in 0..count {
@@ -78,8 +78,8 @@ async fn suspend(api: &mut Api, count: u32) -> Result<Vec<Value>> {
     Ok(ids)
 }
 
-/// Asks for the echo tool where it is offered, and otherwise writes a plan.
-async fn play_model(stream: TcpStream) -> Result<()> {
+/// Serves a fake model. It calls the echo tool if the request offers it, and otherwise replies with a plan.
+async fn serve_fake_model(stream: TcpStream) -> Result<()> {
     let mut connection = Connection::new(stream)?;
     loop {
         let delta = if connection.receive().await?.body.contains(sentinel::MCP_TOOL) {

@@ -1,4 +1,5 @@
-//! Minutes of steady load on one Sentinel: its memory over time, and then its speed beside a fresh one.
+//! Puts one Sentinel under steady load for minutes. Reports its memory over time, and then compares its speed with a
+//! fresh one.
 
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use crate::report::{megabytes, print_table};
 
 pub const NAME: &str = "soak";
 
-/// Gives the Sentinel, with all those calls in its ledger.
+/// Returns the running Sentinel, whose ledger holds all the calls made.
 pub async fn run(minutes: u16, connections: u16) -> Result<Target> {
-    let (target, mut calls, mut rows) = (throughput::door_http()?, 0, Vec::new());
+    let (target, mut calls, mut rows) = (throughput::mcp_http()?, 0, Vec::new());
     for minute in 1..=minutes {
         eprintln!("minute {minute} of {minutes}");
         let sample = load::run(&target, connections, Duration::from_mins(1)).await?;

@@ -7,38 +7,38 @@ use crate::sentinel::{self, Setup};
 use crate::workload::Workload;
 use crate::{echo, outside};
 
-const DOOR: Workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
-const UNGOVERNED: Workload = Workload::Mcp { tool: "echo" };
+const VIA_SENTINEL: Workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
+const WITHOUT_SENTINEL: Workload = Workload::Mcp { tool: "echo" };
 
-/// No gateway: what the load generator and the upstream cost by themselves.
+/// Runs without a gateway, to measure the cost of the load generator and the upstream alone.
 pub fn direct() -> Result<Target> {
     let (upstream, address) = echo::start_http()?;
-    Ok(Target { address, workload: UNGOVERNED, gateway: None, _behind: vec![upstream] })
+    Ok(Target { address, workload: WITHOUT_SENTINEL, gateway: None, _backends: vec![upstream] })
 }
 
 pub fn nginx() -> Result<Target> {
     let (upstream, upstream_address) = echo::start_http()?;
     let (gateway, address) = outside::nginx(upstream_address)?;
-    Ok(Target { address, workload: UNGOVERNED, gateway: Some(gateway), _behind: vec![upstream] })
+    Ok(Target { address, workload: WITHOUT_SENTINEL, gateway: Some(gateway), _backends: vec![upstream] })
 }
 
 pub fn over_http(tools: usize, setup: Setup) -> Result<Target> {
     let (upstream, upstream_address) = echo::start_http_with(tools)?;
     let (gateway, address) = setup.start(&echo::http_config(upstream_address))?;
-    Ok(Target { address, workload: DOOR, gateway: Some(gateway), _behind: vec![upstream] })
+    Ok(Target { address, workload: VIA_SENTINEL, gateway: Some(gateway), _backends: vec![upstream] })
 }
 
-pub fn door_http() -> Result<Target> {
+pub fn mcp_http() -> Result<Target> {
     over_http(1, Setup::default())
 }
 
-pub fn door_stdio() -> Result<Target> {
+pub fn mcp_stdio() -> Result<Target> {
     let (gateway, address) = sentinel::start(&echo::stdio_config()?)?;
-    Ok(Target { address, workload: DOOR, gateway: Some(gateway), _behind: Vec::new() })
+    Ok(Target { address, workload: VIA_SENTINEL, gateway: Some(gateway), _backends: Vec::new() })
 }
 
 pub fn graphql() -> Result<Target> {
-    Ok(Target { workload: Workload::GraphQl { tool: sentinel::TOOL }, ..door_http()? })
+    Ok(Target { workload: Workload::GraphQl { tool: sentinel::TOOL }, ..mcp_http()? })
 }
 
 pub fn many_tools() -> Result<Target> {
@@ -56,12 +56,12 @@ pub fn full_durability() -> Result<Target> {
 pub fn postgres() -> Result<Target> {
     let (server, url) = outside::postgres()?;
     let mut target = over_http(1, Setup { database: Some(url), ..Setup::default() })?;
-    target._behind.push(server);
+    target._backends.push(server);
     Ok(target)
 }
 
-/// A jail is started for each trivial script. It needs bubblewrap and Python.
+/// Starts a sandbox for each trivial script. This needs bubblewrap and Python.
 pub fn sandbox() -> Result<Target> {
     let (gateway, address) = sentinel::serve("[builtins]\nsandbox = true\n")?;
-    Ok(Target { address, workload: Workload::Script, gateway: Some(gateway), _behind: Vec::new() })
+    Ok(Target { address, workload: Workload::Script, gateway: Some(gateway), _backends: Vec::new() })
 }

@@ -1,70 +1,78 @@
-//! Checking the index of calls against history. It decides which calls are found, and which events are shown for each.
+//! Checks the calls table against history. That table determines which calls are found and which events each one shows.
 
 use std::collections::HashMap;
 
-use super::finding::{Stop, Verification};
+use super::finding::{Verification, VerifyError};
 use super::tails;
 use crate::ledger::{CallRecord, CallRow, Event, EventId, Ledger};
 use crate::types::time::Timestamp;
 
-const BATCH: usize = 500;
+const BATCH_SIZE: usize = 500;
 
-/// Every event of a call must be in that call's row, or it would be hidden from whoever looks at the call.
-pub(super) async fn check_listed(ledger: &Ledger, events: &[(EventId, Event)], horizon: Timestamp) -> Result<(), Stop> {
-    let of_calls: Vec<_> = events.iter().filter_map(|(id, event)| Some((*id, event.event.call()?))).collect();
-    let rows = ledger.call_rows(of_calls.iter().map(|(_, call)| call.to_string()).collect()).await?;
+/// Checks that each event of a call is listed in that call's row. An unlisted event would be hidden from anyone who
+/// views the call.
+pub(super) async fn check_listed(
+    ledger: &Ledger,
+    events: &[(EventId, Event)],
+    horizon: Timestamp,
+) -> Result<(), VerifyError> {
+    let call_events: Vec<_> = events.iter().filter_map(|(id, event)| Some((*id, event.event.call()?))).collect();
+    let rows = ledger.call_rows(call_events.iter().map(|(_, call)| call.to_string()).collect()).await?;
     let rows: HashMap<_, _> = rows.iter().map(|row| (&*row.id, row)).collect();
-    for (event, call) in of_calls {
+    for (event, call) in call_events {
         match rows.get(&*call.to_string()) {
             Some(row) if row.events().any(|listed| listed == event) => {}
-            Some(_) => return Err(Stop::Fault(format!("record {event} has been removed from the call {call}"))),
+            Some(_) => return Err(VerifyError::Fault(format!("record {event} has been removed from the call {call}"))),
             None if call.time() < horizon || call.time() < tails::horizon(ledger).await? => {}
             None => {
-                return Err(Stop::Fault(format!("the call {call} of record {event} has been removed from the index")));
+                return Err(VerifyError::Fault(format!(
+                    "the call {call} of record {event} has been removed from the index"
+                )));
             }
         }
     }
     Ok(())
 }
 
-/// Checks some of the rows after `after`, and gives the last; `None` if there are no more.
+/// Checks one batch of the rows after `after`. Returns the last row's id, or `None` if there are no more rows.
 pub(super) async fn check_rows(
     ledger: &Ledger,
     after: String,
-    found: &mut Verification,
-) -> Result<Option<String>, Stop> {
-    let mut rows = ledger.call_rows_after(after, BATCH).await?;
+    report: &mut Verification,
+) -> Result<Option<String>, VerifyError> {
+    let mut rows = ledger.call_rows_after(after, BATCH_SIZE).await?;
     let stored = ledger.events_by_id(rows.iter().flat_map(CallRow::events).collect()).await?;
     let mut events: HashMap<_, _> = stored.iter().filter_map(|event| Some((event.id, event.parse()?))).collect();
-    found.indexed += stored.len() as u64;
+    report.indexed += stored.len() as u64;
     for row in &rows {
-        // A row goes in the same commit as the first of its events to be pruned.
-        if let Some(what) = disagreement(row, &mut events)
+        // A row is deleted in the same commit that prunes its first event, so a mismatch is a fault only if the row
+        // still exists.
+        if let Some(what) = find_mismatch(row, &mut events)
             && !ledger.call_rows(vec![row.id.clone()]).await?.is_empty()
         {
-            return Err(Stop::Fault(format!(
+            return Err(VerifyError::Fault(format!(
                 "the call {:.100} has been edited in the index: history does not agree with its {what}",
                 row.id
             )));
         }
     }
-    // Waiting for an empty batch would never end while calls keep coming.
-    Ok(rows.pop().filter(|_| rows.len() + 1 == BATCH).map(|row| row.id))
+    // Stop at the first partial batch. While new calls keep arriving, a batch might never be empty.
+    Ok(rows.pop().filter(|_| rows.len() + 1 == BATCH_SIZE).map(|row| row.id))
 }
 
-fn disagreement(row: &CallRow, events: &mut HashMap<EventId, Event>) -> Option<&'static str> {
+fn find_mismatch(row: &CallRow, events: &mut HashMap<EventId, Event>) -> Option<&'static str> {
     let ids: Vec<_> = row.events().collect();
     let record = ids.iter().map(|id| events.remove(id)).collect::<Option<Vec<_>>>().and_then(CallRecord::from_events);
     let Some(record) = record.filter(|record| record.timeline().count() == ids.len()) else {
         return Some("list of records");
     };
-    let statuses: Vec<_> = record.timeline().filter(|moment| !moment.is_late).map(|moment| moment.status).collect();
+    let statuses: Vec<_> = record.timeline().filter(|entry| !entry.is_late).map(|entry| entry.status).collect();
     let is_ordered = statuses.windows(2).all(|pair| pair[0].leads_to(pair[1]))
         && ids
             .iter()
             .enumerate()
-            .all(|(place, id)| ids[..place].iter().all(|earlier| earlier.node() != id.node() || earlier < id));
-    let agreements = [
+            .all(|(index, id)| ids[..index].iter().all(|earlier| earlier.node() != id.node() || earlier < id));
+    let checks = [
         ("id", row.id == record.id().to_string()),
         ("order of records", is_ordered),
         ("status", row.status == record.status().as_str()),
@@ -73,5 +81,5 @@ fn disagreement(row: &CallRow, events: &mut HashMap<EventId, Event>) -> Option<&
         ("decision", row.decision == <&str>::from(record.verdict().decision)),
         ("run", row.run == record.origin().run.map(|run| run.to_string())),
     ];
-    agreements.into_iter().find_map(|(what, agrees)| (!agrees).then_some(what))
+    checks.into_iter().find_map(|(what, agrees)| (!agrees).then_some(what))
 }

@@ -1,20 +1,20 @@
-//! Checking each node's chain, from its signed tail to its signed head.
+//! Checks each node's chain, from its signed tail to its signed head.
 
 use super::calls;
-use super::finding::{Stop, Verification, fault};
+use super::finding::{Verification, VerifyError, fault};
 use super::tails::check_tail;
 use crate::ledger::{Chain, Chains, Event, EventData, EventId, Head, Ledger, StoredEvent};
 use crate::types::error::Error;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
-const BATCH: usize = 2000;
+const BATCH_SIZE: usize = 2000;
 
-async fn chain_of(ledger: &Ledger, node: NodeId) -> Result<Option<Chain>, Stop> {
+async fn chain_of(ledger: &Ledger, node: NodeId) -> Result<Option<Chain>, VerifyError> {
     Ok(ledger.chains(Chains::From(node, 1)).await?.pop().filter(|chain| chain.node == node))
 }
 
-pub(super) async fn compare_head(ledger: &Ledger, head: &str, found: &mut Verification) -> Result<(), Stop> {
+pub(super) async fn compare_head(ledger: &Ledger, head: &str, report: &mut Verification) -> Result<(), VerifyError> {
     let read = |(id, hash): (&str, &str)| Some((id.parse::<EventId>().ok()?, hex::decode(hash).ok()?));
     let (id, hash) = head
         .rsplit_once(':')
@@ -29,7 +29,7 @@ pub(super) async fn compare_head(ledger: &Ledger, head: &str, found: &mut Verifi
                 "record {id} is not the one whose head was kept: history up to it has been rewritten"
             ));
         }
-        None if tail.is_some_and(|tail| tail.id > id) => found.pruned_heads.push(head.into()),
+        None if tail.is_some_and(|tail| tail.id > id) => report.pruned_heads.push(head.into()),
         None => {
             return fault(format!(
                 "record {id}, whose head was kept, is missing: history has been cut short or rolled back"
@@ -39,13 +39,13 @@ pub(super) async fn compare_head(ledger: &Ledger, head: &str, found: &mut Verifi
     Ok(())
 }
 
-/// Checks some of what follows `after`, and says where to go on; `None` after the last chain.
+/// Checks one batch of the events after `after`. Returns where to continue, or `None` after the last chain.
 pub(super) async fn check(
     ledger: &Ledger,
     after: EventId,
     horizon: Timestamp,
-    found: &mut Verification,
-) -> Result<Option<EventId>, Stop> {
+    report: &mut Verification,
+) -> Result<Option<EventId>, VerifyError> {
     let (node, newest) = (after.node(), ledger.newest_node().await?);
     let next_chain = EventId::origin(NodeId(node.0 + 1));
     let stray = |event: Option<StoredEvent>| {
@@ -71,24 +71,24 @@ pub(super) async fn check(
                 .pop(),
         )?;
     }
-    match check_stretch(ledger, &chain, after, horizon, found).await {
+    match check_batch(ledger, &chain, after, horizon, report).await {
         Ok(reached) => Ok(Some(reached.unwrap_or(next_chain))),
-        // What was pruned while it was being read is not missing.
-        Err(Stop::Fault(_)) if chain_of(ledger, node).await?.is_some_and(|now| now.tail.id > chain.tail.id) => {
+        // The chain was pruned during the check, which can look like missing events. Check it again.
+        Err(VerifyError::Fault(_)) if chain_of(ledger, node).await?.is_some_and(|now| now.tail.id > chain.tail.id) => {
             Ok(Some(after))
         }
-        Err(stop) => Err(stop),
+        Err(error) => Err(error),
     }
 }
 
-/// Gives the last event checked, or `None` at the end of the chain.
-async fn check_stretch(
+/// Checks one batch of a chain. Returns the last event checked, or `None` at the end of the chain.
+async fn check_batch(
     ledger: &Ledger,
     chain: &Chain,
     after: EventId,
     horizon: Timestamp,
-    found: &mut Verification,
-) -> Result<Option<EventId>, Stop> {
+    report: &mut Verification,
+) -> Result<Option<EventId>, VerifyError> {
     let hash_at = async |id: EventId| match id <= chain.tail.id {
         true => Ok(chain.tail.clone()),
         false => match ledger.events_by_id(vec![id]).await?.pop() {
@@ -97,7 +97,7 @@ async fn check_stretch(
         },
     };
     let mut previous = hash_at(after).await?;
-    let events = ledger.events(Some(previous.id), Some(after.end_of_chain()), BATCH).await?;
+    let events = ledger.events(Some(previous.id), Some(after.end_of_chain()), BATCH_SIZE).await?;
     for event in &events {
         let expected = previous.extended(ledger.keys(), &event.body);
         if event.id != expected.id {
@@ -111,7 +111,7 @@ async fn check_stretch(
     let parsed: Vec<_> = events.iter().filter_map(|event| Some((event.id, event.parse()?))).collect();
     calls::check_listed(ledger, &parsed, horizon).await?;
     check_pinned(ledger, &parsed).await?;
-    found.chained += events.len() as u64;
+    report.chained += events.len() as u64;
     if previous.id < chain.head {
         return if events.is_empty() {
             fault(format!("record {} has been removed", previous.id.next()))
@@ -132,8 +132,9 @@ async fn check_stretch(
     Ok(None)
 }
 
-/// A tool whose pin has been removed would be pinned afresh, to whatever its server offers.
-async fn check_pinned(ledger: &Ledger, events: &[(EventId, Event)]) -> Result<(), Stop> {
+/// Checks that every recorded pin still exists. A tool whose pin was removed would be pinned again to whatever
+/// definition its server offers.
+async fn check_pinned(ledger: &Ledger, events: &[(EventId, Event)]) -> Result<(), VerifyError> {
     for (id, event) in events {
         let EventData::ToolsPinned { server, pins } = &event.event else { continue };
         let pinned = ledger.pinned_tools(server.clone()).await?;

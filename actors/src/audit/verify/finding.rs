@@ -1,14 +1,14 @@
-//! What a step of verification finds, and what stops it.
+//! The result and error types of a verification step.
 
 use crate::types::error::Error;
 
-/// What one step found.
+/// The result of one verification step.
 #[derive(Default)]
 pub struct Verification {
-    /// How many events it checked in their chains, and how many more in the calls that list them.
+    /// `chained` counts the events checked in their hash chains, and `indexed` those checked against the calls table.
     pub chained: u64,
     pub indexed: u64,
-    /// The first thing that is wrong.
+    /// The first problem found.
     pub fault: Option<String>,
     /// Heads that could not be compared, because they have been pruned.
     pub pruned_heads: Vec<String>,
@@ -16,17 +16,17 @@ pub struct Verification {
     pub next: Option<String>,
 }
 
-pub(super) enum Stop {
+pub(super) enum VerifyError {
     Fault(String),
     Error(Error),
 }
 
-impl From<Error> for Stop {
+impl From<Error> for VerifyError {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
 }
 
-pub(super) fn fault<T>(text: String) -> Result<T, Stop> {
-    Err(Stop::Fault(text))
+pub(super) fn fault<T>(text: String) -> Result<T, VerifyError> {
+    Err(VerifyError::Fault(text))
 }

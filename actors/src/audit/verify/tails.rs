@@ -1,10 +1,10 @@
-//! Where each chain begins now that it may have been pruned.
+//! Checks each chain's signed tail, which marks where the chain starts after pruning.
 
-use super::finding::{Stop, fault};
+use super::finding::{VerifyError, fault};
 use crate::ledger::{Chain, Ledger};
 use crate::types::time::Timestamp;
 
-pub(super) fn check_tail(ledger: &Ledger, chain: &Chain) -> Result<(), Stop> {
+pub(super) fn check_tail(ledger: &Ledger, chain: &Chain) -> Result<(), VerifyError> {
     match chain.tail.id.node() == chain.node && chain.tail_seal == chain.tail.seal_as_tail(ledger.keys(), chain.horizon)
     {
         true => Ok(()),
@@ -15,8 +15,8 @@ pub(super) fn check_tail(ledger: &Ledger, chain: &Chain) -> Result<(), Stop> {
     }
 }
 
-/// The calls from before this time may have been pruned.
-pub(super) async fn horizon(ledger: &Ledger) -> Result<Timestamp, Stop> {
+/// Returns the time before which calls may have been pruned.
+pub(super) async fn horizon(ledger: &Ledger) -> Result<Timestamp, VerifyError> {
     ledger
         .most_pruned()
         .await?
