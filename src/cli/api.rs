@@ -1,4 +1,4 @@
-//! The GraphQL that the commands use: a running server's, or else the same schema in this process.
+//! The GraphQL client of the commands. It talks to a running server, or else executes the schema in this process.
 
 use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
@@ -13,20 +13,20 @@ use crate::config::{self, Config, Search, locate, variable};
 use crate::node::Node;
 
 pub struct Api {
-    way: Way,
+    backend: Backend,
     pub wants_json: bool,
 }
 
-enum Way {
+enum Backend {
     Http(Remote),
     InProcess(Context),
 }
 
-fn remote(url: &str, key: Option<&SecretString>) -> Result<Way> {
-    Ok(Way::Http(key.into_iter().try_fold(Remote::new(url)?, |remote, key| remote.key(key.expose_secret()))?))
+fn remote(url: &str, key: Option<&SecretString>) -> Result<Backend> {
+    Ok(Backend::Http(key.into_iter().try_fold(Remote::new(url)?, |remote, key| remote.key(key.expose_secret()))?))
 }
 
-fn is_on_this_machine(url: &str) -> bool {
+fn is_loopback_url(url: &str) -> bool {
     url::Url::parse(url).is_ok_and(|url| match url.host() {
         Some(url::Host::Ipv4(address)) => address.is_loopback(),
         Some(url::Host::Ipv6(address)) => address.is_loopback(),
@@ -35,55 +35,56 @@ fn is_on_this_machine(url: &str) -> bool {
 }
 
 impl Api {
-    /// With `may_approve`, a node of its own can run the session of a `sentinel sandbox` that has exited.
+    /// Connects to a running server, or starts an in-process node. With `may_approve`, that node includes the sandbox,
+    /// so it can run a session left by a `sentinel sandbox` that has exited.
     pub async fn connect(global: &Global, may_approve: bool) -> Result<Self> {
         let key = variable("SENTINEL_KEY").map(SecretString::from);
         let url = global
             .url
             .clone()
             .or_else(|| ["GATEWAY_GRAPHQL_URL", "SENTINEL_GRAPHQL_URL"].into_iter().find_map(variable));
-        let way = match url {
+        let backend = match url {
             Some(url) => {
-                // The key in this machine's data folder is never sent to another.
+                // The admin key in this machine's data folder is never sent to another machine.
                 let key = key
                     .or_else(|| variable("SENTINEL_ADMIN_KEY").map(Into::into))
-                    .or_else(|| config::stored_admin_key().filter(|_| is_on_this_machine(&url)));
+                    .or_else(|| config::stored_admin_key().filter(|_| is_loopback_url(&url)));
                 remote(&url, key.as_ref())?
             }
             None => Self::find_local(global, key, may_approve).await?,
         };
-        Ok(Self { way, wants_json: global.json })
+        Ok(Self { backend, wants_json: global.json })
     }
 
-    async fn find_local(global: &Global, key: Option<SecretString>, may_approve: bool) -> Result<Way> {
+    async fn find_local(global: &Global, key: Option<SecretString>, may_approve: bool) -> Result<Backend> {
         let mut config = Config::load(locate(global.config.clone(), Search::Everywhere).as_deref())?;
         if may_approve && !config.setup.servers.iter().any(Server::is_sandbox) {
             config.setup.servers.push(Server::sandbox(config.sandbox.clone()));
         }
         let key = key.unwrap_or_else(|| config.admin_key.clone());
         let Node { runtime, settings } = Node::start(config, Lifespan::Short).await?;
-        let way = match runtime.serving_peers().await?.first() {
+        let backend = match runtime.serving_peers().await?.first() {
             Some(url) => remote(url, Some(&key)),
             None => match settings.load().access.holder_of(key.expose_secret()) {
-                Some(caller) => return Ok(Way::InProcess(Context { runtime, caller })),
+                Some(caller) => return Ok(Backend::InProcess(Context { runtime, caller })),
                 None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),
             },
         };
         runtime.shutdown().await;
-        way
+        backend
     }
 
     pub async fn close(self) {
-        if let Way::InProcess(context) = self.way {
+        if let Backend::InProcess(context) = self.backend {
             context.runtime.shutdown().await;
         }
     }
 
-    /// Runs an operation with one field, and gives that field's value.
+    /// Runs an operation that selects one field, and returns that field's value.
     pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
-        Ok(match &self.way {
-            Way::Http(remote) => remote.ask(query, &variables).await?,
-            Way::InProcess(context) => {
+        Ok(match &self.backend {
+            Backend::Http(remote) => remote.ask(query, &variables).await?,
+            Backend::InProcess(context) => {
                 let request =
                     Request { query: query.into(), operation_name: None, variables: Some(variables.to_raw()) };
                 only_field(&execute(&request, context, false).await.body)?

@@ -21,13 +21,13 @@ pub enum Action {
     /// Show a call, with its exact arguments while it waits
     Show { id: String },
     /// Approve a call, and print what came of it
-    Approve(Ruling),
+    Approve(Review),
     /// Deny a call
-    Deny(Ruling),
+    Deny(Review),
 }
 
 #[derive(clap::Args)]
-pub struct Ruling {
+pub struct Review {
     id: String,
     /// Goes into the record; the note of a denial also goes to the agent
     #[arg(long)]
@@ -49,16 +49,16 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Action::Show { id } => show(api, &id).await,
-        Action::Approve(ruling) => {
-            rule(
+        Action::Approve(review) => {
+            decide(
                 api,
                 "approveToolCall",
-                ruling,
+                review,
                 &[CallStatus::Executed, CallStatus::Approved, CallStatus::InputRequired],
             )
             .await
         }
-        Action::Deny(ruling) => rule(api, "denyToolCall", ruling, &[CallStatus::Denied]).await,
+        Action::Deny(review) => decide(api, "denyToolCall", review, &[CallStatus::Denied]).await,
     }
 }
 
@@ -100,7 +100,7 @@ async fn show(api: &Api, id: &str) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Every line that the agent wrote is indented, so that none can pass for a heading.
+/// Prints a sandbox session. Every line that the agent wrote is indented, so that it cannot imitate a heading.
 fn print_session(session: &Object) {
     let quote = |text: &str| text.split_terminator('\n').for_each(|line| terminal::print(&format!("    {line}")));
     terminal::print(&format!("\nScript {}:", terminal::visible(&text_at(session, "name"))));
@@ -123,7 +123,7 @@ fn print_session(session: &Object) {
     }
 }
 
-async fn rule(api: &Api, mutation: &str, Ruling { id, note }: Ruling, wanted: &[CallStatus]) -> Result<ExitCode> {
+async fn decide(api: &Api, mutation: &str, Review { id, note }: Review, wanted: &[CallStatus]) -> Result<ExitCode> {
     let query =
         format!("mutation($id: String!, $note: String) {{ {mutation}(toolCallId: $id, note: $note) {DECISION} }}");
     let decision = api.ask(&query, Object::new().with("id", &id).with("note", &note)).await?;

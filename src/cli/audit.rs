@@ -14,7 +14,7 @@ use super::output::{print_json, text_at};
 use super::progress::Progress;
 use crate::terminal;
 
-/// Each column of the CSV, with where a record may hold it.
+/// The CSV's columns, each with the paths in a record that may hold its value.
 const COLUMNS: [(&str, &[&str]); 16] = [
     ("id", &["id"]),
     ("at", &["at"]),
@@ -66,7 +66,7 @@ pub struct Filter {
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
     /// A time such as 2031-05-02T14:00:00Z, or an age such as 2h
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     since: Option<String>,
     #[arg(long, default_value_t = 50)]
     limit: usize,
@@ -78,7 +78,7 @@ pub enum Format {
     Csv,
 }
 
-pub fn moment(text: &str) -> Result<String> {
+pub fn parse_since(text: &str) -> Result<String> {
     let time = humantime::parse_duration(text).map(|age| Timestamp::now() - age).ok();
     let time = time.or_else(|| {
         [text, &format!("{text}T00:00:00Z")]
@@ -94,7 +94,7 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
         Action::List(filter) => list(api, filter).await,
         Action::Verify { heads } => verify(api, heads).await,
         Action::Export { format } => match export(api, format).await {
-            // A reader that has gone, as `head` does, is no error.
+            // A closed pipe, as when the output goes to `head`, is not an error.
             Err(error)
                 if error
                     .downcast_ref::<std::io::Error>()
@@ -145,8 +145,8 @@ async fn heads(api: &Api) -> Result<Vec<String>> {
     Ok(json::read(&api.ask("{ auditHeads }", Object::new()).await?).unwrap_or_default())
 }
 
-/// The node and number that a record's id, or a head, begins with.
-fn place(id: &str) -> Vec<u64> {
+/// Parses the node id and sequence number at the start of a record id or a chain head.
+fn chain_position(id: &str) -> Vec<u64> {
     id.split(':').take(2).filter_map(|part| part.parse().ok()).collect()
 }
 
@@ -156,7 +156,7 @@ async fn record_count(api: &Api) -> Result<f64> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Step {
+struct VerifyPage {
     chained: f64,
     indexed: f64,
     fault: Option<String>,
@@ -164,8 +164,8 @@ struct Step {
     next: Option<String>,
 }
 
-/// Takes the output of an earlier verify in either form.
-fn kept_heads(path: &PathBuf) -> Result<String> {
+/// Reads the chain heads from the saved output of an earlier `audit verify`, in text or JSON form.
+fn read_saved_heads(path: &PathBuf) -> Result<String> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     let heads: Vec<String> = match serde_json::from_str::<Object>(&text) {
         Ok(report) => report.read("heads").unwrap_or_default(),
@@ -184,21 +184,21 @@ fn kept_heads(path: &PathBuf) -> Result<String> {
     Ok(heads.join("\n"))
 }
 
-async fn verify(api: &Api, kept: Option<PathBuf>) -> Result<ExitCode> {
+async fn verify(api: &Api, saved: Option<PathBuf>) -> Result<ExitCode> {
     let query = "query($after: String, $heads: String) { verifyAudit(after: $after, heads: $heads) { chained indexed fault prunedHeads next } }";
     // The heads are read first, so that everything up to them has been checked when they are printed.
     let heads = heads(api).await?;
-    let (mut kept, total, mut progress) =
-        (kept.as_ref().map(kept_heads).transpose()?, record_count(api).await?, Progress::start());
+    let (mut saved, total, mut progress) =
+        (saved.as_ref().map(read_saved_heads).transpose()?, record_count(api).await?, Progress::start());
     let (mut after, mut chained, mut indexed, mut pruned) = (None, 0.0, 0.0, Vec::new());
     let fault = loop {
-        let step: Step = serde_json::from_str(
-            api.ask(query, Object::new().with("after", &after).with("heads", &kept.take())).await?.get(),
+        let page: VerifyPage = serde_json::from_str(
+            api.ask(query, Object::new().with("after", &after).with("heads", &saved.take())).await?.get(),
         )?;
-        (after, chained, indexed) = (step.next, chained + step.chained, indexed + step.indexed);
-        pruned.extend(step.pruned_heads);
+        (after, chained, indexed) = (page.next, chained + page.chained, indexed + page.indexed);
+        pruned.extend(page.pruned_heads);
         if after.is_none() {
-            break step.fault;
+            break page.fault;
         }
         progress.show(format_args!(
             "Verifying {total} records: {:.0}%",
@@ -223,8 +223,8 @@ async fn verify(api: &Api, kept: Option<PathBuf>) -> Result<ExitCode> {
     Ok(if fault.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// A spreadsheet takes a cell that starts like this for a formula.
-fn cell(text: &str) -> String {
+/// Escapes a CSV cell. Text that a spreadsheet would treat as a formula gets a leading apostrophe.
+fn csv_cell(text: &str) -> String {
     let shown = terminal::visible(text);
     if shown.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
         format!("'{shown}")
@@ -244,15 +244,15 @@ fn row(record: &RawValue) -> [String; COLUMNS.len()] {
     let data = record.child("data");
     let text =
         |path: &&str| path.strip_prefix("data.").map_or_else(|| text_at(&record, path), |path| text_at(&data, path));
-    COLUMNS.map(|(_, paths)| cell(&paths.iter().map(text).find(|text| !text.is_empty()).unwrap_or_default()))
+    COLUMNS.map(|(_, paths)| csv_cell(&paths.iter().map(text).find(|text| !text.is_empty()).unwrap_or_default()))
 }
 
 async fn export(api: &Api, format: Format) -> Result<ExitCode> {
     let (total, mut progress, mut out) =
         (record_count(api).await?, Progress::start(), BufWriter::with_capacity(1 << 16, std::io::stdout()));
     let (mut after, mut written) = (None::<String>, 0);
-    // While calls keep coming no page is empty, so the export ends where history did when it began.
-    let end = heads(api).await?.last().map(|head| place(head));
+    // On a busy server no page is ever empty, so the export stops once it reaches the last head as of now.
+    let end = heads(api).await?.last().map(|head| chain_position(head));
     if matches!(format, Format::Csv) {
         out.write_all(&csv_lines([COLUMNS.map(|(name, _)| name.into())].into_iter())?)?;
     }
@@ -271,7 +271,7 @@ async fn export(api: &Api, format: Format) -> Result<ExitCode> {
         }
         (after, written) = (Some(text_at(&Object::open_or_empty(Some(last)), "id")), written + records.len());
         progress.show(format_args!("Exported {written} of {total} records"));
-        if after.as_deref().map(place) >= end {
+        if after.as_deref().map(chain_position) >= end {
             break;
         }
     }

@@ -1,4 +1,4 @@
-//! `sentinel init`: a first config, from the servers that the user's clients have.
+//! `sentinel init`: writes a first config from the servers configured in the user's MCP clients.
 
 use std::collections::BTreeSet;
 use std::fs::OpenOptions;
@@ -13,7 +13,7 @@ use sentinel_actors::json::{self, Object};
 use serde_json::json;
 
 use super::output::counted;
-use super::trial::{ServerProbe, TimeoutOption, try_servers};
+use super::probe::{ServerProbe, TimeoutOption, probe_servers};
 use crate::config::import::{self, Entry};
 use crate::config::{self, variable};
 use crate::terminal;
@@ -29,7 +29,7 @@ const RULES_HEADING: &str = "
 default = \"BLOCK\"
 ";
 
-const READING: &str = "
+const READ_RULES: &str = "
 # Prompts and resources only read.
 [[policy.rules]]
 id = \"prompts-and-resources\"
@@ -56,10 +56,10 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
             target.display()
         );
     }
-    let entries = gather(files)?;
+    let entries = collect_entries(files)?;
     let servers = entries.iter().filter(|entry| entry.is_enabled).map(config::imported_server).collect();
-    let trials = try_servers(Setup { servers, ..Setup::default() }, &timeout).await?;
-    trials.iter().for_each(|trial| terminal::print(&trial.line()));
+    let probes = probe_servers(Setup { servers, ..Setup::default() }, &timeout).await?;
+    probes.iter().for_each(|probe| terminal::print(&probe.line()));
     for entry in entries.iter().filter(|entry| !entry.is_enabled) {
         terminal::print(&format!("off     {}: switched off in its client", terminal::visible(&entry.name)));
     }
@@ -68,11 +68,11 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
     text.extend(entries.iter().map(server_section));
     text.push_str(RULES_HEADING);
     text.extend(
-        entries.iter().map(|entry| rules_section(entry, trials.iter().find(|trial| trial.server == entry.name))),
+        entries.iter().map(|entry| rules_section(entry, probes.iter().find(|probe| probe.server == entry.name))),
     );
-    text.push_str(READING);
+    text.push_str(READ_RULES);
     target.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
-    // What was written in clear in a client's file is in clear here too.
+    // Only the owner may read the file, because plain-text secrets are copied from the clients' files.
     let written = OpenOptions::new()
         .write(true)
         .create_new(true)
@@ -84,8 +84,9 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
     Ok(ExitCode::SUCCESS)
 }
 
-/// A server that several clients have is taken once; another with the same name gets a number.
-fn gather(named: Vec<PathBuf>) -> Result<Vec<Entry>> {
+/// Collects the servers of the clients' files. A server that several clients share is kept once, and a different server
+/// with the same name gets a numeric suffix.
+fn collect_entries(named: Vec<PathBuf>) -> Result<Vec<Entry>> {
     let are_named = !named.is_empty();
     let mut entries: Vec<Entry> = Vec::new();
     for file in if are_named { named } else { import::discover()? } {
@@ -99,9 +100,9 @@ fn gather(named: Vec<PathBuf>) -> Result<Vec<Entry>> {
         };
         terminal::print(&format!("found   {}: {}", file.display(), counted(found.len(), "server")));
         for mut entry in found {
-            let reach = |entry: &Entry| entry.table.clone().map(|mut table| (table.remove("cwd"), table).1);
+            let without_cwd = |entry: &Entry| entry.table.clone().map(|mut table| (table.remove("cwd"), table).1);
             if let Some(same) =
-                entries.iter_mut().find(|known| known.name == entry.name && reach(known) == reach(&entry))
+                entries.iter_mut().find(|known| known.name == entry.name && without_cwd(known) == without_cwd(&entry))
             {
                 same.is_enabled |= entry.is_enabled;
                 continue;
@@ -134,7 +135,7 @@ fn server_section(entry: &Entry) -> String {
     }
 }
 
-fn rules_section(entry: &Entry, trial: Option<&ServerProbe>) -> String {
+fn rules_section(entry: &Entry, probe: Option<&ServerProbe>) -> String {
     if entry.table.is_err() {
         return String::new();
     }
@@ -146,7 +147,7 @@ fn rules_section(entry: &Entry, trial: Option<&ServerProbe>) -> String {
     let is_read_only = |tool: &&std::sync::Arc<Item>| {
         Object::open_or_empty(Some(tool.definition())).child("annotations").is_true("readOnlyHint")
     };
-    let tools = trial.and_then(|trial| trial.tools.as_ref().ok()).into_iter().flatten();
+    let tools = probe.and_then(|probe| probe.tools.as_ref().ok()).into_iter().flatten();
     let read_only: String =
         tools.filter(is_read_only).map(|tool| format!("    {},\n", json::text(&literal(&tool.name)))).collect();
     let id = |suffix| json::text(&format!("{}-{suffix}", entry.name));
@@ -163,7 +164,7 @@ fn rules_section(entry: &Entry, trial: Option<&ServerProbe>) -> String {
     if read_only.is_empty() { held } else { allowed + &held }
 }
 
-/// The variables that the servers refer to, but for those that every client passes on.
+/// Returns the environment variables that the servers refer to, except those that every client passes on.
 fn variables(entries: &[Entry]) -> BTreeSet<String> {
     let tables: String = entries.iter().filter(|entry| entry.is_enabled).flat_map(Entry::to_toml).collect();
     let references = tables.match_indices("${").filter(|(at, _)| !tables[..*at].ends_with('$'));
@@ -175,7 +176,7 @@ fn variables(entries: &[Entry]) -> BTreeSet<String> {
         .collect()
 }
 
-fn shell_word(text: &str) -> String {
+fn shell_quote(text: &str) -> String {
     let is_plain = text.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter));
     if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
@@ -202,5 +203,5 @@ fn next_steps(target: &Path, entries: &[Entry]) -> Result<String> {
             needed.join(", ")
         );
     }
-    Ok(format!("{text}\n`sentinel approvals --config {}` shows the calls that wait for you.", shell_word(&target)))
+    Ok(format!("{text}\n`sentinel approvals --config {}` shows the calls that wait for you.", shell_quote(&target)))
 }

@@ -32,7 +32,7 @@ pub fn run(Action::New { name, role }: Action, wants_json: bool) -> Result<ExitC
             &serde_json::json!({"name": name, "role": role, "key": key, "sha256": hash, "config": table}),
         ));
     } else {
-        // Apart, so that `>> sentinel.toml` takes the table and not the key.
+        // The key goes to standard error, so that `>> sentinel.toml` appends only the table.
         eprintln!(
             "The key, which is shown only now: {key}\nAdd these lines to sentinel.toml. Once it has any key, every caller needs one."
         );

@@ -20,8 +20,8 @@ pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> 
         stdio::bridge::run(endpoint.map_err(anyhow::Error::msg)?, stop_signal()?.map(drop)).await;
         return Ok(ExitCode::SUCCESS);
     }
-    let path = locate(global.config, Search::NotHere);
-    super::serve::log_choice(path.as_deref());
+    let path = locate(global.config, Search::SkipWorkingFolder);
+    super::serve::log_config_path(path.as_deref());
     if path.is_none() && std::path::Path::new("sentinel.toml").exists() {
         log::warn!("`sentinel mcp` does not read ./sentinel.toml unless --config names it");
     }
@@ -29,9 +29,9 @@ pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> 
     serve(move || Config::load_with(path.as_deref(), &found)).await.map(|_| ExitCode::SUCCESS)
 }
 
-/// Runs a node whose only door is standard input and output.
+/// Runs a node whose only front end is standard input and output.
 pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio::server::Ending> {
-    // A client may end this node at any time, so it takes over no run that needs a model.
+    // The client may kill this node at any time, so the node must not take over agent runs that need a model.
     let load = move || {
         load().map(|mut config| {
             config.setup.runs.model = None;

@@ -15,13 +15,13 @@ mod output;
 mod pins;
 mod policy;
 mod polls;
+mod probe;
 mod progress;
 mod run;
 mod serve;
 mod signal;
 mod standalone;
 mod tool_runner;
-mod trial;
 
 use std::process::ExitCode;
 
@@ -60,7 +60,7 @@ enum Command {
     /// Write a first sentinel.toml from the servers in your MCP clients' config files
     Init(init::Options),
     /// Validate the config, and try every server
-    Check(trial::TimeoutOption),
+    Check(probe::TimeoutOption),
     #[command(flatten)]
     Client(ClientCommand),
     /// Make keys
@@ -112,13 +112,14 @@ enum ClientCommand {
 impl Cli {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { global, command } = self;
-        let usual = match &command {
+        let default_level = match &command {
             Command::Client(_) | Command::Init(_) | Command::Check(_) => LevelFilter::Error,
             Command::Sandbox(options) if options.verbose => LevelFilter::Debug,
             _ => LevelFilter::Info,
         };
-        let from_variable =
-            || variable("LOG_LEVEL").map_or(Ok(usual), |level| logging::parse_level(&level)).context("LOG_LEVEL");
+        let from_variable = || {
+            variable("LOG_LEVEL").map_or(Ok(default_level), |level| logging::parse_level(&level)).context("LOG_LEVEL")
+        };
         logging::start(global.log_level.map_or_else(from_variable, Ok)?);
         match command {
             Command::Serve(options) => serve::run(global.config, options).await,

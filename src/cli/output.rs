@@ -1,13 +1,13 @@
-//! Tables for people, JSON for programs.
+//! Command output: tables for people, JSON for programs.
 
 use sentinel_actors::json::{self, Object, RawValue};
 
 use super::Api;
 use crate::terminal;
 
-const MAX_CELL: usize = 80;
+const MAX_CELL_CHARS: usize = 80;
 
-/// The value at a dotted path as text; empty if there is none.
+/// Returns the value at a dotted path as text, or an empty string if it is missing or null.
 pub fn text_at(object: &Object, path: &str) -> String {
     if let Some((first, rest)) = path.split_once('.') {
         return text_at(&object.child(first), rest);
@@ -50,7 +50,11 @@ pub fn print_fields(object: &Object, fields: &[(&str, &str)]) {
 
 fn cell(text: &str) -> String {
     let shown = terminal::visible(text);
-    if shown.chars().count() <= MAX_CELL { shown } else { shown.chars().take(MAX_CELL - 1).chain(['…']).collect() }
+    if shown.chars().count() <= MAX_CELL_CHARS {
+        shown
+    } else {
+        shown.chars().take(MAX_CELL_CHARS - 1).chain(['…']).collect()
+    }
 }
 
 fn print_rows(rows: Vec<Vec<String>>) {

@@ -41,7 +41,7 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
 }
 
 async fn list(api: &Api) -> Result<()> {
-    // A server that has not been listed yet may have changes too.
+    // Waits for the servers to be listed first, since one that has not been listed yet may have changes too.
     api.ask("{ mcpServers(settle: true) { name } }", Object::new()).await?;
     let answer = api.ask("{ toolChanges { serverName toolName pin seenAt diff } }", Object::new()).await?;
     let changes: Vec<Object> = json::read(&answer).unwrap_or_default();

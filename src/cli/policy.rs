@@ -23,7 +23,7 @@ pub enum Action {
         /// A config file with the candidate [policy]
         file: PathBuf,
         /// A time such as 2031-05-02T14:00:00Z, or an age such as 2h
-        #[arg(long, value_name = "WHEN", value_parser = super::audit::moment)]
+        #[arg(long, value_name = "WHEN", value_parser = super::audit::parse_since)]
         since: Option<String>,
     },
 }
@@ -65,7 +65,7 @@ async fn list(api: &Api) -> Result<()> {
     let mut rules: Vec<Object> = json::read(&answer).unwrap_or_default();
     for rule in &mut rules {
         rule.set("covers", &rule.read::<Vec<String>>("covers").unwrap_or_default().join(", "));
-        // A Float in the schema, since an Int has only 32 bits.
+        // `hits` is a Float in the schema, because a GraphQL Int has only 32 bits.
         rule.set("hits", &(rule.read::<f64>("hits").unwrap_or_default() as u64));
     }
     let columns =
@@ -116,7 +116,7 @@ async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }:
     Ok(())
 }
 
-/// Findings are printed as they come, so that there can be any number of them.
+/// Replays recorded calls against `policy`. Findings are printed page by page, so there can be any number.
 async fn replay(api: &Api, policy: Raw, since: Option<String>) -> Result<()> {
     let query = "query($policy: JSON!, $since: DateTime, $after: String) { replayPolicy(policy: $policy, since: $since, after: $after) { \
         examined next findings { decision reason call { id createdAt principal toolName decision { decision } } } } }";

@@ -1,4 +1,4 @@
-//! Showing how far a long command has come, on standard error.
+//! Progress reports for long commands, on standard error.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ impl Progress {
         Self { is_terminal: std::io::stderr().is_terminal(), shown_at: Instant::now() }
     }
 
-    /// A terminal gets one line that changes, and a log a new one now and then. A quick command shows nothing.
+    /// Updates one line on a terminal, or else prints a line every two seconds. A quick command shows nothing.
     pub fn show(&mut self, text: impl std::fmt::Display) {
         if self.shown_at.elapsed() >= Duration::from_millis(if self.is_terminal { 250 } else { 2000 }) {
             self.shown_at = Instant::now();
@@ -21,7 +21,7 @@ impl Progress {
         }
     }
 
-    /// Makes room for a line of output.
+    /// Erases the progress line, so that other output can be printed.
     pub fn clear(&self) {
         if self.is_terminal {
             eprint!("\x1b[K");

@@ -64,7 +64,7 @@ pub async fn run(api: &Api, options: Options) -> Result<ExitCode> {
     }
 }
 
-/// To standard error, so that standard output is the answer alone.
+/// Prints a step to standard error, so that standard output holds only the answer.
 fn print_step(step: &Object) {
     let [role, text, tool, status, call] =
         ["role", "text", "toolName", "status", "toolCallId"].map(|field| text_at(step, field));

@@ -38,7 +38,7 @@ pub fn bind(host: &str, port: u16) -> Result<TcpListener> {
     Ok(listener)
 }
 
-/// How this machine reaches a listener.
+/// Returns the URL at which this machine can reach a listener.
 fn local_url(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
@@ -46,7 +46,7 @@ fn local_url(mut address: SocketAddr) -> String {
     format!("http://{address}")
 }
 
-pub fn log_choice(config: Option<&Path>) {
+pub fn log_config_path(config: Option<&Path>) {
     log::info!(
         "config: {}",
         config.map_or_else(|| "none found, so the defaults apply".into(), |path| path.display().to_string())
@@ -56,11 +56,11 @@ pub fn log_choice(config: Option<&Path>) {
 pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> {
     let stop = stop_signal()?;
     let path = locate(config, Search::Everywhere);
-    log_choice(path.as_deref());
+    log_config_path(path.as_deref());
     if path.is_none() {
         actix_web::rt::spawn(reload::warn_of_late_config());
     }
-    let load = move || Config::load(path.as_deref())?.complete();
+    let load = move || Config::load(path.as_deref())?.require_resolved();
     let config = load()?;
     log::info!("data: {}", config.storage.folder.display());
     config.storage.database.iter().for_each(|database| log::info!("ledger: {database}"));
@@ -83,7 +83,7 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
 
     stop.await;
     log::info!("stopping: letting the calls in flight finish");
-    // Calls run on the workers' threads, so those outlast the drain.
+    // Calls run on the HTTP workers' threads, so the workers stop only after the runtime has drained.
     node.runtime.shutdown().await;
     handle.stop(true).await;
     serving.await??;

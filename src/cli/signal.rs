@@ -1,9 +1,9 @@
-//! Being told to stop.
+//! Shutdown signals.
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Takes over SIGINT and SIGTERM now, and is ready when one arrives.
+/// Installs handlers for SIGINT and SIGTERM immediately. The future resolves when either signal arrives.
 pub fn stop_signal() -> Result<impl Future<Output = SignalKind>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {

@@ -1,4 +1,4 @@
-//! `sentinel sandbox` and `sentinel pets`: `sentinel mcp` with one built-in alone.
+//! `sentinel sandbox` and `sentinel pets`: like `sentinel mcp`, but serving only one built-in server.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -33,7 +33,7 @@ pub struct PetOptions {
 }
 
 pub async fn sandbox(config: Option<PathBuf>, options: SandboxOptions) -> Result<ExitCode> {
-    let path = locate(config, Search::NotHere);
+    let path = locate(config, Search::SkipWorkingFolder);
     let load = move || {
         let config = Config::load(path.as_deref())?;
         let mut settings = config.sandbox.clone();
@@ -45,7 +45,7 @@ pub async fn sandbox(config: Option<PathBuf>, options: SandboxOptions) -> Result
 
 pub async fn pets(config: Option<PathBuf>, options: PetOptions) -> Result<ExitCode> {
     let (path, settings) =
-        (locate(config, Search::NotHere), PetSettings::new(options.pet.as_deref(), false).context("--pet")?);
+        (locate(config, Search::SkipWorkingFolder), PetSettings::new(options.pet.as_deref(), false).context("--pet")?);
     mcp::serve(move || Ok(Config::load(path.as_deref())?.only(Server::pets(settings.clone()))))
         .await
         .map(|_| ExitCode::SUCCESS)

@@ -1,4 +1,4 @@
-//! `[audit]` and `[approvals.webhook]`: where news of history goes.
+//! `[audit]` and `[approvals.webhook]`: where audit records and approval notifications are sent.
 
 use anyhow::Result;
 use sentinel_actors::internal::Webhook;
@@ -15,7 +15,7 @@ pub struct AuditOutputs {
 }
 
 impl AuditOutputs {
-    /// One that names an unset variable is left out, for a node that has the variable to feed.
+    /// Reads the outputs. One that refers to an unset variable is skipped, and left to a node that has the variable.
     pub fn read(source: &Source, file: &File, unresolved: &mut Vec<String>) -> Result<Self> {
         Ok(Self {
             file: expanded(source, file.audit.file.as_ref(), unresolved)?
@@ -26,17 +26,17 @@ impl AuditOutputs {
         })
     }
 
-    pub fn lacks_a_sink_of(&self, table: &Audit) -> bool {
+    pub fn has_skipped_sink(&self, table: &Audit) -> bool {
         self.file.is_some() != table.file.is_some() || self.http.is_some() != table.url.is_some()
     }
 
-    /// The built-in tools must not reach it.
+    /// Returns the audit file's path, which must be hidden from the built-in tools.
     pub fn file(&self) -> Option<std::path::PathBuf> {
         self.file.clone()
     }
 
     pub fn add_to(self, builder: Builder) -> Builder {
-        // Each machine has files of its own.
+        // The file sink's name includes the host name, because each machine has its own file.
         let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let builder = self.file.into_iter().fold(builder, |builder, path| {
             builder.audit_sink(format!("{machine}:{}", path.display()), JsonLinesSink::new(path))

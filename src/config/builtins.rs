@@ -9,7 +9,7 @@ use super::file::{File, FolderOrSwitch};
 use super::source::Source;
 
 pub enum Files {
-    /// Used only where nothing else gives tools.
+    /// Not set in the config, so it is used only if nothing else provides tools.
     ByDefault(Server),
     On(Server),
     Off,
@@ -36,7 +36,7 @@ pub fn sandbox(source: &Source, file: &File) -> Result<SandboxSettings> {
     })
 }
 
-/// Those that are switched on, but for the files.
+/// Returns the enabled built-in servers, other than the file server.
 pub fn others(source: &Source, file: &File) -> Result<impl Iterator<Item = Server> + use<>> {
     let pet = file.pets.pet.as_ref();
     let pets = PetSettings::new(pet.map(|pet| &**pet.get_ref()), true);

@@ -18,7 +18,7 @@ pub fn parse(file: &Source) -> Result<Vec<(String, String)>> {
     Ok(variables)
 }
 
-/// The assignment that `text` starts with, and what follows its value.
+/// Parses the assignment at the start of `text`. Also returns the text after its value.
 fn assignment(text: &str) -> Result<((String, String), &str), &'static str> {
     let (name, value) = text.strip_prefix("export ").unwrap_or(text).split_once('=').unwrap_or_default();
     let name = name.trim_matches([' ', '\t']);
@@ -35,7 +35,7 @@ fn assignment(text: &str) -> Result<((String, String), &str), &'static str> {
     Ok(((name.to_owned(), value), after))
 }
 
-/// A value may span lines. Only double quotes know escapes.
+/// Parses a quoted value, which may span lines. Escapes apply only inside double quotes.
 fn quoted(text: &str, is_double: bool) -> Option<(String, &str)> {
     let (mut value, mut letters) = (String::new(), text.chars());
     loop {

@@ -45,7 +45,7 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
     Ok(expanded + rest)
 }
 
-/// `${file:PATH}` is a file's text, trimmed, and `${$}` a dollar sign that may stand before a reference.
+/// Expands `${file:PATH}` to the file's trimmed text, and `${$}` to a dollar sign that can precede a reference.
 fn special(reference: &str) -> Option<Result<String, ExpandError>> {
     if reference == "$" {
         return Some(Ok("$".into()));
@@ -61,7 +61,8 @@ pub fn from_environment(text: &str) -> Result<String, ExpandError> {
     expand(text, |name| std::env::var(name).ok())
 }
 
-/// `None`, with a note in `unresolved`, where it names a variable that is not set.
+/// Expands an optional setting. If it refers to an unset variable or an unreadable file, returns `None` and adds the
+/// problem to `unresolved`.
 pub fn expanded(
     source: &Source,
     written: Option<&Spanned<String>>,

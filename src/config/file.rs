@@ -38,12 +38,12 @@ pub struct File {
 #[serde(default, deny_unknown_fields)]
 pub struct ServerTable {
     pub command: Option<Spanned<String>>,
-    pub args: Vec<Spanned<Word>>,
-    pub env: BTreeMap<String, Spanned<Word>>,
+    pub args: Vec<Spanned<Scalar>>,
+    pub env: BTreeMap<String, Spanned<Scalar>>,
     pub env_file: Option<Spanned<String>>,
     pub cwd: Option<Spanned<String>>,
     pub url: Option<Spanned<String>>,
-    pub headers: BTreeMap<String, Spanned<Word>>,
+    pub headers: BTreeMap<String, Spanned<Scalar>>,
     pub transport: Option<Transport>,
     pub protocol: Option<Revision>,
     pub prefix: Option<String>,
@@ -51,9 +51,9 @@ pub struct ServerTable {
     pub pin: Option<bool>,
     pub only_tools: Option<Vec<String>>,
     pub except_tools: Vec<String>,
-    pub timeout: Option<Span>,
-    pub startup_timeout: Option<Span>,
-    pub health_interval: Option<Span>,
+    pub timeout: Option<HumanDuration>,
+    pub startup_timeout: Option<HumanDuration>,
+    pub health_interval: Option<HumanDuration>,
     pub max_in_flight: Option<std::num::NonZeroU32>,
 }
 
@@ -67,7 +67,7 @@ pub enum Transport {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PolicyTable {
-    pub default: AnyCase,
+    pub default: AnyCaseDecision,
     pub rules: Vec<Spanned<RuleTable>>,
 }
 
@@ -82,7 +82,7 @@ pub struct RuleTable {
     #[serde(default)]
     pub prompt: OneOrMany,
     pub when: Option<Spanned<String>>,
-    pub decision: AnyCase,
+    pub decision: AnyCaseDecision,
     pub risk: Option<Spanned<f64>>,
     pub reason: Option<String>,
     #[serde(default)]
@@ -94,8 +94,8 @@ pub struct RuleTable {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Approvals {
-    pub hold: Option<Span>,
-    pub expire: Option<Span>,
+    pub hold: Option<HumanDuration>,
+    pub expire: Option<HumanDuration>,
     pub max_pending: Option<usize>,
     pub webhook: Option<WebhookTable>,
 }
@@ -121,7 +121,7 @@ pub struct Builtins {
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxTable {
     pub profiles: Vec<String>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<HumanDuration>,
 }
 
 #[derive(Default, Deserialize)]
@@ -141,7 +141,7 @@ pub enum FolderOrSwitch {
 #[serde(default, deny_unknown_fields)]
 pub struct Ledger {
     pub durability: Durability,
-    pub retain: Option<Span>,
+    pub retain: Option<HumanDuration>,
 }
 
 #[derive(Default, Deserialize)]
@@ -171,7 +171,7 @@ pub enum Durability {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Mcp {
-    pub max_message_size: Option<Size>,
+    pub max_message_size: Option<ByteSize>,
     pub tools: ToolListing,
 }
 
@@ -228,14 +228,14 @@ pub struct RunsTable {
     pub orchestrator: Option<String>,
     pub max_steps: Option<std::num::NonZeroU64>,
     pub max_tokens: Option<std::num::NonZeroU64>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<HumanDuration>,
     pub max_live: Option<usize>,
 }
 
 /// A string, or a number or boolean that was written without its quotes.
-pub struct Word(pub String);
+pub struct Scalar(pub String);
 
-impl<'de> Deserialize<'de> for Word {
+impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(text) => Ok(Self(text)),
@@ -249,9 +249,9 @@ impl<'de> Deserialize<'de> for Word {
 /// A decision in any letter case.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
-pub struct AnyCase(pub Decision);
+pub struct AnyCaseDecision(pub Decision);
 
-impl TryFrom<String> for AnyCase {
+impl TryFrom<String> for AnyCaseDecision {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -267,14 +267,14 @@ impl TryFrom<String> for AnyCase {
 
 /// A length of time with its unit, such as `"25s"` or `"1h 30m"`.
 #[derive(Clone, Copy)]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-/// Timers overflow on far longer ones.
+/// Durations are capped at 100 years, because much longer ones overflow timers.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for HumanDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let span = Word::deserialize(deserializer).ok().and_then(|text| humantime::parse_duration(&text.0).ok());
+        let span = Scalar::deserialize(deserializer).ok().and_then(|text| humantime::parse_duration(&text.0).ok());
         let span = span.ok_or_else(|| {
             D::Error::custom("expected a length of time with its unit, such as \"25s\", \"10m\" or \"24h\"")
         })?;
@@ -284,11 +284,11 @@ impl<'de> Deserialize<'de> for Span {
 
 /// A number of bytes, such as `1048576` or `"16MiB"`.
 #[derive(Clone, Copy)]
-pub struct Size(pub usize);
+pub struct ByteSize(pub usize);
 
-impl<'de> Deserialize<'de> for Size {
+impl<'de> Deserialize<'de> for ByteSize {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = Word::deserialize(deserializer)?.0.to_lowercase();
+        let text = Scalar::deserialize(deserializer)?.0.to_lowercase();
         let (digits, unit) = text.split_at(text.find(|letter: char| !letter.is_ascii_digit()).unwrap_or(text.len()));
         let units =
             [("", 1), ("b", 1), ("kb", 1000), ("kib", 1 << 10), ("mb", 1_000_000), ("mib", 1 << 20), ("gib", 1 << 30)];

@@ -11,7 +11,7 @@ use super::file::KeyTable;
 use super::source::Source;
 use crate::access::KeyHash;
 
-/// The principals that need no entry.
+/// The names of the built-in principals, which a key cannot take.
 const RESERVED: [&str; 2] = ["admin", "local"];
 
 pub fn check_name(name: &str) -> Result<(), String> {

@@ -26,7 +26,7 @@ pub fn limits(source: &Source, tables: &[Spanned<LimitTable>]) -> Result<Vec<Lim
             let (calls, window) = parse_rate(rate.get_ref()).ok_or_else(expected)?;
             limit = limit.rate(calls.get(), window);
         }
-        let limit = concurrent.iter().fold(limit, |limit, most| limit.concurrent(most.get()));
+        let limit = concurrent.iter().fold(limit, |limit, max| limit.concurrent(max.get()));
         Ok(if *per == Per::All { limit.shared() } else { limit })
     };
     tables.iter().map(limit).collect()
@@ -40,16 +40,16 @@ fn parse_rate(text: &str) -> Option<(NonZeroU32, Duration)> {
 }
 
 pub fn poll_settings(table: &PollsTable) -> PollSettings {
-    // As mcp-sentinel reads them: the leading integer, and anything but a positive one leaves the default.
+    // Parses as mcp-sentinel does: only the leading integer counts, and the default applies unless it is positive.
     let positive = |name| {
         let digits: String =
             variable(name)?.trim().trim_start_matches('+').chars().take_while(char::is_ascii_digit).collect();
         digits.parse::<u64>().ok().filter(|number| *number > 0)
     };
-    let usual = PollSettings::default();
+    let defaults = PollSettings::default();
     PollSettings {
-        max_live: table.max_live.unwrap_or(usual.max_live),
-        max_logged: positive("SENTINEL_MAX_POLL_LOG").unwrap_or(usual.max_logged),
-        keep_for: positive("SENTINEL_TASK_TTL_MS").map_or(usual.keep_for, Duration::from_millis),
+        max_live: table.max_live.unwrap_or(defaults.max_live),
+        max_logged: positive("SENTINEL_MAX_POLL_LOG").unwrap_or(defaults.max_logged),
+        keep_for: positive("SENTINEL_TASK_TTL_MS").map_or(defaults.keep_for, Duration::from_millis),
     }
 }

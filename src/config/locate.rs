@@ -9,11 +9,12 @@ use super::variable;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Search {
     Everywhere,
-    /// A client launches the stdio commands inside whatever repository is open, which must not choose the policy.
-    NotHere,
+    /// Skips `./sentinel.toml`. A client launches the stdio commands inside whatever repository is open, and that
+    /// repository must not choose the policy.
+    SkipWorkingFolder,
 }
 
-/// `None` means the defaults.
+/// Finds the config file. `None` means that there is none, so the defaults apply.
 pub fn locate(flag: Option<PathBuf>, search: Search) -> Option<PathBuf> {
     let here = (search == Search::Everywhere).then(|| PathBuf::from("sentinel.toml"));
     let found = || here.into_iter().chain(user_config_file().ok()).find(|candidate| candidate.exists());
@@ -25,7 +26,7 @@ pub fn home() -> Result<PathBuf> {
     std::env::home_dir().context("there is no home folder; set HOME")
 }
 
-/// An XDG base folder. A relative one is ignored, as that standard asks.
+/// Returns an XDG base folder. A relative path in the variable is ignored, as the XDG specification requires.
 pub fn base_folder(name: &str, default: &str) -> Result<PathBuf> {
     variable(name)
         .map(PathBuf::from)

@@ -1,4 +1,4 @@
-//! Configuration: flags beat variables, and variables beat the file.
+//! Configuration. Flags override environment variables, which override the file.
 
 mod audit_outputs;
 mod builtins;
@@ -42,15 +42,15 @@ pub struct Config {
     pub setup: Setup,
     pub settings: Settings,
     pub admin_key: SecretString,
-    /// Whether or not the sandbox is switched on.
+    /// The sandbox's settings, which are read even if the sandbox is disabled.
     pub sandbox: SandboxSettings,
-    /// The files that it was read from.
+    /// The files that the config was read from.
     pub files: Vec<PathBuf>,
-    /// What names a variable that is not set. Each such server is down, and each such key left out.
+    /// The unset variables and unreadable files, as messages. Affected servers are down, and affected keys omitted.
     pub unresolved: Vec<String>,
 }
 
-/// What is read only at start-up.
+/// The settings that are read only at start-up.
 pub struct Storage {
     pub folder: PathBuf,
     pub database: Option<Database>,
@@ -60,14 +60,15 @@ pub struct Storage {
     pub audit_outputs: audit_outputs::AuditOutputs,
 }
 
-/// What the doors read.
+/// The settings that the front ends read.
 pub struct Settings {
     pub access: Access,
     /// How long an MCP call waits for a person before it answers that it is pending.
     pub hold: Duration,
     pub max_message_size: usize,
     pub tools_by_search: bool,
-    /// Off where Sentinel stands in for another server, whose tools are to be the only ones.
+    /// Whether the tool that awaits a held call is listed. It is not when Sentinel stands in for a single server, whose
+    /// tools must be the only ones.
     pub lists_await: bool,
     pub cors_origins: Vec<String>,
 }
@@ -77,7 +78,7 @@ impl Config {
         Self::load_with(path, &[])
     }
 
-    /// With servers that were found some other way, as if they were imported.
+    /// Loads the config, and adds the servers in `found` as if they were imported.
     pub fn load_with(path: Option<&Path>, found: &[import::Entry]) -> Result<Self> {
         let source = path.map_or_else(|| Ok(Source::empty()), Source::read)?;
         let file: File = source.parse_toml()?;
@@ -91,7 +92,7 @@ impl Config {
             let path = path.map_err(|problem| source.error_at(written.span(), problem))?;
             let entries =
                 import::read(&path).map_err(|problem| source.error_at(written.span(), format!("{problem:#}")))?;
-            // A table of the same name, even one that only says `enabled = false`, takes an entry's place.
+            // A `[servers]` table overrides an imported entry of that name, even if it only says `enabled = false`.
             let is_overridden = |name: &str| file.servers.keys().any(|own| own.get_ref() == name);
             servers::add_imported(&mut setup.servers, entries.into_iter().filter(|entry| !is_overridden(&entry.name)));
             setup.hidden.push(path);
@@ -116,8 +117,8 @@ impl Config {
             database: environment::parsed("DATABASE_URL")?,
             secret_key: environment::parsed("SENTINEL_SECRET_KEY")?,
             flush_every_commit: file.ledger.durability == file::Durability::Full,
-            // A node that has left a sink out cannot tell what that has yet to get.
-            retain: file.ledger.retain.map(|span| span.0).filter(|_| !audit_outputs.lacks_a_sink_of(&file.audit)),
+            // A node that skipped a sink cannot tell which records that sink still needs, so it must not prune.
+            retain: file.ledger.retain.map(|span| span.0).filter(|_| !audit_outputs.has_skipped_sink(&file.audit)),
             audit_outputs,
         };
         let admin_key = match variable("SENTINEL_ADMIN_KEY") {
@@ -140,15 +141,16 @@ impl Config {
         Ok(Self { files, storage, setup, settings, admin_key, sandbox: builtins::sandbox(&source, &file)?, unresolved })
     }
 
-    /// The same rules, keys and ledger, with one server in place of all.
+    /// Replaces all servers with `server`, and keeps the rules, keys and ledger.
     pub fn only(mut self, server: Server) -> Self {
         (self.setup.servers, self.setup.stdio_gateway, self.setup.takes_registered) = (vec![server], None, false);
         (self.settings.tools_by_search, self.settings.lists_await) = (false, false);
         self
     }
 
-    /// A server refuses to start half configured. A command run from another shell, or by a desktop client, does not.
-    pub fn complete(self) -> Result<Self> {
+    /// Fails if anything is unresolved, so that `serve` does not start half configured. Other commands skip this check,
+    /// because another shell or a desktop client may lack the variables.
+    pub fn require_resolved(self) -> Result<Self> {
         if !self.unresolved.is_empty() {
             bail!("{}", self.unresolved.join("\n"));
         }
@@ -156,14 +158,14 @@ impl Config {
     }
 }
 
-/// The policy that would be in force with this config file.
+/// Returns the policy that would be in force with this config file.
 pub fn policy_of(path: &Path) -> Result<Policy> {
     let (source, mut setup) = (Source::read(path)?, Setup::default());
     variables::add_backend(&mut setup, builtins::Files::Off, false)?;
     rules::policy(&source, &source.parse_toml::<File>()?.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)
 }
 
-/// All that the tool runner takes from a config file. It has no data folder.
+/// Reads the only setting that the tool runner needs. Unlike a full load, this needs no data folder.
 pub fn max_message_size(path: Option<&Path>) -> Result<usize> {
     let file: File = path.map_or_else(|| Ok(Source::empty()), Source::read)?.parse_toml()?;
     Ok(file.mcp.max_message_size.map_or(sentinel_actors::mcp::MAX_MESSAGE_SIZE, |size| size.0))

@@ -6,7 +6,7 @@ use sentinel_actors::{Policy, Rule};
 use super::file::{PolicyTable, RuleTable};
 use super::source::Source;
 
-/// The file's rules, then those of `POLICY_PREFIX_RULES`.
+/// Builds the policy from the file's rules, followed by those of `POLICY_PREFIX_RULES`.
 pub fn policy(source: &Source, table: &PolicyTable, prefix_rules: Vec<Rule>) -> Result<Policy> {
     let mut policy = Policy::new(table.default.0);
     for written in &table.rules {

@@ -12,17 +12,17 @@ use super::file::{File, ServerTable, Transport};
 use super::import::Entry;
 use super::source::Source;
 
-/// In the file's order, which decides between two servers that offer one name.
+/// Builds the enabled servers in the file's order, which decides the winner when two offer the same name.
 pub fn configured(source: &Source, file: &File, unresolved: &mut Vec<String>) -> Result<Vec<Server>> {
     let mut tables: Vec<_> = file.servers.iter().filter(|(_, table)| table.enabled != Some(false)).collect();
     tables.sort_by_key(|(name, _)| name.span().start);
     let server = |(name, table): (&Spanned<String>, &ServerTable)| {
         let mut reader = Reader { source, name, unset: Vec::new() };
-        let server = reader.reach(table)?;
+        let server = reader.server(table)?;
         let server =
             if reader.unset.is_empty() { server } else { Server::broken(name.get_ref(), reader.unset.join("; ")) };
         unresolved.append(&mut reader.unset);
-        Ok(tuned(server, table))
+        Ok(with_options(server, table))
     };
     tables.into_iter().map(server).collect()
 }
@@ -36,7 +36,7 @@ pub fn add_imported(servers: &mut Vec<Server>, entries: impl Iterator<Item = Ent
     }
 }
 
-/// Whatever is wrong with an imported entry takes down that server alone.
+/// Builds an imported server. A bad entry gives a broken server instead of failing the whole config.
 pub fn imported_server(entry: &Entry) -> Server {
     read_imported(entry).unwrap_or_else(|why| Server::broken(&entry.name, why))
 }
@@ -77,7 +77,7 @@ impl Reader<'_> {
         Ok(String::new())
     }
 
-    fn reach(&mut self, table: &ServerTable) -> Result<Server> {
+    fn server(&mut self, table: &ServerTable) -> Result<Server> {
         let has_process_keys =
             !table.args.is_empty() || !table.env.is_empty() || table.cwd.is_some() || table.env_file.is_some();
         let has_http_keys = !table.headers.is_empty() || table.transport.is_some();
@@ -138,12 +138,12 @@ impl Reader<'_> {
     }
 }
 
-fn tuned(server: Server, table: &ServerTable) -> Server {
+fn with_options(server: Server, table: &ServerTable) -> Server {
     let server = table.prefix.iter().fold(server, |server, prefix| server.prefix(prefix));
     let server = table.protocol.into_iter().fold(server, Server::revision);
     let server = table.timeout.iter().fold(server, |server, span| server.timeout(span.0));
     let server = table.startup_timeout.iter().fold(server, |server, span| server.startup_timeout(span.0));
     let server = table.health_interval.iter().fold(server, |server, span| server.health_interval(span.0));
-    let server = table.max_in_flight.iter().fold(server, |server, most| server.max_in_flight(most.get() as usize));
+    let server = table.max_in_flight.iter().fold(server, |server, max| server.max_in_flight(max.get() as usize));
     server.pin(table.pin != Some(false)).tools(table.only_tools.clone(), table.except_tools.clone())
 }

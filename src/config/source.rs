@@ -1,4 +1,4 @@
-//! The text of a config file, however it was saved, and errors that say where in it they are.
+//! Reads config files in UTF-8 or UTF-16, and reports errors with their line and column.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
-    /// The text was made from the file, so its lines are not the file's.
+    /// Whether the text was generated from the file, in which case its line numbers do not match the file's.
     pub is_derived: bool,
 }
 
@@ -30,7 +30,7 @@ impl Source {
         })
     }
 
-    /// It never quotes the line, which may hold a secret.
+    /// Builds an error that gives the position of `span`. It never quotes the line, which may hold a secret.
     pub fn error_at(&self, span: Range<usize>, problem: impl Display) -> Error {
         if self.is_derived {
             return anyhow!("{}: {problem}", self.path.display());
@@ -49,7 +49,7 @@ impl Source {
         })
     }
 
-    /// Characters that word processors and web pages slip in, and that look right on the screen.
+    /// Returns a hint if the line at `at` has a pasted Markdown fence, curly quotes or an invisible space.
     pub fn typography_hint(&self, at: usize) -> Option<&'static str> {
         let at = self.text.floor_char_boundary(at);
         let line = self.text[self.text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next()?;
@@ -65,7 +65,7 @@ impl Source {
         })
     }
 
-    /// A path as written in this file: relative to the file, with `~` for the home folder.
+    /// Resolves a path written in this file. It is relative to the file's folder, and `~` is the home folder.
     pub fn resolve(&self, path: &str) -> Result<PathBuf> {
         match path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
             Some(rest) => Ok(super::locate::home()?.join(rest.trim_start_matches('/'))),
@@ -78,7 +78,8 @@ impl Source {
     }
 }
 
-/// UTF-8, or the UTF-16 that PowerShell and Notepad write. The error is the first line that is neither.
+/// Decodes UTF-8, or the UTF-16 that PowerShell and Notepad write. The error is the number of the first invalid line,
+/// or 1 for invalid UTF-16.
 fn decode(bytes: &[u8]) -> Result<String, usize> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
@@ -93,7 +94,8 @@ fn decode(bytes: &[u8]) -> Result<String, usize> {
     }
 }
 
-/// serde's message in plainer words, with the nearest valid name, and without any value from the file.
+/// Rewrites serde's message in plainer words, suggests the nearest valid name, and drops a string of the wrong type,
+/// which may be a secret.
 pub fn explain(message: &str) -> String {
     let message = message.trim();
     if let Some((kind, rest)) =
@@ -116,7 +118,7 @@ pub fn explain(message: &str) -> String {
     }
 }
 
-/// A name as one key of a TOML table's header.
+/// Formats a name as a key in a TOML table header, with quotes if it needs them.
 pub fn toml_key(name: &str) -> String {
     let is_bare =
         !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
@@ -124,8 +126,8 @@ pub fn toml_key(name: &str) -> String {
 }
 
 pub fn suggest(wrong: &str, valid: &[&str]) -> String {
-    let likeness = |name: &&&str| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()) * 1000.0) as u32;
-    match valid.iter().max_by_key(likeness) {
+    let similarity = |name: &&&str| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()) * 1000.0) as u32;
+    match valid.iter().max_by_key(similarity) {
         Some(nearest) => format!("; did you mean `{nearest}`? (valid here: {})", valid.join(", ")),
         None => String::new(),
     }

@@ -1,4 +1,4 @@
-//! What the environment's variables set, most of them Senteniel's.
+//! Settings from environment variables, most of which are inherited from Senteniel.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::builtins::Files;
 use super::environment::{list, parsed, seconds, variable};
-use super::file::AnyCase;
+use super::file::AnyCaseDecision;
 use super::source::explain;
 
 fn from_json<T: DeserializeOwned + Default>(name: &str) -> Result<T> {
@@ -33,7 +33,7 @@ pub fn auth_is_off() -> Result<bool> {
     }
 }
 
-/// Adds what `TOOL_BACKEND` and `[builtins] files` give to the config file's servers.
+/// Adds the servers selected by `TOOL_BACKEND` and `[builtins] files` to those of the config file.
 pub fn add_backend(setup: &mut Setup, files: Files, has_no_servers: bool) -> Result<()> {
     let backend = variable("TOOL_BACKEND").map(|backend| backend.trim().to_lowercase());
     let url = ["MCP_BASE_URL", "MCP_URL"].into_iter().find_map(|name| Some((name, variable(name)?)));
@@ -74,12 +74,12 @@ fn is_installed(program: &str) -> bool {
     }
 }
 
-/// With no URL, the runner is used only where this machine lacks the gateway's program.
+/// Adds the tool runner. Without `MCP_TOOL_RUNNER_URL`, it is used only if the gateway's program is not installed here.
 fn with_runner(gateway: StdioGateway) -> Result<StdioGateway> {
-    let usual = || {
+    let default_url = || {
         gateway.command.first().is_some_and(|program| !is_installed(program)).then(|| "http://tool-runner:8100".into())
     };
-    let Some(url) = variable("MCP_TOOL_RUNNER_URL").map(|url| url.trim().to_owned()).or_else(usual) else {
+    let Some(url) = variable("MCP_TOOL_RUNNER_URL").map(|url| url.trim().to_owned()).or_else(default_url) else {
         return Ok(gateway);
     };
     Endpoint::new(&url, []).map_err(|problem| anyhow!("MCP_TOOL_RUNNER_URL: {problem}"))?;
@@ -115,24 +115,24 @@ pub fn stdio_gateway() -> Result<StdioGateway> {
 struct PrefixRule {
     prefix: Option<String>,
     #[serde(default)]
-    decision: AnyCase,
+    decision: AnyCaseDecision,
     risk: Option<f64>,
     reason: Option<String>,
 }
 
-/// Longest prefix first.
+/// Parses `POLICY_PREFIX_RULES` into rules, longest prefix first.
 pub fn prefix_rules(gateway: Option<&StdioGateway>) -> Result<Vec<Rule>> {
     const NAME: &str = "POLICY_PREFIX_RULES";
     let mut rules: Vec<(String, PrefixRule)> = if variable(NAME).is_some_and(|text| text.trim_start().starts_with('['))
     {
-        let with_prefix = |(place, mut rule): (usize, PrefixRule)| {
-            Ok((rule.prefix.take().with_context(|| format!("{NAME}: rule {} has no \"prefix\"", place + 1))?, rule))
+        let with_prefix = |(index, mut rule): (usize, PrefixRule)| {
+            Ok((rule.prefix.take().with_context(|| format!("{NAME}: rule {} has no \"prefix\"", index + 1))?, rule))
         };
         from_json::<Vec<PrefixRule>>(NAME)?.into_iter().enumerate().map(with_prefix).collect::<Result<_>>()?
     } else {
         from_json::<BTreeMap<String, PrefixRule>>(NAME)?.into_iter().collect()
     };
-    // Policy sees a tool under one name only, so a rule for a prefix that is stripped is a rule for that name.
+    // Policy sees each tool under one name only, so a rule for a stripped prefix is rewritten to match that name.
     for (gateway, (prefix, _)) in gateway.into_iter().cycle().zip(&mut rules) {
         if let Some((_, rest)) =
             prefix.split_once('.').filter(|(first, _)| gateway.strip_prefixes.iter().any(|stripped| stripped == first))

@@ -10,8 +10,8 @@ use crate::support::mcp::{Client, NEWEST_LEGACY, text};
 use crate::support::servers::{at_once, is_alive, wait_for_exit};
 use crate::support::{Home, Sentinel, wait_until};
 
-/// The server is the shell's child, and inherits its deafness to SIGTERM.
-const DEAF_WRAPPER: &str = r#"trap '' TERM; "$@"; exit"#;
+/// A wrapper that ignores SIGTERM. The server is its child, and inherits that.
+const IGNORE_SIGTERM_WRAPPER: &str = r#"trap '' TERM; "$@"; exit"#;
 
 fn started(journal: &Path) -> Vec<u64> {
     entries(journal).iter().filter_map(|entry| entry["started"].as_u64()).collect()
@@ -21,9 +21,10 @@ fn pid_behind(sentinel: &Sentinel, server: &str) -> u64 {
     sentinel.execute(&format!("{server}.pid"), json!({})).parse().unwrap()
 }
 
-/// Starts a server that only SIGKILL ends, and gives the ids of its wrapper and of itself.
+/// Starts a server that only SIGKILL ends, and returns the pids of the wrapper and the server.
 fn serve_stubborn(fixture: Fixture) -> (Sentinel, [u64; 2]) {
-    let sentinel = Home::new().serve_allowing(fixture.quirk(Quirk::IgnoresEndOfInput).toml_behind("s", DEAF_WRAPPER));
+    let sentinel =
+        Home::new().serve_allowing(fixture.quirk(Quirk::IgnoresEndOfInput).toml_behind("s", IGNORE_SIGTERM_WRAPPER));
     let pids = [sentinel.ready("s")["pid"].as_u64().unwrap(), pid_behind(&sentinel, "s")];
     assert!(pids[0] != pids[1] && pids.into_iter().all(is_alive), "{pids:?}");
     (sentinel, pids)
@@ -96,7 +97,7 @@ fn clients_that_vanish_share_one_child_and_leave_no_descriptors() {
         }
     });
     assert_eq!(started(&journal), [pid]);
-    // The database's pool may have grown meanwhile.
+    // The margin allows for growth of the database's connection pool.
     #[cfg(target_os = "linux")]
     wait_until("the connections to be closed", || descriptors() < baseline + 30);
 }
@@ -182,7 +183,7 @@ fn a_crash_loop_backs_off_and_recovers_by_itself() {
     let began = std::time::Instant::now();
     let sentinel = home.serve_allowing(failing.toml("failing") + &Fixture::new().toml("healthy"));
     let status = sentinel.wait_for_server("failing", |server| server["restarts"].as_u64().unwrap() >= 4);
-    // Only a lower bound, which a slow machine cannot break.
+    // Only a lower bound is checked, so that a slow machine cannot fail the test.
     assert!(began.elapsed().as_millis() >= 700, "four restarts in {:?}", began.elapsed());
     assert_eq!(status["exitCode"], 1);
     assert_eq!(sentinel.ready("healthy")["restarts"], 0);
@@ -229,9 +230,9 @@ fn missing_and_silent_servers_fail_alone_and_a_late_one_is_announced() {
     assert_eq!(refused["finalStatus"], "FAILED");
     assert!(refused["reason"].as_str().unwrap().contains("no-such-program"), "{refused}");
 
-    let mut news = client.listen();
+    let mut notifications = client.listen();
     fs::write(gate, "").unwrap();
-    assert_eq!(news.next_event()["method"], "notifications/tools/list_changed");
+    assert_eq!(notifications.next_event()["method"], "notifications/tools/list_changed");
     assert!(client.tool_names().contains(&"late__echo".into()));
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::rig::{RULES, Rig};
 use crate::support::{Home, assert_mentions, stderr};
 
-/// What `serve` says as it refuses to start.
+/// Runs `serve`, which must refuse to start, and returns its standard error.
 #[track_caller]
 pub fn refusal(home: &Home) -> String {
     let output = home.run(&["serve", "--port", "0"]);

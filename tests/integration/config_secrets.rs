@@ -1,4 +1,4 @@
-//! The secrets in a server's description reach that server, and nothing else.
+//! The secrets in a server's config reach that server, and nothing else.
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -13,14 +13,14 @@ const CANARY: &str = "canary";
 
 #[test]
 fn no_secret_reaches_logs_the_ledger_status_or_errors() {
-    // It hangs up on everybody, and keeps its port so that no other test can take it.
-    let rude = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = rude.local_addr().unwrap();
-    std::thread::spawn(move || rude.incoming().for_each(drop));
+    // This listener closes every connection. It keeps its port so that no other test can take it.
+    let closing = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = closing.local_addr().unwrap();
+    std::thread::spawn(move || closing.incoming().for_each(drop));
     // A port that is bound but not listening refuses connections.
-    let deaf = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
-    rustix::net::bind(&deaf, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
-    let closed = SocketAddr::try_from(rustix::net::getsockname(&deaf).unwrap()).unwrap();
+    let not_listening = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    rustix::net::bind(&not_listening, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+    let closed = SocketAddr::try_from(rustix::net::getsockname(&not_listening).unwrap()).unwrap();
     let remote = |address: SocketAddr| json!({"url": format!("http://{address}/mcp?k=canary-c4e2-query"), "headers": {"X-Team": "canary-08d9-header"}});
     let home = Home::on_sqlite().env("FROM_SHELL", "canary-7f3a-env").env("LOG_LEVEL", "trace");
     let (dying, fixture) = (home.write("dying.sh", "echo \"said $SETTING $*\" >&2; exit 1"), Fixture::new());

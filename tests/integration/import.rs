@@ -8,7 +8,7 @@ use crate::fixture::{Fixture, entries};
 use crate::support::mcp::{Client, NEWEST_LEGACY};
 use crate::support::{Home, Sentinel, data, stderr, stdout};
 
-/// Expanding it before parsing, or twice, would spoil it.
+/// A value that would be corrupted if it were expanded twice, or before parsing.
 const AWKWARD: &str = r#"q"b\n $EMPTY ${EMPTY} {env:EMPTY}"#;
 const EVERY_SPELLING: &str = "$SET|${SET}|${env:SET}|{env:SET}";
 
@@ -20,7 +20,7 @@ fn home() -> Home {
 fn child(home: &Home, word: &str, more: Value) -> Value {
     let fixture = Fixture::new().log_to(home.path().join("calls"));
     let (variable, options) = fixture.env();
-    // In a script of its own, the wrapper's `$0` is out of the dialects' reach.
+    // The wrapper goes in a script file, so that no dialect expands its `$0`.
     let command = fixture.command();
     let script = home.write("run.sh", &command[2].replace("$0", &command[3]));
     let mut entry = json!({"command": "/bin/sh", "args": [script, word], "env": {variable: options}});

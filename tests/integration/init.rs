@@ -19,7 +19,7 @@ fn notes(home: &Home) -> Value {
     json!({"command": "/bin/sh", "args": home.listing("notes", &tools)})
 }
 
-/// What it printed, and what it wrote.
+/// Runs `sentinel init`, and returns its output and the config that it wrote.
 #[track_caller]
 fn init(home: &Home, args: &[&str]) -> (String, String) {
     let run = home.run(&[&["init"], args].concat());

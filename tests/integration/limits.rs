@@ -16,7 +16,7 @@ fn rig_with(toml: &str) -> Rig {
     Rig::new().configured(&format!("{toml}\n{RULES}"))
 }
 
-/// As the local agent.
+/// Proposes a call as the local agent.
 fn propose(sentinel: &Sentinel, tool: &str, args: Value) -> Value {
     data(sentinel.graphql(PROPOSE, json!({"tool": tool, "args": args})))
 }
@@ -30,7 +30,7 @@ fn count(calls: &[Value], field: &str, status: &str) -> usize {
 }
 
 #[test]
-fn a_rate_holds_exactly_under_a_burst_through_several_doors() {
+fn a_rate_holds_exactly_under_a_burst_through_several_frontends() {
     let rig = rig_with("[[limits]]\ntool = \"t.e*\"\nrate = \"10/h\"");
     let sentinel = rig.serve();
     let clients = ERAS.map(|revision| Client::connect(&sentinel, revision));
@@ -46,7 +46,7 @@ fn a_rate_holds_exactly_under_a_burst_through_several_doors() {
 }
 
 #[test]
-fn a_limit_for_all_counts_every_principal_and_door_but_no_blocked_call() {
+fn a_limit_for_all_counts_every_principal_and_frontend_but_no_blocked_call() {
     let rig = rig_with("[[limits]]\ntool = \"t.*\"\nper = \"all\"\nrate = \"3/h\"");
     let sentinel = rig.serve();
     assert_eq!(propose(&sentinel, "t.echo", json!({"blocked": 1}))["finalStatus"], "BLOCKED");

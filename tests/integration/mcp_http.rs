@@ -1,4 +1,4 @@
-//! The MCP door: sessions, ids, and what it does with bad and unusual JSON.
+//! The MCP front end over HTTP: sessions, ids, and its handling of bad and unusual JSON.
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,13 +16,13 @@ decision = "BLOCK"
 reason = "Not on this server"
 "#;
 
-struct Door {
+struct Deployment {
     home: Home,
     sentinel: Sentinel,
     log: PathBuf,
 }
 
-impl Door {
+impl Deployment {
     fn open(more_config: &str) -> Self {
         let home = Home::new();
         let log = home.path().join("calls");
@@ -40,9 +40,9 @@ impl Door {
 
 #[test]
 fn a_client_of_any_revision_lists_and_calls() {
-    let door = Door::open("");
+    let deployment = Deployment::open("");
     for revision in LEGACY.into_iter().chain([MODERN]) {
-        let client = door.client(revision);
+        let client = deployment.client(revision);
         if revision == MODERN {
             assert!(client.greeting["supportedVersions"].as_array().unwrap().contains(&json!(MODERN)));
         } else {
@@ -54,18 +54,18 @@ fn a_client_of_any_revision_lists_and_calls() {
         assert_eq!(text(&result), r#"{"a":1}"#);
         assert_eq!(result["resultType"] == "complete", revision == MODERN, "{result}");
     }
-    let records = door.sentinel.records();
+    let records = deployment.sentinel.records();
     assert_eq!(records.len(), 5);
     assert!(records.iter().all(|call| call["door"] == "mcp" && call["toolName"] == "s.echo"), "{records:?}");
 }
 
 #[test]
 fn refusals_and_failures_are_told_apart() {
-    let door = Door::open("");
+    let deployment = Deployment::open("");
     for revision in ERAS {
-        let client = door.client(revision);
+        let client = deployment.client(revision);
         let blocked = client.call("s__forbidden", json!({}));
-        assert_eq!(door.sentinel.record(&stopped_at(&blocked, "BLOCKED"))["status"], "BLOCKED");
+        assert_eq!(deployment.sentinel.record(&stopped_at(&blocked, "BLOCKED"))["status"], "BLOCKED");
         assert!(text(&blocked).contains("Not on this server"), "{blocked}");
 
         let failed = client.call("s__fail", json!({}));
@@ -73,13 +73,13 @@ fn refusals_and_failures_are_told_apart() {
         assert_eq!(reply(&client.call_raw("s__nothing", "{}"))["error"]["code"], -32602);
         assert_eq!(reply(&client.send(&client.message("no/such", json!({}))))["error"]["code"], -32601);
     }
-    assert!(entries(&door.log).iter().all(|call| call["name"] == "fail"));
+    assert!(entries(&deployment.log).iter().all(|call| call["name"] == "fail"));
 }
 
 #[test]
 fn a_legacy_request_needs_a_live_session() {
-    let door = Door::open("");
-    let mut client = door.client(NEWEST_LEGACY);
+    let deployment = Deployment::open("");
+    let mut client = deployment.client(NEWEST_LEGACY);
     let session = client.session.take();
     assert_eq!(client.call_raw("s__echo", "{}").status, 400);
     client.session = Some("made-up".into());
@@ -89,14 +89,14 @@ fn a_legacy_request_needs_a_live_session() {
     assert_eq!(client.result("ping", json!({})), json!({}));
     assert!(matches!(client.http("DELETE", &Value::Null, "").unwrap().status, 200 | 204));
     assert_eq!(client.call_raw("s__echo", "{}").status, 404);
-    assert!(entries(&door.log).is_empty());
+    assert!(entries(&deployment.log).is_empty());
 }
 
 #[test]
 fn a_session_serves_only_the_principal_that_opened_it() {
-    let door = Door::open("");
-    let admin = Client::new(&door.sentinel, NEWEST_LEGACY).with_key(&door.sentinel.admin_key).greet();
-    let mut keyless = Client::new(&door.sentinel, NEWEST_LEGACY);
+    let deployment = Deployment::open("");
+    let admin = Client::new(&deployment.sentinel, NEWEST_LEGACY).with_key(&deployment.sentinel.admin_key).greet();
+    let mut keyless = Client::new(&deployment.sentinel, NEWEST_LEGACY);
     keyless.session = admin.session.clone();
     assert_eq!(keyless.call_raw("s__echo", "{}").status, 404);
     keyless.http("DELETE", &Value::Null, "").unwrap();
@@ -105,10 +105,10 @@ fn a_session_serves_only_the_principal_that_opened_it() {
 
 #[test]
 fn after_a_restart_an_old_session_still_works_and_can_initialize_again() {
-    let door = Door::open("");
-    let old_session = door.client(NEWEST_LEGACY).session;
-    door.sentinel.terminate();
-    let sentinel = door.home.serve();
+    let deployment = Deployment::open("");
+    let old_session = deployment.client(NEWEST_LEGACY).session;
+    deployment.sentinel.terminate();
+    let sentinel = deployment.home.serve();
     let mut client = Client::new(&sentinel, NEWEST_LEGACY);
     client.session = old_session.clone();
     sentinel.ready("s");
@@ -121,8 +121,9 @@ fn after_a_restart_an_old_session_still_works_and_can_initialize_again() {
 
 #[test]
 fn requests_with_the_same_id_each_get_their_own_reply() {
-    let door = Door::open("");
-    let (first, second, modern) = (door.client(NEWEST_LEGACY), door.client(NEWEST_LEGACY), door.client(MODERN));
+    let deployment = Deployment::open("");
+    let (first, second, modern) =
+        (deployment.client(NEWEST_LEGACY), deployment.client(NEWEST_LEGACY), deployment.client(MODERN));
     let cases = [(&first, &second, json!(1)), (&first, &first, json!(1)), (&modern, &modern, json!("1"))];
     for (round, (slow, fast, id)) in cases.into_iter().enumerate() {
         let call = |client: &Client, tool, arguments: Value| {
@@ -131,10 +132,10 @@ fn requests_with_the_same_id_each_get_their_own_reply() {
             let reply = reply(&client.send(&message));
             assert_eq!((&reply["id"], text(&reply["result"])), (&id, &*arguments.to_string()));
         };
-        let gate = door.home.path().join(format!("gate-{round}"));
+        let gate = deployment.home.path().join(format!("gate-{round}"));
         std::thread::scope(|scope| {
             scope.spawn(|| call(slow, "s__wait_for", json!({"path": gate})));
-            wait_until("the slow call to arrive", || entries(&door.log).len() == 2 * round + 1);
+            wait_until("the slow call to arrive", || entries(&deployment.log).len() == 2 * round + 1);
             call(fast, "s__echo", json!({"fast": round}));
             fs::write(&gate, "").unwrap();
         });
@@ -143,9 +144,9 @@ fn requests_with_the_same_id_each_get_their_own_reply() {
 
 #[test]
 fn a_tool_s_progress_reaches_its_caller_under_the_caller_s_token() {
-    let door = Door::open("");
+    let deployment = Deployment::open("");
     for revision in ERAS {
-        let (client, gate) = (door.client(revision), door.home.path().join(revision));
+        let (client, gate) = (deployment.client(revision), deployment.home.path().join(revision));
         let mut message = client.call_message("s__wait_for", json!({"path": gate}));
         message["params"]["_meta"]["progressToken"] = json!("mine");
         let mut call = client.begin(&message);
@@ -158,7 +159,7 @@ fn a_tool_s_progress_reaches_its_caller_under_the_caller_s_token() {
 
 #[test]
 fn malformed_messages_get_a_specific_error_and_run_nothing() {
-    let door = Door::open("");
+    let deployment = Deployment::open("");
     let cases = [
         ("", -32700),
         (r#"{"jsonrpc":"2.0","id":1,"method":"#, -32700),
@@ -170,7 +171,7 @@ fn malformed_messages_get_a_specific_error_and_run_nothing() {
         (r#"{"jsonrpc":"2.0","id":1,"method":7}"#, -32600),
     ];
     for revision in ERAS {
-        let client = door.client(revision);
+        let client = deployment.client(revision);
         for (body, code) in cases {
             let response = client.send_as(&client.call_message("s__echo", json!({})), body);
             assert_eq!(
@@ -183,42 +184,42 @@ fn malformed_messages_get_a_specific_error_and_run_nothing() {
             assert_eq!(reply(&client.call_raw("s__echo", arguments))["error"]["code"], -32602, "{arguments}");
         }
     }
-    assert!(entries(&door.log).is_empty());
+    assert!(entries(&deployment.log).is_empty());
 }
 
 #[test]
 fn an_oversized_message_is_refused_by_naming_the_limit() {
-    let door = Door::open("[mcp]\nmax_message_size = 16384\n");
-    let client = door.client(NEWEST_LEGACY);
+    let deployment = Deployment::open("[mcp]\nmax_message_size = 16384\n");
+    let client = deployment.client(NEWEST_LEGACY);
     let refused = client.call_raw("s__echo", &json!({"text": "a".repeat(17_000)}).to_string());
     assert_eq!(refused.status, 413);
     assert!(refused.body.contains("max_message_size"), "{refused:?}");
-    assert!(entries(&door.log).is_empty());
+    assert!(entries(&deployment.log).is_empty());
 
     let fits = json!({"text": "a".repeat(15_000)});
     assert_eq!(text(&client.call("s__echo", fits.clone())), fits.to_string());
 }
 
 #[test]
-fn over_nested_json_is_refused_and_the_door_stays_open() {
-    let door = Door::open("");
+fn over_nested_json_is_refused_and_the_frontend_stays_open() {
+    let deployment = Deployment::open("");
     let nested = |depth| format!(r#"{{"a":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
     for revision in ERAS {
-        let client = door.client(revision);
+        let client = deployment.client(revision);
         for depth in [129, 200_000] {
             let refused = client.call_raw("s__echo", &nested(depth));
             assert!(reply(&refused)["error"]["message"].as_str().unwrap().contains("128"), "{refused:?}");
         }
         assert_eq!(text(&reply(&client.call_raw("s__echo", &nested(100)))["result"]), nested(100));
     }
-    assert_eq!(entries(&door.log).len(), ERAS.len());
+    assert_eq!(entries(&deployment.log).len(), ERAS.len());
 }
 
 #[test]
 fn duplicate_keys_are_refused_wherever_they_are() {
-    let door = Door::open("");
+    let deployment = Deployment::open("");
     for revision in ERAS {
-        let client = door.client(revision);
+        let client = deployment.client(revision);
         let message = client.call_message("s__echo", json!({}));
         let with = |from, to| client.send_as(&message, &message.to_string().replace(from, to));
         let responses = [
@@ -232,12 +233,12 @@ fn duplicate_keys_are_refused_wherever_they_are() {
             assert!(reply(&response)["error"].is_object(), "{response:?}");
         }
     }
-    assert!(entries(&door.log).is_empty());
+    assert!(entries(&deployment.log).is_empty());
 }
 
 #[test]
 fn unknown_fields_and_big_numbers_survive_both_ways() {
-    let door = Door::open("");
+    let deployment = Deployment::open("");
     let members = [
         r#""content":[{"type":"text","text":"é\ud83d\ude00","x-new":1.10}]"#,
         r#""structuredContent":{"z":123456789012345678901234567890,"a":-0.0}"#,
@@ -246,7 +247,7 @@ fn unknown_fields_and_big_numbers_survive_both_ways() {
     ];
     let whole = format!("{{{}}}}}", members.join(","));
     for revision in ERAS {
-        let client = door.client(revision);
+        let client = deployment.client(revision);
         assert_eq!(text(&reply(&client.call_raw("s__echo", &whole))["result"]), whole);
         let mirrored = client.call_raw("s__mirror", &whole).body;
         for member in members {
@@ -257,36 +258,36 @@ fn unknown_fields_and_big_numbers_survive_both_ways() {
 
 #[test]
 fn arguments_that_span_lines_reach_a_stdio_child_as_one_message() {
-    let door = Door::open("");
-    let echoed = reply(&door.client(NEWEST_LEGACY).call_raw("s__echo", "{\r\n  \"a\": \"x\\ny\"\n}"));
+    let deployment = Deployment::open("");
+    let echoed = reply(&deployment.client(NEWEST_LEGACY).call_raw("s__echo", "{\r\n  \"a\": \"x\\ny\"\n}"));
     assert_eq!(serde_json::from_str::<Value>(text(&echoed["result"])).unwrap(), json!({"a": "x\ny"}));
 }
 
 #[test]
 fn modern_headers_must_agree_with_the_body() {
-    let door = Door::open("");
-    let client = door.client(MODERN);
+    let deployment = Deployment::open("");
+    let client = deployment.client(MODERN);
     let body = client.call_message("s__echo", json!({})).to_string();
     for claimed in [client.call_message("s__pid", json!({})), client.message("tools/list", json!({})), Value::Null] {
         let response = client.send_as(&claimed, &body);
         assert_eq!((response.status, &reply(&response)["error"]["code"]), (400, &json!(-32020)), "{claimed}");
     }
-    assert!(entries(&door.log).is_empty());
+    assert!(entries(&deployment.log).is_empty());
 }
 
 #[test]
 fn large_replies_arrive_whole_and_oversized_ones_fail_only_their_call() {
     let upstreams = [Replies::Json, Replies::Sse].map(|replies| Fixture::new().replies(replies).serve_http());
     let tables = upstreams[0].toml("json") + &upstreams[1].toml("sse");
-    let door = Door::open(&format!("{tables}[mcp]\nmax_message_size = 500000\n"));
-    let client = door.client(NEWEST_LEGACY);
+    let deployment = Deployment::open(&format!("{tables}[mcp]\nmax_message_size = 500000\n"));
+    let client = deployment.client(NEWEST_LEGACY);
     for server in ["s", "json", "sse"] {
-        door.sentinel.ready(server);
+        deployment.sentinel.ready(server);
         let repeat = |times| client.call(&format!("{server}__repeat"), json!({"text": "€", "times": times}));
         let oversized = repeat(200_000);
         stopped_at(&oversized, "UNKNOWN");
         assert!(text(&oversized).contains("max_message_size"), "{server}: {oversized}");
         assert!(text(&repeat(150_000)) == "€".repeat(150_000), "{server}");
     }
-    assert_eq!(door.sentinel.server("s")["restarts"], 0);
+    assert_eq!(deployment.sentinel.server("s")["restarts"], 0);
 }

@@ -1,4 +1,4 @@
-//! A running Sentinel follows its config.
+//! A running Sentinel reloads its config when the file changes.
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -12,7 +12,7 @@ const ALLOW: &str = "[policy]\ndefault = \"ALLOW\"\n";
 const RELOADED: &str = "reloaded the config";
 const REFUSED: &str = "the old one stays in force";
 
-/// Does something, and waits until the log has one more such line.
+/// Runs `act`, and waits until `line` appears in the log once more.
 #[track_caller]
 fn until_logged<T>(sentinel: &Sentinel, line: &str, act: impl FnOnce() -> T) {
     let before = sentinel.log().matches(line).count();

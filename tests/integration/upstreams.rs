@@ -13,7 +13,7 @@ fn serve(home: &Home, upstream: &HttpFixture, more_keys: &str) -> Sentinel {
     sentinel
 }
 
-/// Every way that a server can be spoken to over HTTP.
+/// One fixture for each way of speaking MCP over HTTP.
 fn every_kind() -> [Fixture; 6] {
     [
         Fixture::new().revisions(&LEGACY[..1]).replies(Replies::OldSse),
@@ -69,7 +69,7 @@ fn a_call_whose_reply_is_lost_is_unknown_and_never_sent_again() {
         let upstream = fixture.log_to(&log).serve_http();
         let sentinel = serve(&home, &upstream, "");
         let client = Client::connect(&sentinel, NEWEST_LEGACY);
-        // Leaves a pooled connection, on which an HTTP library is most tempted to retry.
+        // This call leaves a pooled connection, which is where an HTTP library is most likely to retry.
         client.call("s__echo", json!({}));
 
         let id = stopped_at(&client.call("s__crash", json!({})), "UNKNOWN");
@@ -107,7 +107,7 @@ fn calls_reuse_connections() {
         let upstream = Fixture::new().replies(replies).serve_http();
         let sentinel = serve(&Home::new(), &upstream, "");
         let before = upstream.connections_accepted();
-        // One connection to Sentinel, so that its calls meet one thread's pool on any number of cores.
+        // One connection to Sentinel keeps all calls on one worker thread's pool, on any number of cores.
         let agent = crate::support::http::agent();
         let query = json!({"query": r#"mutation { proposeToolCall(tool: "s.echo") { finalStatus } }"#}).to_string();
         for _ in 0..60 {

@@ -1,4 +1,4 @@
-//! How each client writes a reference to a variable, rewritten the way `sentinel.toml` does.
+//! Translates each client's syntax for variable references into that of `sentinel.toml`.
 
 use std::path::{Path, PathBuf};
 
@@ -12,11 +12,11 @@ pub enum Dialect {
     /// Claude Desktop and Codex expand nothing.
     Literal,
     ClaudeCode,
-    /// And Cursor.
+    /// VS Code and Cursor.
     VsCode,
     Gemini,
     OpenCode,
-    /// A file that its path does not give away: any `${…}` that one of the clients would expand.
+    /// The client could not be identified. Any `${…}` that one of the clients would expand is expanded.
     Unknown,
 }
 
@@ -24,14 +24,14 @@ fn folder_name(path: &Path) -> &str {
     path.parent().and_then(Path::file_name).and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// The project that a client's file belongs to.
+/// Returns the project folder that a client's file belongs to.
 pub fn workspace(path: &Path) -> PathBuf {
     let levels = if [".cursor", ".vscode", ".gemini", ".codex"].contains(&folder_name(path)) { 2 } else { 1 };
     path.ancestors().nth(levels).unwrap_or(path).to_owned()
 }
 
 impl Dialect {
-    /// Several clients share the key `mcpServers`, so the path comes first.
+    /// Detects the dialect. The path is checked before the content, because several clients use the key `mcpServers`.
     pub fn of(path: &Path, document: &Value) -> Self {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         match (folder_name(path), name) {
@@ -74,7 +74,7 @@ impl Dialect {
         Ok(translated + &escape(&literal))
     }
 
-    /// The reference that `text` starts with, if it does, and its length.
+    /// Parses the reference at the start of `text`, if there is one, and returns it with its length in bytes.
     fn reference(self, text: &str, workspace: &Path) -> Result<Option<(Part, usize)>, String> {
         let opening = if self == Self::OpenCode { "{" } else { "${" };
         let Some((inside, _)) = text.strip_prefix(opening).and_then(|rest| rest.split_once('}')) else {

@@ -12,7 +12,7 @@ use crate::config::source::toml_key;
 pub struct Entry {
     pub name: String,
     pub file: PathBuf,
-    /// Or why the entry cannot be used.
+    /// The server's table, or the reason why the entry cannot be used.
     pub table: Result<Table, String>,
     pub is_enabled: bool,
 }
@@ -37,7 +37,7 @@ impl Entry {
     }
 }
 
-/// A client that has been pointed at Sentinel lists it, and Sentinel must not start itself.
+/// Whether the entry is Sentinel itself. A client that uses Sentinel lists it, and Sentinel must not start itself.
 pub(super) fn is_sentinel(name: &str, written: &Value) -> bool {
     const WRAPPERS: [&str; 6] = ["env", "sh", "bash", "zsh", "fish", "nice"];
     let listed = |key| written[key].as_array().map_or(std::slice::from_ref(&written[key]), Vec::as_slice);
@@ -55,7 +55,8 @@ pub(super) fn is_sentinel(name: &str, written: &Value) -> bool {
     is_own(program) && args.contains(&"mcp")
 }
 
-/// What Gemini and OpenCode say of a server outside its own entry: whether it is off, and which of its tools are.
+/// Reads the Gemini and OpenCode settings outside a server's own entry. Returns whether the server is disabled, and the
+/// names of its disabled tools.
 fn switched_off(name: &str, document: &Value) -> (bool, Vec<String>) {
     let lists = |list: &Value| list.as_array().map(|names| names.iter().any(|listed| listed == name));
     let mut is_off =
@@ -64,7 +65,7 @@ fn switched_off(name: &str, document: &Value) -> (bool, Vec<String>) {
     for (pattern, _) in document["tools"].as_object().into_iter().flatten().filter(|(_, on)| **on == false) {
         let stem = format!("{name}_");
         match pattern.split_once('*') {
-            // A pattern cannot be kept as a list of names, and dropping it would widen access.
+            // A wildcard cannot become a list of names, and ignoring it would widen access, so it disables the server.
             Some((start, _)) => is_off |= stem.starts_with(start) || start.starts_with(&stem),
             None => hidden.extend(pattern.strip_prefix(&stem).map(str::to_owned)),
         }
@@ -123,7 +124,7 @@ impl Reader<'_> {
             .collect()
     }
 
-    /// Made absolute, since the table may be written to another folder.
+    /// Makes a relative path absolute, because the table may be written to a file in another folder.
     fn path(&self, path: &str) -> String {
         if path.starts_with(['/', '~', '$']) {
             path.into()
@@ -173,7 +174,7 @@ impl Reader<'_> {
         for passed in
             self.written["env_vars"].as_array().into_iter().flatten().filter(|passed| passed["source"] != "remote")
         {
-            // Codex passes such a variable on only if it is set, and then in place of the entry's own.
+            // Codex passes such a variable on only if it is set, and it then overrides the value in the entry's `env`.
             let name = passed.as_str().or(passed["name"].as_str()).ok_or("its \"env_vars\" must hold names")?;
             let own = env.get(name).and_then(toml::Value::as_str).map(|own| format!(":-{own}")).unwrap_or_default();
             if !own.contains('}') {

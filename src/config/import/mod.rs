@@ -1,7 +1,7 @@
-//! The servers in MCP clients' own config files. They are read, never written.
+//! Imports servers from MCP clients' own config files. Those files are never written.
 //!
-//! Each becomes an [`Entry`] in the terms of `sentinel.toml`, with its references to variables intact, so that
-//! `import` and `sentinel init` cannot differ.
+//! Each server becomes an [`Entry`] in the format of `sentinel.toml`, with its variable references unexpanded, so that
+//! `import` and `sentinel init` always agree.
 
 mod dialect;
 mod entry;
@@ -17,7 +17,7 @@ pub use entry::Entry;
 use super::locate::{base_folder, home};
 use super::source::Source;
 
-/// The clients' files that exist for this user and this folder.
+/// Finds the clients' config files for the current user and the working folder.
 pub fn discover() -> Result<Vec<PathBuf>> {
     let (home, here, config) = (home()?, std::env::current_dir()?, base_folder("XDG_CONFIG_HOME", ".config")?);
     let anywhere = [
@@ -56,7 +56,7 @@ pub fn read(path: &Path) -> Result<Vec<Entry>> {
     entries(&source.path, &document)
 }
 
-/// With comments and trailing commas, as the clients' editors allow.
+/// Parses JSON with comments and trailing commas, which the clients' editors allow.
 fn parse_json(source: &Source) -> Result<Value> {
     let parsed: Result<Option<Value>, _> =
         jsonc_parser::parse_to_serde_value(&source.text, &jsonc_parser::ParseOptions::default());
@@ -66,7 +66,7 @@ fn parse_json(source: &Source) -> Result<Value> {
     })
 }
 
-/// `path` says which client's rules apply, and what relative paths start from.
+/// Extracts the servers of a parsed file. `path` determines the dialect and the base of relative paths.
 pub fn entries(path: &Path, document: &Value) -> Result<Vec<Entry>> {
     let dialect = Dialect::of(path, document);
     let is_server = |entry: &Value| ["command", "url", "httpUrl"].iter().any(|key| entry.get(key).is_some());

@@ -1,4 +1,4 @@
-//! What the console reads: pages of calls, counts over time, and news of calls.
+//! What the console reads: pages of calls, counts over time, and call subscriptions.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ const PAGE: &str = "query($status: String, $decision: String, $principal: String
     $until: DateTime, $after: String, $limit: Int! = 2) { toolCalls(status: $status, decision: $decision, \
     principal: $principal, toolName: $tool, since: $since, until: $until, after: $after, limit: $limit) { next calls { id } } }";
 
-/// Follows the pages to their end, and does `between` after each.
+/// Reads every page, and calls `between` after each.
 fn all_pages(sentinel: &Sentinel, mut filter: Value, between: impl Fn()) -> Vec<String> {
     let mut ids = Vec::new();
     loop {
@@ -107,12 +107,12 @@ fn decisions_are_counted_over_nodes_in_even_stretches() {
     }
 }
 
-/// Returns once the subscription is known to run, since it has told of one of the calls that `chore` makes.
-fn listen(sentinel: &Sentinel, field: &str, chore: impl Fn() + Sync) -> Socket {
+/// Subscribes, and repeats `background` until one of its calls is reported, which proves the subscription is active.
+fn listen(sentinel: &Sentinel, field: &str, background: impl Fn() + Sync) -> Socket {
     let mut socket = Socket::connect(sentinel, Some(&sentinel.admin_key));
     socket.subscribe("it", &format!("subscription {{ {field} {{ id status result }} }}"), json!({}));
     let paced = || {
-        chore();
+        background();
         std::thread::sleep(std::time::Duration::from_millis(50));
     };
     meanwhile(1, paced, || socket.next_of("it"));
@@ -124,7 +124,7 @@ fn next_about(socket: &mut Socket, id: &str) -> Value {
 }
 
 #[test]
-fn a_subscriber_hears_a_call_move_on_another_node() {
+fn a_subscriber_sees_a_call_move_on_another_node() {
     let rig = Rig::new();
     let (watched, other) = (rig.serve(), rig.serve());
     let mut socket = listen(&watched, "toolCallUpdated", || _ = watched.execute("t.echo", json!({})));
@@ -141,18 +141,18 @@ fn a_subscriber_hears_a_call_move_on_another_node() {
 }
 
 #[test]
-fn a_subscriber_hears_once_of_each_call_that_is_held_on_another_node() {
+fn a_subscriber_is_notified_once_of_each_call_that_is_held_on_another_node() {
     let rig = Rig::new().configured(&format!("[approvals]\nmax_pending = 100000\n{}", crate::support::rig::RULES));
     let (watched, other) = (rig.serve(), rig.serve());
     let mut socket = listen(&watched, "approvalRequested", || _ = watched.hold("t.echo", json!({"held": 0})));
     let ran = id_of(&other.propose("t.echo", json!({})));
-    let mut heard = Vec::new();
+    let mut seen = Vec::new();
     for number in 1..=2 {
         let id = other.hold("t.echo", json!({"held": number}));
-        while heard.last() != Some(&id) {
+        while seen.last() != Some(&id) {
             let next = socket.next_of("it")["id"].as_str().unwrap().to_owned();
-            assert!(next != ran && !heard.contains(&next), "{next} after {heard:?}");
-            heard.push(next);
+            assert!(next != ran && !seen.contains(&next), "{next} after {seen:?}");
+            seen.push(next);
         }
     }
 }

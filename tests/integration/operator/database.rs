@@ -60,7 +60,7 @@ impl Database {
     }
 }
 
-/// A record's key as users see it.
+/// Formats a record's key as the id that users see.
 pub fn shown(key: i64) -> String {
     format!("{}:{}", key >> 40, key & ((1 << 40) - 1))
 }

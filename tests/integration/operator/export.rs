@@ -9,7 +9,7 @@ use super::{assert_no_gaps, exported, fails, json_of, succeeds};
 use crate::support::rig::Rig;
 use crate::support::{assert_fields, assert_mentions, column, id_of};
 
-const UNRULY: &str = "a\u{1b}[2J\u{9b}\u{202e}\u{2028}\"b\",\r\nc";
+const CONTROL_CHARACTERS: &str = "a\u{1b}[2J\u{9b}\u{202e}\u{2028}\"b\",\r\nc";
 
 #[track_caller]
 fn assert_inert(output: &str) {
@@ -21,8 +21,8 @@ fn list_filters_and_shows_unruly_text_as_text() {
     let rig = Rig::new();
     let sentinel = rig.serve();
     let ran = id_of(&sentinel.propose("t.pid", json!({})));
-    let held = sentinel.hold("t.echo", json!({"held": UNRULY}));
-    let unknown = id_of(&sentinel.propose(UNRULY, json!({})));
+    let held = sentinel.hold("t.echo", json!({"held": CONTROL_CHARACTERS}));
+    let unknown = id_of(&sentinel.propose(CONTROL_CHARACTERS, json!({})));
     let listed = |filter: &[&str]| column(&json_of(&rig.home, &[&["audit", "list"], filter].concat()), "id");
     for (filter, expected) in [
         (&[][..], vec![&unknown, &held, &ran]),
@@ -51,7 +51,7 @@ fn json_lines_keep_every_value_on_one_line_and_hold_no_secret() {
     sentinel.ready("t");
     let args = format!(
         "{{\r\n\t\"held\": {},\n\"big\": 18446744073709551617, \"password\": \"hunter2hunter2\"}}",
-        json!(UNRULY)
+        json!(CONTROL_CHARACTERS)
     );
     let id = sentinel.hold("t.echo", json!(args));
     sentinel.approve(&id);
@@ -65,7 +65,7 @@ fn json_lines_keep_every_value_on_one_line_and_hold_no_secret() {
         &json!(records),
         json!([
             {"id": "1:1", "v": 1, "type": "tools_pinned"},
-            {"type": "call_proposed", "data": {"call": id, "principal": "local", "args": {"held": UNRULY}}},
+            {"type": "call_proposed", "data": {"call": id, "principal": "local", "args": {"held": CONTROL_CHARACTERS}}},
             {"type": "call_moved", "data": {"status": "APPROVED", "by": "admin"}},
             {"data": {"status": "RUNNING"}},
             {"data": {"status": "EXECUTED"}},
@@ -82,7 +82,7 @@ fn csv_holds_no_formula_and_no_escape() {
     let rig = Rig::new();
     let sentinel = rig.serve();
     let formulas = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "＝1"];
-    for text in formulas.iter().chain(&["\t=1", UNRULY]) {
+    for text in formulas.iter().chain(&["\t=1", CONTROL_CHARACTERS]) {
         sentinel.execute("t.repeat", json!({"text": text, "times": 1}));
     }
     sentinel.propose("=tool()", json!({}));

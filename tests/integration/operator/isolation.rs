@@ -1,4 +1,4 @@
-//! What the table of roles cannot show: the ways to another's work through MCP, by repeating it, and by approving it.
+//! Isolation beyond the role tables: reaching another's work through MCP, by repeating it, or by approving it.
 
 use serde_json::{Value, json};
 

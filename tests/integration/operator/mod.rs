@@ -1,4 +1,4 @@
-//! The operator's side: roles, pinned tools, provable history, and trying rules.
+//! Operator features: roles, pinned tools, verifiable history, and testing rules.
 
 mod activity;
 mod database;
@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use crate::support::rig::{RULES, Rig};
 use crate::support::{Home, Sentinel, data, stderr, stdout};
 
-/// `toml` comes before the rig's rules.
+/// Builds a rig whose config has `toml` before the standard rules.
 fn rig_with(toml: &str) -> Rig {
     Rig::new().configured(&format!("{toml}\n{RULES}"))
 }
@@ -39,7 +39,7 @@ fn key_tables() -> String {
     [("one", "agent"), ("two", "agent"), ("judge", "approver"), ("boss", "admin")].map(table).concat()
 }
 
-/// The one field of an operation, as the admin sees it.
+/// Runs an operation as the admin and returns its only field.
 #[track_caller]
 fn ask(sentinel: &Sentinel, query: &str) -> Value {
     data(sentinel.admin(query, json!({})))
@@ -53,7 +53,7 @@ fn succeeds(home: &Home, args: &[&str]) -> String {
     stdout(&output)
 }
 
-/// All that a command prints which must fail.
+/// Runs a command that must fail, and returns its standard output and standard error.
 #[track_caller]
 fn fails(home: &Home, args: &[&str]) -> String {
     let output = home.run(args);
@@ -77,7 +77,7 @@ fn exported(home: &Home) -> Vec<Value> {
     json_lines(&succeeds(home, &["audit", "export"]))
 }
 
-/// Each chain counts from 1 and skips nothing. A record may come again.
+/// Asserts that each chain counts from 1 and skips nothing. Duplicate records are allowed.
 #[track_caller]
 fn assert_no_gaps(records: &[Value]) {
     let mut newest = BTreeMap::new();
@@ -89,8 +89,8 @@ fn assert_no_gaps(records: &[Value]) {
     }
 }
 
-/// Does `work` while `callers` threads do `chore` again and again.
-fn meanwhile<T>(callers: usize, chore: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
+/// Runs `work` while `callers` threads call `background` in a loop.
+fn meanwhile<T>(callers: usize, background: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
     struct SetOnDrop<'a>(&'a AtomicBool);
     impl Drop for SetOnDrop<'_> {
         fn drop(&mut self) {
@@ -103,7 +103,7 @@ fn meanwhile<T>(callers: usize, chore: impl Fn() + Sync, work: impl FnOnce() -> 
         for _ in 0..callers {
             scope.spawn(|| {
                 while !is_done.load(Ordering::Relaxed) {
-                    chore();
+                    background();
                 }
             });
         }

@@ -31,7 +31,7 @@ fn serve(home: &Home) -> Sentinel {
     sentinel
 }
 
-/// Lists the server afresh, and gives the changes that then wait.
+/// Lists the server's tools again, and returns the changes that await review.
 fn sync(sentinel: &Sentinel) -> Value {
     ask(sentinel, r#"mutation { syncMcpTools(serverName: "s") { toolCount } }"#);
     ask(sentinel, "{ toolChanges { serverName toolName pin diff } }")
@@ -47,7 +47,7 @@ fn status(sentinel: &Sentinel) -> Value {
 }
 
 #[test]
-fn a_changed_tool_is_withheld_from_every_list_and_door_until_it_is_accepted() {
+fn a_changed_tool_is_withheld_from_every_list_and_frontend_until_it_is_accepted() {
     let home = home_with("");
     let sentinel = serve(&home);
     let client = Client::connect(&sentinel, MODERN);
@@ -129,7 +129,7 @@ fn a_review_of_one_change_does_not_accept_the_next() {
     );
     assert_eq!(status(&sentinel), "BLOCKED");
 
-    // Nor one that Sentinel has yet to see.
+    // Accepting also does not cover a change that Sentinel has not seen yet.
     offer(&home, send("Worse"));
     data(sentinel.admin(ACCEPT, json!({"pin": newest})));
     assert_eq!(status(&sentinel), "BLOCKED");

@@ -1,4 +1,4 @@
-//! An HTTP server on loopback that keeps what is posted to it, and answers with the status that it is told to.
+//! An HTTP server on loopback that records each POST and answers with a configurable status.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -11,10 +11,10 @@ use crate::support::{TIMEOUT, wait_for, wait_until};
 
 #[derive(Clone, Debug)]
 pub struct Post {
-    /// By their names in lower case.
+    /// The headers, keyed by lower-case name.
     pub headers: HashMap<String, String>,
     pub body: String,
-    /// What it was answered.
+    /// The status that the receiver answered with.
     pub status: u16,
 }
 
@@ -24,7 +24,7 @@ impl Post {
     }
 }
 
-/// As a status: closes the connection without an answer.
+/// A pseudo-status that makes the receiver close the connection without answering.
 pub const HANG_UP: u16 = 0;
 
 pub struct Receiver {
@@ -68,7 +68,7 @@ impl Receiver {
         wait_until(&format!("{count} answers of {status}"), || self.answered(status).len() >= count);
     }
 
-    /// The first post that was taken and holds this text.
+    /// Waits for the first post that was answered with 200 and contains this text.
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> Post {
         wait_for(&format!("a post with {text}"), || {
@@ -76,7 +76,7 @@ impl Receiver {
         })
     }
 
-    /// The lines of all posts that were taken.
+    /// Returns the JSON lines of all posts that were answered with 200.
     pub fn records(&self) -> Vec<Value> {
         self.answered(200).iter().flat_map(|post| super::json_lines(&post.body)).collect()
     }

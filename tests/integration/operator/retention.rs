@@ -10,7 +10,7 @@ use super::{ask, assert_no_gaps, exported, fails, json_of, rig_with, succeeds};
 use crate::support::rig::{RULES, Rig};
 use crate::support::{Sentinel, assert_mentions, id_of, wait_until};
 
-const AT_ONCE: &str = "[ledger]\nretain = '1ms'\n";
+const PRUNE_IMMEDIATELY: &str = "[ledger]\nretain = '1ms'\n";
 
 fn call(sentinel: &Sentinel) -> String {
     id_of(&sentinel.propose("t.echo", json!({})))
@@ -34,9 +34,9 @@ fn an_open_call_and_all_that_follows_it_stay_and_verify() {
     first.terminate();
     second.terminate();
 
-    let rig = rig.configured(&format!("{AT_ONCE}{RULES}"));
+    let rig = rig.configured(&format!("{PRUNE_IMMEDIATELY}{RULES}"));
     let sentinel = rig.serve();
-    // Chains are pruned in order, so the first has had its turn by then.
+    // Chains are pruned in order, so the first is done once the second's last old call is gone.
     wait_until_pruned(&sentinel, &last_old);
     assert!(old.iter().all(|id| sentinel.record(id).is_null()));
     let kept: Vec<_> =
@@ -63,7 +63,7 @@ fn a_call_that_waited_long_is_kept_from_its_last_move() {
 
 #[test]
 fn a_node_that_is_pruned_up_to_its_head_goes_on_writing() {
-    let rig = rig_with(AT_ONCE);
+    let rig = rig_with(PRUNE_IMMEDIATELY);
     let sentinel = rig.serve();
     for head in ["1:3:", "1:5:"] {
         sentinel.execute("t.echo", json!({}));
@@ -71,7 +71,7 @@ fn a_node_that_is_pruned_up_to_its_head_goes_on_writing() {
         assert_mentions(&json_of(&rig.home, &["audit", "verify"])["heads"], &[head]);
     }
     rig.home.write("heads", &succeeds(&rig.home, &["audit", "verify"]));
-    // A node that was given up for dead reads its head back from the database.
+    // A node that was declared dead reads its chain head back from the database.
     let mut db = Database::of(&rig.home);
     db.execute("UPDATE sentinel_nodes SET epoch = epoch + 1, lease_until = 0 WHERE id = 1");
     wait_until("the node to rejoin", || {
@@ -86,9 +86,9 @@ fn a_node_that_is_pruned_up_to_its_head_goes_on_writing() {
 #[test]
 fn no_node_prunes_what_a_sink_has_yet_to_get() {
     let receiver = Receiver::start();
-    let rig = rig_with(&format!("{AT_ONCE}[audit]\nurl = '{}'", receiver.url()));
+    let rig = rig_with(&format!("{PRUNE_IMMEDIATELY}[audit]\nurl = '{}'", receiver.url()));
     let sentinel = rig.serve();
-    let elsewhere = rig.home.write("no-sink.toml", AT_ONCE);
+    let elsewhere = rig.home.write("no-sink.toml", PRUNE_IMMEDIATELY);
     let knows_no_sink = rig.home.clone().env("SENTINEL_CONFIG", elsewhere).serve();
     wait_until_pruned(&sentinel, &call(&sentinel));
 
@@ -112,7 +112,7 @@ fn pruning_does_not_destroy_the_evidence_of_tampering() {
     let edited = db.record_with("alpha");
     db.execute("UPDATE sentinel_events SET body = replace(body, 'alpha', 'aleph')");
 
-    let rig = rig.configured(&format!("{AT_ONCE}{RULES}"));
+    let rig = rig.configured(&format!("{PRUNE_IMMEDIATELY}{RULES}"));
     let sentinel = rig.serve();
     wait_until_pruned(&sentinel, &call(&sentinel));
     assert_mentions(sentinel.log(), &["the chain of node 1 does not verify"]);

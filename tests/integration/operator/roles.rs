@@ -19,12 +19,12 @@ enum Answer {
     Hidden,
     Forbidden,
     /// HTTP 401, or a closed WebSocket.
-    Out,
+    Unauthenticated,
 }
 
-use Answer::{Forbidden, Hidden, Out, Served};
+use Answer::{Forbidden, Hidden, Served, Unauthenticated};
 
-/// Who asks, and whose work it is about. `local` has a Sentinel without keys.
+/// Pairs of the caller and the owner of the work that it asks about. `local` uses a Sentinel without keys.
 const CALLERS: [(&str, &str); 8] = [
     ("no key", "one"),
     ("wrong key", "one"),
@@ -38,18 +38,22 @@ const CALLERS: [(&str, &str); 8] = [
 
 type Row = [Answer; CALLERS.len()];
 
-const PUBLIC: Row = [Served, Out, Served, Served, Served, Served, Served, Served];
-const ANY_ROLE: Row = [Out, Out, Served, Served, Served, Served, Served, Served];
-const AGENTS: Row = [Out, Out, Served, Served, Served, Served, Forbidden, Served];
-const OWNER_OR_APPROVERS: Row = [Out, Out, Served, Hidden, Served, Hidden, Served, Served];
-const OWNER_OR_ADMINS: Row = [Out, Out, Served, Hidden, Served, Hidden, Forbidden, Served];
-const APPROVERS: Row = [Out, Out, Forbidden, Forbidden, Forbidden, Forbidden, Served, Served];
-const LOCAL_OR_APPROVERS: Row = [Out, Out, Served, Served, Forbidden, Forbidden, Served, Served];
-const HIDDEN_FROM_KEYED_AGENTS: Row = [Out, Out, Served, Served, Hidden, Hidden, Served, Served];
-const LOCAL_OR_ADMINS: Row = [Out, Out, Served, Served, Forbidden, Forbidden, Forbidden, Served];
-const ADMINS: Row = [Out, Out, Forbidden, Forbidden, Forbidden, Forbidden, Forbidden, Served];
+const PUBLIC: Row = [Served, Unauthenticated, Served, Served, Served, Served, Served, Served];
+const ANY_ROLE: Row = [Unauthenticated, Unauthenticated, Served, Served, Served, Served, Served, Served];
+const AGENTS: Row = [Unauthenticated, Unauthenticated, Served, Served, Served, Served, Forbidden, Served];
+const OWNER_OR_APPROVERS: Row = [Unauthenticated, Unauthenticated, Served, Hidden, Served, Hidden, Served, Served];
+const OWNER_OR_ADMINS: Row = [Unauthenticated, Unauthenticated, Served, Hidden, Served, Hidden, Forbidden, Served];
+const APPROVERS: Row = [Unauthenticated, Unauthenticated, Forbidden, Forbidden, Forbidden, Forbidden, Served, Served];
+const LOCAL_OR_APPROVERS: Row =
+    [Unauthenticated, Unauthenticated, Served, Served, Forbidden, Forbidden, Served, Served];
+const HIDDEN_FROM_KEYED_AGENTS: Row =
+    [Unauthenticated, Unauthenticated, Served, Served, Hidden, Hidden, Served, Served];
+const LOCAL_OR_ADMINS: Row =
+    [Unauthenticated, Unauthenticated, Served, Served, Forbidden, Forbidden, Forbidden, Served];
+const ADMINS: Row = [Unauthenticated, Unauthenticated, Forbidden, Forbidden, Forbidden, Forbidden, Forbidden, Served];
 
-/// A selection, the text that shows it was served, and the answers. [`Site::prepare`] fills in each `@name`.
+/// A selection, the text that shows it was served, and each caller's expected answer.
+/// [`Deployment::prepare`] fills in each `@name`.
 type Case = (&'static str, &'static str, Row);
 
 const QUERIES: &[Case] = &[
@@ -98,7 +102,7 @@ const MUTATIONS: &[Case] = &[
     ("registerMcpServer(name: \"more\", baseUrl: @url, toolPrefix: \"more.\") { name }", "more", ADMINS),
 ];
 
-/// Those without an id hear of work that goes on all the while.
+/// Subscriptions without an id report work that the test keeps creating in the background.
 const SUBSCRIPTIONS: &[Case] = &[
     ("runUpdated(id: @run) { principal }", "@owner", OWNER_OR_APPROVERS),
     ("pollEnded(id: @ended) { principal }", "@owner", OWNER_OR_APPROVERS),
@@ -107,14 +111,14 @@ const SUBSCRIPTIONS: &[Case] = &[
     ("toolCallUpdated { principal }", "@owner", OWNER_OR_APPROVERS),
 ];
 
-struct Site {
+struct Deployment {
     sentinel: Sentinel,
     home: Home,
     unregistered: HttpFixture,
     made: AtomicUsize,
 }
 
-impl Site {
+impl Deployment {
     fn new(keys: &str) -> Self {
         let home = Home::new();
         let server = Fixture::new().extra_tools(&["shifty"]).described_by(home.path().join("description")).toml("t");
@@ -140,7 +144,7 @@ impl Site {
         (response.status, response.json())
     }
 
-    /// Makes what a name stands for, and gives it as a GraphQL string.
+    /// Creates the object that a `@name` stands for, and returns its id or name as a GraphQL string.
     fn make(&self, name: &str, owner: &str) -> Value {
         let number = self.made.fetch_add(1, Ordering::Relaxed);
         let start = |field: &str| data(self.post(owner, &format!("mutation {{ {field} }}")).1)["id"].take();
@@ -174,7 +178,7 @@ impl Site {
 
     fn request(&self, (who, _): (&str, &str), operation: &str, sign: &str) -> Answer {
         match self.post(who, operation) {
-            (401, reply) if reply["data"].is_null() => Out,
+            (401, reply) if reply["data"].is_null() => Unauthenticated,
             (200, reply) => judge(&reply, sign),
             other => panic!("{who}, {operation}: {other:?}"),
         }
@@ -187,7 +191,7 @@ impl Site {
         if who.ends_with(" key") {
             socket.subscribe("it", operation, json!({}));
             assert_eq!(socket.close_code(), 4403);
-            return Out;
+            return Unauthenticated;
         }
         assert_eq!(socket.receive()["type"], "connection_ack");
         socket.subscribe("it", operation, json!({}));
@@ -198,7 +202,7 @@ impl Site {
         if operation.contains("(id:") {
             return next();
         }
-        // Another agent's own work alternates with the owner's, so that it would hear of that in between.
+        // Another agent's work alternates with the owner's, so a leak of the owner's events would show between its own.
         let is_stranger = who != owner && ["local", "two"].contains(&who);
         let work = || {
             for maker in [owner].into_iter().chain(is_stranger.then_some(who)) {
@@ -221,13 +225,13 @@ fn judge(reply: &Value, sign: &str) -> Answer {
     }
 }
 
-fn try_all(kind: &str, cases: &[Case], attempt: impl Fn(&Site, (&str, &str), &str, &str) -> Answer) {
-    let (keyed, keyless) = (Site::new(&key_tables()), Site::new(""));
+fn try_all(kind: &str, cases: &[Case], attempt: impl Fn(&Deployment, (&str, &str), &str, &str) -> Answer) {
+    let (keyed, keyless) = (Deployment::new(&key_tables()), Deployment::new(""));
     for (selection, sign, expected) in cases {
         let answers = CALLERS.map(|caller @ (who, owner)| {
-            let site = if who == "local" { &keyless } else { &keyed };
-            let [operation, sign] = site.prepare([format!("{kind} {{ {selection} }}"), sign.to_string()], owner);
-            attempt(site, caller, &operation, &sign)
+            let deployment = if who == "local" { &keyless } else { &keyed };
+            let [operation, sign] = deployment.prepare([format!("{kind} {{ {selection} }}"), sign.to_string()], owner);
+            attempt(deployment, caller, &operation, &sign)
         });
         assert_eq!(&answers, expected, "{selection}, for {CALLERS:?}");
     }
@@ -235,17 +239,17 @@ fn try_all(kind: &str, cases: &[Case], attempt: impl Fn(&Site, (&str, &str), &st
 
 #[test]
 fn every_query_under_every_role() {
-    try_all("query", QUERIES, Site::request);
+    try_all("query", QUERIES, Deployment::request);
 }
 
 #[test]
 fn every_mutation_under_every_role() {
-    try_all("mutation", MUTATIONS, Site::request);
+    try_all("mutation", MUTATIONS, Deployment::request);
 }
 
 #[test]
 fn every_subscription_under_every_role() {
-    try_all("subscription", SUBSCRIPTIONS, Site::subscribe);
+    try_all("subscription", SUBSCRIPTIONS, Deployment::subscribe);
 }
 
 #[test]

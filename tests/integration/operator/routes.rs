@@ -9,7 +9,7 @@ type Row = [u16; CALLERS.len()];
 
 const PUBLIC: Row = [200; 6];
 const ANY_ROLE: Row = [401, 401, 200, 200, 200, 200];
-/// Past the key, these lack a session.
+/// These requests pass authentication, and then get 405 because they have no session.
 const ANY_ROLE_WITH_A_SESSION: Row = [401, 401, 405, 405, 405, 405];
 const AGENTS: Row = [401, 401, 200, 200, 403, 200];
 const LOCAL_OR_APPROVERS: Row = [401, 401, 200, 403, 200, 200];

@@ -144,7 +144,7 @@ fn replay_lists_what_would_change_and_what_redaction_hides() {
 }
 
 #[test]
-fn replaying_the_rules_in_force_changes_nothing_through_any_door() {
+fn replaying_the_rules_in_force_changes_nothing_through_any_frontend() {
     let rules = rule("t.pid", "agent_role == 'act'", "ALLOW") + &rule("t.echo", "", "ALLOW");
     let rig = Rig::new().configured(&format!("[builtins]\nfiles = 'box'\n{rules}"));
     rig.home.write("box/note", "words");

@@ -10,12 +10,12 @@ use super::{assert_no_gaps, exported, fails, rig_with, succeeds};
 use crate::fixture::entries;
 use crate::support::{Home, Sentinel, assert_mentions, id_of, wait_until};
 
-/// Makes a call of one record, and gives its id.
+/// Makes a call that produces one record, and returns its id.
 fn call(sentinel: &Sentinel) -> String {
     id_of(&sentinel.propose("t.echo", json!({"blocked": 1, "password": "hunter2hunter2"})))
 }
 
-/// The sink has the very records of the ledger, in order, though perhaps some twice.
+/// Asserts that the sink has exactly the ledger's records, in order. Duplicates are allowed.
 #[track_caller]
 fn assert_complete(home: &Home, delivered: Vec<Value>) {
     assert_no_gaps(&delivered);

@@ -10,11 +10,11 @@ use crate::support::{Home, assert_error_code, assert_fields, assert_mentions, id
 struct History {
     home: Home,
     db: Database,
-    /// Made on node 1, and approved and run on node 2.
+    /// A call that was proposed on node 1, and approved and run on node 2.
     held: String,
 }
 
-/// Two chains, which are backed up: calls on the first, and an approval and a run on the second.
+/// Builds and backs up two chains: calls on the first, and an approval and a run on the second.
 fn history() -> History {
     let rig = Rig::new();
     let first = rig.serve();
@@ -61,7 +61,7 @@ fn an_edited_removed_reordered_or_inserted_record_is_named() {
         "DELETE FROM sentinel_events WHERE id IN ({alpha}, {beta});
         INSERT INTO sentinel_events SELECT {alpha} + {beta} - id, body, hash FROM saved_events WHERE id IN ({alpha}, {beta})"
     );
-    let make_room = format!(
+    let shift_records = format!(
         "DELETE FROM sentinel_events WHERE id BETWEEN {beta} AND {last};
         INSERT INTO sentinel_events SELECT id + 1, body, hash FROM saved_events WHERE id BETWEEN {beta} AND {last};"
     );
@@ -71,7 +71,7 @@ fn an_edited_removed_reordered_or_inserted_record_is_named() {
         (format!("{edit} 'not JSON' WHERE id = {last}"), named(last, "has been edited")),
         (format!("DELETE FROM sentinel_events WHERE id = {beta}"), named(beta, "has been removed")),
         (swap, named(alpha, "has been edited, moved")),
-        (make_room + &copy_to(beta), named(beta, "has been edited, moved or inserted")),
+        (shift_records + &copy_to(beta), named(beta, "has been edited, moved or inserted")),
         (copy_to(last + 1), named(last + 1, "has been edited, moved or inserted")),
         (copy_to(7), "record 0:7 belongs to no chain".into()),
         (copy_to((900 << 40) + 1), "record 900:1 belongs to no chain".into()),

@@ -105,7 +105,7 @@ fn a_notice_that_is_refused_outright_holds_up_no_other() {
 }
 
 #[test]
-fn a_new_webhook_skips_the_past_and_hears_from_a_command_with_no_server_running() {
+fn a_new_webhook_skips_the_past_and_is_called_from_a_command_with_no_server_running() {
     let (receiver, rig) = (Receiver::start(), Rig::new());
     json_of(&rig.home, &["call", "t.echo", r#"{"held": 1}"#]);
     let rig = rig.configured(&(table(&receiver, "") + RULES));

@@ -1,4 +1,4 @@
-//! What is kept, across restarts and nodes, and for how long.
+//! Which poll state persists across restarts and nodes, and for how long.
 
 use super::*;
 use crate::support::mcp::text;
@@ -92,7 +92,7 @@ fn task_ttl_forgets_a_task_once_it_has_ended_and_not_before() {
     finish_job(&rig.home);
     task_once(&sentinel, &id, Value::is_null);
     assert_mentions(text(&client.call("mcp_sentinel_status", json!({"id": id}))), &["not found"]);
-    // A node that would keep it for 30 days shows that it is deleted, and not only hidden.
+    // A node with 30-day retention cannot find the task either, so it was deleted and not only hidden.
     task_once(&rig.serve(), &id, Value::is_null);
 }
 

@@ -105,7 +105,7 @@ fn waiting_for_a_task_does_not_take_the_place_that_its_polls_need() {
 }
 
 #[test]
-fn polls_leave_room_on_a_server_for_other_calls() {
+fn polls_leave_capacity_on_a_server_for_other_calls() {
     let rig = Rig::new().configured(&format!("max_in_flight = 4\n{RULES}"));
     let sentinel = rig.serve();
     let client = client_of(&sentinel);

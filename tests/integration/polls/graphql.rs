@@ -76,7 +76,7 @@ fn a_subscription_survives_every_kind_of_ping() {
 }
 
 #[test]
-fn an_agent_hears_only_of_its_own_tasks_and_only_while_it_is_subscribed() {
+fn an_agent_is_notified_only_of_its_own_tasks_and_only_while_it_is_subscribed() {
     let sentinel = rig_with(&two_agents()).serve();
     let [theirs, mine, last] = ["two", "one", "one"].map(|name| start_as(&sentinel, name));
     let mut socket = Socket::connect(&sentinel, Some(&key("one")));

@@ -1,4 +1,4 @@
-//! A host that brings its own way of calling tools, and of hearing that a task has ended.
+//! A host that supplies its own tool invoker, and its own notifier for ended tasks.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::support::TIMEOUT;
 
-/// Answers with what it was asked, and a number that goes up each time.
+/// An invoker that echoes its request, with a counter that goes up on each call.
 struct Counter(AtomicU64);
 
 impl Invoker for Counter {
@@ -46,7 +46,7 @@ async fn next_ending(endings: &mut UnboundedReceiver<PollRecord>) -> PollRecord 
 }
 
 #[tokio::test]
-async fn the_hosts_invoker_is_polled_and_its_notifier_hears_of_each_end_once() {
+async fn the_hosts_invoker_is_polled_and_its_notifier_is_told_of_each_end_once() {
     let folder = tempfile::tempdir().unwrap();
     let (sentinel, mut endings) = host(folder.path(), 0).await;
     assert!(matches!(sentinel.start_poll(until_count("deploy", 1)).await, Err(Error::Forbidden(_))));

@@ -1,4 +1,4 @@
-//! Poll tasks, through every door. Most of them watch a file through the built-in `fs.read_file`.
+//! Poll tasks, through every front end. Most of them watch a file through the built-in `fs.read_file`.
 
 mod commands;
 mod durable;
@@ -31,7 +31,7 @@ fn rig_with(toml: &str) -> Rig {
     rig
 }
 
-/// In one step, so that no poll reads half of it.
+/// Replaces the file `job` atomically, so that no poll reads half of it.
 fn set_job(home: &Home, content: &str) {
     fs::rename(home.write("box/job.next", content), home.path().join("box/job")).unwrap();
 }
@@ -71,7 +71,7 @@ fn start(client: &Client, request: Value) -> String {
     task_id(&client.call("mcp_sentinel_poll", request))
 }
 
-/// How the task ends.
+/// Waits for the task to end and returns its outcome.
 #[track_caller]
 fn attach(client: &Client, id: &str) -> Value {
     client.call("mcp_sentinel_attach", json!({"id": id}))["structuredContent"].take()
@@ -93,9 +93,9 @@ fn after_polls(sentinel: &Sentinel, id: &str, count: u64) -> Value {
     task_once(sentinel, id, |task| task["pollCount"].as_u64() >= Some(count))
 }
 
-/// Lets two whole intervals go by on Sentinel's own timers, in which something must not happen.
+/// Waits for two whole intervals on Sentinel's own timers, so a test can check that nothing happened in them.
 #[track_caller]
-fn let_two_beats_pass(sentinel: &Sentinel) {
+fn wait_two_intervals(sentinel: &Sentinel) {
     let client = client_of(sentinel);
     let clock = start(&client, with(watch_job(), json!({"until": {"path": "never", "is": "exists"}})));
     after_polls(sentinel, &clock, 3);

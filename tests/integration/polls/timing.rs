@@ -1,4 +1,4 @@
-//! Beats, deadlines, failures and final states.
+//! Intervals, deadlines, failures and final states.
 
 use super::*;
 use crate::support::{assert_fields, assert_mentions, wait_until};
@@ -10,7 +10,7 @@ fn a_slow_call_is_not_overlapped() {
     let client = client_of(&sentinel);
     let id = start(&client, watch_tool("wait_for", rig.gated()));
     wait_until("the first call", || !rig.received().is_empty());
-    let_two_beats_pass(&sentinel);
+    wait_two_intervals(&sentinel);
     rig.open_gate();
     assert_fields(&attach(&client, &id), json!({"status": "completed", "pollCount": 1}));
     assert_eq!(rig.received().len(), 1);
@@ -27,7 +27,7 @@ fn a_cancelled_task_stays_cancelled_though_its_call_in_flight_would_match() {
     assert_eq!(cancel()["structuredContent"]["status"], "cancelled");
     let ended = task(&sentinel, &id);
     rig.open_gate();
-    let_two_beats_pass(&sentinel);
+    wait_two_intervals(&sentinel);
     assert_eq!(task(&sentinel, &id), ended);
     assert_fields(&ended, json!({"status": "cancelled", "result": null, "log": []}));
     assert_mentions(cancel(), &["already ended"]);
@@ -36,7 +36,7 @@ fn a_cancelled_task_stays_cancelled_though_its_call_in_flight_would_match() {
 
 /// Neither task has a poll that returns after its deadline, so only a timer can end them.
 #[test]
-fn the_deadline_waits_neither_for_the_next_beat_nor_for_a_call_in_flight() {
+fn the_deadline_waits_neither_for_the_next_interval_nor_for_a_call_in_flight() {
     let rig = rig_with("");
     let sentinel = rig.serve();
     let client = client_of(&sentinel);
@@ -60,7 +60,7 @@ fn a_huge_interval_or_timeout_does_not_overflow() {
         start(&client_of(&sentinel), with(watch_tool("echo", json!({})), json!({"interval": span, "timeout": span})))
     });
     ids.iter().for_each(|id| drop(after_polls(&sentinel, id, 1)));
-    let_two_beats_pass(&sentinel);
+    wait_two_intervals(&sentinel);
     ids.iter().for_each(|id| assert_fields(&task(&sentinel, id), json!({"status": "polling", "pollCount": 1})));
     assert_eq!(rig.received().len(), ids.len());
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::mcp::{ERAS, NEWEST_LEGACY, text};
-use crate::support::peer::{Door, Peer};
+use crate::support::peer::{Frontend, Peer};
 use crate::support::{assert_fields, assert_mentions, column};
 
 #[test]
@@ -154,23 +154,23 @@ fn the_list_has_the_sessions_own_tasks_live_and_finished_or_else_the_principals(
 
 #[test]
 fn attach_reports_progress_and_the_end_is_pushed_to_the_session_that_started_the_task() {
-    for door in [Door::Http, Door::Bridge, Door::Stdio] {
+    for frontend in [Frontend::Http, Frontend::Bridge, Frontend::Stdio] {
         let rig = rig_with("");
         let sentinel = rig.serve();
-        let mut peer = Peer::new(&sentinel, NEWEST_LEGACY).through(door, &rig.home).greet();
+        let mut peer = Peer::new(&sentinel, NEWEST_LEGACY).through(frontend, &rig.home).greet();
         let mut bystander = Peer::connect(&sentinel, NEWEST_LEGACY);
         let id = task_id(&peer.call("mcp_sentinel_poll", watch_job()));
         let params = json!({"name": "mcp_sentinel_attach", "arguments": {"id": id}, "_meta": {"progressToken": "p"}});
         let request = peer.start("tools/call", params);
-        let progress = [(); 2].map(|()| peer.hear("progress"));
+        let progress = [(); 2].map(|()| peer.next_notification("progress"));
         assert_fields(&json!(progress), json!([{"progressToken": "p", "progress": 1}, {"progress": 2}]));
 
         finish_job(&rig.home);
-        assert_eq!(peer.reply_to(&request)["result"]["structuredContent"]["status"], "completed", "{door:?}");
+        assert_eq!(peer.reply_to(&request)["result"]["structuredContent"]["status"], "completed", "{frontend:?}");
         let ending = json!({"id": id, "status": "completed", "result": {"state": "done"}});
-        assert_fields(&peer.hear("message"), json!({"logger": "sentinel.poll", "data": ending}));
+        assert_fields(&peer.next_notification("message"), json!({"logger": "sentinel.poll", "data": ending}));
         let own = task_id(&bystander.call("mcp_sentinel_poll", watch_job()));
-        assert_eq!(bystander.hear("message")["data"]["id"], own);
+        assert_eq!(bystander.next_notification("message")["data"]["id"], own);
     }
 }
 

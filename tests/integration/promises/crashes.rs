@@ -42,7 +42,7 @@ fn an_approved_call_that_was_not_yet_claimed_is_adopted_by_one_node() {
     assert_eq!(rig.received().len(), 1);
 }
 
-/// Kills the server once `mutation` has reached the tool, and checks what its successor makes of that.
+/// Kills the server once `mutation` has reached the tool, and checks how the next server treats the call.
 fn kill_while_running(rig: &Rig, first: &Sentinel, mutation: &str) {
     let running = thread::scope(|scope| {
         let caller = scope.spawn(|| attempt(first, mutation));
@@ -97,7 +97,7 @@ fn an_outcome_that_was_not_collected_survives_exactly() {
     assert_eq!(rig.received().len(), 2);
 }
 
-/// Makes calls, some of them held and approved, until the server goes away. Notes every answer.
+/// Makes calls, some of them held and approved, until the server stops. Records every answer.
 fn load(sentinel: &Sentinel, caller: &str, answers: &Mutex<Vec<Value>>) -> Option<()> {
     for number in 0.. {
         let mut args = json!({"mark": format!("{caller}-{number}")});

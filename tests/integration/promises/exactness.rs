@@ -1,4 +1,4 @@
-//! What was judged is what runs, and nothing is lost on the way.
+//! The call that policy evaluated is exactly the one that runs, and no data is lost on the way.
 
 use serde_json::json;
 

@@ -119,7 +119,7 @@ fn a_node_given_up_for_dead_rejoins_and_appends_its_late_outcome() {
     let answer = thread::scope(|scope| {
         let caller = scope.spawn(|| attempt(&sleeper, &proposal("t.wait_for", &rig.gated())));
         rig.running_call(&sleeper);
-        // The lease looks as it would after a sleep, until the sleeper next renews it.
+        // Expires the lease, as a long suspend would. This is retried because the first node may renew it.
         wait_for("another node to give the call up", || {
             db.batch_execute("UPDATE sentinel_nodes SET lease_until = 1 WHERE id = 1").unwrap();
             rig.serve().records().pop().filter(|call| call["status"] == "UNKNOWN")

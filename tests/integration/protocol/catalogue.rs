@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{ALLOW, Stage, received, said};
+use super::{ALLOW, Deployment, received, result_json};
 use crate::fixture::{Fixture, MODERN, Quirk, Replies};
 use crate::support::mcp::{Client, ERAS, NEWEST_LEGACY};
-use crate::support::peer::{Door, Peer};
+use crate::support::peer::{Frontend, Peer};
 use crate::support::{Home, assert_mentions, column, wait_until};
 
 const LISTS: [(&str, &str); 4] = [
@@ -19,16 +19,16 @@ fn tool(name: &str) -> Value {
     json!({"name": name, "description": name, "inputSchema": {"type": "object"}})
 }
 
-fn offering(catalogue: &Value) -> (Stage, Peer) {
+fn offering(catalogue: &Value) -> (Deployment, Peer) {
     let home = Home::new();
     home.write("s.json", &catalogue.to_string());
-    let stage = Stage::within(home, &[("s", NEWEST_LEGACY, Some(Replies::Sse))], ALLOW);
-    let peer = Peer::connect(&stage.sentinel, NEWEST_LEGACY);
-    (stage, peer)
+    let deployment = Deployment::within(home, &[("s", NEWEST_LEGACY, Some(Replies::Sse))], ALLOW);
+    let peer = Peer::connect(&deployment.sentinel, NEWEST_LEGACY);
+    (deployment, peer)
 }
 
-fn change(stage: &Stage, peer: &mut Peer, catalogue: &Value) {
-    stage.offer("s", &catalogue.to_string());
+fn change(deployment: &Deployment, peer: &mut Peer, catalogue: &Value) {
+    deployment.offer("s", &catalogue.to_string());
     peer.call("s__announce", json!({"method": "tools/list_changed"}));
 }
 
@@ -66,11 +66,11 @@ fn a_child_that_ignores_the_probe_or_exits_on_it_is_probed_once_and_used() {
 
 #[test]
 fn a_client_may_discover_and_then_initialize_twice() {
-    let (stage, _) = offering(&json!({}));
-    let mut peer = Peer::new(&stage.sentinel, NEWEST_LEGACY).through(Door::Stdio, &stage.home);
-    peer.send(&Client::new(&stage.sentinel, MODERN).message("server/discover", json!({})));
+    let (deployment, _) = offering(&json!({}));
+    let mut peer = Peer::new(&deployment.sentinel, NEWEST_LEGACY).through(Frontend::Stdio, &deployment.home);
+    peer.send(&Client::new(&deployment.sentinel, MODERN).message("server/discover", json!({})));
     assert_mentions(&peer.take(|message| message.get("id").is_some())["result"]["supportedVersions"], &[MODERN]);
-    assert_eq!(said(&peer.greet().greet().call("s__echo", json!({}))), json!({}));
+    assert_eq!(result_json(&peer.greet().greet().call("s__echo", json!({}))), json!({}));
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn awkward_and_colliding_names_are_safe_stable_and_reach_their_own_tool() {
             let is_safe = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
             assert!(is_safe && name.len() <= 48 && name.starts_with(char::is_alphabetic), "{name}");
             if names.contains(&own_name) {
-                reached.push((name.to_owned(), said(&peer.call(name, json!({})))));
+                reached.push((name.to_owned(), result_json(&peer.call(name, json!({})))));
             }
         }
         let recorded = column(&json!(sentinel.records()), "toolName");
@@ -110,14 +110,14 @@ fn awkward_and_colliding_names_are_safe_stable_and_reach_their_own_tool() {
 #[test]
 fn a_server_s_pages_become_one_and_a_failed_refresh_keeps_them() {
     let mut catalogue = numbered(500);
-    let (stage, mut peer) = offering(&catalogue);
+    let (deployment, mut peer) = offering(&catalogue);
     assert_eq!(counts(&mut peer), [500; 4]);
     catalogue["paging"] = json!("fails");
-    change(&stage, &mut peer, &catalogue);
-    wait_until("the failure to be logged", || stage.sentinel.log().contains("the second page is broken"));
+    change(&deployment, &mut peer, &catalogue);
+    wait_until("the failure to be logged", || deployment.sentinel.log().contains("the second page is broken"));
     assert_eq!(counts(&mut peer), [500; 4]);
-    assert_eq!(said(&peer.call("s__numbered499", json!({}))), json!(["s", "numbered499"]));
-    change(&stage, &mut peer, &numbered(101));
+    assert_eq!(result_json(&peer.call("s__numbered499", json!({}))), json!(["s", "numbered499"]));
+    change(&deployment, &mut peer, &numbered(101));
     wait_until("the lists to recover", || counts(&mut peer) == [101; 4]);
 }
 
@@ -125,9 +125,9 @@ fn a_server_s_pages_become_one_and_a_failed_refresh_keeps_them() {
 fn a_cursor_that_repeats_ends_the_listing_with_a_warning() {
     let mut catalogue = numbered(60);
     catalogue["paging"] = json!("repeats");
-    let (stage, mut peer) = offering(&catalogue);
+    let (deployment, mut peer) = offering(&catalogue);
     assert_eq!(counts(&mut peer), [60; 4]);
-    assert_mentions(stage.sentinel.log(), &["repeats a cursor"]);
+    assert_mentions(deployment.sentinel.log(), &["repeats a cursor"]);
 }
 
 #[test]
@@ -142,23 +142,23 @@ fn a_definition_is_passed_on_whole_and_a_malformed_one_is_left_out_by_name() {
         "x-unknown": [null],
     });
     let malformed = json!({"name": "lopsided", "inputSchema": {"type": "string"}});
-    let (stage, _) = offering(&json!({"tools": [malformed, 7, {"description": "nameless"}, rich]}));
+    let (deployment, _) = offering(&json!({"tools": [malformed, 7, {"description": "nameless"}, rich]}));
     rich["name"] = json!("s__rich");
     for revision in ERAS {
-        let listed = Peer::connect(&stage.sentinel, revision).result("tools/list", json!({}))["tools"].take();
+        let listed = Peer::connect(&deployment.sentinel, revision).result("tools/list", json!({}))["tools"].take();
         assert!(listed.as_array().unwrap().contains(&rich) && !listed.to_string().contains("lopsided"), "{listed}");
     }
-    assert_mentions(stage.sentinel.log(), &["lopsided"]);
+    assert_mentions(deployment.sentinel.log(), &["lopsided"]);
 }
 
 #[test]
 fn the_order_in_which_a_server_lists_does_not_show() {
     let mut catalogue = numbered(20);
-    let (stage, mut peer) = offering(&catalogue);
+    let (deployment, mut peer) = offering(&catalogue);
     let lists = |peer: &mut Peer| LISTS.map(|(list, _)| peer.result(&format!("{list}/list"), json!({})));
     let before = lists(&mut peer);
     LISTS.iter().for_each(|(_, member)| catalogue[member].as_array_mut().unwrap().reverse());
-    stage.offer("s", &catalogue.to_string());
-    let stage = Stage::within(stage.home.clone(), &[("s", NEWEST_LEGACY, None)], ALLOW);
-    assert_eq!(lists(&mut Peer::connect(&stage.sentinel, NEWEST_LEGACY)), before);
+    deployment.offer("s", &catalogue.to_string());
+    let deployment = Deployment::within(deployment.home.clone(), &[("s", NEWEST_LEGACY, None)], ALLOW);
+    assert_eq!(lists(&mut Peer::connect(&deployment.sentinel, NEWEST_LEGACY)), before);
 }

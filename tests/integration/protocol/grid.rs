@@ -1,14 +1,14 @@
-//! Every client revision and door against every server revision and transport.
+//! Every client revision and front end against every server revision and transport.
 
 use serde_json::{Value, json};
 
-use super::{ALLOW, Kind, Stage, TALKATIVE};
+use super::{ALLOW, BIDIRECTIONAL, Deployment, Kind};
 use crate::fixture::{LEGACY, MODERN, Replies};
 use crate::support::assert_fields;
 use crate::support::mcp::text;
-use crate::support::peer::{Door, Peer};
+use crate::support::peer::{Frontend, Peer};
 
-const DOORS: [Door; 3] = [Door::Http, Door::Bridge, Door::Stdio];
+const FRONTENDS: [Frontend; 3] = [Frontend::Http, Frontend::Bridge, Frontend::Stdio];
 
 fn revisions() -> impl Iterator<Item = &'static str> {
     LEGACY.into_iter().chain([MODERN])
@@ -24,13 +24,13 @@ fn every_client_uses_every_server() {
     }
     let names: Vec<_> = servers.iter().map(|(name, ..)| name.to_lowercase()).collect();
     let kinds: Vec<Kind> = names.iter().zip(&servers).map(|(name, server)| (&**name, server.1, server.2)).collect();
-    let stage = Stage::new(&kinds, ALLOW);
-    for (revision, door) in revisions().flat_map(|revision| DOORS.map(|door| (revision, door))) {
-        let mut peer = Peer::new(&stage.sentinel, revision).through(door, &stage.home).greet();
+    let deployment = Deployment::new(&kinds, ALLOW);
+    for (revision, frontend) in revisions().flat_map(|revision| FRONTENDS.map(|frontend| (revision, frontend))) {
+        let mut peer = Peer::new(&deployment.sentinel, revision).through(frontend, &deployment.home).greet();
         let lists = ["tools", "prompts", "resources", "resources/templates"]
             .map(|list| peer.result(&format!("{list}/list"), json!({})));
         for &(server, _, replies) in &kinds {
-            println!("{revision} through {door:?} to {server}");
+            println!("{revision} through {frontend:?} to {server}");
             check_lists(&lists, server);
             check_tools(&mut peer, server, replies != Some(Replies::Json));
             check_prompts_and_resources(&mut peer, server);
@@ -60,7 +60,7 @@ fn check_tools(peer: &mut Peer, server: &str, carries_progress: bool) {
         json!({"name": format!("{server}__wait_for"), "arguments": {"path": "/"}, "_meta": {"progressToken": server}});
     assert_eq!(text(&peer.result("tools/call", params)), r#"{"path":"/"}"#);
     let progress = carries_progress.then(|| json!({"progressToken": server, "progress": 1, "message": "waiting"}));
-    assert_eq!(peer.heard("progress"), Vec::from_iter(progress));
+    assert_eq!(peer.take_notifications("progress"), Vec::from_iter(progress));
 }
 
 fn check_prompts_and_resources(peer: &mut Peer, server: &str) {
@@ -88,16 +88,16 @@ fn check_prompts_and_resources(peer: &mut Peer, server: &str) {
 
 #[test]
 fn a_batch_is_answered_only_in_the_revision_that_has_batches() {
-    let stage = Stage::new(&TALKATIVE[..1], ALLOW);
+    let deployment = Deployment::new(&BIDIRECTIONAL[..1], ALLOW);
     let call =
         |id| json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": "legacy-child__echo"}});
-    for (revision, door) in revisions().flat_map(|revision| DOORS.map(|door| (revision, door))) {
-        println!("{revision} through {door:?}");
-        let before = stage.received("legacy-child", "tools/call").len();
-        let mut peer = Peer::new(&stage.sentinel, revision).through(door, &stage.home).greet();
+    for (revision, frontend) in revisions().flat_map(|revision| FRONTENDS.map(|frontend| (revision, frontend))) {
+        println!("{revision} through {frontend:?}");
+        let before = deployment.received("legacy-child", "tools/call").len();
+        let mut peer = Peer::new(&deployment.sentinel, revision).through(frontend, &deployment.home).greet();
         peer.send(&json!([call(1), call(2)]));
         let reply = peer.take(|message| message.get("method").is_none());
-        let calls = stage.received("legacy-child", "tools/call").len() - before;
+        let calls = deployment.received("legacy-child", "tools/call").len() - before;
         if revision == "2025-03-26" {
             let mut replies = reply.as_array().unwrap_or_else(|| panic!("{reply}")).clone();
             replies.sort_by_key(|reply| reply["id"].as_u64());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ALLOW, Stage, TALKATIVE, said};
+use super::{ALLOW, BIDIRECTIONAL, Deployment, result_json};
 use crate::fixture::{LEGACY, MODERN, Replies};
 use crate::support::mcp::{Client, ERAS, NEWEST_LEGACY, stopped_at, text};
 use crate::support::peer::Peer;
@@ -11,19 +11,19 @@ use crate::support::wait_until;
 #[test]
 fn large_arguments_arrive_whole_over_every_transport() {
     let kinds = [
-        TALKATIVE[0],
-        TALKATIVE[1],
+        BIDIRECTIONAL[0],
+        BIDIRECTIONAL[1],
         ("json", MODERN, Some(Replies::Json)),
         ("oldest", LEGACY[0], Some(Replies::OldSse)),
     ];
-    let stage = Stage::new(&kinds, ALLOW);
-    let client = Client::connect(&stage.sentinel, NEWEST_LEGACY);
+    let deployment = Deployment::new(&kinds, ALLOW);
+    let client = Client::connect(&deployment.sentinel, NEWEST_LEGACY);
     for bytes in [65 << 10, 2 << 20] {
-        // Three bytes each, so that reads end inside characters.
+        // Each character is three bytes, so that reads end inside characters.
         let arguments = json!({"text": "€".repeat(bytes / 3)});
         for (server, ..) in kinds {
             assert!(
-                said(&client.call(&format!("{server}__echo"), arguments.clone())) == arguments,
+                result_json(&client.call(&format!("{server}__echo"), arguments.clone())) == arguments,
                 "{bytes} bytes to {server}"
             );
         }
@@ -31,25 +31,25 @@ fn large_arguments_arrive_whole_over_every_transport() {
 }
 
 #[test]
-fn callers_with_one_token_each_hear_only_their_own_progress() {
-    let stage = Stage::new(&TALKATIVE[..1], ALLOW);
-    let params = json!({"name": "legacy-child__wait_for", "arguments": {"path": stage.home.path().join("gate")}});
+fn callers_with_one_token_each_receive_only_their_own_progress() {
+    let deployment = Deployment::new(&BIDIRECTIONAL[..1], ALLOW);
+    let params = json!({"name": "legacy-child__wait_for", "arguments": {"path": deployment.home.path().join("gate")}});
     let mut callers = ERAS.map(|revision| {
-        let (mut peer, mut params) = (Peer::connect(&stage.sentinel, revision), params.clone());
+        let (mut peer, mut params) = (Peer::connect(&deployment.sentinel, revision), params.clone());
         params["_meta"] = json!({"progressToken": 1});
         let id = peer.start("tools/call", params);
-        assert_eq!(peer.hear("progress")["progressToken"], 1);
+        assert_eq!(peer.next_notification("progress")["progressToken"], 1);
         (peer, id)
     });
-    let mut tokenless = Peer::connect(&stage.sentinel, NEWEST_LEGACY);
+    let mut tokenless = Peer::connect(&deployment.sentinel, NEWEST_LEGACY);
     tokenless.call("legacy-child__wait_for", json!({"path": "/"}));
-    assert!(tokenless.heard("progress").is_empty());
-    stage.home.write("gate", "");
+    assert!(tokenless.take_notifications("progress").is_empty());
+    deployment.home.write("gate", "");
     for (peer, id) in &mut callers {
         peer.reply_to(id);
-        assert!(peer.heard("progress").is_empty());
+        assert!(peer.take_notifications("progress").is_empty());
     }
-    let tokens: Vec<_> = stage
+    let tokens: Vec<_> = deployment
         .received("legacy-child", "tools/call")
         .iter()
         .map(|call| call["params"]["_meta"]["progressToken"].clone())
@@ -60,13 +60,13 @@ fn callers_with_one_token_each_hear_only_their_own_progress() {
 #[test]
 fn a_cancelled_call_is_cancelled_in_its_server_and_frees_its_slot() {
     for (revision, kind @ (server, ..)) in
-        ERAS.into_iter().flat_map(|revision| [0, 1, 2].map(|n| (revision, TALKATIVE[n])))
+        ERAS.into_iter().flat_map(|revision| [0, 1, 2].map(|n| (revision, BIDIRECTIONAL[n])))
     {
         println!("{revision} to {server}");
-        let stage = Stage::new(&[kind], &format!("max_in_flight = 1\n{ALLOW}"));
-        let (client, echo) = (Client::connect(&stage.sentinel, revision), format!("{server}__echo"));
+        let deployment = Deployment::new(&[kind], &format!("max_in_flight = 1\n{ALLOW}"));
+        let (client, echo) = (Client::connect(&deployment.sentinel, revision), format!("{server}__echo"));
         let mut message =
-            client.call_message(&format!("{server}__wait_for"), json!({"path": stage.home.path().join("gate")}));
+            client.call_message(&format!("{server}__wait_for"), json!({"path": deployment.home.path().join("gate")}));
         message["params"]["_meta"]["progressToken"] = json!(1);
         let mut open = client.begin(&message);
         open.next_event();
@@ -77,13 +77,16 @@ fn a_cancelled_call_is_cancelled_in_its_server_and_frees_its_slot() {
         } else {
             client.notify("notifications/cancelled", json!({"requestId": message["id"]}));
         }
-        let own_id = stage.received(server, "tools/call")[0]["id"].clone();
+        let own_id = deployment.received(server, "tools/call")[0]["id"].clone();
         let is_told = || {
-            stage.received(server, "notifications/cancelled").iter().any(|told| told["params"]["requestId"] == own_id)
+            deployment
+                .received(server, "notifications/cancelled")
+                .iter()
+                .any(|told| told["params"]["requestId"] == own_id)
         };
         wait_until("the server to be told", is_told);
         wait_until("the slot to be free", || client.call(&echo, json!({}))["isError"] != true);
-        stage.home.write("gate", "");
+        deployment.home.write("gate", "");
         assert_eq!(text(&client.call(&echo, json!({"after": 1}))), r#"{"after":1}"#);
     }
 }

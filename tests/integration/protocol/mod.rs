@@ -4,7 +4,7 @@ mod catalogue;
 mod governed;
 mod grid;
 mod in_flight;
-mod news;
+mod notifications;
 mod questions;
 mod tasks;
 
@@ -23,7 +23,7 @@ const KEYS: [&str; 2] = ["first-agent-key-0123456789abcdef0123", "second-agent-k
 type Kind<'a> = (&'a str, &'a str, Option<Replies>);
 
 /// Both eras, on the transports that can carry a message in the middle of a call.
-const TALKATIVE: [Kind; 4] = [
+const BIDIRECTIONAL: [Kind; 4] = [
     ("legacy-child", NEWEST_LEGACY, None),
     ("legacy-http", NEWEST_LEGACY, Some(Replies::Sse)),
     ("modern-child", MODERN, None),
@@ -31,14 +31,14 @@ const TALKATIVE: [Kind; 4] = [
 ];
 
 /// One Sentinel in front of featured servers. Each has a journal `NAME.journal` and a catalogue `NAME.json`.
-struct Stage {
+struct Deployment {
     home: Home,
     sentinel: Sentinel,
     _upstreams: Vec<HttpFixture>,
 }
 
-impl Stage {
-    /// `more` follows the last server's table.
+impl Deployment {
+    /// Starts the servers and Sentinel. `more` is TOML that is appended after the last server's table.
     fn new(kinds: &[Kind], more: &str) -> Self {
         Self::within(Home::new(), kinds, more)
     }
@@ -62,7 +62,7 @@ impl Stage {
         Self { home, sentinel, _upstreams: upstreams }
     }
 
-    /// Replaces a server's catalogue in one step, since it may be listing.
+    /// Replaces a server's catalogue atomically, since the server may be reading it.
     fn offer(&self, server: &str, catalogue: &str) {
         let next = self.home.write("next.json", catalogue);
         std::fs::rename(next, self.home.path().join(format!("{server}.json"))).unwrap();
@@ -88,11 +88,11 @@ fn key_tables() -> String {
 
 /// The JSON that a tool answered as text.
 #[track_caller]
-fn said(result: &Value) -> Value {
+fn result_json(result: &Value) -> Value {
     serde_json::from_str(text(result)).unwrap_or_else(|_| panic!("no JSON in {result}"))
 }
 
-/// A question and its answer.
+/// Returns an elicitation request and its answer.
 fn elicitation() -> (Value, Value) {
     let form = json!({"type": "object", "properties": {"colour": {"type": "string"}}});
     let params = json!({"message": "Which colour?", "requestedSchema": form, "x-unknown": 1});

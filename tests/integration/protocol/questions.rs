@@ -1,11 +1,11 @@
-//! Elicitation, sampling and roots, as requests and as rounds.
+//! Elicitation, sampling and roots, as legacy server requests and as modern `input_required` rounds.
 
 use serde_json::{Value, json};
 
-use super::{ALLOW, KEYS, Stage, TALKATIVE, elicitation, key_tables, said};
+use super::{ALLOW, BIDIRECTIONAL, Deployment, KEYS, elicitation, key_tables, result_json};
 use crate::fixture::{LEGACY, MODERN, Replies};
 use crate::support::mcp::{ERAS, NEWEST_LEGACY};
-use crate::support::peer::{Door, Peer};
+use crate::support::peer::{Frontend, Peer};
 use crate::support::{assert_fields, assert_mentions};
 
 fn ask(server: &str, question: &Value) -> Value {
@@ -14,22 +14,22 @@ fn ask(server: &str, question: &Value) -> Value {
 
 #[test]
 fn each_question_reaches_a_client_of_either_era_from_a_server_of_either() {
-    let kinds = [&TALKATIVE[..], &[("oldest", LEGACY[0], Some(Replies::OldSse))]].concat();
-    let stage = Stage::new(&kinds, ALLOW);
+    let kinds = [&BIDIRECTIONAL[..], &[("oldest", LEGACY[0], Some(Replies::OldSse))]].concat();
+    let deployment = Deployment::new(&kinds, ALLOW);
     let sampling = json!({"method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 5}});
     let sampled = json!({"role": "assistant", "model": "m", "content": {"type": "text", "text": "hi"}, "x-unknown": 1});
     let roots = (json!({"method": "roots/list"}), json!({"roots": [{"uri": "file:///project"}]}));
     let exchanges = [elicitation(), (sampling, sampled), roots];
-    for door in [Door::Http, Door::Bridge, Door::Stdio] {
+    for frontend in [Frontend::Http, Frontend::Bridge, Frontend::Stdio] {
         for revision in ERAS {
-            let mut peer = Peer::new(&stage.sentinel, revision).through(door, &stage.home).greet();
+            let mut peer = Peer::new(&deployment.sentinel, revision).through(frontend, &deployment.home).greet();
             peer.result("tools/list", json!({}));
             for (server, ..) in &kinds {
                 for (question, answer) in &exchanges {
-                    println!("{server} asks {revision} through {door:?}: {question}");
+                    println!("{server} asks {revision} through {frontend:?}: {question}");
                     let (asked, result) = peer.converse("tools/call", ask(server, question), answer);
                     assert_fields(&json!(asked), json!([question]));
-                    assert_eq!(said(&result), *answer);
+                    assert_eq!(result_json(&result), *answer);
                 }
             }
         }
@@ -38,10 +38,11 @@ fn each_question_reaches_a_client_of_either_era_from_a_server_of_either() {
 
 #[test]
 fn a_request_state_works_once_unchanged_for_its_own_caller_and_arguments() {
-    let stage = Stage::new(&TALKATIVE, &(key_tables() + ALLOW));
-    let [mut owner, mut other] = KEYS.map(|key| Peer::new(&stage.sentinel, MODERN).with_key(&stage.sentinel, key));
+    let deployment = Deployment::new(&BIDIRECTIONAL, &(key_tables() + ALLOW));
+    let [mut owner, mut other] =
+        KEYS.map(|key| Peer::new(&deployment.sentinel, MODERN).with_key(&deployment.sentinel, key));
     let (question, answer) = elicitation();
-    for (server, ..) in TALKATIVE {
+    for (server, ..) in BIDIRECTIONAL {
         let mut retry = ask(server, &question);
         let round = owner.result("tools/call", retry.clone());
         let (state, key) = (
@@ -67,46 +68,46 @@ fn a_request_state_works_once_unchanged_for_its_own_caller_and_arguments() {
         refused(&mut owner, changed("arguments", json!({"question": 1})), "other arguments");
         refused(&mut owner, changed("name", json!(format!("{server}__echo"))), "another name");
         refused(&mut other, retry.clone(), "another caller");
-        assert_eq!(said(&owner.result("tools/call", retry.clone())), answer);
+        assert_eq!(result_json(&owner.result("tools/call", retry.clone())), answer);
         refused(&mut owner, retry.clone(), "has been used");
     }
 }
 
 #[test]
 fn a_shared_child_s_request_is_refused_while_two_callers_are_in_flight() {
-    let stage = Stage::new(&TALKATIVE[..1], ALLOW);
+    let deployment = Deployment::new(&BIDIRECTIONAL[..1], ALLOW);
     let (question, answer) = elicitation();
-    let [mut asker, mut bystander] = [(); 2].map(|()| Peer::connect(&stage.sentinel, NEWEST_LEGACY));
-    let arguments = json!({"path": stage.home.path().join("gate")});
+    let [mut asker, mut bystander] = [(); 2].map(|()| Peer::connect(&deployment.sentinel, NEWEST_LEGACY));
+    let arguments = json!({"path": deployment.home.path().join("gate")});
     let slow = bystander.start(
         "tools/call",
         json!({"name": "legacy-child__wait_for", "arguments": arguments, "_meta": {"progressToken": 1}}),
     );
-    bystander.hear("progress");
+    bystander.next_notification("progress");
 
     let (asked, result) = asker.converse("tools/call", ask("legacy-child", &question), &answer);
-    assert!(asked.is_empty() && said(&result)["error"].is_object(), "{asked:?} {result}");
-    stage.home.write("gate", "");
+    assert!(asked.is_empty() && result_json(&result)["error"].is_object(), "{asked:?} {result}");
+    deployment.home.write("gate", "");
     bystander.reply_to(&slow);
     assert!(bystander.unread.iter().all(|message| message["method"] != question["method"]));
-    assert_eq!(said(&asker.converse("tools/call", ask("legacy-child", &question), &answer).1), answer);
+    assert_eq!(result_json(&asker.converse("tools/call", ask("legacy-child", &question), &answer).1), answer);
 }
 
 #[test]
 fn a_legacy_client_is_not_asked_what_it_did_not_declare() {
-    let stage = Stage::new(&TALKATIVE, ALLOW);
+    let deployment = Deployment::new(&BIDIRECTIONAL, ALLOW);
     let (question, _) = elicitation();
-    let mut peer = Peer::new(&stage.sentinel, NEWEST_LEGACY);
+    let mut peer = Peer::new(&deployment.sentinel, NEWEST_LEGACY);
     peer.capabilities = json!({});
     let mut peer = peer.greet();
-    for (server, ..) in TALKATIVE {
+    for (server, ..) in BIDIRECTIONAL {
         let id = peer.start("tools/call", ask(server, &question));
         let first = peer.take(|message| message.get("id").is_some());
         assert!(first["id"] == id && first.get("method").is_none(), "{server}: {first}");
         assert!(
             first["error"].is_object()
                 || first["result"]["isError"] == true
-                || said(&first["result"])["error"].is_object(),
+                || result_json(&first["result"])["error"].is_object(),
             "{server}: {first}"
         );
     }

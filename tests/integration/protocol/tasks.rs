@@ -1,8 +1,8 @@
-//! Tasks in both forms, for held calls and for a server's own.
+//! Legacy and modern tasks, both for held calls and for a server's own tasks.
 
 use serde_json::{Value, json};
 
-use super::{ALLOW, KEYS, Stage, TALKATIVE, elicitation, key_tables, said};
+use super::{ALLOW, BIDIRECTIONAL, Deployment, KEYS, elicitation, key_tables, result_json};
 use crate::fixture::MODERN;
 use crate::support::mcp::{ERAS, stopped_at};
 use crate::support::peer::Peer;
@@ -15,7 +15,7 @@ fn with_tasks(mut peer: Peer) -> Peer {
     peer.greet()
 }
 
-/// Gives `{"taskId": …}`.
+/// Starts a call as a task and returns `{"taskId": …}`.
 #[track_caller]
 fn start(peer: &mut Peer, tool: &str, arguments: Value) -> Value {
     let mut params = json!({"name": tool, "arguments": arguments});
@@ -49,26 +49,26 @@ fn outcome(peer: &mut Peer, task: &Value) -> Value {
 
 #[test]
 fn a_held_call_is_a_task_that_ends_as_the_approver_decides() {
-    let stage = Stage::new(&TALKATIVE[..1], HOLD);
+    let deployment = Deployment::new(&BIDIRECTIONAL[..1], HOLD);
     for revision in ERAS {
-        let mut peer = with_tasks(Peer::new(&stage.sentinel, revision));
+        let mut peer = with_tasks(Peer::new(&deployment.sentinel, revision));
         let [approved, denied, cancelled] =
             [1, 2, 3].map(|n| start(&mut peer, "legacy-child__echo", json!({revision: n})));
         assert_eq!(peer.result("tasks/get", approved.clone())["status"], "working");
         if revision == MODERN {
             peer.start("subscriptions/listen", json!({"notifications": {"taskIds": [id(&approved)]}}));
-            peer.hear("subscriptions/acknowledged");
+            peer.next_notification("subscriptions/acknowledged");
         } else {
             assert_fields(&peer.result("tasks/list", json!({})), json!({"tasks": [cancelled, denied, approved]}));
         }
 
-        stage.sentinel.approve(id(&approved));
+        deployment.sentinel.approve(id(&approved));
         let pushed = peer.take(|message| message["params"]["status"] == "completed");
         let method = if revision == MODERN { "notifications/tasks" } else { "notifications/tasks/status" };
         assert_fields(&pushed, json!({"method": method, "params": approved}));
-        assert_eq!(said(&outcome(&mut peer, &approved)), json!({revision: 1}));
+        assert_eq!(result_json(&outcome(&mut peer, &approved)), json!({revision: 1}));
 
-        stage.sentinel.deny(id(&denied));
+        deployment.sentinel.deny(id(&denied));
         stopped_at(&outcome(&mut peer, &denied), "DENIED");
         reach(&mut peer, &denied, if revision == MODERN { "completed" } else { "failed" });
 
@@ -77,15 +77,15 @@ fn a_held_call_is_a_task_that_ends_as_the_approver_decides() {
         let again = peer.request("tasks/cancel", cancelled);
         assert_eq!(again["error"]["code"].as_i64(), (revision != MODERN).then_some(-32602), "{again}");
     }
-    assert_eq!(stage.received("legacy-child", "tools/call").len(), ERAS.len());
+    assert_eq!(deployment.received("legacy-child", "tools/call").len(), ERAS.len());
 }
 
 #[test]
 fn a_task_is_unknown_to_every_other_caller() {
-    let stage = Stage::new(&TALKATIVE[..1], &(key_tables() + HOLD));
+    let deployment = Deployment::new(&BIDIRECTIONAL[..1], &(key_tables() + HOLD));
     for revision in ERAS {
         let [mut owner, mut other] =
-            KEYS.map(|key| with_tasks(Peer::new(&stage.sentinel, revision).with_key(&stage.sentinel, key)));
+            KEYS.map(|key| with_tasks(Peer::new(&deployment.sentinel, revision).with_key(&deployment.sentinel, key)));
         let task = start(&mut owner, "legacy-child__echo", json!({revision: 1}));
         for method in ["tasks/get", "tasks/cancel", if revision == MODERN { "tasks/update" } else { "tasks/result" }] {
             let reply = other.request(method, json!({"taskId": id(&task), "inputResponses": {}}));
@@ -97,12 +97,12 @@ fn a_task_is_unknown_to_every_other_caller() {
 
 #[test]
 fn a_server_s_own_task_is_followed_through_its_question_to_its_end() {
-    let stage = Stage::new(&TALKATIVE, ALLOW);
+    let deployment = Deployment::new(&BIDIRECTIONAL, ALLOW);
     let (question, answer) = elicitation();
-    for (revision, (server, ..)) in ERAS.into_iter().flat_map(|revision| TALKATIVE.map(|kind| (revision, kind))) {
+    for (revision, (server, ..)) in ERAS.into_iter().flat_map(|revision| BIDIRECTIONAL.map(|kind| (revision, kind))) {
         println!("{revision} to {server}");
         let (tool, arguments) = (format!("{server}__job"), json!({"path": "/", "question": question}));
-        let mut peer = with_tasks(Peer::new(&stage.sentinel, revision));
+        let mut peer = with_tasks(Peer::new(&deployment.sentinel, revision));
         let task = start(&mut peer, &tool, arguments.clone());
         let waiting = reach(&mut peer, &task, "input_required");
         let result = if revision == MODERN {
@@ -119,22 +119,22 @@ fn a_server_s_own_task_is_followed_through_its_question_to_its_end() {
             );
             result
         };
-        assert_fields(&said(&result), json!({"done": answer}));
-        stage.sentinel.wait_for_status(id(&task), "EXECUTED");
+        assert_fields(&result_json(&result), json!({"done": answer}));
+        deployment.sentinel.wait_for_status(id(&task), "EXECUTED");
     }
 }
 
 #[test]
 fn a_client_without_tasks_gets_the_result_of_a_server_s_task() {
-    let stage = Stage::new(&TALKATIVE, ALLOW);
+    let deployment = Deployment::new(&BIDIRECTIONAL, ALLOW);
     let (question, answer) = elicitation();
     for revision in ["2025-06-18", MODERN] {
-        let mut peer = Peer::connect(&stage.sentinel, revision);
-        for (server, ..) in TALKATIVE {
+        let mut peer = Peer::connect(&deployment.sentinel, revision);
+        for (server, ..) in BIDIRECTIONAL {
             println!("{revision} to {server}");
             let params = json!({"name": format!("{server}__job"), "arguments": {"path": "/", "question": question}});
             let (asked, result) = peer.converse("tools/call", params, &answer);
-            assert_fields(&said(&result), json!({"done": answer}));
+            assert_fields(&result_json(&result), json!({"done": answer}));
             assert!(!json!(asked).to_string().contains("related-task"), "the server's task id shows in {asked:?}");
         }
     }
@@ -142,13 +142,15 @@ fn a_client_without_tasks_gets_the_result_of_a_server_s_task() {
 
 #[test]
 fn cancelling_a_task_cancels_the_server_s_own() {
-    let stage = Stage::new(&TALKATIVE, ALLOW);
+    let deployment = Deployment::new(&BIDIRECTIONAL, ALLOW);
     for (round, revision) in ERAS.into_iter().enumerate() {
-        let mut peer = with_tasks(Peer::new(&stage.sentinel, revision));
-        for (server, era, _) in TALKATIVE {
-            let task = start(&mut peer, &format!("{server}__job"), json!({"path": stage.home.path().join("never")}));
-            let is_sent =
-                |method| stage.received(server, method).iter().any(|sent| id(&sent["params"]) == round.to_string());
+        let mut peer = with_tasks(Peer::new(&deployment.sentinel, revision));
+        for (server, era, _) in BIDIRECTIONAL {
+            let task =
+                start(&mut peer, &format!("{server}__job"), json!({"path": deployment.home.path().join("never")}));
+            let is_sent = |method| {
+                deployment.received(server, method).iter().any(|sent| id(&sent["params"]) == round.to_string())
+            };
             wait_until("the task to be followed", || is_sent(if era == MODERN { "tasks/get" } else { "tasks/result" }));
             peer.result("tasks/cancel", task.clone());
             wait_until("the server to be told", || is_sent("tasks/cancel"));

@@ -1,4 +1,4 @@
-//! A model that is down, loops or talks nonsense ends its run with the cause.
+//! A run whose model is down, loops or replies with nonsense ends, and reports the cause.
 
 use super::*;
 use crate::support::assert_error_code;

@@ -1,4 +1,4 @@
-//! An orchestrator of one's own, and the client for a remote Sentinel.
+//! A custom orchestrator, and the client for a remote Sentinel.
 
 use sentinel_actors::{
     Arguments, Budget, CallStatus, Decision, Error, Invoker, Move, Orchestrator, Policy, Principal, Remote, Ruling,

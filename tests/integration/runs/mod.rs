@@ -36,12 +36,13 @@ fn using(home: Home, model: &Model) -> Home {
     home.env("OPENAI_API_BASE", &model.url).env("OPENAI_MODEL_NAME", "scripted")
 }
 
-/// `toml` comes before the rig's rules.
+/// Builds a rig that uses `model`, and whose config has `toml` before the standard rules.
 fn rig_with(model: &Model, toml: &str) -> Rig {
     Rig::in_home(using(Home::new(), model).env("ORCHESTRATOR", "solo")).configured(&format!("{toml}\n{SOLO}{RULES}"))
 }
 
-/// What a built-in style's model says around the turns of the role that has tools. The answer is "All done".
+/// Surrounds `work`, the replies for the role that has tools, with the other replies that a built-in style needs. The
+/// final answer is "All done".
 fn script_of(style: &str, work: impl Into<Vec<Reply>>) -> Vec<Reply> {
     match style {
         "autogen" => [work.into(), vec![say("All done"), say("TERMINATE")]].concat(),
@@ -65,7 +66,7 @@ fn ended(sentinel: &Sentinel, id: &str) -> Value {
     wait_for("the run to end", || Some(run(sentinel, id)).filter(|run| !run["endedAt"].is_null()))
 }
 
-/// The calls that the run comes to be suspended for.
+/// Waits until the run is suspended, and returns the ids of its held calls.
 #[track_caller]
 fn held(sentinel: &Sentinel, id: &str) -> Vec<String> {
     let run = wait_for("the run to pause", || Some(run(sentinel, id)).filter(|run| run["status"] != "running"));
@@ -73,7 +74,7 @@ fn held(sentinel: &Sentinel, id: &str) -> Vec<String> {
     serde_json::from_value(run["heldCallIds"].clone()).unwrap()
 }
 
-/// How a run of the one agent ends.
+/// Runs the single-agent orchestrator to its end and returns the run.
 #[track_caller]
 fn solo(sentinel: &Sentinel) -> Value {
     ended(sentinel, &start(sentinel, "solo", TASK))

@@ -1,4 +1,4 @@
-//! A scripted OpenAI-compatible server, as fussy about requests as the strictest real ones.
+//! A scripted OpenAI-compatible server, which validates requests as strictly as the strictest real ones.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 
 #[derive(Clone)]
 pub enum Reply {
-    /// An assistant's message; cut into pieces if a stream is asked for. It costs 10 tokens in and 5 out.
+    /// An assistant message, sent in chunks if streaming is requested. It costs 10 input and 5 output tokens.
     Message(Value),
     /// The exact body of an event stream.
     Stream(String),
     /// A status, header lines and a body.
     Http(u16, &'static str, String),
-    /// Nothing, until the client hangs up.
+    /// No reply until the client disconnects.
     Silence,
 }
 
@@ -60,7 +60,7 @@ impl Request {
         self.body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == role).cloned().collect()
     }
 
-    /// Everything that one side said.
+    /// Returns the text of all messages with this role.
     pub fn text(&self, role: &str) -> String {
         self.messages(role).iter().filter_map(|message| message["content"].as_str()).collect::<Vec<_>>().join("\n")
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::fixture::Fixture;
 use crate::support::{Home, assert_fields, assert_mentions, data};
 
-/// A server without MCP. It answers one request, and gives back the head and the body of it.
+/// Starts a plain HTTP server that answers one request. Its thread returns that request's head and body.
 pub fn plain_server(status: u16, answer: Value) -> (String, JoinHandle<(String, Value)>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());

@@ -1,4 +1,4 @@
-//! The habits of Docker's MCP gateway, played by a stand-in that a tool runner holds.
+//! The behaviour of Docker's MCP gateway, simulated by a script that a tool runner starts.
 
 use serde_json::json;
 
@@ -127,7 +127,7 @@ fn a_name_that_the_gateway_does_not_know_is_pointed_out() {
 
 #[test]
 fn a_missing_plugin_is_explained() {
-    // Docker 28 says the first without flags, and the second with them.
+    // Docker 28 prints the first message when run without flags, and the second when run with them.
     for (server, complaint) in [
         ("gateway", "docker: unknown command: docker mcp\n\nRun 'docker --help' for more information"),
         ("github", "unknown flag: --servers\n\nUsage:  docker [OPTIONS]\n\nRun 'docker --help' for more information"),

@@ -17,7 +17,7 @@ fn gateway(words: &[&str]) -> Home {
     home.env("TOOL_BACKEND", "mcp_stdio").env("MCP_STDIO_CMD", command).env(&variable, options)
 }
 
-/// Syncs a server, and gives the names of its tools.
+/// Syncs a server, and returns the names of its tools.
 fn sync(sentinel: &Sentinel, name: &str) -> Vec<String> {
     let synced = data(sentinel.graphql(SYNC, json!({"name": name})));
     let listed =
@@ -27,7 +27,7 @@ fn sync(sentinel: &Sentinel, name: &str) -> Vec<String> {
     names
 }
 
-/// Calls a tool, and gives what the gateway saw.
+/// Calls a tool, and returns what the gateway saw.
 #[track_caller]
 fn call(home: &Home, sentinel: &Sentinel, tool: &str) -> Value {
     assert_fields(&sentinel.propose(tool, json!({})), json!({"finalStatus": "EXECUTED"}));

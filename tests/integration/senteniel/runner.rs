@@ -18,7 +18,7 @@ pub const SYNC: &str = "mutation($name: String!) { syncMcpTools(serverName: $nam
 const LIST: &str = "/v1/mcp/list-tools";
 const CALL: &str = "/v1/mcp/call-tool";
 
-/// Killed when dropped.
+/// A `sentinel tool-runner` process, which is killed when dropped.
 pub struct Runner {
     port: String,
     process: Child,
@@ -48,7 +48,7 @@ impl Runner {
         format!("http://127.0.0.1:{}", self.port)
     }
 
-    /// The runner's own installation, set up to reach it.
+    /// Returns the runner's installation, with the variables that make `serve` use the runner.
     pub fn client(&self) -> Home {
         self.home.clone().env("TOOL_BACKEND", "mcp_stdio").env("MCP_TOOL_RUNNER_URL", self.url())
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// `actual` has every field of `expected`, at any depth. Lists must be as long as expected.
+/// Asserts that `actual` has every field of `expected`, at any depth. Lists must have the same length.
 #[track_caller]
 pub fn assert_fields(actual: &Value, expected: Value) {
     assert!(includes(actual, &expected), "expected the fields\n{expected:#}\nin\n{actual:#}");
@@ -33,7 +33,7 @@ pub fn assert_error_code(reply: &Value, code: &str) {
     assert_eq!(reply["errors"][0]["extensions"]["code"], code, "{reply}");
 }
 
-/// One text field of every item of a list.
+/// Returns one string field from every item of a list.
 #[track_caller]
 pub fn column(list: &Value, field: &str) -> Vec<String> {
     list.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap().to_owned()).collect()

@@ -15,7 +15,7 @@ use super::sentinel::{Process, Sentinel};
 
 /// A temporary folder that is `HOME`, holds the XDG folders, and is the working folder.
 ///
-/// A clone is the same installation with variables of its own. The folder lasts while a clone or a server does.
+/// A clone shares the installation but has its own variables. The folder lasts until every clone and server is dropped.
 #[derive(Clone)]
 pub struct Home {
     path: PathBuf,
@@ -28,7 +28,7 @@ impl Home {
         Self::with_database(ScratchDatabase::if_configured)
     }
 
-    /// For a test that needs SQLite itself.
+    /// Creates an installation that uses SQLite even if `SENTINEL_TEST_POSTGRES` is set.
     pub fn on_sqlite() -> Self {
         Self::with_database(|_| None)
     }
@@ -71,7 +71,7 @@ impl Home {
         self
     }
 
-    /// Writes a file, and the folders above it.
+    /// Writes a file, creating its parent folders.
     pub fn write(&self, relative: &str, content: &str) -> PathBuf {
         let file = self.path.join(relative);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -79,7 +79,7 @@ impl Home {
         file
     }
 
-    /// The `sentinel` program, to be run here.
+    /// Returns a command that runs `sentinel` in this installation.
     pub fn command(&self) -> Command {
         self.program(env!("CARGO_BIN_EXE_sentinel"))
     }
@@ -90,7 +90,7 @@ impl Home {
         command
     }
 
-    /// Runs `sentinel` to its end; one that never ends fails the test.
+    /// Runs `sentinel` until it exits. The test fails if it hangs.
     #[track_caller]
     pub fn run(&self, args: &[&str]) -> Output {
         let mut files = [tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap()];

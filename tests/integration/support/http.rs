@@ -1,4 +1,4 @@
-//! Plain HTTP requests, for which no status is an error.
+//! Plain HTTP requests. An error status is returned like any other response.
 
 use serde_json::Value;
 use ureq::Agent;

@@ -21,7 +21,7 @@ done
 "#;
 
 impl Home {
-    /// The arguments with which `/bin/sh` is that server. Each of its tools answers "done".
+    /// Returns the arguments that make `/bin/sh` run such a server. Each of its tools answers "done".
     pub fn listing(&self, name: &str, tools: &[Value]) -> Value {
         let list = self.write(&format!("{name}.list"), &json!({"tools": tools}).to_string());
         json!([self.write("listed.sh", SCRIPT), list])

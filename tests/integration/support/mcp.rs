@@ -55,7 +55,7 @@ impl Client {
         self
     }
 
-    /// A request with a new id, and the `_meta` that the revision asks for.
+    /// Builds a request with a new id and the `_meta` that the revision requires.
     pub fn message(&self, method: &str, mut params: Value) -> Value {
         if self.revision == MODERN {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!(MODERN);
@@ -73,7 +73,7 @@ impl Client {
         result_of(reply(&self.send(&self.message(method, params))))
     }
 
-    /// The result of a tool.
+    /// Calls a tool and returns its result.
     #[track_caller]
     pub fn call(&self, tool: &str, arguments: Value) -> Value {
         result_of(reply(&self.send(&self.call_message(tool, arguments))))
@@ -103,7 +103,7 @@ impl Client {
         self.send_as(message, &message.to_string())
     }
 
-    /// Posts any text, under the headers that `message` would have.
+    /// Posts an arbitrary body with the headers that `message` would have.
     #[track_caller]
     pub fn send_as(&self, message: &Value, body: &str) -> Response {
         self.http("POST", message, body).unwrap()
@@ -158,11 +158,11 @@ impl Client {
     }
 }
 
-/// Dropping it closes the connection.
+/// A request whose response has not been read yet. Dropping it closes the connection.
 pub struct OpenRequest(BufReader<TcpStream>);
 
 impl OpenRequest {
-    /// The next message of an event stream. It relies on no event being split between chunks.
+    /// Reads the next message of an event stream. Assumes that no event is split between chunks.
     #[track_caller]
     pub fn next_event(&mut self) -> Value {
         loop {
@@ -224,7 +224,7 @@ pub fn text(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))
 }
 
-/// Checks that Sentinel made this result itself, for a call with this status, and gives the call's id.
+/// Asserts that this is Sentinel's own error result for a call with this status, and returns the call's id.
 #[track_caller]
 pub fn stopped_at(result: &Value, status: &str) -> String {
     let call = &result["_meta"]["sentinel/call"];

@@ -1,4 +1,4 @@
-//! An MCP client that hears whatever Sentinel sends, and answers it, through any door.
+//! An MCP client that receives Sentinel's notifications and answers its requests, through any front end.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
@@ -12,7 +12,7 @@ use super::{Home, Sentinel, TIMEOUT, http};
 use crate::fixture::MODERN;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Door {
+pub enum Frontend {
     Http,
     /// `sentinel mcp --url`
     Bridge,
@@ -21,9 +21,9 @@ pub enum Door {
 }
 
 pub struct Peer {
-    /// Declared by `greet`, or on each modern request.
+    /// The capabilities sent by `greet`, or with each modern request.
     pub capabilities: Value,
-    /// What has arrived and has not been asked for, oldest first.
+    /// Messages that have arrived but have not been taken, oldest first.
     pub unread: Vec<Value>,
     pub revision: &'static str,
     client: Client,
@@ -32,7 +32,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// A client over HTTP that can answer every question, and has sent nothing yet.
+    /// Creates an HTTP client that supports elicitation, sampling and roots. It has sent nothing yet.
     pub fn new(sentinel: &Sentinel, revision: &'static str) -> Self {
         let capabilities = json!({"elicitation": {}, "sampling": {}, "roots": {}});
         let client = Client::new(sentinel, revision);
@@ -49,12 +49,12 @@ impl Peer {
         self
     }
 
-    pub fn through(self, door: Door, home: &Home) -> Self {
+    pub fn through(self, frontend: Frontend, home: &Home) -> Self {
         let url = format!("{}/mcp", self.client.origin);
-        match door {
-            Door::Http => self,
-            Door::Bridge => self.over_stdio(home.command().args(["mcp", "--url", &url])),
-            Door::Stdio => self.over_stdio(home.command().arg("mcp")),
+        match frontend {
+            Frontend::Http => self,
+            Frontend::Bridge => self.over_stdio(home.command().args(["mcp", "--url", &url])),
+            Frontend::Stdio => self.over_stdio(home.command().arg("mcp")),
         }
     }
 
@@ -88,7 +88,7 @@ impl Peer {
         }
     }
 
-    /// Returns once the response has begun, and reads the rest meanwhile.
+    /// Returns once the response's headers arrive. A background thread reads the body.
     fn http(&mut self, method: &str, message: &Value) {
         let request = ureq::http::Request::builder().method(method).uri(format!("{}/mcp", self.client.origin));
         let request = self
@@ -123,7 +123,7 @@ impl Peer {
         self.send(&json!({"jsonrpc": "2.0", "method": format!("notifications/{method}"), "params": params}));
     }
 
-    /// Sends a request, and gives its id.
+    /// Sends a request and returns its id.
     pub fn start(&mut self, method: &str, params: Value) -> Value {
         let mut message = self.client.message(method, params);
         if self.revision == MODERN {
@@ -133,7 +133,7 @@ impl Peer {
         message["id"].take()
     }
 
-    /// Takes the first message that fits, waiting for it if need be.
+    /// Takes the first matching message, waiting for it if necessary.
     #[track_caller]
     pub fn take(&mut self, fits: impl Fn(&Value) -> bool) -> Value {
         loop {
@@ -145,15 +145,15 @@ impl Peer {
         }
     }
 
-    /// The `params` of the next notification of this kind.
+    /// Waits for the next notification of this kind and returns its `params`.
     #[track_caller]
-    pub fn hear(&mut self, method: &str) -> Value {
+    pub fn next_notification(&mut self, method: &str) -> Value {
         let method = format!("notifications/{method}");
         self.take(|message| message["method"] == method)["params"].take()
     }
 
     /// Takes the `params` of the notifications of this kind that came before the last message taken.
-    pub fn heard(&mut self, method: &str) -> Vec<Value> {
+    pub fn take_notifications(&mut self, method: &str) -> Vec<Value> {
         let method = format!("notifications/{method}");
         self.unread
             .extract_if(.., |message| message["method"] == method)
@@ -182,7 +182,8 @@ impl Peer {
         self.result("tools/call", json!({"name": tool, "arguments": arguments}))
     }
 
-    /// Makes a request, and gives `answer` to each question in the way of its era. Gives the questions and the result.
+    /// Makes a request and replies to each of the server's questions with `answer`, as the revision requires. Returns
+    /// the questions and the result.
     #[track_caller]
     pub fn converse(&mut self, method: &str, mut params: Value, answer: &Value) -> (Vec<Value>, Value) {
         let (mut questions, mut id) = (Vec::new(), self.start(method, params.clone()));

@@ -56,7 +56,7 @@ impl Piped {
         self.input.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
     }
 
-    /// Sends a request, and gives its id.
+    /// Sends a request and returns its id.
     pub fn send(&mut self, method: &str, mut params: Value) -> u64 {
         if self.revision == MODERN {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = json!(MODERN);
@@ -67,7 +67,7 @@ impl Piped {
         self.last_id
     }
 
-    /// The next message that is wanted. Those before it are dropped.
+    /// Returns the next matching message, and drops those before it.
     #[track_caller]
     pub fn until(&self, is_wanted: impl Fn(&Value) -> bool) -> Value {
         let lines = std::iter::from_fn(|| self.lines.recv_timeout(TIMEOUT).ok());
@@ -85,7 +85,7 @@ impl Piped {
         self.reply_to(id)
     }
 
-    /// The whole reply to a call.
+    /// Calls a tool and returns the whole JSON-RPC reply.
     #[track_caller]
     pub fn call(&mut self, tool: &str, arguments: Value) -> Value {
         self.ask("tools/call", json!({"name": tool, "arguments": arguments}))

@@ -10,7 +10,7 @@ pub struct ScratchDatabase {
 }
 
 impl ScratchDatabase {
-    /// Makes one if `SENTINEL_TEST_POSTGRES` names a server. `unique` holds only letters and digits.
+    /// Creates a database if `SENTINEL_TEST_POSTGRES` names a server. `unique` must hold only letters and digits.
     pub fn if_configured(unique: &str) -> Option<Self> {
         let server = std::env::var("SENTINEL_TEST_POSTGRES").ok().filter(|url| !url.is_empty())?;
         let name = format!("sentinel_test_{}_{}", std::process::id(), unique.to_lowercase());

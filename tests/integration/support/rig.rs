@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Home, Sentinel, http, wait_for, wait_until};
 use crate::fixture::{Fixture, entries};
 
-/// A call's arguments choose its fate: `blocked`, `held`, or neither.
+/// Rules that block a call with a `blocked` argument, hold one with a `held` argument, and allow the rest.
 pub const RULES: &str = r#"
 [[policy.rules]]
 tool = "*"
@@ -59,7 +59,7 @@ impl Rig {
         entries(self.home.path().join("calls.jsonl")).into_iter().map(|call| call["arguments"].clone()).collect()
     }
 
-    /// The same calls, byte for byte.
+    /// The raw call log, with the arguments exactly as they arrived.
     pub fn received_text(&self) -> String {
         fs::read_to_string(self.home.path().join("calls.jsonl")).unwrap_or_default()
     }
@@ -73,7 +73,7 @@ impl Rig {
         self.home.write("gate", "");
     }
 
-    /// Waits until the one call so far has reached the server, and gives its record.
+    /// Waits until the only call so far has reached the server, and returns its record.
     #[track_caller]
     pub fn running_call(&self, sentinel: &Sentinel) -> Value {
         wait_until("the call to reach the server", || !self.received().is_empty());
@@ -81,7 +81,7 @@ impl Rig {
     }
 }
 
-/// The `ToolDecision` for a mutation, or `None` if the server went away before it answered.
+/// Runs a mutation and returns its `ToolDecision`, or `None` if the server stopped before it answered.
 pub fn attempt(sentinel: &Sentinel, mutation: &str) -> Option<Value> {
     let query = format!("mutation {{ it: {mutation} {{ toolCallId decision reason result finalStatus }} }}");
     let key = format!("Bearer {}", sentinel.admin_key);

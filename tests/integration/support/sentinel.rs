@@ -44,7 +44,7 @@ impl Drop for Process {
     }
 }
 
-/// Killed when dropped. If the test is failing, its log is printed.
+/// A `sentinel serve` process, which is killed when dropped. If the test is failing, its log is printed.
 pub struct Sentinel {
     /// `http://127.0.0.1:PORT`
     pub url: String,
@@ -87,7 +87,7 @@ impl Sentinel {
     }
 
     pub fn signal(&self, signal: Signal) {
-        // Once it has been reaped, its id may be another process's.
+        // Once the process has been reaped, its pid may belong to another process.
         if self.process.exit_status().is_none() {
             kill_process(Pid::from_raw(self.pid().try_into().unwrap()).unwrap(), signal).unwrap();
         }
@@ -98,13 +98,13 @@ impl Sentinel {
         self.process.wait()
     }
 
-    /// `kill -9`, and waits until it is gone.
+    /// Sends SIGKILL and waits for the exit.
     pub fn kill(&self) {
         self.signal(Signal::KILL);
         self.wait();
     }
 
-    /// SIGTERM, and waits until it is gone.
+    /// Sends SIGTERM and waits for the exit.
     #[track_caller]
     pub fn terminate(&self) -> ExitStatus {
         self.signal(Signal::TERM);
@@ -141,7 +141,7 @@ impl Sentinel {
         self.with_key(&self.admin_key, query, variables)
     }
 
-    /// The `ToolDecision` for a call by the keyless local agent.
+    /// Proposes a call as the keyless local agent and returns the `ToolDecision`.
     #[track_caller]
     pub fn propose(&self, tool: &str, args: Value) -> Value {
         let query = format!(
@@ -150,7 +150,7 @@ impl Sentinel {
         data(self.graphql(&query, json!({"tool": tool, "args": args})))
     }
 
-    /// Proposes a call that policy must hold, and gives its id.
+    /// Proposes a call that policy must hold, and returns its id.
     #[track_caller]
     pub fn hold(&self, tool: &str, args: Value) -> String {
         let held = self.propose(tool, args);
@@ -174,7 +174,7 @@ impl Sentinel {
         data(self.admin(&query, json!({"id": id})))
     }
 
-    /// The `ToolDecision` that the local agent collects for its held call.
+    /// Awaits a held call as the local agent and returns the `ToolDecision`.
     #[track_caller]
     pub fn collect(&self, id: &str) -> Value {
         let query = format!("query($id: String!) {{ awaitToolCall(toolCallId: $id) {{ {DECISION} }} }}");
@@ -194,7 +194,7 @@ impl Sentinel {
         runs.as_array().unwrap().iter().flat_map(|run| run["toolCalls"].as_array().unwrap().clone()).collect()
     }
 
-    /// Waits until a call has this status, and gives its record.
+    /// Waits until a call has this status, and returns its record.
     #[track_caller]
     pub fn wait_for_status(&self, id: &str, status: &str) -> Value {
         wait_for(&format!("call {id} to be {status}"), || Some(self.record(id)).filter(|call| call["status"] == status))
@@ -209,7 +209,7 @@ impl Drop for Sentinel {
     }
 }
 
-/// The one field of a GraphQL reply, which must have no errors.
+/// Returns the only field of a GraphQL reply, which must have no errors.
 #[track_caller]
 pub fn data(reply: Value) -> Value {
     assert!(reply.get("errors").is_none(), "{reply}");
@@ -219,7 +219,7 @@ pub fn data(reply: Value) -> Value {
     }
 }
 
-/// The call that a `ToolDecision` is about.
+/// Returns the call id of a `ToolDecision`.
 #[track_caller]
 pub fn id_of(decision: &Value) -> String {
     decision["toolCallId"].as_str().unwrap().to_owned()

@@ -1,4 +1,4 @@
-//! Looking at Sentinel's servers, and at their processes.
+//! Helpers that inspect Sentinel's servers and their processes.
 
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ impl Sentinel {
         self.wait_for_server(name, |server| server["state"] == "READY" && server["toolCount"] != 0)
     }
 
-    /// The text of a call that must succeed.
+    /// Makes a call that must succeed, and returns the text of its result.
     #[track_caller]
     pub fn execute(&self, tool: &str, args: Value) -> String {
         let decision = self.propose(tool, args);
@@ -42,7 +42,7 @@ impl Sentinel {
     }
 }
 
-/// A zombie is not: in a container, nobody may be there to reap an orphan.
+/// Whether a process is running. On Linux a zombie counts as dead, because a container may have nothing to reap it.
 pub fn is_alive(pid: u64) -> bool {
     if cfg!(target_os = "linux") {
         return std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 /// Long enough that only a hang reaches it, however busy the machine is.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Asks `probe` until it gives a value.
+/// Polls `probe` until it returns a value. Panics after [`TIMEOUT`].
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + TIMEOUT;

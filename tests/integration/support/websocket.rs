@@ -22,7 +22,7 @@ impl Socket {
         Self(tungstenite::client(request, stream).unwrap().0)
     }
 
-    /// An acknowledged connection, with the key in its greeting as a browser would send it.
+    /// Opens a connection and waits for its acknowledgement. The key goes in `connection_init`, as from a browser.
     #[track_caller]
     pub fn connect(sentinel: &Sentinel, key: Option<&str>) -> Self {
         let mut socket = Self::open(sentinel);
@@ -63,7 +63,7 @@ impl Socket {
         }
     }
 
-    /// The one field of the next message, which must be a result of this operation.
+    /// Returns the only field of the next message, which must be a result of this operation.
     #[track_caller]
     pub fn next_of(&mut self, id: &str) -> Value {
         let mut message = self.receive();

@@ -1,4 +1,4 @@
-//! Trying servers without touching the real ledger.
+//! Probes servers with a temporary ledger, so that the real one is not touched.
 
 use std::time::Duration;
 
@@ -31,11 +31,11 @@ impl ServerProbe {
     }
 }
 
-/// Starts every server, lists it, and stops it.
-pub async fn try_servers(setup: Setup, TimeoutOption { timeout }: &TimeoutOption) -> Result<Vec<ServerProbe>> {
+/// Starts every server, lists its tools, and stops it.
+pub async fn probe_servers(setup: Setup, TimeoutOption { timeout }: &TimeoutOption) -> Result<Vec<ServerProbe>> {
     let scratch = tempfile::tempdir()?;
     let runtime = Runtime::builder(scratch.path()).setup(setup, Lifespan::Short).start().await?;
-    let trials = runtime.servers().into_iter().map(async |server| {
+    let probes = runtime.servers().into_iter().map(async |server| {
         let tools = match tokio::time::timeout(*timeout, runtime.sync(&server.name)).await {
             Ok(Ok(_)) => Ok(runtime.tools_of(&server.name).await),
             Ok(Err(error)) => Err(error
@@ -46,7 +46,7 @@ pub async fn try_servers(setup: Setup, TimeoutOption { timeout }: &TimeoutOption
         };
         ServerProbe { server: server.name, tools }
     });
-    let trials = join_all(trials).await;
+    let probes = join_all(probes).await;
     runtime.shutdown().await;
-    Ok(trials)
+    Ok(probes)
 }
