@@ -23,7 +23,7 @@ use clap::Parser;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    sentinel_actors::internal::unlock_sqlite();
+    sentinel_actors::internal::disable_sqlite_mutexes();
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
         // These two commands replace programs that exit with 1 on a bad flag, so they do the same.

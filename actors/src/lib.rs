@@ -68,13 +68,15 @@ pub use {protocol::json, protocol::mcp, util::net};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::audit::{Replay, Replayed, Verification, Webhook};
-    pub use crate::builtin::OWN_TOOLS;
+    pub use crate::builtin::UNLISTED_BUILTIN_TOOLS;
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{SandboxPrograms, SandboxSettings};
     pub use crate::call::{Answers, CallOptions, CallSource, Detach};
     pub use crate::catalog::{Item, Notice};
     pub use crate::ledger::pin::ToolChange;
-    pub use crate::ledger::{CallFilter, CallPage, Frontend, JobFilter, Origin, Review, TimelineEntry, unlock_sqlite};
+    pub use crate::ledger::{
+        CallFilter, CallPage, Frontend, JobFilter, Origin, Review, TimelineEntry, disable_sqlite_mutexes,
+    };
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
     pub use crate::policy::{OneOrMany, RuleInfo, RuleTrace};
     pub use crate::poll::PollSettings;
@@ -84,7 +86,7 @@ pub mod internal {
         ToolRunner, secret_file,
     };
     pub use crate::types::tool::{
-        Health, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL, Reply, Report, Requester,
+        Health, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,
     };
     pub use crate::util::lock::Lock;
     pub use crate::util::random::random_token;

@@ -80,7 +80,7 @@ impl Mutation {
         let arguments = args.into_text().parse().map_err(|error| Error::Invalid(format!("args: {error}")))?;
         let request =
             PollRequest::new(context.principal().clone(), server, tool, &until.into_text()).arguments(arguments);
-        Ok(PollType(context.runtime.start_poll(request.timed(interval, timeout)?).await?))
+        Ok(PollType(context.runtime.start_poll(request.with_timing_ms(interval, timeout)?).await?))
     }
 
     async fn cancel_poll(context: &Context, id: String) -> Result<PollType> {

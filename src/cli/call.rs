@@ -49,7 +49,7 @@ pub async fn run(api: &Api, options: Options) -> Result<ExitCode> {
     if options.wait && status(&decision) == Some(CallStatus::Pending) {
         eprintln!("Waiting for: sentinel approvals approve {id}");
     }
-    while options.wait && status(&decision).is_some_and(CallStatus::is_under_way) {
+    while options.wait && status(&decision).is_some_and(CallStatus::is_in_progress) {
         decision = api
             .ask(
                 &format!("query($id: String!) {{ awaitToolCall(toolCallId: $id) {DECISION} }}"),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use sentinel_actors::Server;
-use sentinel_actors::internal::{OWN_TOOLS, SandboxPrograms};
+use sentinel_actors::internal::{SandboxPrograms, UNLISTED_BUILTIN_TOOLS};
 use serde_json::json;
 
 use super::Global;
@@ -25,7 +25,7 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     let tools: Option<Vec<_>> =
         probes.iter().map(|probe| probe.tools.as_ref().ok().filter(|tools| can_see_all && !tools.is_empty())).collect();
     let names: Option<Vec<_>> =
-        tools.map(|tools| tools.into_iter().flatten().map(|tool| &*tool.name).chain(OWN_TOOLS).collect());
+        tools.map(|tools| tools.into_iter().flatten().map(|tool| &*tool.name).chain(UNLISTED_BUILTIN_TOOLS).collect());
     let rules = policy.describe();
     let warning = |(number, why): (usize, String)| format!("{} can never match: {why}", rules[number - 1].label());
     let warnings: Vec<_> = policy.unreachable_rules(names.as_deref()).into_iter().map(warning).collect();

@@ -30,7 +30,7 @@ pub async fn run(global: Global, options: harness::Options) -> Result<ExitCode> 
 }
 
 /// Runs a node whose only front end is standard input and output.
-pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio::server::Ending> {
+pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio::server::ExitReason> {
     // The client may kill this node at any time, so the node must not take over agent runs that need a model.
     let load = move || {
         load().map(|mut config| {

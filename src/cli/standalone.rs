@@ -9,7 +9,7 @@ use sentinel_actors::internal::PetSettings;
 
 use super::mcp;
 use crate::config::{Config, Search, locate};
-use crate::stdio::server::Ending;
+use crate::stdio::server::ExitReason;
 
 #[derive(clap::Args)]
 pub struct SandboxOptions {
@@ -40,7 +40,11 @@ pub async fn sandbox(config: Option<PathBuf>, options: SandboxOptions) -> Result
         settings.profiles.extend_from_slice(&options.profiles);
         Ok(config.only(Server::sandbox(settings)))
     };
-    Ok(if mcp::serve(load).await? == Ending::InterruptedAtWork { ExitCode::from(130) } else { ExitCode::SUCCESS })
+    Ok(if mcp::serve(load).await? == ExitReason::InterruptedWhileBusy {
+        ExitCode::from(130)
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 pub async fn pets(config: Option<PathBuf>, options: PetOptions) -> Result<ExitCode> {

@@ -11,7 +11,7 @@ use super::serve::bind;
 use super::signal::stop_signal;
 use crate::access::KeyHash;
 use crate::config::{self, Search, locate, variable};
-use crate::http::runner::{self, Admission, Runner};
+use crate::http::runner::{self, Runner, RunnerAuth};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,19 +27,18 @@ pub async fn run(config: Option<PathBuf>, Options { host, port }: Options) -> Re
     let (stop, gateway, listener) = (stop_signal()?, config::stdio_gateway()?, bind(&host, port)?);
     let (address, max_message_size) =
         (listener.local_addr()?, config::max_message_size(locate(config, Search::Everywhere).as_deref())?);
-    let admission = match variable("MCP_TOOL_RUNNER_TOKEN") {
-        Some(token) => Admission::Token(KeyHash::of(token.trim())),
-        None if address.ip().is_loopback() => Admission::Local,
+    let auth = match variable("MCP_TOOL_RUNNER_TOKEN") {
+        Some(token) => RunnerAuth::Token(KeyHash::of(token.trim())),
+        None if address.ip().is_loopback() => RunnerAuth::Local,
         None if config::auth_is_off()? => {
             log::warn!("SENTINEL_AUTH=none: whoever can reach this runner can call its tools, past all policy");
-            Admission::Open
+            RunnerAuth::Open
         }
         None => bail!(
             "whoever can reach the tool runner can call its tools, so on {host} it needs MCP_TOOL_RUNNER_TOKEN; give `serve` the same one"
         ),
     };
-    let runner =
-        web::Data::new(Runner { tools: ToolRunner::start(gateway, max_message_size), admission, max_message_size });
+    let runner = web::Data::new(Runner { tools: ToolRunner::start(gateway, max_message_size), auth, max_message_size });
     let server = runner::serve(runner.clone(), listener)?;
     let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));
     log::info!("listening on http://{address} (the tool runner)");

@@ -69,7 +69,7 @@ pub struct Settings {
     pub tools_by_search: bool,
     /// Whether the tool that awaits a held call is listed. It is not when Sentinel stands in for a single server, whose
     /// tools must be the only ones.
-    pub lists_await: bool,
+    pub lists_await_tool: bool,
     pub cors_origins: Vec<String>,
 }
 
@@ -130,7 +130,7 @@ impl Config {
             hold: file.approvals.hold.map_or(Duration::from_secs(25), |hold| hold.0),
             max_message_size: setup.max_message_size,
             tools_by_search: file.mcp.tools == file::ToolListing::Search,
-            lists_await: true,
+            lists_await_tool: true,
             cors_origins: environment::list("CORS_ORIGINS")
                 .iter()
                 .map(|origin| origin.trim_end_matches('/').to_owned())
@@ -144,7 +144,7 @@ impl Config {
     /// Replaces all servers with `server`, and keeps the rules, keys and ledger.
     pub fn only(mut self, server: Server) -> Self {
         (self.setup.servers, self.setup.stdio_gateway, self.setup.takes_registered) = (vec![server], None, false);
-        (self.settings.tools_by_search, self.settings.lists_await) = (false, false);
+        (self.settings.tools_by_search, self.settings.lists_await_tool) = (false, false);
         self
     }
 

@@ -28,7 +28,8 @@ pub fn settings(source: &Source, file: &File, unresolved: &mut Vec<String>) -> R
     }
     let runs = &file.runs;
     let chosen = variable("ORCHESTRATOR").or_else(|| runs.orchestrator.clone());
-    settings.default = settings.name_of(chosen.as_deref()).context("ORCHESTRATOR, or runs.orchestrator")?.to_owned();
+    settings.default =
+        settings.resolve_name(chosen.as_deref()).context("ORCHESTRATOR, or runs.orchestrator")?.to_owned();
     settings.budget.steps = runs.max_steps.map_or(settings.budget.steps, Into::into);
     settings.budget.tokens = runs.max_tokens.map_or(settings.budget.tokens, Into::into);
     settings.budget.time = runs.timeout.map_or(settings.budget.time, |span| span.0);

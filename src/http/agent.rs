@@ -89,7 +89,7 @@ async fn answer(
     };
     // If the run is a single call, its failure (such as a block) is reported as a decision. Any other failure, such as
     // a model error, is an HTTP error.
-    let is_run_error = run.status() == RunStatus::Failed && !run.is_one_call();
+    let is_run_error = run.status() == RunStatus::Failed && !run.is_direct_call();
     let result = run.answer().map_or_else(|| decision["reason"].clone(), Value::from);
     let mut reply = match route_orchestrator {
         _ if is_run_error => json!({"detail": run.error(), "tool_decision": run.last_call().map(|_| decision)}),

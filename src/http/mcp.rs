@@ -9,7 +9,7 @@ use actix_web::http::header::{self, HeaderName};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
 use futures_util::{StreamExt, stream};
 use sentinel_actors::json::{Object, RawValue};
-use sentinel_actors::mcp::headers::{self, Mirrored};
+use sentinel_actors::mcp::headers::{self, MirroredArgument};
 use sentinel_actors::mcp::{Era, Message, Revision, RpcError, code, encode};
 use sentinel_actors::{Kind, Principal};
 use tokio::sync::mpsc;
@@ -127,7 +127,9 @@ async fn modern(
     if let Some(name) = headers::name_member(method).and_then(|member| members.string(member)) {
         check_header(request, headers::NAME, Some(&name)).map_err(mismatch)?;
         let tool = state.node.runtime.listed(Kind::Tool, &name).filter(|_| method == Kind::Tool.method());
-        for mirrored in tool.and_then(|tool| Mirrored::all_in(tool.definition()).ok()).unwrap_or_default() {
+        for mirrored in
+            tool.and_then(|tool| MirroredArgument::from_definition(tool.definition()).ok()).unwrap_or_default()
+        {
             check_header(
                 request,
                 &mirrored.header,

@@ -17,11 +17,11 @@ use crate::access::KeyHash;
 
 pub struct Runner {
     pub tools: ToolRunner,
-    pub admission: Admission,
+    pub auth: RunnerAuth,
     pub max_message_size: usize,
 }
 
-pub enum Admission {
+pub enum RunnerAuth {
     Token(KeyHash),
     /// Accepts programs on this machine, but not web pages.
     Local,
@@ -81,8 +81,8 @@ impl RunnerRequest {
 
 async fn read_request(runner: &Runner, request: &HttpRequest, payload: web::Payload) -> Result<RunnerRequest, Refusal> {
     let is_from_a_page = request.headers().contains_key(header::ORIGIN);
-    match &runner.admission {
-        Admission::Token(token)
+    match &runner.auth {
+        RunnerAuth::Token(token)
             if !guard::bearer(request).is_some_and(|key| token.matches(&KeyHash::of(key.trim()))) =>
         {
             return Err(refusal(
@@ -90,7 +90,7 @@ async fn read_request(runner: &Runner, request: &HttpRequest, payload: web::Payl
                 "The Authorization header must carry the runner's MCP_TOOL_RUNNER_TOKEN, as a bearer key",
             ));
         }
-        Admission::Local if !guard::text(request, header::HOST).is_none_or(guard::is_loopback_name) => {
+        RunnerAuth::Local if !guard::text(request, header::HOST).is_none_or(guard::is_loopback_name) => {
             return Err(refusal(
                 StatusCode::FORBIDDEN,
                 "Without MCP_TOOL_RUNNER_TOKEN the Host must be localhost, 127.0.0.1 or [::1]",

@@ -88,10 +88,10 @@ pub(super) async fn handle_call(request: &Request, kind: Kind, mut params: Objec
 
 /// Builds the client's answer for a call that is held, has asked a question or has become a task.
 async fn finish_call(relay: &CallRelay<'_>, mut outcome: Outcome) -> Answer {
-    if relay.detach == Detach::AtOnce || (relay.detach == Detach::IfSlow && outcome.status().is_under_way()) {
+    if relay.detach == Detach::AtOnce || (relay.detach == Detach::IfSlow && outcome.status().is_in_progress()) {
         return tasks::task_response(relay.request, outcome.id()).await;
     }
-    if outcome.status().is_under_way() {
+    if outcome.status().is_in_progress() {
         outcome = held::hold(relay, outcome).await.map_err(rpc_error)?;
     }
     if relay.request.era() == Era::Legacy {

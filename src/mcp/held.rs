@@ -79,7 +79,7 @@ pub(super) async fn hold(relay: &CallRelay<'_>, outcome: Outcome) -> Result<Outc
 /// Marks a held call's outcome as collected if the client is still connected. After that, repeating the request starts
 /// a new call.
 pub(super) async fn mark_collected(request: &Request, outcome: &Outcome) {
-    let is_collected = outcome.was_held() && !outcome.status().is_under_way() && !request.outbox.is_closed();
+    let is_collected = outcome.was_held() && !outcome.status().is_in_progress() && !request.outbox.is_closed();
     if is_collected && let Err(error) = request.runtime().collected(outcome.id()).await {
         log::warn!("a repeat of call {} may get its outcome again: {error}", outcome.id());
     }

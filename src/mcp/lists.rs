@@ -75,6 +75,6 @@ async fn tools(request: &Request) -> Vec<Raw> {
     }
     let own = offered.iter().filter(|tool| &*tool.exposed != held::AWAIT);
     own.map(|tool| render::tool_definition(request, tool))
-        .chain(request.node.settings.load().lists_await.then(held::await_definition))
+        .chain(request.node.settings.load().lists_await_tool.then(held::await_definition))
         .collect()
 }

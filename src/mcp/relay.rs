@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sentinel_actors::internal::{
-    Answers, CallOptions, Detach, Lock, Observer, QUESTION_TIMEOUT, Question, REFUSAL, Reply, Report,
+    Answers, CallOptions, Detach, Lock, Observer, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report,
 };
 use sentinel_actors::json::{Object, Raw, RawValue};
 use sentinel_actors::mcp::{Era, Revision, RpcError, encode, meta, translate};
@@ -96,7 +96,8 @@ impl<'a> CallRelay<'a> {
             };
             answers.set(
                 key.to_owned(),
-                &answer.map_or_else(|error| Object::new().with(REFUSAL, &error).to_raw(), translate::neutral_result),
+                &answer
+                    .map_or_else(|error| Object::new().with(REFUSAL_KEY, &error).to_raw(), translate::neutral_result),
             );
         }
         Some(answers.to_raw())

@@ -17,7 +17,7 @@ const PAUSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 fn status(outcome: &Outcome, era: Era) -> &'static str {
     match (outcome.status(), era) {
-        (status, _) if status.is_under_way() => "working",
+        (status, _) if status.is_in_progress() => "working",
         (CallStatus::InputRequired, _) => "input_required",
         (CallStatus::Cancelled, _) => "cancelled",
         (CallStatus::Executed, _) => "completed",

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sentinel_actors::json::{Object, Raw, RawValue};
 use sentinel_actors::mcp::framing::{self, Events};
-use sentinel_actors::mcp::headers::{self, Mirrored};
+use sentinel_actors::mcp::headers::{self, MirroredArgument};
 use sentinel_actors::mcp::{MAX_MESSAGE_SIZE, Message, RpcError, code};
 use sentinel_actors::net::{self, Endpoint, Method, NetError, Response};
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ struct Bridge {
     outbox: Outbox,
     session: RefCell<Option<String>>,
     /// For each tool, the arguments that must be repeated as headers. They are read from forwarded tool lists.
-    mirrored_arguments: RefCell<HashMap<String, Vec<Mirrored>>>,
+    mirrored_arguments: RefCell<HashMap<String, Vec<MirroredArgument>>>,
     /// The modern requests in flight. Each is cancelled by closing its connection.
     modern_requests: RefCell<HashMap<String, CancellationToken>>,
     /// Cancelled at shutdown, to end the streams that would otherwise stay open forever.
@@ -192,8 +192,9 @@ impl Bridge {
     async fn deliver(&self, mut message: Vec<u8>) {
         if let Ok(Message::Response { answer: Ok(result), .. }) = Message::parse(&message) {
             let tools = Object::open_or_empty(Some(result)).read::<Vec<Raw>>("tools").unwrap_or_default();
-            let mirrored_arguments =
-                tools.iter().filter_map(|tool| Some((Object::open(tool)?.read("name")?, Mirrored::all_in(tool).ok()?)));
+            let mirrored_arguments = tools.iter().filter_map(|tool| {
+                Some((Object::open(tool)?.read("name")?, MirroredArgument::from_definition(tool).ok()?))
+            });
             self.mirrored_arguments.borrow_mut().extend(mirrored_arguments);
         }
         framing::flatten(&mut message);

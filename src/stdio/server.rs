@@ -18,9 +18,9 @@ use crate::node::Node;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(PartialEq, Eq)]
-pub enum Ending {
-    Orderly,
-    InterruptedAtWork,
+pub enum ExitReason {
+    Normal,
+    InterruptedWhileBusy,
 }
 
 /// Serves until the end of input or `stop`, and then shuts the node down.
@@ -31,7 +31,7 @@ pub async fn serve(
     principal: Principal,
     identify: impl Fn(&Settings) -> anyhow::Result<Principal>,
     stop: impl Future<Output = SignalKind>,
-) -> Ending {
+) -> ExitReason {
     let mut streams = Streams::open(node.settings.load().max_message_size);
     let session = Session::new(principal.clone(), Client::new(Revision::NEWEST_LEGACY, None, None));
     let authenticate = || {
@@ -64,11 +64,11 @@ pub async fn serve(
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, session.wait_until_idle()).await;
     };
     let ending = tokio::select! {
-        () = reading => Ending::Orderly,
+        () = reading => ExitReason::Normal,
         signal = stop => {
             let is_busy = session.wait_until_idle().now_or_never().is_none();
             session.close();
-            if is_busy && signal == SignalKind::interrupt() { Ending::InterruptedAtWork } else { Ending::Orderly }
+            if is_busy && signal == SignalKind::interrupt() { ExitReason::InterruptedWhileBusy } else { ExitReason::Normal }
         }
     };
     node.runtime.shutdown().await;

@@ -16,12 +16,12 @@ const MAX_EVENTS: usize = 400;
 
 type SharedSender = Arc<Mutex<Option<broadcast::Sender<Arc<CallRecord>>>>>;
 
-pub(crate) struct Live {
+pub(crate) struct LiveCalls {
     ledger: Ledger,
     channel: SharedSender,
 }
 
-impl Live {
+impl LiveCalls {
     pub fn new(ledger: Ledger) -> Self {
         Self { ledger, channel: SharedSender::default() }
     }

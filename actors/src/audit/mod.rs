@@ -11,11 +11,11 @@ mod sink_worker;
 mod verify;
 mod webhook;
 
-pub(crate) use live::Live;
+pub(crate) use live::LiveCalls;
 pub use record::AuditRecord;
 pub(crate) use replay::replay;
 pub use replay::{Replay, Replayed};
-pub(crate) use retention::keep_pruning;
+pub(crate) use retention::prune_periodically;
 pub use sink::{AuditSink, HttpSink, JsonLinesSink, MemorySink, SinkError};
 pub(crate) use sink_worker::{NamedSink, SinkWorkers};
 pub use verify::Verification;

@@ -15,7 +15,7 @@ const MAX_DELAY: Duration = Duration::from_secs(60);
 
 /// Prunes periodically, forever. Keeps the events that `sinks` have not received, and the calls that a live job of
 /// `job_kind` may still repeat by idempotency key.
-pub(crate) async fn keep_pruning(ledger: Ledger, retain: Duration, sinks: Vec<String>, job_kind: &'static str) {
+pub(crate) async fn prune_periodically(ledger: Ledger, retain: Duration, sinks: Vec<String>, job_kind: &'static str) {
     loop {
         if let Err(error) = prune(&ledger, retain, &sinks, job_kind).await {
             log::warn!("old history was not pruned: {error}");

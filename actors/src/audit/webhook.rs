@@ -40,7 +40,7 @@ impl Webhook {
         Ok(Self { endpoint: Endpoint::new(url, []).map_err(Error::Invalid)?, key, console_url })
     }
 
-    pub(crate) fn into_feed(self, ledger: Ledger) -> NamedSink {
+    pub(crate) fn into_sink(self, ledger: Ledger) -> NamedSink {
         let mut sink = NamedSink::new(SINK_NAME.into(), Notifier { webhook: self, ledger, sent: Lock::default() });
         sink.skips_backlog = true;
         sink

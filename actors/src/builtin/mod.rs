@@ -8,4 +8,5 @@ pub(crate) mod poll;
 pub(crate) mod sandbox;
 
 /// Built-in tools that rules can match, although they are left out of the tool lists that the operator sees.
-pub const OWN_TOOLS: [&str; 5] = [poll::POLL, poll::STATUS, poll::ATTACH, poll::READ, sandbox::SESSION_TOOL];
+pub const UNLISTED_BUILTIN_TOOLS: [&str; 5] =
+    [poll::POLL, poll::STATUS, poll::ATTACH, poll::READ, sandbox::SESSION_TOOL];

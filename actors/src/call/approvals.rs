@@ -9,7 +9,7 @@ use actix::{Actor, ActorFutureExt, ArbiterHandle, AsyncContext, Context, Handler
 
 use super::{Pipeline, claim};
 use crate::ledger::Wakeups;
-use crate::ledger::{CallMoved, OpenCall, Step};
+use crate::ledger::{CallMoved, OpenCall, Transition};
 use crate::types::ids::{CallId, NodeId};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
@@ -164,7 +164,7 @@ impl ApprovalsActor {
             let done = match action {
                 Action::Claim => claim::claim(&pipeline, id, is_adopted).await,
                 Action::End(status, why) => {
-                    let step = Step::after_waiting(from, round, CallMoved::new(id, status).because(why));
+                    let step = Transition::after_waiting(from, round, CallMoved::new(id, status).because(why));
                     pipeline.ledger.step(step).await.map(|_| pipeline.waiters.wake(id))
                 }
             };
@@ -197,7 +197,7 @@ mod tests {
 
     fn action_of(status: CallStatus, owner: i64, orphaned: bool, now: i64, can_adopt: bool) -> Option<Action> {
         let call = OpenCall {
-            id: CallId::mint(),
+            id: CallId::generate(),
             status,
             round: 0,
             node: NodeId(owner),

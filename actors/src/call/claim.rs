@@ -7,7 +7,7 @@ use super::permit::CallPermit;
 use super::stored::StoredRequest;
 use super::{CallOptions, Outcome, Pipeline};
 use crate::catalog::Target;
-use crate::ledger::{CallMoved, CallRecord, Moved, Step};
+use crate::ledger::{CallMoved, CallRecord, Transition, TransitionResult};
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
@@ -25,7 +25,7 @@ pub(super) async fn claim(pipeline: &Arc<Pipeline>, id: CallId, is_adopted: bool
             return Err(Error::Unavailable(ending.detail.unwrap_or_default()));
         }
         Err(ending) => {
-            pipeline.move_on(Step::after_waiting(CallStatus::Approved, 0, *ending)).await?;
+            pipeline.move_on(Transition::after_waiting(CallStatus::Approved, 0, *ending)).await?;
             pipeline.waiters.wake(id);
             return Ok(());
         }
@@ -33,8 +33,10 @@ pub(super) async fn claim(pipeline: &Arc<Pipeline>, id: CallId, is_adopted: bool
     // It does not wait for room here, since it must be judged again when its turn comes.
     let _permit = CallPermit::take(pipeline, &target, request.principal.name())
         .map_err(|full| Error::Unavailable(full.reason))?;
-    if pipeline.move_on(Step::after_waiting(CallStatus::Approved, 0, CallMoved::new(id, CallStatus::Running))).await?
-        == Moved::Yes
+    if pipeline
+        .move_on(Transition::after_waiting(CallStatus::Approved, 0, CallMoved::new(id, CallStatus::Running)))
+        .await?
+        == TransitionResult::Yes
     {
         Execution::after_waiting(&record, target, request, 0)
             .run(pipeline, CallOptions::default(), EarlyReply::default())

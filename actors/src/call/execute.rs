@@ -15,7 +15,7 @@ use super::proposal::TaskMode;
 use super::stored::StoredRequest;
 use super::{CallOptions, Detach, Outcome, Pipeline, ticket};
 use crate::catalog::Target;
-use crate::ledger::{CallMoved, Moved, Slot, Step};
+use crate::ledger::{CallMoved, Slot, Transition, TransitionResult};
 use crate::protocol::mcp::content::ResultView;
 use crate::redact::Secrets;
 use crate::types::error::{Error, Result};
@@ -62,12 +62,12 @@ impl Pipeline {
     }
 
     /// Keeps trying a write that must not be lost. No call is admitted while writes fail, which bounds these.
-    pub(super) fn record_eventually(self: &Arc<Self>, step: Step) {
+    pub(super) fn record_eventually(self: &Arc<Self>, step: Transition) {
         let pipeline = self.clone();
         self.tasks.spawn(async move { pipeline.keep_trying(step).await });
     }
 
-    async fn keep_trying(&self, step: Step) {
+    async fn keep_trying(&self, step: Transition) {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         loop {
             tokio::time::sleep(backoff.next()).await;
@@ -79,7 +79,7 @@ impl Pipeline {
 
     /// Moves a waiting call on. If a move to running may have been committed unseen, nothing is going to run
     /// the call, so its record is put right before anything else is tried.
-    pub(super) async fn move_on(&self, step: Step) -> Result<Moved> {
+    pub(super) async fn move_on(&self, step: Transition) -> Result<TransitionResult> {
         let undo = (step.data.status == CallStatus::Running).then(|| never_ran(step.data.call, step.round, true));
         let moved = self.ledger.step(step).await;
         if let (Err(Error::CommitInDoubt(_)), Some(undo)) = (&moved, undo) {
@@ -89,9 +89,9 @@ impl Pipeline {
     }
 }
 
-pub(super) fn never_ran(call: CallId, round: i32, has_waited: bool) -> Step {
+pub(super) fn never_ran(call: CallId, round: i32, has_waited: bool) -> Transition {
     let data = CallMoved::new(call, CallStatus::Failed).because("it was not run, because recording it seemed to fail");
-    Step { has_waited, ..Step::after_waiting(CallStatus::Running, round, data) }
+    Transition { has_waited, ..Transition::after_waiting(CallStatus::Running, round, data) }
 }
 
 pub(super) struct Execution {
@@ -191,18 +191,20 @@ impl Execution {
                 Ok(Ok(answered)) => answered.map_or_else(Ending::Failed, Ending::Replied),
                 Ok(Err(panic)) => Ending::Failed(Failure::Lost(format!("it panicked: {}", panic_text(&*panic)))),
                 Err(_) => {
-                    mount.server.suspect();
+                    mount.server.request_health_check();
                     Ending::Failed(Failure::Lost(format!("it did not answer within {} (timeout)", humantime::format_duration(mount.timeout))))
                 }
             },
         }
     }
 
-    fn conclude(&mut self, pipeline: &Pipeline, ending: Ending) -> (Outcome, Step) {
+    fn conclude(&mut self, pipeline: &Pipeline, ending: Ending) -> (Outcome, Transition) {
         let id = self.outcome.id;
         let (data, mut reply) = self.classify(ending);
-        let mut step =
-            Step { has_waited: self.has_waited, ..Step::after_waiting(CallStatus::Running, self.round, data) };
+        let mut step = Transition {
+            has_waited: self.has_waited,
+            ..Transition::after_waiting(CallStatus::Running, self.round, data)
+        };
         if let Some(Reply::Question(question)) = &mut reply {
             let deadline = Timestamp::now() + QUESTION_TIMEOUT;
             step.keep.push(pipeline.ledger.seal(id, Slot::Request, &self.request, None));

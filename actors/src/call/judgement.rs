@@ -126,7 +126,7 @@ pub(super) fn entry(
     let label = |label: &Option<String>| Some(secrets.scrub(label.as_deref()?).into_owned());
     NewCall {
         data: CallProposed {
-            call: CallId::mint(),
+            call: CallId::generate(),
             status: CallStatus::Blocked,
             kind: source.kind,
             name,

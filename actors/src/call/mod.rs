@@ -81,7 +81,7 @@ impl Calls {
         adopts: bool,
     ) -> Self {
         let pipeline = Arc::new(Pipeline {
-            metrics: Metrics::new(ledger.meters()),
+            metrics: Metrics::new(ledger.metrics()),
             catalog,
             policy,
             ledger,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::stored::StoredRequest;
 use super::{Calls, Outcome, rounds, ticket};
-use crate::ledger::{CallMoved, CallRecord, LEASE, Moved, Slot, Step};
+use crate::ledger::{CallMoved, CallRecord, LEASE_DURATION, Slot, Transition, TransitionResult};
 use crate::redact::Secrets;
 use crate::types::arguments::Arguments;
 use crate::types::error::{Error, Result};
@@ -15,7 +15,7 @@ use crate::types::time::Timestamp;
 use crate::types::tool::{Observer, Reply};
 
 /// Long enough for a dead owner's lease to lapse and another node to take the call over.
-const CLAIM_TIMEOUT: Duration = LEASE.saturating_add(Duration::from_secs(6));
+const CLAIM_TIMEOUT: Duration = LEASE_DURATION.saturating_add(Duration::from_secs(6));
 const MAX_NOTE_BYTES: usize = 2000;
 
 /// A person's word on a held call.
@@ -117,7 +117,7 @@ impl Calls {
 
     /// Waits until the next move is the caller's, or the call has ended.
     pub async fn wait(&self, viewer: &Principal, id: CallId, observer: Option<Observer>) -> Result<Outcome> {
-        self.outcome_of(&self.watch(viewer, id, observer, |status| !status.is_under_way()).await?).await
+        self.outcome_of(&self.watch(viewer, id, observer, |status| !status.is_in_progress()).await?).await
     }
 
     /// Approves a held call, and waits for what comes of it.
@@ -127,9 +127,9 @@ impl Calls {
             return Err(Error::Forbidden("nobody may approve their own call; ask another approver".into()));
         }
         let expires_at = Some(Timestamp::now() + self.pipeline.settings.load().expire.max(CLAIM_TIMEOUT));
-        self.rule(Step {
+        self.rule(Transition {
             expires_at,
-            ..Step::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Approved))
+            ..Transition::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Approved))
         })
         .await?;
         self.approvals.approved(id);
@@ -151,21 +151,21 @@ impl Calls {
 
     pub async fn deny(&self, id: CallId, ruling: Ruling) -> Result<Outcome> {
         ruling.by.require(Role::Approver, "deny a call")?;
-        self.rule(Step::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Denied))).await?;
+        self.rule(Transition::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Denied))).await?;
         self.outcome_of(&self.record(&ruling.by, id).await?).await
     }
 
-    async fn rule(&self, step: Step) -> Result<()> {
+    async fn rule(&self, step: Transition) -> Result<()> {
         let id = step.data.call;
         let status = match self.pipeline.ledger.step(step).await? {
-            Moved::Yes => {
+            TransitionResult::Yes => {
                 self.pipeline.waiters.wake(id);
                 return Ok(());
             }
-            Moved::No(None) => return Err(Error::NotFound("Tool call not found".into())),
+            TransitionResult::No(None) => return Err(Error::NotFound("Tool call not found".into())),
             // Only its deadline can have stopped a step from where the call stands.
-            Moved::No(Some(CallStatus::Pending)) => CallStatus::Expired,
-            Moved::No(Some(status)) => status,
+            TransitionResult::No(Some(CallStatus::Pending)) => CallStatus::Expired,
+            TransitionResult::No(Some(status)) => status,
         };
         Err(Error::Conflict(format!("Tool call is not pending (status={status})")))
     }
@@ -189,7 +189,9 @@ impl Calls {
                 by: Some(by.name().into()),
                 ..CallMoved::new(id, CallStatus::Cancelled).because(format!("Cancelled by {who}"))
             };
-            if self.pipeline.ledger.step(Step::after_waiting(status, record.round(), data)).await? == Moved::Yes {
+            if self.pipeline.ledger.step(Transition::after_waiting(status, record.round(), data)).await?
+                == TransitionResult::Yes
+            {
                 self.pipeline.waiters.wake(id);
                 self.pipeline.ledger.stop_joining(id).await?;
                 rounds::abandon_question(&self.pipeline, &record).await;

@@ -4,7 +4,7 @@ use super::execute::{EarlyReply, Execution};
 use super::permit::CallPermit;
 use super::stored::{StoredRequest, request_digest};
 use super::{CallOptions, Calls, Outcome, Pipeline, ticket};
-use crate::ledger::{CallMoved, CallRecord, Moved, Slot, Step};
+use crate::ledger::{CallMoved, CallRecord, Slot, Transition, TransitionResult};
 use crate::protocol::json::Raw;
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
@@ -71,7 +71,9 @@ impl Calls {
         let judged = request.rejudge(pipeline, id).await;
         let data =
             judged.as_ref().map_or_else(|ending| (**ending).clone(), |_| CallMoved::new(id, CallStatus::Running));
-        if pipeline.move_on(Step::after_waiting(CallStatus::InputRequired, round, data)).await? != Moved::Yes {
+        if pipeline.move_on(Transition::after_waiting(CallStatus::InputRequired, round, data)).await?
+            != TransitionResult::Yes
+        {
             return Err(used_up());
         }
         let Ok(target) = judged else {

@@ -10,7 +10,7 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::refresher::{ListRequest, ListResult, ListingRefresher};
 use super::server_listing::Descriptors;
-use super::{Index, ListingState, Mount, Notice, Resolution, ServerListing, Start};
+use super::{Index, ListingState, Mount, Notice, Resolution, ServerListing, StartMode};
 use crate::ledger::Ledger;
 use crate::types::error::{Error, Result};
 use crate::types::tool::Kind;
@@ -52,7 +52,7 @@ impl Catalog {
         let _ = self.notices.send(notice);
     }
 
-    pub fn announce_all_changed(&self) {
+    pub fn notify_all_lists_changed(&self) {
         Kind::ALL.into_iter().for_each(|kind| self.announce(Notice::ListChanged(kind)));
     }
 
@@ -79,16 +79,16 @@ impl Catalog {
     }
 
     /// Returns the index after waiting up to `STARTUP_WAIT` for servers that are starting.
-    pub async fn settled_index(&self) -> Arc<Index> {
+    pub async fn index_after_startup(&self) -> Arc<Index> {
         let index = self.index();
-        join_all(index.listings.iter().map(|listing| self.wait_briefly(listing))).await;
+        join_all(index.listings.iter().map(|listing| self.wait_for_startup(listing))).await;
         self.index()
     }
 
-    pub async fn wait_briefly(&self, listing: &ServerListing) {
+    pub async fn wait_for_startup(&self, listing: &ServerListing) {
         let timeout = match listing.state {
             ListingState::Listing(since) => STARTUP_WAIT.saturating_sub(since.elapsed()),
-            ListingState::Unlisted if listing.mount.start != Start::OnSync => STARTUP_WAIT,
+            ListingState::Unlisted if listing.mount.start != StartMode::OnSync => STARTUP_WAIT,
             _ => return,
         };
         if !timeout.is_zero() {
@@ -120,7 +120,7 @@ impl Catalog {
                         continue;
                     }
                 }
-                _ => drop(join_all(candidates.iter().map(|listing| self.wait_briefly(listing))).await),
+                _ => drop(join_all(candidates.iter().map(|listing| self.wait_for_startup(listing))).await),
             }
             break;
         }
@@ -188,7 +188,7 @@ impl Handler<SetMounts> for CatalogActor {
             |mount: Arc<Mount>| match unchanged.iter().position(|listing| Arc::ptr_eq(&mount, &listing.mount)) {
                 Some(position) => unchanged.swap_remove(position),
                 None => {
-                    let state = if mount.start == Start::AtOnce {
+                    let state = if mount.start == StartMode::Eager {
                         ListingState::Listing(Instant::now())
                     } else {
                         ListingState::Unlisted
@@ -241,7 +241,7 @@ impl Handler<Refresh> for CatalogActor {
         let Some(listing) = listings.iter_mut().find(|listing| Arc::ptr_eq(&listing.mount, &mount)) else {
             return;
         };
-        let was_awaited = matches!(listing.state, ListingState::Listing(since) if since.elapsed() < STARTUP_WAIT && mount.start != Start::OnSync);
+        let was_awaited = matches!(listing.state, ListingState::Listing(since) if since.elapsed() < STARTUP_WAIT && mount.start != StartMode::OnSync);
         let before = listing.descriptors().cloned();
         match &listed {
             Ok(descriptors) if before.is_none() => {

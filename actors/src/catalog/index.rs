@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::server_listing::Descriptor;
-use super::{ListingState, Mount, ServerListing, Start, names};
+use super::{ListingState, Mount, ServerListing, StartMode, names};
 use crate::policy::Subject;
 use crate::protocol::json::{self, RawValue};
 use crate::types::arguments::Arguments;
@@ -247,7 +247,7 @@ impl Index {
                 .collect(),
         };
         let wanted = |listing: &&ServerListing| {
-            listing.descriptors().is_none() && (listing.mount.start != Start::OnSync || listing.error().is_some())
+            listing.descriptors().is_none() && (listing.mount.start != StartMode::OnSync || listing.error().is_some())
         };
         candidates.into_iter().filter(wanted).collect()
     }

@@ -11,6 +11,6 @@ mod server_listing;
 pub(crate) use actor::Catalog;
 pub use index::Item;
 pub(crate) use index::{Index, Resolution, Target};
-pub(crate) use mount::{Mount, Selection, Start};
+pub(crate) use mount::{Mount, Selection, StartMode};
 pub use notice::Notice;
 pub(crate) use server_listing::{ListingState, ServerListing};

@@ -25,7 +25,7 @@ pub(crate) struct Mount {
     /// Equal on two nodes exactly when they would reach the same server.
     pub fingerprint: String,
     pub stored: StoredServer,
-    pub start: Start,
+    pub start: StartMode,
     pub selection: Selection,
     /// Whether the server also receives calls to names that it does not list.
     pub accepts_unlisted: bool,
@@ -36,7 +36,7 @@ pub(crate) struct Mount {
     /// Whether its tools are withheld when their definitions change.
     pub pins: bool,
     /// A hint to show if the server lists no tools.
-    pub when_empty: Option<String>,
+    pub empty_hint: Option<String>,
     /// A hidden tool that only the server itself proposes, and that always needs approval.
     pub internal_tool: Option<&'static str>,
     pub max_in_flight: usize,
@@ -48,8 +48,8 @@ pub(crate) struct Mount {
 
 /// When a server is first listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Start {
-    AtOnce,
+pub(crate) enum StartMode {
+    Eager,
     OnDemand,
     /// Only by an explicit sync.
     OnSync,

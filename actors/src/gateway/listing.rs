@@ -7,14 +7,14 @@ use super::error::UpstreamError;
 use super::exchange::Outgoing;
 use super::link::{Link, Transport};
 use crate::protocol::json::{Object, Raw};
-use crate::protocol::mcp::headers::Mirrored;
+use crate::protocol::mcp::headers::MirroredArgument;
 use crate::protocol::mcp::{Era, code};
 use crate::types::tool::{Failure, Kind, Listing};
 
 /// What a server's definitions say about how to call it.
 #[derive(Default)]
 pub(super) struct CallHints {
-    pub mirrored_headers: HashMap<String, Vec<Mirrored>>,
+    pub mirrored_headers: HashMap<String, Vec<MirroredArgument>>,
     /// `execution.taskSupport`, where it is `required` (true) or `optional` (false).
     pub needs_task: HashMap<String, bool>,
     /// For a server that supports both eras, the names that only one era offers.
@@ -71,7 +71,7 @@ impl CallHints {
             self.needs_task.insert(name.clone(), support == "required");
         }
         if link.era() == Era::Modern && matches!(link.transport, Transport::Http(_)) {
-            match Mirrored::all_in(definition) {
+            match MirroredArgument::from_definition(definition) {
                 Ok(headers) => self.mirrored_headers.extend((!headers.is_empty()).then_some((name, headers))),
                 Err(problem) => {
                     log::warn!("server {}: the tool {name} is left out, because {problem}", link.upstream.name);

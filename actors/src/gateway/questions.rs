@@ -12,7 +12,7 @@ use super::pending::Caller;
 use super::task_guard::TaskGuard;
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Answer, RpcError, code, encode, translate};
-use crate::types::tool::{Failure, QUESTION_TIMEOUT, Question, REFUSAL, Reply};
+use crate::types::tool::{Failure, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply};
 use crate::util::lock::Lock;
 use crate::util::random::random_token;
 
@@ -43,7 +43,7 @@ pub(super) fn reply(answer: Answer) -> Reply {
 
 /// Returns the error with which the client declined one of the questions, if it did.
 pub(super) fn refusal(answers: Option<&RawValue>) -> Option<RpcError> {
-    Object::open_or_empty(answers).iter().find_map(|(_, answer)| Object::open(answer)?.read(REFUSAL))
+    Object::open_or_empty(answers).iter().find_map(|(_, answer)| Object::open(answer)?.read(REFUSAL_KEY))
 }
 
 struct Parked {

@@ -316,9 +316,9 @@ impl ToolServer for McpServer {
         Some(self.upstream.events.subscribe())
     }
 
-    fn suspect(&self) {
+    fn request_health_check(&self) {
         if let Connection::Child(child) = &self.connection {
-            child.suspect();
+            child.request_health_check();
         }
     }
 

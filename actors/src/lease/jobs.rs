@@ -164,7 +164,7 @@ impl JobRegistry {
                     adopted.into_iter().for_each(adopt);
                 }
                 if let Some(span) = keep_for() {
-                    let _ = ledger.forget_jobs::<K>(span).await;
+                    let _ = ledger.delete_old_jobs::<K>(span).await;
                 }
             }
             tokio::join!(wakeups.next(), tokio::time::sleep(MIN_SWEEP_INTERVAL));

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 
 use super::presence::NodeLockFile;
 use super::{Lease, RENEW_INTERVAL};
-use crate::ledger::{LEASE, Ledger, Renewal};
+use crate::ledger::{LEASE_DURATION, Ledger, Renewal};
 use crate::types::error::Result;
 use crate::types::time::Timestamp;
 use crate::util::lock::Lock;
@@ -31,7 +31,7 @@ impl NodeLease {
             NodeLockFile::create(folder.join(ledger.database_id()), ledger.node())
                 .inspect_err(|error| {
                     log::warn!(
-                        "cannot keep a lock file in {}: {error}; recovery will take up to {LEASE:?}",
+                        "cannot keep a lock file in {}: {error}; recovery will take up to {LEASE_DURATION:?}",
                         folder.display()
                     )
                 })
@@ -45,7 +45,8 @@ impl NodeLease {
         let renewal = self.ledger.renew_lease().await?;
         {
             let mut period = self.may_expire_peers.lock();
-            *period = if renewal == Renewal::Lapsed { began + LEASE } else { period.start }..began + LEASE;
+            *period =
+                if renewal == Renewal::Lapsed { began + LEASE_DURATION } else { period.start }..began + LEASE_DURATION;
         }
         self.expire_dead_peers().await?;
         self.ledger.store_tally().await?;

@@ -41,7 +41,7 @@ pub(crate) enum Admission {
 
 /// A change of a call's status.
 #[derive(Clone)]
-pub(crate) struct Step {
+pub(crate) struct Transition {
     pub from: CallStatus,
     pub round: i32,
     pub data: CallMoved,
@@ -53,7 +53,7 @@ pub(crate) struct Step {
     pub has_waited: bool,
 }
 
-impl Step {
+impl Transition {
     /// Builds a status change for a call that has been held or has asked a question.
     pub fn after_waiting(from: CallStatus, round: i32, data: CallMoved) -> Self {
         Self { from, round, data, expires_at: None, keep: Vec::new(), has_waited: true }
@@ -61,7 +61,7 @@ impl Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Moved {
+pub(crate) enum TransitionResult {
     Yes,
     /// The change did not apply. Holds the call's current status, or `None` if there is no such call.
     No(Option<CallStatus>),
@@ -99,7 +99,7 @@ impl Ledger {
         Ok(admission)
     }
 
-    pub async fn step(&self, step: Step) -> Result<Moved> {
+    pub async fn step(&self, step: Transition) -> Result<TransitionResult> {
         self.write(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
             apply_step(tx, &step)
         })
@@ -216,7 +216,7 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     Ok(Admission::Recorded)
 }
 
-fn apply_step(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
+fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<TransitionResult> {
     let (id, to) = (step.data.call.to_string(), step.data.status);
     let takes_over = to == CallStatus::Running;
     let checks_expiry = takes_over || to == CallStatus::Approved;
@@ -248,10 +248,10 @@ fn apply_step(tx: &mut Tx, step: &Step) -> QueryResult<Moved> {
     if step.has_waited && to.is_final() {
         sealed::discard(tx.connection, &Slot::Request.label(&id))?;
     }
-    Ok(Moved::Yes)
+    Ok(TransitionResult::Yes)
 }
 
-fn reject_step(tx: &mut Tx, id: &str, step: &Step) -> QueryResult<Moved> {
+fn reject_step(tx: &mut Tx, id: &str, step: &Transition) -> QueryResult<TransitionResult> {
     let row = calls::table.find(id);
     let status = on!(tx.connection, |db| row.select(calls::status).first::<String>(db)).optional()?;
     let status = status.map(|status| status.parse()).transpose().map_err(corrupt)?;
@@ -260,7 +260,7 @@ fn reject_step(tx: &mut Tx, id: &str, step: &Step) -> QueryResult<Moved> {
         let event = format!(" {}", tx.append(&EventData::LateOutcome(Cow::Borrowed(&step.data)))?.0);
         on!(tx.connection, |db| diesel::update(row).set(calls::events.eq(calls::events.concat(&event))).execute(db))?;
     }
-    Ok(Moved::No(status))
+    Ok(TransitionResult::No(status))
 }
 
 /// Marks the running calls of a stopped or dead node as unknown, and returns how many there were.
@@ -270,7 +270,7 @@ pub(super) fn mark_running_unknown(tx: &mut Tx, node: NodeId, why: &str) -> Quer
     let rows: Vec<(String, i32)> = on!(tx.connection, |db| query.load(db))?;
     for (id, round) in &rows {
         let data = CallMoved::new(id.parse().map_err(corrupt)?, CallStatus::Unknown).because(why);
-        apply_step(tx, &Step::after_waiting(CallStatus::Running, *round, data))?;
+        apply_step(tx, &Transition::after_waiting(CallStatus::Running, *round, data))?;
     }
     Ok(rows.len())
 }

@@ -104,7 +104,7 @@ pub(super) struct Committer {
     keys: Arc<Keyring>,
     node: NodeId,
     session: Option<Session>,
-    meters: LedgerMetrics,
+    metrics: LedgerMetrics,
 }
 
 impl Committer {
@@ -113,9 +113,9 @@ impl Committer {
         connection: Connection,
         keys: Arc<Keyring>,
         node: NodeId,
-        meters: LedgerMetrics,
+        metrics: LedgerMetrics,
     ) -> Self {
-        Self { connector, keys, node, session: Session::new(connection).ok(), meters }
+        Self { connector, keys, node, session: Session::new(connection).ok(), metrics }
     }
 
     /// Commits the batch and sends each write its result. Waits for the database if it is locked.
@@ -145,7 +145,7 @@ impl Committer {
             }
         };
         let committed = committed.inspect_err(|error| log::error!("{error}"));
-        self.meters.committed(batch.len(), began.elapsed(), committed.is_ok());
+        self.metrics.committed(batch.len(), began.elapsed(), committed.is_ok());
         batch.into_iter().for_each(|write| write.change.answer(committed.clone()));
     }
 

@@ -201,7 +201,7 @@ impl Connector {
 /// Turns off SQLite's locks around each connection and each allocation, for the whole process. Only a program's `main`
 /// may do that, and it has no effect once SQLite has been used.
 #[allow(unsafe_code, reason = "SQLite is configured only through its C interface")]
-pub fn unlock_sqlite() {
+pub fn disable_sqlite_mutexes() {
     use libsqlite3_sys::{SQLITE_CONFIG_MEMSTATUS, SQLITE_CONFIG_MULTITHREAD, sqlite3_config};
     // SAFETY: each option gets the arguments it is documented to take, `main` calls this before it starts a thread, and
     // no connection is used by two threads at once, since diesel's are not `Sync`.

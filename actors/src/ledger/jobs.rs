@@ -49,7 +49,7 @@ pub(crate) struct Progress<'a, K: JobKind> {
     /// New log entries with their numbers, which start at 1.
     pub entries: Vec<(u64, &'a K::Entry)>,
     /// Entries up to this number are deleted.
-    pub forget_through: u64,
+    pub delete_through: u64,
     /// The final status to record in history, if this update ends the job.
     pub ending: Option<&'static str>,
     /// Who is ending the job, when that is done from outside and regardless of which node owns it. The write succeeds
@@ -148,7 +148,7 @@ impl Ledger {
     /// Saves a job's progress. Returns `false` and writes nothing if the job has ended or this node no longer owns it,
     /// or, with `by`, if its state has changed.
     pub async fn save_job<K: JobKind>(&self, id: &str, progress: Progress<'_, K>) -> Result<bool> {
-        let Progress { state, entries, forget_through, ending, by } = progress;
+        let Progress { state, entries, delete_through, ending, by } = progress;
         let (id, by) = (id.to_owned(), by.map(|(name, version)| (name.to_owned(), version)));
         let state = self.keys().seal(&label(&id, "state"), state);
         let entries: Vec<_> = entries
@@ -180,8 +180,8 @@ impl Ledger {
                     sql!("INSERT INTO sentinel_job_log (job, number, entry) VALUES (?, ?, ?) ON CONFLICT DO NOTHING");
                 prepared::execute(tx.connection, sql, &[Bind::Text(&id), Bind::Integer(*number), Bind::Bytes(entry)])?;
             }
-            if forget_through > 0 {
-                let old = job_log::table.filter(job_log::job.eq(&id)).filter(job_log::number.le(forget_through as i64));
+            if delete_through > 0 {
+                let old = job_log::table.filter(job_log::job.eq(&id)).filter(job_log::number.le(delete_through as i64));
                 on!(tx.connection, |db| diesel::delete(old).execute(db))?;
             }
             if let Some(status) = ending {
@@ -313,7 +313,7 @@ impl Ledger {
     }
 
     /// Deletes a batch of the jobs that ended more than `span` ago, with their logs. Their events stay in history.
-    pub async fn forget_jobs<K: JobKind>(&self, span: Duration) -> Result<()> {
+    pub async fn delete_old_jobs<K: JobKind>(&self, span: Duration) -> Result<()> {
         let ids: Vec<String> = self
             .read(move |connection| {
                 // The concatenation stops SQLite from using an index on `kind`, so it uses the one on `ended_at`.

@@ -14,7 +14,7 @@ use crate::ledger::keyring::Keyring;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
 
-pub(crate) const LEASE: Duration = Duration::from_secs(15);
+pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The value of `lease_until` for a node that has left or was declared dead.
 pub(super) const NO_LEASE: i64 = 0;
 
@@ -38,7 +38,7 @@ pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<N
         let row = (
             nodes::id.eq(node.0),
             nodes::epoch.eq(1),
-            nodes::lease_until.eq((connection.now()? + LEASE).0),
+            nodes::lease_until.eq((connection.now()? + LEASE_DURATION).0),
             nodes::head.eq(head.id.0),
             nodes::head_seal.eq(head.seal(keys).to_vec()),
             nodes::tail.eq(head.id.0),
@@ -65,7 +65,7 @@ impl Membership {
         let rejoined = lease_until == NO_LEASE;
         if rejoined {
             log::warn!("node {node} had been given up for dead, and rejoins");
-            let renewed = nodes::lease_until.eq((connection.now()? + LEASE).0);
+            let renewed = nodes::lease_until.eq((connection.now()? + LEASE_DURATION).0);
             on!(connection, |db| diesel::update(own_row).set(renewed).execute(db))?;
         }
         let hash = on!(connection, |db| events::table.find(head).select(events::hash).first(db)).optional()?;

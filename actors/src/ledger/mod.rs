@@ -35,17 +35,17 @@ use actix::ArbiterHandle;
 use diesel::QueryResult;
 use tokio::sync::Semaphore;
 
-pub(crate) use calls::{Admission, Moved, NewCall, OpenCall, Step};
+pub(crate) use calls::{Admission, NewCall, OpenCall, Transition, TransitionResult};
 pub(crate) use chain::{EventId, Head};
 use commit::{Committer, Durability};
 use connection::{Connection, Connector};
-pub use connection::{Database, unlock_sqlite};
+pub use connection::{Database, disable_sqlite_mutexes};
 pub(crate) use event::{CallMoved, CallProposed, Event, EventData};
 pub use event::{Frontend, Origin};
 pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;
 pub(crate) use jobs::{Job, JobKind, JobMetadata, Progress, Version};
-pub(crate) use membership::LEASE;
+pub(crate) use membership::LEASE_DURATION;
 pub(crate) use metrics::{LedgerMetrics, seconds};
 pub(crate) use nodes::Renewal;
 pub use records::{CallFilter, CallPage, CallRecord, Review, TimelineEntry};
@@ -86,7 +86,7 @@ struct Inner {
     /// outcome.
     in_doubt_jobs: Lock<Vec<(&'static str, String)>>,
     wakeups: Wakeups,
-    meters: LedgerMetrics,
+    metrics: LedgerMetrics,
 }
 
 impl Ledger {
@@ -104,11 +104,11 @@ impl Ledger {
             .build_unchecked(connector.clone());
         let min_durability = if settings.flush_always { Durability::Flushed } else { Durability::Committed };
         let wakeups = Wakeups::listen(connector.clone());
-        let meters = LedgerMetrics::default();
+        let metrics = LedgerMetrics::default();
         let writer = Writer::start(
             arbiter,
             connector.clone(),
-            Committer::new(connector, connection, keys.clone(), node, meters.clone()),
+            Committer::new(connector, connection, keys.clone(), node, metrics.clone()),
             min_durability,
         );
         Ok(Self(Arc::new(Inner {
@@ -121,7 +121,7 @@ impl Ledger {
             tally: Lock::default(),
             in_doubt_jobs: Lock::default(),
             wakeups,
-            meters,
+            metrics,
         })))
     }
 
@@ -137,8 +137,8 @@ impl Ledger {
         self.0.wakeups.clone()
     }
 
-    pub fn meters(&self) -> &LedgerMetrics {
-        &self.0.meters
+    pub fn metrics(&self) -> &LedgerMetrics {
+        &self.0.metrics
     }
 
     pub fn keys(&self) -> &Keyring {

@@ -3,7 +3,7 @@
 use diesel::prelude::*;
 
 use super::connection::on;
-use super::membership::{LEASE, NO_LEASE, is_live};
+use super::membership::{LEASE_DURATION, NO_LEASE, is_live};
 use super::schema::nodes;
 use super::{Durability, Ledger, Tx, calls};
 use crate::types::error::Result;
@@ -30,7 +30,9 @@ impl Ledger {
         self.write(Durability::Committed, |tx| {
             let (own_row, now) = (nodes::table.find(tx.node().0), tx.connection.now()?);
             let until: i64 = on!(tx.connection, |db| own_row.select(nodes::lease_until).first(db))?;
-            on!(tx.connection, |db| diesel::update(own_row).set(nodes::lease_until.eq((now + LEASE).0)).execute(db))?;
+            on!(tx.connection, |db| diesel::update(own_row)
+                .set(nodes::lease_until.eq((now + LEASE_DURATION).0))
+                .execute(db))?;
             let lapsed = std::mem::take(&mut tx.membership.rejoined) || Timestamp(until) < now;
             Ok(if lapsed { Renewal::Lapsed } else { Renewal::Continuous })
         })

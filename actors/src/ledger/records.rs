@@ -265,8 +265,8 @@ impl Ledger {
 
 impl CallFilter {
     /// Restricts the filter to the calls that `viewer` may see. Returns `None` if no such call can match.
-    pub(crate) fn seen_by(self, viewer: &Principal) -> Option<Self> {
-        let Some(own) = viewer.sees_only() else { return Some(self) };
+    pub(crate) fn visible_to(self, viewer: &Principal) -> Option<Self> {
+        let Some(own) = viewer.owner_filter() else { return Some(self) };
         self.principal.as_ref().is_none_or(|asked| *asked == own).then_some(Self { principal: Some(own), ..self })
     }
 

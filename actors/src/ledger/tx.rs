@@ -34,7 +34,8 @@ impl Tx<'_> {
     }
 
     pub fn append(&mut self, data: &EventData) -> QueryResult<EventId> {
-        let body = json::text_with_room(EVENT_CAPACITY_BYTES, &Event { v: VERSION, at: Timestamp::now(), event: data });
+        let body =
+            json::text_with_capacity(EVENT_CAPACITY_BYTES, &Event { v: VERSION, at: Timestamp::now(), event: data });
         let head: Head = self.membership.head.extended(self.keys, &body);
         let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
         prepared::execute(

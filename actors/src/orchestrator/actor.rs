@@ -188,7 +188,7 @@ fn exceeded_limit(plan: &Plan, state: &State, steps: &[RunStep]) -> Option<Strin
 impl RunContext {
     async fn resume(&self, held: Vec<CallId>) -> Result<NextState> {
         for call in held {
-            self.shared.calls.watch(&self.plan.principal, call, None, |status| !status.is_under_way()).await?;
+            self.shared.calls.watch(&self.plan.principal, call, None, |status| !status.is_in_progress()).await?;
         }
         let job = self.shared.calls.pipeline.ledger.job::<Run>(&self.id).await?;
         let Some((job, _)) = job.filter(|(job, _)| job.ended_at.is_none()) else { return Ok(NextState::Stop) };
@@ -267,7 +267,7 @@ impl RunContext {
         let is_saved = self
             .shared
             .jobs
-            .save(&self.id, Progress::<Run> { state, entries, forget_through: 0, ending, by: None })
+            .save(&self.id, Progress::<Run> { state, entries, delete_through: 0, ending, by: None })
             .await?;
         // The request that cancelled the run could not see the calls that were just held, so cancel them here.
         if !is_saved && new.iter().any(|step| step.kind == StepKind::Held) {

@@ -84,7 +84,7 @@ async fn submit_call(
         Err(Error::Conflict(why)) => (None, CallStatus::Failed, why),
         Err(error) => return Err(error),
     };
-    let kind = if status.is_under_way() { StepKind::Held } else { StepKind::Result };
+    let kind = if status.is_in_progress() { StepKind::Held } else { StepKind::Result };
     let answers = Some(CallState { place: index, tool: request.tool.clone(), call, status });
     let is_new = !exchange.follow_ups.iter().any(|step| step.is_for_request(index, kind));
     Ok(is_new.then(|| RunStep { kind, role: role.clone(), text, answers, ..RunStep::default() }))
@@ -107,7 +107,11 @@ async fn result_text(calls: &Calls, plan: &Plan, outcome: &Outcome) -> Result<St
     Ok(match text.len() {
         ..=MAX_RESULT_BYTES => text,
         size => {
-            format!("{}{}{size} bytes in all]", &text[..text.floor_char_boundary(MAX_RESULT_BYTES)], crate::redact::CUT)
+            format!(
+                "{}{}{size} bytes in all]",
+                &text[..text.floor_char_boundary(MAX_RESULT_BYTES)],
+                crate::redact::TRUNCATION_MARKER
+            )
         }
     })
 }

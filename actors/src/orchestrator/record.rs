@@ -200,7 +200,7 @@ impl RunRecord {
     }
 
     #[doc(hidden)]
-    pub fn is_one_call(&self) -> bool {
+    pub fn is_direct_call(&self) -> bool {
         matches!(self.0.plan.strategy, Strategy::Direct(_))
     }
 }

@@ -102,9 +102,9 @@ impl Runs {
             return Err(Error::Invalid(format!("A task is from 1 to {MAX_TASK_BYTES} bytes of text")));
         }
         let settings = self.0.settings.load_full();
-        let orchestrator = settings.name_of(orchestrator.as_deref())?.to_owned();
+        let orchestrator = settings.resolve_name(orchestrator.as_deref())?.to_owned();
         let (strategy, fingerprint) = self.strategy(&settings, &orchestrator, &task).await?;
-        let plan = Plan { id: RunId::mint(), principal, task, orchestrator, strategy, budget: settings.budget };
+        let plan = Plan { id: RunId::generate(), principal, task, orchestrator, strategy, budget: settings.budget };
         let summary =
             Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.redacted_task()).to_raw();
         let metadata = JobMetadata { principal: plan.principal.name().to_owned(), session: None, fingerprint, summary };
@@ -134,12 +134,12 @@ impl Runs {
     /// Lists the runs that `viewer` may see, newest first.
     pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<RunRecord>> {
         let jobs =
-            self.0.calls.pipeline.ledger.jobs::<Run>(JobFilter { principal: viewer.sees_only(), ..filter }).await?;
+            self.0.calls.pipeline.ledger.jobs::<Run>(JobFilter { principal: viewer.owner_filter(), ..filter }).await?;
         Ok(jobs.into_iter().map(|job| RunRecord(Arc::new(job))).collect())
     }
 
     /// Returns the redacted steps and the secrets that were found in them.
-    pub async fn shown_steps(&self, run: &RunRecord) -> Result<(Vec<RunStep>, Secrets)> {
+    pub async fn redacted_steps(&self, run: &RunRecord) -> Result<(Vec<RunStep>, Secrets)> {
         let (mut steps, mut secrets) = (self.0.journal(&run.0.id, run.step_count()).await?, Secrets::default());
         let index = self.0.calls.pipeline.catalog.index();
         for step in &mut steps {
@@ -166,7 +166,7 @@ impl Runs {
             let progress = Progress::<Run> {
                 state: &job.state,
                 entries: Vec::new(),
-                forget_through: 0,
+                delete_through: 0,
                 ending,
                 by: Some((by.name(), version)),
             };

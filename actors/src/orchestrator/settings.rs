@@ -27,7 +27,7 @@ impl Default for RunSettings {
 
 impl RunSettings {
     /// Resolves a requested name or alias to the orchestrator's canonical name. No name selects the default.
-    pub fn name_of<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
+    pub fn resolve_name<'a>(&'a self, asked: Option<&'a str>) -> Result<&'a str> {
         let asked = asked.map(str::trim).filter(|name| !name.is_empty()).unwrap_or(&self.default);
         let own = (self.styles.contains_key(asked) || self.custom.contains_key(asked)).then_some(asked);
         own.or_else(|| built_in_name(asked)).ok_or_else(|| {

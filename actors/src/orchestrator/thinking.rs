@@ -31,7 +31,7 @@ pub(super) async fn ask(
 ) -> Result<RunStep, String> {
     let (model, allowed, role) =
         (model.ok_or(model::NO_MODEL_MESSAGE)?, compile_globs(&turn.tools)?, turn.role.clone());
-    let index = pipeline.catalog.settled_index().await;
+    let index = pipeline.catalog.index_after_startup().await;
     let is_usable = |target: &Target| {
         pipeline.policy.policy().could_permit(&Subject { agent_role: &role, ..target.subject(principal.name(), None) })
     };

@@ -5,7 +5,7 @@ use globset::Glob;
 use super::condition::Condition;
 use super::set::{Compiled, DEFAULT_KEY};
 use super::{Policy, Rule, RuleSet, Subject};
-use crate::redact::{CUT, REDACTED};
+use crate::redact::{REDACTED, TRUNCATION_MARKER};
 use crate::types::decision::{Decision, Verdict};
 use crate::types::tool::Kind;
 
@@ -149,7 +149,7 @@ impl Policy {
         let hidden: Vec<_> = members
             .iter()
             .filter(|(name, value)| {
-                [name, value.get()].iter().any(|text| text.contains(REDACTED) || text.contains(CUT))
+                [name, value.get()].iter().any(|text| text.contains(REDACTED) || text.contains(TRUNCATION_MARKER))
             })
             .map(|(name, _)| name)
             .collect();

@@ -118,7 +118,7 @@ impl Polls {
         };
         let created_at = Timestamp::now();
         let job = Job::<Poll> {
-            id: PollId::mint(created_at).to_string(),
+            id: PollId::generate(created_at).to_string(),
             created_at,
             ended_at: None,
             plan,
@@ -156,7 +156,7 @@ impl Polls {
     async fn end(&self, job: &mut Job<Poll>, read: Version, status: PollStatus, by: &str) -> Result<bool> {
         job.state.status = status;
         let (ending, by) = (Some(status.into()), Some((by, read)));
-        let progress = Progress::<Poll> { state: &job.state, entries: Vec::new(), forget_through: 0, ending, by };
+        let progress = Progress::<Poll> { state: &job.state, entries: Vec::new(), delete_through: 0, ending, by };
         self.0.jobs.save(&job.id, progress).await
     }
 
@@ -172,7 +172,7 @@ impl Polls {
 
     /// Lists the tasks that `viewer` may see, newest first.
     pub async fn list(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<PollRecord>> {
-        let filter = JobFilter { principal: viewer.sees_only().or(filter.principal), ..filter };
+        let filter = JobFilter { principal: viewer.owner_filter().or(filter.principal), ..filter };
         let jobs = self.0.jobs.pipeline.ledger.jobs::<Poll>(filter).await?;
         Ok(jobs.into_iter().filter(|job| !self.is_expired(job)).map(|job| PollRecord(Arc::new(job))).collect())
     }

@@ -71,7 +71,7 @@ impl PollRequest {
     /// Sets the interval and timeout for a front end. Unlike [`Self::interval`], this rejects an interval that is too
     /// short instead of raising it to the minimum.
     #[doc(hidden)]
-    pub fn timed(self, interval_ms: Option<f64>, timeout_ms: Option<f64>) -> Result<Self> {
+    pub fn with_timing_ms(self, interval_ms: Option<f64>, timeout_ms: Option<f64>) -> Result<Self> {
         let span =
             |name: &str, millis: f64, min: Duration| match millis.fract() == 0.0 && millis >= min.as_millis() as f64 {
                 true => Ok(Duration::from_millis(millis as u64)),
@@ -133,7 +133,7 @@ impl PollRequest {
                 format!("the tools of {server} cannot be polled")
             }));
         }
-        pipeline.catalog.wait_briefly(listing).await;
+        pipeline.catalog.wait_for_startup(listing).await;
         let is_own = |target: &Target| target.mount.name == listing.mount.name;
         let own_name = format!("{}{tool}", listing.mount.prefix);
         let listed = [&*own_name, tool]

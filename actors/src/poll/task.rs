@@ -170,10 +170,10 @@ impl TaskContext {
     }
 
     async fn save(&self, state: State, entry: Option<PollEntry>) -> Option<State> {
-        let forget_through = state.count.saturating_sub(self.shared.settings.load().max_logged);
+        let delete_through = state.count.saturating_sub(self.shared.settings.load().max_logged);
         let ending = (state.status != PollStatus::Polling).then(|| state.status.into());
         let entries = || entry.iter().map(|entry| (entry.number, entry)).collect();
-        let progress = || Progress::<Poll> { state: &state, entries: entries(), forget_through, ending, by: None };
+        let progress = || Progress::<Poll> { state: &state, entries: entries(), delete_through, ending, by: None };
         self.shared.jobs.save_with_retry(&self.id, progress).await.then_some(state)
     }
 }

@@ -9,7 +9,7 @@ use super::record::{Plan, PollEntry, PollStatus, State};
 use crate::call::Outcome;
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::content::ResultView;
-use crate::redact::CUT;
+use crate::redact::TRUNCATION_MARKER;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Reply;
@@ -61,7 +61,7 @@ impl Tick {
                 let logged = match value.get().len() {
                     ..=MAX_ENTRY_BYTES => value.clone(),
                     size => json::raw(&format!(
-                        "{}{CUT}{size} bytes in all]",
+                        "{}{TRUNCATION_MARKER}{size} bytes in all]",
                         &value.get()[..value.get().floor_char_boundary(MAX_ENTRY_BYTES)]
                     )),
                 };

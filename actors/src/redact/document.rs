@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::patterns::is_surely_secret_name;
-use super::{CUT, REDACTED, Secrets, is_secret_name};
+use super::{REDACTED, Secrets, TRUNCATION_MARKER, is_secret_name};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 
 const MAX_STRING_BYTES: usize = 4 * 1024;
@@ -95,7 +95,7 @@ fn truncate_document(document: &RawValue, original_size: usize) -> Raw {
         kept.set_raw(name, value);
         remaining = left;
     }
-    kept.with("…", &format!("{CUT}{original_size} bytes in all]")).to_raw()
+    kept.with("…", &format!("{TRUNCATION_MARKER}{original_size} bytes in all]")).to_raw()
 }
 
 enum Part<'a> {

@@ -81,12 +81,16 @@ impl Secrets {
             }
             scan_end *= 2;
         };
-        Cow::Owned(format!("{}{CUT}{} bytes in all]", &clean[..clean.floor_char_boundary(limit)], text.len()))
+        Cow::Owned(format!(
+            "{}{TRUNCATION_MARKER}{} bytes in all]",
+            &clean[..clean.floor_char_boundary(limit)],
+            text.len()
+        ))
     }
 }
 
 /// The start of the note that is appended to truncated text.
-pub(crate) const CUT: &str = "… [cut, ";
+pub(crate) const TRUNCATION_MARKER: &str = "… [cut, ";
 
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::mounting::MountFactory;
 use super::{Lifespan, Runtime, RuntimeInner, Server, ServerRegistry, Setup, data};
-use crate::audit::{self, AuditSink, Live, NamedSink, SinkWorkers, Webhook};
+use crate::audit::{self, AuditSink, LiveCalls, NamedSink, SinkWorkers, Webhook};
 use crate::call::Calls;
 use crate::catalog::Catalog;
 use crate::gateway::Gateways;
@@ -32,7 +32,7 @@ pub struct Builder {
     lifespan: Lifespan,
     setup: Setup,
     poll_notifiers: Vec<Notifier>,
-    feeds: Vec<NamedSink>,
+    sinks_to_start: Vec<NamedSink>,
     webhook: Option<Webhook>,
     retain: Option<Duration>,
 }
@@ -54,7 +54,7 @@ impl Builder {
             lifespan: Lifespan::Long,
             setup: Setup::default(),
             poll_notifiers: Vec::new(),
-            feeds: Vec::new(),
+            sinks_to_start: Vec::new(),
             webhook: None,
             retain: None,
         }
@@ -126,7 +126,7 @@ impl Builder {
 
     /// Copies history to a sink. The ledger remembers how far the sink of each name has come; a new one starts at the beginning.
     pub fn audit_sink(mut self, name: impl Into<String>, sink: impl AuditSink) -> Self {
-        self.feeds.push(NamedSink::new(name.into(), sink));
+        self.sinks_to_start.push(NamedSink::new(name.into(), sink));
         self
     }
 
@@ -170,11 +170,11 @@ impl Builder {
             lifespan,
             mut setup,
             poll_notifiers,
-            mut feeds,
+            mut sinks_to_start,
             webhook,
             retain,
         } = self;
-        let sinks: Vec<_> = feeds.iter().map(|feed| feed.name.clone()).collect();
+        let sinks: Vec<_> = sinks_to_start.iter().map(|sink| sink.name.clone()).collect();
         if let Some((_, name)) = sinks.iter().enumerate().find(|(place, name)| sinks[..*place].contains(name)) {
             return Err(Error::Invalid(format!("two audit sinks are named {name}; rename one")));
         }
@@ -231,14 +231,14 @@ impl Builder {
         polls.follow(lifespan == Lifespan::Long, poll_notifiers);
         runs.follow(lifespan == Lifespan::Long, retain);
         let sink_workers = SinkWorkers::default();
-        feeds.extend(webhook.map(|webhook| webhook.into_feed(ledger.clone())));
-        for feed in feeds {
-            sink_workers.add(feed, &ledger, &calls.pipeline.metrics).await;
+        sinks_to_start.extend(webhook.map(|webhook| webhook.into_sink(ledger.clone())));
+        for sink in sinks_to_start {
+            sink_workers.add(sink, &ledger, &calls.pipeline.metrics).await;
         }
         if lifespan == Lifespan::Long {
             let watcher = lease.clone();
             tokio::spawn(async move { watcher.watch_peers().await });
-            retain.map(|retain| tokio::spawn(audit::keep_pruning(ledger.clone(), retain, sinks, Runs::KIND)));
+            retain.map(|retain| tokio::spawn(audit::prune_periodically(ledger.clone(), retain, sinks, Runs::KIND)));
         }
         Ok(Runtime(Arc::new(RuntimeInner {
             calls,
@@ -247,7 +247,7 @@ impl Builder {
             registry,
             gateways,
             sink_workers,
-            live: Live::new(ledger),
+            live: LiveCalls::new(ledger),
             lease,
             heartbeat,
             system: System::current(),

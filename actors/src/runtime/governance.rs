@@ -71,7 +71,7 @@ impl Runtime {
     }
 
     pub async fn call_page(&self, viewer: &Principal, filter: CallFilter) -> Result<CallPage> {
-        match filter.seen_by(viewer) {
+        match filter.visible_to(viewer) {
             Some(filter) => self.ledger().call_page(filter).await,
             None => Ok(CallPage { calls: Vec::new(), next: None }),
         }
@@ -158,7 +158,7 @@ impl Runtime {
     pub async fn replay(&self, viewer: &Principal, draft: String, filter: CallFilter) -> Result<Replay> {
         viewer.require(Role::Approver, "replay history")?;
         let (index, page) =
-            (self.0.calls.pipeline.catalog.settled_index().await, self.ledger().call_page(filter).await?);
+            (self.0.calls.pipeline.catalog.index_after_startup().await, self.ledger().call_page(filter).await?);
         let replayed =
             tokio::task::spawn_blocking(move || Ok(audit::replay(&Policy::from_draft(&draft)?, &index, page)));
         replayed.await.map_err(|error| Error::Unavailable(error.to_string()))?

@@ -49,7 +49,7 @@ impl ServerInfo {
         health.error = health.error.or_else(|| {
             server_listing
                 .error()
-                .or(server_listing.mount.when_empty.as_deref().filter(|_| is_empty))
+                .or(server_listing.mount.empty_hint.as_deref().filter(|_| is_empty))
                 .map(str::to_owned)
         });
         Self {
@@ -102,7 +102,7 @@ impl Runtime {
         self.0.runs.reconfigure(runs);
         self.0.calls.pipeline.policy.replace(policy).await?;
         self.0.calls.pipeline.settings.store(Arc::new(settings));
-        self.catalog().announce_all_changed();
+        self.catalog().notify_all_lists_changed();
         Ok(())
     }
 
@@ -154,7 +154,7 @@ impl Runtime {
     }
 
     pub async fn calls(&self, viewer: &Principal, filter: CallFilter) -> Result<Vec<CallRecord>> {
-        match filter.seen_by(viewer) {
+        match filter.visible_to(viewer) {
             Some(filter) => self.0.calls.pipeline.ledger.calls(filter).await,
             None => Ok(Vec::new()),
         }
@@ -213,7 +213,7 @@ impl Runtime {
 
     /// Gives the servers that are starting, or have not been needed yet, a short while to be listed.
     pub async fn settle(&self) {
-        self.catalog().settled_index().await;
+        self.catalog().index_after_startup().await;
     }
 
     pub fn notices(&self) -> broadcast::Receiver<Notice> {
@@ -227,24 +227,24 @@ impl Runtime {
     /// Every tool of one server, whatever policy says.
     pub async fn tools_of(&self, server: &str) -> Vec<Arc<Item>> {
         if let Some(server_listing) = self.catalog().index().server_listing(server) {
-            self.catalog().wait_briefly(server_listing).await;
+            self.catalog().wait_for_startup(server_listing).await;
         }
         self.catalog().index().items(Kind::Tool).iter().filter(|item| item.server() == server).cloned().collect()
     }
 
     pub async fn all_tools(&self) -> Vec<Arc<Item>> {
-        self.catalog().settled_index().await.items(Kind::Tool).to_vec()
+        self.catalog().index_after_startup().await.items(Kind::Tool).to_vec()
     }
 
     /// What `viewer` could get past policy with some arguments.
     pub async fn offered(&self, viewer: &Principal, kind: Kind) -> Vec<Arc<Item>> {
-        let index = self.catalog().settled_index().await;
+        let index = self.catalog().index_after_startup().await;
         index.items(kind).iter().filter(|item| self.could_permit(viewer, &item.target())).cloned().collect()
     }
 
     /// A template is judged as if it were a URI, so a glob that ends in `*` covers its expressions.
     pub async fn offered_templates(&self, viewer: &Principal) -> Vec<Arc<Item>> {
-        let index = self.catalog().settled_index().await;
+        let index = self.catalog().index_after_startup().await;
         index.templates().iter().filter(|item| self.could_permit(viewer, &item.target())).cloned().collect()
     }
 

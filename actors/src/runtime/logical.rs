@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Server;
 use super::server::{Provenance, Source};
-use crate::catalog::{Selection, Start};
+use crate::catalog::{Selection, StartMode};
 use crate::types::error::{Error, Result};
 use crate::util::process::Program;
 
@@ -30,7 +30,7 @@ pub struct StdioGateway {
 }
 
 /// Checks that the gateway could not parse a server name as a flag, a list or an empty value.
-pub(super) fn check_plain(name: &str) -> Result<()> {
+pub(super) fn check_server_name(name: &str) -> Result<()> {
     let is_plain = name.len() <= 64
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
@@ -126,11 +126,11 @@ impl StdioGateway {
             startup_timeout: STARTUP_TIMEOUT,
             max_pages: self.max_pages,
             start: if is_synced {
-                Start::AtOnce
+                StartMode::Eager
             } else if self.auto_sync {
-                Start::OnDemand
+                StartMode::OnDemand
             } else {
-                Start::OnSync
+                StartMode::OnSync
             },
             provenance: Provenance::Logical(self.placeholder_url.clone()),
             ..server
@@ -186,7 +186,7 @@ mod tests {
     #[test]
     fn a_name_cannot_smuggle_in_a_flag_or_a_list() {
         for name in ["", "--enable-all-servers", "a,b", "a b", "a=b"] {
-            assert!(check_plain(name).is_err(), "{name}");
+            assert!(check_server_name(name).is_err(), "{name}");
         }
     }
 }

@@ -30,7 +30,7 @@ pub use runner::{RunnerError, ToolRunner};
 pub use server::Server;
 pub use setup::{Lifespan, Setup};
 
-use crate::audit::{Live, SinkWorkers};
+use crate::audit::{LiveCalls, SinkWorkers};
 use crate::call::{Calls, Outcome, Proposal, Ruling};
 use crate::gateway::Gateways;
 use crate::lease::Heartbeat;
@@ -57,7 +57,7 @@ struct RuntimeInner {
     registry: Arc<ServerRegistry>,
     gateways: Gateways,
     sink_workers: SinkWorkers,
-    live: Live,
+    live: LiveCalls,
     lease: Arc<NodeLease>,
     heartbeat: Heartbeat<NodeLease>,
     system: actix::System,

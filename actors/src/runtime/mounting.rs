@@ -17,7 +17,7 @@ use crate::builtin::pets::{self, Pets};
 use crate::builtin::poll::{self, PollTools};
 use crate::builtin::sandbox::{self, Sandbox};
 use crate::call::Calls;
-use crate::catalog::{Mount, Start};
+use crate::catalog::{Mount, StartMode};
 use crate::gateway::{Gateways, McpServer, PlainServer, RunnerServer, Upstream};
 use crate::ledger::StoredServer;
 use crate::ledger::keyring::Keyring;
@@ -156,8 +156,8 @@ impl MountFactory {
             },
             fingerprint: keys.digest("server", &[&server.prefix, &identity]),
             stored,
-            start: if self.lifespan == Lifespan::Short && server.start == Start::AtOnce {
-                Start::OnDemand
+            start: if self.lifespan == Lifespan::Short && server.start == StartMode::Eager {
+                StartMode::OnDemand
             } else {
                 server.start
             },
@@ -167,12 +167,12 @@ impl MountFactory {
             max_in_flight: server.max_in_flight,
             slots: Arc::new(Semaphore::new(server.max_in_flight.min(Semaphore::MAX_PERMITS))),
             default_rules: (!rules.is_empty()).then(|| RuleSet::of(rules)).transpose()?,
-            max_wait: server.is_sandbox().then_some(sandbox::SESSION_LIFE),
+            max_wait: server.is_sandbox().then_some(sandbox::SESSION_TTL),
             internal_tool: server.is_sandbox().then_some(sandbox::SESSION_TOOL),
             is_pollable: server.source != Source::Polls,
             // Only MCP servers are pinned. The built-in ones are part of Sentinel or of the program that embeds it.
             pins: server.pins && speaks_mcp,
-            when_empty: matches!(server.provenance, Provenance::Logical(_)).then(|| {
+            empty_hint: matches!(server.provenance, Provenance::Logical(_)).then(|| {
                 format!(
                     "the gateway offers no tools for {}; check the name, and MCP_STDIO_SERVER_TOOL_MARKERS",
                     server.name

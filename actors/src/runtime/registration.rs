@@ -56,8 +56,8 @@ impl HttpRegistration {
 
     /// Validates the registration, and returns its URL in a form that is safe to display.
     pub(super) fn check(&self, allowed_hosts: &[String]) -> Result<String> {
-        logical::check_plain(&self.name)?;
-        logical::check_plain(&self.prefix)
+        logical::check_server_name(&self.name)?;
+        logical::check_server_name(&self.prefix)
             .map_err(|_| Error::Invalid("toolPrefix must be a plain name with a dot, such as \"gh.\"".into()))?;
         let credential = self.credential();
         let endpoint = Endpoint::new(&self.url, credential.iter().map(|(header, value)| (*header, &**value)));

@@ -10,7 +10,7 @@ use super::mounting::MountFactory;
 use super::registration::Registration;
 use super::server::Provenance;
 use super::{HttpRegistration, Server, Setup, logical};
-use crate::catalog::{Catalog, Mount, Start};
+use crate::catalog::{Catalog, Mount, StartMode};
 use crate::ledger::Ledger;
 use crate::types::error::{Error, Result};
 use crate::types::principal::Principal;
@@ -98,7 +98,7 @@ impl ServerRegistry {
         if registered != state.registered {
             state.registered = registered;
             self.set_mounts(state).await?;
-            self.catalog.announce_all_changed();
+            self.catalog.notify_all_lists_changed();
         }
         Ok(())
     }
@@ -166,9 +166,9 @@ impl ServerRegistry {
                 .setup
                 .stdio_gateway
                 .as_ref()
-                .filter(|_| known.is_none_or(|(server, _)| server.start != Start::AtOnce))
+                .filter(|_| known.is_none_or(|(server, _)| server.start != StartMode::Eager))
             {
-                logical::check_plain(name)?;
+                logical::check_server_name(name)?;
                 let like = gateway.server(name, true);
                 if let Some((other, _)) =
                     state.mounted.iter().find(|(server, _)| server.name != name && clash(server, &like))

@@ -109,7 +109,7 @@ impl Remote {
         loop {
             let query = format!("query($id: String!) {{ awaitToolCall(toolCallId: $id) {OUTCOME_FIELDS} }}");
             let outcome: RemoteOutcome = self.ask(&query, &Object::new().with("id", &call)).await?;
-            if !outcome.status.is_under_way() {
+            if !outcome.status.is_in_progress() {
                 return Ok(outcome);
             }
         }

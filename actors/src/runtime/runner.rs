@@ -62,7 +62,7 @@ impl ToolRunner {
             Some([joined]) => joined.strip_prefix("--servers="),
             _ => None,
         };
-        match named.filter(|name| !self.gateway.chooses_servers() && logical::check_plain(name).is_ok()) {
+        match named.filter(|name| !self.gateway.chooses_servers() && logical::check_server_name(name).is_ok()) {
             Some(name) => Ok(Some(name.into())),
             None => Err(RunnerError::Forbidden("This runner runs only its own MCP_STDIO_CMD, with or without `--servers NAME`; give `serve` the same one".into())),
         }
@@ -130,7 +130,7 @@ impl ToolRunner {
             observer: None,
         };
         let Ok(reply) = tokio::time::timeout(timeout, child.call(request)).await else {
-            child.suspect();
+            child.request_health_check();
             return Err(RunnerError::Lost(format!("it did not answer within {}", humantime::format_duration(timeout))));
         };
         Ok(reply?)

@@ -40,14 +40,14 @@ impl Runtime {
 
     /// The steps that the run had made when the record was read, redacted.
     pub async fn run_steps(&self, run: &RunRecord) -> Result<Vec<RunStep>> {
-        Ok(self.0.runs.shown_steps(run).await?.0)
+        Ok(self.0.runs.redacted_steps(run).await?.0)
     }
 
     #[doc(hidden)]
     pub async fn run_answer(&self, viewer: &Principal, run: &RunRecord) -> Result<Option<String>> {
         match run.answer() {
             Some(answer) if viewer.name() != run.principal() => {
-                Ok(Some(self.0.runs.shown_steps(run).await?.1.redact_answer(answer)))
+                Ok(Some(self.0.runs.redacted_steps(run).await?.1.redact_answer(answer)))
             }
             own => Ok(own.map(str::to_owned)),
         }

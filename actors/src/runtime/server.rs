@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::builtin::hosted::{Hosted, Invoker, Tool};
 use crate::builtin::pets::PetSettings;
 use crate::builtin::sandbox::SandboxSettings;
-use crate::catalog::{Selection, Start};
+use crate::catalog::{Selection, StartMode};
 use crate::gateway::UpstreamSettings;
 use crate::protocol::mcp::Revision;
 use crate::util::process::Program;
@@ -32,7 +32,7 @@ pub struct Server {
     pub(super) max_in_flight: usize,
     pub(super) max_pages: usize,
     pub(super) revision: Option<Revision>,
-    pub(super) start: Start,
+    pub(super) start: StartMode,
     pub(super) pins: bool,
     pub(super) provenance: Provenance,
 }
@@ -84,7 +84,7 @@ impl Server {
             max_in_flight: 512,
             max_pages: 100,
             revision: None,
-            start: Start::AtOnce,
+            start: StartMode::Eager,
             pins: true,
             provenance: Provenance::Configured,
         }

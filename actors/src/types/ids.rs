@@ -20,7 +20,7 @@ macro_rules! id {
         pub struct $name(Uuid);
 
         impl $name {
-            pub(crate) fn mint() -> Self {
+            pub(crate) fn generate() -> Self {
                 Self(Uuid::now_v7())
             }
         }
@@ -67,7 +67,7 @@ impl CallId {
 pub(crate) struct PollId(String);
 
 impl PollId {
-    pub fn mint(at: Timestamp) -> Self {
+    pub fn generate(at: Timestamp) -> Self {
         let random = Uuid::new_v4().as_u64_pair().1;
         let digits: String =
             (0..6).filter_map(|place| char::from_digit((random / 36u64.pow(place) % 36) as u32, 36)).collect();

@@ -83,7 +83,7 @@ impl Principal {
     }
 
     /// Returns the owner that this principal's listings are restricted to, or `None` if it may see everything.
-    pub(crate) fn sees_only(&self) -> Option<String> {
+    pub(crate) fn owner_filter(&self) -> Option<String> {
         (!self.has(Role::Approver)).then(|| self.name().to_owned())
     }
 }

@@ -49,17 +49,17 @@ pub enum CallStatus {
 impl CallStatus {
     /// Whether the call has ended, and so will never change again.
     pub fn is_final(self) -> bool {
-        !self.is_under_way() && self != Self::InputRequired
+        !self.is_in_progress() && self != Self::InputRequired
     }
 
     /// Whether the call is waiting for an approver, the runtime or the tool, rather than for its caller.
     #[doc(hidden)]
-    pub fn is_under_way(self) -> bool {
+    pub fn is_in_progress(self) -> bool {
         matches!(self, Self::Pending | Self::Approved | Self::Running)
     }
 
     /// Whether a call can change from this status to `next`.
-    pub(crate) fn leads_to(self, next: Self) -> bool {
+    pub(crate) fn can_transition_to(self, next: Self) -> bool {
         use CallStatus::*;
         match self {
             Pending => matches!(next, Approved | Denied | Expired | Cancelled),

@@ -113,7 +113,7 @@ pub(crate) struct Round {
 }
 
 /// The key of the error that replaces an answer when a client refuses to answer a question.
-pub const REFUSAL: &str = "sentinel/error";
+pub const REFUSAL_KEY: &str = "sentinel/error";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Reply {
@@ -228,7 +228,7 @@ pub(crate) trait ToolServer: Send + Sync {
     }
 
     /// Reports that a call timed out, so the server may be hung.
-    fn suspect(&self) {}
+    fn request_health_check(&self) {}
 
     /// Returns the state of the server's process, or `None` if it has no process of its own.
     fn health(&self) -> Option<Health> {

@@ -67,7 +67,7 @@ fn find_mismatch(row: &CallRow, events: &mut HashMap<EventId, Event>) -> Option<
         return Some("list of records");
     };
     let statuses: Vec<_> = record.timeline().filter(|entry| !entry.is_late).map(|entry| entry.status).collect();
-    let is_ordered = statuses.windows(2).all(|pair| pair[0].leads_to(pair[1]))
+    let is_ordered = statuses.windows(2).all(|pair| pair[0].can_transition_to(pair[1]))
         && ids
             .iter()
             .enumerate()

@@ -136,7 +136,7 @@ impl PollCall<'_> {
         let request =
             PollRequest::new(self.request.principal.clone(), self.text("server")?, self.text("tool")?, &until);
         let request = request
-            .timed(self.optional("interval", "a number")?, self.optional("timeout", "a number")?)
+            .with_timing_ms(self.optional("interval", "a number")?, self.optional("timeout", "a number")?)
             .map_err(invalid)?;
         let poll = self.polls.submit(request.arguments(arguments).in_session(self.session())).await?;
         Ok(answer_with_facts(&poll, replies::started(&poll)))

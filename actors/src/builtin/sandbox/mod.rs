@@ -24,7 +24,7 @@ pub use jail::SandboxPrograms;
 use profile::Profiles;
 use script::{Mode, StopReason};
 use session::Session;
-pub(crate) use session::{SESSION_LIFE, SESSION_TOOL};
+pub(crate) use session::{SESSION_TOOL, SESSION_TTL};
 
 use crate::call::Calls;
 use crate::policy::Rule;

@@ -20,7 +20,7 @@ use crate::types::tool::{Payload, Request};
 
 /// The tool name of a session's held call. Only the sandbox itself can propose this call.
 pub(crate) const SESSION_TOOL: &str = "sandbox_session";
-pub(crate) const SESSION_LIFE: Duration = Duration::from_secs(3600);
+pub(crate) const SESSION_TTL: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Session {

@@ -128,7 +128,7 @@ impl ChildHandle {
         }
     }
 
-    pub fn suspect(&self) {
+    pub fn request_health_check(&self) {
         self.child.check_requested.notify_one();
     }
 

@@ -25,11 +25,11 @@ pub fn raw<T: Serialize + ?Sized>(value: &T) -> Raw {
 
 /// Like [`raw`], but returns a string.
 pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
-    text_with_room(128, value)
+    text_with_capacity(128, value)
 }
 
 /// Like [`text`], but preallocates `capacity` bytes.
-pub(crate) fn text_with_room<T: Serialize + ?Sized>(capacity: usize, value: &T) -> String {
+pub(crate) fn text_with_capacity<T: Serialize + ?Sized>(capacity: usize, value: &T) -> String {
     let mut text = Vec::with_capacity(capacity);
     serde_json::to_writer(&mut text, value)
         .ok()

@@ -46,15 +46,15 @@ pub fn decode(value: &str) -> Option<Cow<'_, str>> {
 
 /// An argument that a tool's schema marks with `x-mcp-header`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mirrored {
+pub struct MirroredArgument {
     /// The header's name, in lower case and with its prefix.
     pub header: String,
     path: Vec<String>,
 }
 
-impl Mirrored {
+impl MirroredArgument {
     /// Returns the mirrored arguments in a tool's definition, or an error if an `x-mcp-header` mark is invalid.
-    pub fn all_in(definition: &RawValue) -> Result<Vec<Self>, String> {
+    pub fn from_definition(definition: &RawValue) -> Result<Vec<Self>, String> {
         let mut found = Vec::new();
         if definition.get().contains("x-mcp-header") {
             collect(&Object::open_or_empty(Some(definition)).child("inputSchema"), &[], &mut found)?;
@@ -72,7 +72,7 @@ impl Mirrored {
     }
 }
 
-fn collect(schema: &Object, path: &[String], found: &mut Vec<Mirrored>) -> Result<(), String> {
+fn collect(schema: &Object, path: &[String], found: &mut Vec<MirroredArgument>) -> Result<(), String> {
     if path.len() > MAX_DEPTH {
         return Err("its schema is nested too deeply".into());
     }
@@ -87,7 +87,7 @@ fn collect(schema: &Object, path: &[String], found: &mut Vec<Mirrored>) -> Resul
             if !simple || !is_token || found.iter().any(|earlier| earlier.header == header) {
                 return Err(format!("the x-mcp-header mark on its argument {name:?} is not legal"));
             }
-            found.push(Mirrored { header, path: path.clone() });
+            found.push(MirroredArgument { header, path: path.clone() });
         }
         collect(&property, &path, found)?;
     }
@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn finds_marks_below_properties_and_refuses_illegal_ones() {
         let tool = |property: &str| {
-            Mirrored::all_in(&literal(&format!(
+            MirroredArgument::from_definition(&literal(&format!(
                 r#"{{"inputSchema":{{"properties":{{"a":{{"properties":{{"b":{property}}}}}}}}}}}"#
             )))
         };
