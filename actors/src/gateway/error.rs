@@ -9,7 +9,10 @@ use crate::util::net::NetError;
 pub(super) enum UpstreamError {
     /// The server did not process the request, because the session or the detected era is out of date.
     Stale(String),
-    /// The server refused the request, and a new session would not help: HTTP 400, 404 or 405, or a list error.
+    /// The server answered HTTP 400 without a JSON-RPC answer. Some servers mean an expired session by that, and some
+    /// say it after they have acted, so only a request without effects may be sent again.
+    BadRequest(String),
+    /// The server refused the request, and a new session would not help: HTTP 404 or 405, or a list error.
     Rejected(String),
     Failed(Failure),
 }
@@ -18,6 +21,7 @@ impl From<UpstreamError> for Failure {
     fn from(error: UpstreamError) -> Self {
         match error {
             UpstreamError::Stale(why) | UpstreamError::Rejected(why) => Self::NotSent(why),
+            UpstreamError::BadRequest(why) => Self::Lost(why),
             UpstreamError::Failed(failure) => failure,
         }
     }

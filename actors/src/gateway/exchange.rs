@@ -50,6 +50,12 @@ pub(super) struct Exchange {
 }
 
 impl Link {
+    /// Finds out whether a session has expired, with a request that is safe to lose. A call would not be.
+    pub async fn refuses_ping(self: &Arc<Self>) -> bool {
+        let answer = self.ask(Outgoing::new("ping", Object::new()), Duration::from_secs(5)).await;
+        matches!(answer, Err(UpstreamError::Stale(_) | UpstreamError::BadRequest(_)))
+    }
+
     pub async fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, UpstreamError> {
         self.start_in(self.revision(), outgoing).await
     }

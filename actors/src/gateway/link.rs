@@ -1,7 +1,8 @@
 //! One connection to a server, and the routing of what the server sends on it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -13,6 +14,9 @@ use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
 use crate::types::tool::{Kind, Report, ServerEvent};
 use crate::util::lock::Lock;
+
+/// A session that has been quiet for this long is pinged before a call is sent on it.
+const QUIET_SESSION_AGE: Duration = Duration::from_secs(1);
 
 pub(super) enum Transport {
     Pipe(mpsc::Sender<Vec<u8>>),
@@ -33,6 +37,9 @@ pub(super) struct Link {
     pub pending: Lock<Pending>,
     pub handshake_result: OnceLock<Handshake>,
     pub closed: CancellationToken,
+    /// A legacy session's own event stream is open, which shows that the server still knows the session.
+    pub has_stream: AtomicBool,
+    last_received: Lock<Instant>,
     next_id: AtomicU64,
     messages_received: AtomicU64,
 }
@@ -46,6 +53,8 @@ impl Link {
             pending: Lock::default(),
             handshake_result: OnceLock::new(),
             closed: CancellationToken::new(),
+            has_stream: AtomicBool::new(false),
+            last_received: Lock::new(Instant::now()),
             next_id,
             messages_received,
         })
@@ -58,6 +67,13 @@ impl Link {
     /// Returns the number of messages received. The health check takes an increase as proof that the server is alive.
     pub fn messages_received(&self) -> u64 {
         self.messages_received.load(Ordering::Relaxed)
+    }
+
+    /// Whether the server could have restarted, or dropped this HTTP session, without that being noticed.
+    pub fn session_may_have_expired(&self) -> bool {
+        matches!(&self.transport, Transport::Http(post) if post.session.get().is_some())
+            && !self.has_stream.load(Ordering::Relaxed)
+            && self.last_received.lock().elapsed() > QUIET_SESSION_AGE
     }
 
     pub fn revision(&self) -> Option<Revision> {
@@ -113,6 +129,7 @@ impl Link {
 
     fn route(&self, message: Message, via_request: Option<u64>) {
         self.messages_received.fetch_add(1, Ordering::Relaxed);
+        *self.last_received.lock() = Instant::now();
         match message {
             Message::Response { id, answer } => {
                 if let Some(id) = parse_request_id(id).or(via_request) {
@@ -203,7 +220,13 @@ impl Link {
 
     fn relay_log(&self, params: &Object, via_request: Option<u64>) -> Option<ServerEvent> {
         let pending = self.pending.lock();
-        let caller = pending.owner(via_request, related_task(params).as_deref()).and_then(|slot| slot.caller.clone());
+        let task = related_task(params);
+        // A server may log about a call long after it has ended, so the call in flight proves nothing on a shared link.
+        let is_attributable = via_request.is_some() || task.is_some() || !pending.is_shared();
+        let caller = pending
+            .owner(via_request, task.as_deref())
+            .filter(|_| is_attributable)
+            .and_then(|slot| slot.caller.clone());
         let principal = pending.sole_principal().cloned();
         drop(pending);
         match (caller, principal) {

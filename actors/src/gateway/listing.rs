@@ -98,7 +98,9 @@ async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Upstr
         })
     };
     let tools = match fetch_all_pages(link, "tools/list", "tools").await {
-        Err(UpstreamError::Rejected(_)) if !link.capabilities().has("tools") => Vec::new(),
+        Err(UpstreamError::Rejected(_) | UpstreamError::BadRequest(_)) if !link.capabilities().has("tools") => {
+            Vec::new()
+        }
         tools => tools?,
     };
     Ok(Listing {

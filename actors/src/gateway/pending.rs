@@ -72,13 +72,23 @@ impl Pending {
         if let Some(reason) = &self.closed {
             return Err(reason.clone());
         }
-        match (&self.principals, &slot.caller) {
-            (Principals::Nobody, Some(caller)) => self.principals = Principals::One(caller.principal.clone()),
-            (Principals::One(only), Some(caller)) if *only != caller.principal => self.principals = Principals::Several,
-            _ => {}
-        }
+        slot.caller.iter().for_each(|caller| self.note_principal(&caller.principal));
         self.slots.insert(id, slot);
         Ok(())
+    }
+
+    /// Notes that the server has seen something of this principal's.
+    pub fn note_principal(&mut self, principal: &Arc<str>) {
+        match &self.principals {
+            Principals::Nobody => self.principals = Principals::One(principal.clone()),
+            Principals::One(only) if only != principal => self.principals = Principals::Several,
+            _ => {}
+        }
+    }
+
+    /// Whether the server has seen the requests of more than one principal.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.principals, Principals::Several)
     }
 
     pub fn get(&self, id: u64) -> Option<&PendingRequest> {

@@ -98,7 +98,11 @@ impl McpServer {
                     self.restore_watches().await;
                     return Ok(listing);
                 }
-                Err((link, UpstreamError::Stale(_))) if std::mem::take(&mut may_retry) => self.invalidate(&link),
+                Err((link, UpstreamError::Stale(_) | UpstreamError::BadRequest(_)))
+                    if std::mem::take(&mut may_retry) =>
+                {
+                    self.invalidate(&link)
+                }
                 Err((link, error)) => {
                     self.invalidate(&link);
                     return Err(error.into());
@@ -128,14 +132,18 @@ impl McpServer {
     ) -> Result<(Exchange, bool), Failure> {
         let mut may_retry = true;
         loop {
-            let link = self.link(request.kind, &request.name, caller).await?;
+            let mut link = self.link(request.kind, &request.name, caller).await?;
+            if link.session_may_have_expired() && Box::pin(link.refuses_ping()).await {
+                self.invalidate(&link);
+                link = Box::pin(self.link(request.kind, &request.name, caller)).await?;
+            }
             let outgoing = outgoing(request, round, &link, &self.hints.load()).by(caller);
             let as_task = outgoing.params.has("task");
             match link.start(outgoing).await {
                 Ok(exchange) => return Ok((exchange, as_task)),
                 Err(UpstreamError::Stale(_)) if std::mem::take(&mut may_retry) => self.invalidate(&link),
                 Err(error) => {
-                    if matches!(error, UpstreamError::Rejected(_)) {
+                    if matches!(error, UpstreamError::Rejected(_) | UpstreamError::BadRequest(_)) {
                         self.invalidate(&link);
                     }
                     return Err(error.into());
@@ -290,7 +298,9 @@ impl ToolServer for McpServer {
 
     fn complete<'a>(&'a self, params: Object<'a>, requester: Requester) -> BoxFuture<'a, Option<Answer>> {
         Box::pin(async move {
-            let link = self.link(Kind::Prompt, "", &requester.into()).await.ok()?;
+            let caller = requester.into();
+            let link = self.link(Kind::Prompt, "", &caller).await.ok()?;
+            link.pending.lock().note_principal(&caller.principal);
             let outgoing = Outgoing::new("completion/complete", params);
             match link.ask(outgoing, COMPLETION_TIMEOUT).await.ok()? {
                 Err(error) if error.code == code::METHOD_NOT_FOUND => None,
@@ -304,6 +314,7 @@ impl ToolServer for McpServer {
             let caller = requester.into();
             let link = self.link(Kind::Resource, &uri, &caller).await;
             let link = link.map_err(|failure| RpcError::new(code::NOT_CARRIED_OUT, failure.to_string()))?;
+            link.pending.lock().note_principal(&caller.principal);
             self.subscriptions.add(&uri, caller, &link).await.inspect_err(|_| self.subscriptions.remove(&uri))
         })
     }

@@ -131,7 +131,9 @@ impl Remote {
             let link = self.new_link();
             match handshake::initialize(&link, abilities).await {
                 Ok(result) => return result.map(|()| link).map_err(Failure::NotSent),
-                Err(UpstreamError::Rejected(why) | UpstreamError::Stale(why)) => refusal = Some(why),
+                Err(UpstreamError::Rejected(why) | UpstreamError::Stale(why) | UpstreamError::BadRequest(why)) => {
+                    refusal = Some(why)
+                }
                 Err(UpstreamError::Failed(failure)) => return Err(failure),
             }
         }

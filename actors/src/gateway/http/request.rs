@@ -64,7 +64,6 @@ impl HttpSender {
         let is_modern = revision.is_some_and(|revision| revision.era() == Era::Modern);
         let is_answer = matches!(Message::parse(&body), Ok(Message::Response { id: echoed, answer: Err(error) })
             if echoed.get() == id.to_string() || (is_modern && error.is_modern()));
-        let blames_session = || ["session", "initializ"].iter().any(|word| why.to_lowercase().contains(word));
         match status.as_u16() {
             401 | 403 => {
                 Err(UpstreamError::Failed(Failure::NotSent(format!("{why}; check the server's headers in the config"))))
@@ -73,8 +72,8 @@ impl HttpSender {
                 link.receive(&body, Some(id));
                 Ok(())
             }
-            400 if blames_session() => Err(UpstreamError::Stale(why)),
-            400 | 404 | 405 => Err(UpstreamError::Rejected(why)),
+            400 => Err(UpstreamError::BadRequest(why)),
+            404 | 405 => Err(UpstreamError::Rejected(why)),
             301..=308 => {
                 Err(UpstreamError::Failed(Failure::NotSent(format!("{why}; configure the URL that it redirects to"))))
             }

@@ -1,5 +1,6 @@
 //! Event streams that belong to no request: a legacy session's GET stream, and the HTTP+SSE response stream.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -38,7 +39,9 @@ async fn keep_listening(endpoint: Endpoint, link: Weak<Link>, opened: tokio::syn
                     upstream.emit(ServerEvent::Connected);
                 }
                 let mut body = Body::of(response, &upstream);
+                link.upgrade()?.has_stream.store(true, Ordering::Relaxed);
                 relay(&mut body, &link).await;
+                link.upgrade()?.has_stream.store(false, Ordering::Relaxed);
                 resume_point = body.resume_point().map(|(event, _)| event);
             }
             Ok(response) if response.status().is_server_error() || response.status() == StatusCode::CONFLICT => {}

@@ -50,6 +50,7 @@ pub(in crate::gateway) struct Status {
     pub exit_code: Option<i32>,
     /// Why it last went down.
     pub error: Option<String>,
+    pub error_for_callers: String,
 }
 
 /// The child's shared state. It survives a restart of the actor, and callers read it without sending a message.
@@ -117,6 +118,7 @@ impl Gateway {
                 pid: None,
                 exit_code: exit.exit_code,
                 error: Some(exit.why),
+                error_for_callers: exit.why_for_callers,
                 ..*status
             };
         });
@@ -168,6 +170,8 @@ impl Handler<Wake> for Gateway {
 
 struct Exit {
     why: String,
+    /// The same without the child's own output, if that could be about another principal's call.
+    why_for_callers: String,
     exit_code: Option<i32>,
     /// Whether the process exited by itself before it was ready.
     during_handshake: bool,
@@ -179,7 +183,9 @@ struct Exit {
 async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
     let (mut process, Pipes { stdin, stdout, stderr }) = match Process::spawn(&child.program) {
         Ok(spawned) => spawned,
-        Err(why) => return Exit { why, exit_code: None, during_handshake: false, era: None },
+        Err(why) => {
+            return Exit { why_for_callers: why.clone(), why, exit_code: None, during_handshake: false, era: None };
+        }
     };
     child.status.send_modify(|status| status.pid = process.id());
     let (outbox, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
@@ -203,22 +209,28 @@ async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
     child.status.send_modify(|status| status.phase = Phase::Starting);
     let era = link.revision().map(|revision| revision.era());
     let during_handshake = fault.is_none() && !was_ready;
-    let why = match fault {
-        Some(why) => why,
+    let (how, detail) = match fault {
+        Some(why) => (why, None),
         None => {
             let code = timeout(OUTPUT_DRAIN_TIMEOUT, process.exit()).await.ok().flatten().and_then(process::exit_code);
             let _ = timeout(OUTPUT_DRAIN_TIMEOUT, stderr_closed.clone()).await;
             let how = code.map_or_else(|| "it closed its output".into(), |code| format!("it exited with code {code}"));
             let diagnosis =
                 super::docker::diagnose(&child.program, &child.stderr.scrubbed(&child.upstream)).map(str::to_owned);
-            diagnosis
-                .or_else(|| child.stderr.last_line(&child.upstream))
-                .map_or(how.clone(), |detail| format!("{how}: {detail}"))
+            (how, diagnosis.or_else(|| child.stderr.last_line(&child.upstream)))
         }
     };
-    link.close(&why);
+    let why = detail.map_or(how.clone(), |detail| format!("{how}: {detail}"));
+    let why_for_callers = if link.pending.lock().is_shared() { how } else { why.clone() };
+    link.close(&why_for_callers);
     drop(writer);
-    Exit { why, exit_code: process.stop(stderr_closed).await.and_then(process::exit_code), during_handshake, era }
+    Exit {
+        why,
+        why_for_callers,
+        exit_code: process.stop(stderr_closed).await.and_then(process::exit_code),
+        during_handshake,
+        era,
+    }
 }
 
 /// Performs the handshake, then runs health checks. Returns the reason once the child must be restarted.

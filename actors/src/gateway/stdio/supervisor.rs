@@ -113,7 +113,7 @@ impl ChildHandle {
         let mut status = self.child.status.subscribe();
         let mut waited_for_restart = None;
         loop {
-            let Status { phase, error, .. } = status.borrow_and_update().clone();
+            let Status { phase, error_for_callers, .. } = status.borrow_and_update().clone();
             match phase {
                 Phase::Ready(link) => return Ok(link),
                 Phase::Idle => self.gateway.tell(Wake),
@@ -121,7 +121,7 @@ impl ChildHandle {
                 Phase::Down(retry)
                     if retry < Instant::now() + MAX_RESTART_WAIT
                         && *waited_for_restart.get_or_insert(retry) == retry => {}
-                Phase::Down(_) => return Err(Failure::NotSent(error.unwrap_or_default())),
+                Phase::Down(_) => return Err(Failure::NotSent(error_for_callers)),
                 Phase::Stopped => return Err(Failure::NotSent("it has been stopped".into())),
             }
             let _ = status.changed().await;
@@ -133,7 +133,7 @@ impl ChildHandle {
     }
 
     pub fn health(&self) -> Health {
-        let Status { phase, pid, restarts, exit_code, error } = self.child.status.borrow().clone();
+        let Status { phase, pid, restarts, exit_code, error, .. } = self.child.status.borrow().clone();
         let state = match phase {
             Phase::Idle => ServerState::Idle,
             Phase::Starting => ServerState::Starting,
