@@ -180,12 +180,13 @@ impl Committer {
             Ok(membership)
         });
         let is_remote = matches!(session.connection, Connection::Postgres(_));
+        let is_busy = committed.is_err() && session.connection.is_busy();
         match (committed, failed_index) {
             (Ok(membership), _) => {
                 self.session = Some(Session { membership: Some(membership), ..session });
                 Ok(())
             }
-            (Err(error), _) if !has_begun && !is_remote && error.to_string().contains("locked") => {
+            (Err(_), _) if !has_begun && is_busy => {
                 self.session = Some(session);
                 Err(CommitFailure::Locked)
             }

@@ -112,6 +112,10 @@ macro_rules! on {
 pub(super) use on;
 
 impl Connection {
+    pub fn is_busy(&mut self) -> bool {
+        if let Self::Sqlite(db) = self { is_busy(db) } else { false }
+    }
+
     pub fn run(&mut self, statements: &str) -> QueryResult<()> {
         on!(self, |db| db.batch_execute(statements))
     }
@@ -213,6 +217,14 @@ pub fn disable_sqlite_mutexes() {
 
 type BoxError = Box<dyn std::error::Error>;
 
+/// Whether the last statement failed because another connection holds the lock. diesel's error does not say.
+#[allow(unsafe_code, reason = "SQLite gives its error code only through its C interface")]
+fn is_busy(db: &mut SqliteConnection) -> bool {
+    // SAFETY: the connection is open and borrowed throughout, and the function only reads from it.
+    let code = unsafe { db.with_raw_connection(|db| libsqlite3_sys::sqlite3_errcode(db)) };
+    matches!(code & 0xff, libsqlite3_sys::SQLITE_BUSY | libsqlite3_sys::SQLITE_LOCKED)
+}
+
 fn open_sqlite(path: &Path) -> Result<Connection, BoxError> {
     // Closing any handle on the file drops this process's SQLite locks, so an existing one is never opened here.
     match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
@@ -224,7 +236,7 @@ fn open_sqlite(path: &Path) -> Result<Connection, BoxError> {
     // Changing the journal mode ignores the busy timeout, and processes may start together.
     let began = Instant::now();
     while let Err(error) = db.batch_execute("PRAGMA journal_mode = WAL") {
-        if !error.to_string().contains("locked") || began.elapsed() > LOCK_TIMEOUT {
+        if !is_busy(&mut db) || began.elapsed() > LOCK_TIMEOUT {
             return Err(error.into());
         }
         std::thread::sleep(Duration::from_millis(10));
