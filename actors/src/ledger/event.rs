@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::json::Raw;
@@ -62,6 +63,19 @@ pub(crate) enum EventData<'a> {
         pin: String,
         by: String,
     },
+    /// An event that a later release wrote. Readers skip it. This release never writes it.
+    #[serde(skip)]
+    Unknown,
+}
+
+impl Event {
+    /// Returns `None` if the text is not an event at all.
+    pub fn parse(body: &str) -> Option<Self> {
+        serde_json::from_str(body).ok().or_else(|| {
+            let Event { v, at, event: IgnoredAny } = serde_json::from_str(body).ok()?;
+            Some(Self { v, at, event: EventData::Unknown })
+        })
+    }
 }
 
 impl EventData<'_> {

@@ -22,9 +22,8 @@ pub(crate) struct StoredEvent {
 }
 
 impl StoredEvent {
-    /// Returns `None` if the body is not an event in a format that this release knows.
     pub fn parse(&self) -> Option<Event> {
-        serde_json::from_str(&self.body).ok()
+        Event::parse(&self.body)
     }
 }
 

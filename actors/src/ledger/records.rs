@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use diesel::prelude::*;
 
+use super::Ledger;
 use super::calls::is_not_executed;
 use super::connection::{Connection, on};
 use super::event::{CallMoved, CallProposed, Event, EventData, Origin};
 use super::schema::{calls, events};
-use super::{Ledger, corrupt};
 use crate::protocol::json::RawValue;
 use crate::types::decision::Decision;
 use crate::types::decision::Verdict;
@@ -337,7 +337,8 @@ fn records(connection: &mut Connection, lists: &[String]) -> QueryResult<Vec<Cal
     for chunk in ids.chunks(1000) {
         let query = events::table.filter(events::id.eq_any(chunk)).select((events::id, events::body));
         for (id, body) in on!(connection, |db| query.load::<(i64, String)>(db))? {
-            found.insert(id, serde_json::from_str::<Event>(&body).map_err(corrupt)?);
+            // One unreadable event must not hide the other calls. `audit verify` reports it if it is damaged.
+            found.extend(Event::parse(&body).map(|event| (id, event)));
         }
     }
     Ok(lists

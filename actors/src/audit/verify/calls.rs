@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::finding::{Verification, VerifyError};
 use super::tails;
+use crate::ledger::EventData;
 use crate::ledger::{CallRecord, CallRow, Event, EventId, Ledger};
 use crate::types::time::Timestamp;
 
@@ -61,7 +62,8 @@ pub(super) async fn check_rows(
 }
 
 fn find_mismatch(row: &CallRow, events: &mut HashMap<EventId, Event>) -> Option<&'static str> {
-    let ids: Vec<_> = row.events().collect();
+    let is_unknown = |id: &EventId| events.get(id).is_some_and(|event| matches!(event.event, EventData::Unknown));
+    let ids: Vec<_> = row.events().filter(|id| !is_unknown(id)).collect();
     let record = ids.iter().map(|id| events.remove(id)).collect::<Option<Vec<_>>>().and_then(CallRecord::from_events);
     let Some(record) = record.filter(|record| record.timeline().count() == ids.len()) else {
         return Some("list of records");
