@@ -1,4 +1,4 @@
-//! A runtime together with the settings that the doors read, both of which follow the config as it changes.
+//! A runtime together with the settings that the front ends read. A reload replaces both.
 
 use std::sync::Arc;
 

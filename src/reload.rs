@@ -1,4 +1,4 @@
-//! Following the config as it changes. One that does not load leaves the running one in force.
+//! Reloads the config when it changes. Until a new config can be applied whole, the old one stays in force.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,14 +10,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::{Config, Search, locate};
 use crate::node::Node;
 
-/// Reading a few small files this often costs less than a watcher, and sees through renames and mounted volumes.
+/// Reading a few small files this often costs less than a watcher, and also works through renames and mounted volumes.
 const CHECK_INTERVAL: Duration = Duration::from_millis(300);
 
 fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
     files.iter().map(|file| std::fs::read(file).ok()).collect()
 }
 
-/// The files of a config, as they were before the node started, which can take a while.
+/// The contents of a config's files before the node starts. Starting takes a while, and they may change meanwhile.
 pub struct Loaded(Vec<PathBuf>, Vec<Option<Vec<u8>>>);
 
 impl Loaded {
@@ -26,7 +26,7 @@ impl Loaded {
     }
 }
 
-/// Reloads on SIGHUP, and when one of the files changes. The signal is taken over before this returns.
+/// Reloads on SIGHUP, and when one of the files changes. The signal handler is installed before this returns.
 pub fn follow(
     node: Node,
     Loaded(mut files, mut loaded): Loaded,
@@ -36,37 +36,39 @@ pub fn follow(
 
     actix_web::rt::spawn(async move {
         let (mut last_seen, mut failure) = (loaded.clone(), None);
-        while !node.runtime.stopping().is_cancelled() {
+        while !node.runtime.node().stopping().is_cancelled() {
             let is_asked = tokio::time::timeout(CHECK_INTERVAL, hangup.recv()).await.is_ok();
             let now = contents(&files);
             // A file that is being written may be empty or cut short for a moment, and still parse.
             let is_steady = std::mem::replace(&mut last_seen, now.clone()) == now;
-            let is_news = is_asked || now != loaded;
-            // A failed load is tried again, since its cause may lie in a file that is not followed yet.
-            let is_due = is_asked || (is_steady && (is_news || failure.is_some()));
-            if !is_due {
+            let has_changed = is_asked || now != loaded;
+            // A failure is tried again, since its cause may be the database or a file that is not followed yet.
+            if !(is_asked || (is_steady && (has_changed || failure.is_some()))) {
                 continue;
             }
             loaded = now;
-            let config = refuse_emptied(&files, &loaded).and_then(|()| load());
-            let earlier = std::mem::replace(&mut failure, config.as_ref().err().map(|error| format!("{error:#}")));
-            let applied = match config {
-                Err(_) if !is_news && earlier == failure => continue,
-                Err(error) => Err(error),
-                Ok(config) => apply(&node, config).await,
-            };
-            match applied {
-                // A newly followed file may have changed since it was read, so it is read once more.
-                Ok(read) if read != files => (loaded, files) = (Vec::new(), read),
-                Ok(_) => {}
-                Err(error) => log::error!("the config was not reloaded, and the old one stays in force: {error:#}"),
+            match async { apply(&node, refuse_emptied(&files, &loaded).and_then(|()| load())?).await }.await {
+                Ok(read) => {
+                    failure = None;
+                    // A newly followed file may have changed since it was read, so it is read once more.
+                    if read != files {
+                        (loaded, files) = (Vec::new(), read);
+                    }
+                }
+                Err(error) => {
+                    let error = format!("{error:#}");
+                    if failure.replace(error.clone()).is_none_or(|earlier| has_changed || earlier != error) {
+                        log::error!("the config was not reloaded, and the old one stays in force: {error}");
+                        node.runtime.config().report_failure(error);
+                    }
+                }
             }
         }
     });
     Ok(())
 }
 
-/// A config that appears later is not taken up unasked, since a tool may have written it.
+/// A config that appears later is not loaded automatically, since a tool may have written it.
 pub async fn warn_of_late_config() {
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
@@ -88,7 +90,7 @@ fn refuse_emptied(files: &[PathBuf], contents: &[Option<Vec<u8>>]) -> Result<()>
 }
 
 async fn apply(node: &Node, Config { setup, settings, files, .. }: Config) -> Result<Vec<PathBuf>> {
-    node.runtime.reconfigure(setup).await?;
+    node.runtime.config().apply(setup).await?;
     node.settings.store(Arc::new(settings));
     log::info!("{}", if files.is_empty() { "there is no config file to reload" } else { "reloaded the config" });
     Ok(files)

@@ -64,26 +64,28 @@ pub use types::tool::Kind;
 #[doc(hidden)]
 pub use {protocol::json, protocol::mcp, util::net};
 
-/// For Sentinel's own doors. Like everything hidden from the documentation, this may change in any release.
+/// For Sentinel's own front ends. Like everything hidden from the documentation, this may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::audit::{Replay, Replayed, Verification, Webhook};
+    pub use crate::audit::{Verification, Webhook};
     pub use crate::builtin::UNLISTED_BUILTIN_TOOLS;
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{SandboxPrograms, SandboxSettings};
-    pub use crate::call::{Answers, CallOptions, CallSource, Detach};
+    pub use crate::call::{Answers, CallOptions, CallSource, Detach, Explanation, Replay, Replayed, Subscription};
     pub use crate::catalog::{Item, Notice};
     pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{
         CallFilter, CallPage, Frontend, JobFilter, Origin, Review, TimelineEntry, disable_sqlite_mutexes,
     };
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
-    pub use crate::policy::{OneOrMany, RuleInfo, RuleTrace};
+    pub use crate::policy::{
+        Access, AnyCase, ConfigStatus, KEY_PREFIX, KeyHash, LOCAL_AGENT, NamedKey, OneOrMany, PolicyTable, RuleError,
+        RuleInfo, RuleTable, RuleTrace, Snapshot,
+    };
     pub use crate::poll::PollSettings;
     pub use crate::runtime::remote::{only_field, route};
     pub use crate::runtime::{
-        Explanation, HttpRegistration, Lifespan, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway, Subscription,
-        ToolRunner, secret_file,
+        HttpRegistration, Lifespan, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway, ToolRunner, secret_file,
     };
     pub use crate::types::tool::{
         Health, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,

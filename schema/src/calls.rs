@@ -182,7 +182,7 @@ impl ToolCallType {
 
     /// The exact arguments, for an approver, while the call waits.
     async fn args(&self, context: &Context) -> Result<Option<Json>> {
-        let exact = context.runtime.exact_arguments(context.principal(), self.0.id()).await?;
+        let exact = context.runtime.calls().exact_arguments(context.principal(), self.0.id()).await?;
         Ok(exact.map(|arguments| Json::new(arguments.raw())))
     }
 

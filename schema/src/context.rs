@@ -1,6 +1,7 @@
 //! The caller's identity, the conversion of errors to GraphQL errors, and helpers for resolvers.
 
 use juniper::{FieldError, IntoFieldError, graphql_value};
+use sentinel_actors::internal::LOCAL_AGENT;
 use sentinel_actors::{CallId, Error, Principal, Role, Runtime};
 
 use crate::scalar::Scalar;
@@ -15,10 +16,6 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn local() -> Self {
-        Self { principal: Principal::agent("local"), is_local: true }
-    }
-
     pub fn require_unless_local(&self, role: Role, action: &str) -> Result<(), Error> {
         if self.is_local { Ok(()) } else { self.principal.require(role, action) }
     }
@@ -26,7 +23,7 @@ impl Caller {
 
 impl From<Principal> for Caller {
     fn from(principal: Principal) -> Self {
-        Self { principal, is_local: false }
+        Self { is_local: principal.name() == LOCAL_AGENT, principal }
     }
 }
 

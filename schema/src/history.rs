@@ -53,7 +53,7 @@ pub(crate) async fn decision_counts(context: &Context, minutes: i32, buckets: i3
         now - Duration::from_millis(now.millis().unsigned_abs() % width.as_millis() as u64) - width * (buckets - 1);
     let empty = |index| DecisionCountType { at: (start + width * index).into(), allowed: 0.0, held: 0.0, blocked: 0.0 };
     let mut counts: Vec<_> = (0..buckets).map(empty).collect();
-    for (at, decision, calls) in context.runtime.decisions_since(context.principal(), start).await? {
+    for (at, decision, calls) in context.runtime.history().decisions_since(context.principal(), start).await? {
         let Some(count) = counts.get_mut((at.since(start).as_secs() / width.as_secs()) as usize) else { continue };
         *match decision {
             Decision::Allow => &mut count.allowed,

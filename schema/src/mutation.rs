@@ -109,8 +109,8 @@ impl Mutation {
     ) -> Result<ServerType> {
         let registration =
             HttpRegistration { name: name.clone(), url: base_url, prefix: tool_prefix, auth_header, auth_token };
-        context.runtime.register(context.principal(), registration).await?;
-        let server = context.runtime.servers().into_iter().find(|server| server.name == name);
+        context.runtime.catalog().register(context.principal(), registration).await?;
+        let server = context.runtime.catalog().servers().into_iter().find(|server| server.name == name);
         Ok(server.ok_or_else(|| Error::Conflict(format!("the server {name} was replaced meanwhile")))?.into())
     }
 
@@ -128,7 +128,7 @@ impl Mutation {
     /// Lists a server's tools afresh. Behind a stdio gateway, a new name makes a new logical server.
     async fn sync_mcp_tools(context: &Context, server_name: String) -> Result<SyncResult> {
         context.caller.require_unless_local(Role::Admin, "sync a server")?;
-        let tool_count = int(context.runtime.sync_as(context.principal(), &server_name).await?);
+        let tool_count = int(context.runtime.catalog().sync_as(context.principal(), &server_name).await?);
         Ok(SyncResult { server_name, tool_count })
     }
 }

@@ -81,7 +81,7 @@ pub(crate) struct ExplanationType {
 }
 
 impl From<Explanation> for ExplanationType {
-    fn from(Explanation { name, verdict, trials }: Explanation) -> Self {
+    fn from(Explanation { name, verdict, traces }: Explanation) -> Self {
         let trial = |RuleTrace { rule, decides, why }| TrialType {
             label: rule.label(),
             covers: covers(&rule),
@@ -95,7 +95,7 @@ impl From<Explanation> for ExplanationType {
             decision: verdict.decision.to_string(),
             reason: verdict.reason.clone(),
             risk: verdict.risk,
-            trials: trials.into_iter().map(trial).collect(),
+            trials: traces.into_iter().map(trial).collect(),
         }
     }
 }

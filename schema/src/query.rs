@@ -2,6 +2,7 @@ use std::str::FromStr;
 
 use juniper::GraphQLObject;
 use juniper::graphql_object;
+use sentinel_actors::internal::ConfigStatus;
 use sentinel_actors::internal::{CallFilter, JobFilter};
 use sentinel_actors::json;
 use sentinel_actors::{CallRecord, Error, Kind, Role};
@@ -20,6 +21,7 @@ pub(crate) struct Query;
 async fn newest_calls(context: &Context, limit: i32) -> Result<Vec<CallRecord>> {
     Ok(context
         .runtime
+        .history()
         .calls(context.principal(), CallFilter { limit: page_size(limit)?, ..CallFilter::default() })
         .await?)
 }
@@ -41,6 +43,17 @@ struct ViewerType {
     role: String,
 }
 
+/// The config of the node that answers.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+struct ConfigStatusType {
+    /// How many configs this process has applied.
+    version: i32,
+    applied_at: DateTime,
+    /// Why the newest config is not in force. It is tried again until it is.
+    error: Option<String>,
+}
+
 fn timeout(seconds: i32) -> std::time::Duration {
     std::time::Duration::from_secs(seconds.clamp(0, 60).unsigned_abs().into())
 }
@@ -58,8 +71,11 @@ impl Query {
 
     async fn runs(context: &Context, #[graphql(default = 20)] limit: i32) -> Result<Vec<RunType>> {
         let (viewer, limit) = (context.principal(), page_size(limit)?);
-        let calls =
-            context.runtime.calls(viewer, CallFilter { is_outside_runs: true, limit, ..CallFilter::default() }).await?;
+        let calls = context
+            .runtime
+            .history()
+            .calls(viewer, CallFilter { is_outside_runs: true, limit, ..CallFilter::default() })
+            .await?;
         let agents = context.runtime.runs(viewer, None, limit).await?.into_iter().map(RunType::Agent);
         let mut runs: Vec<_> = calls.into_iter().map(|call| RunType::Call(call.into())).chain(agents).collect();
         runs.sort_by_key(|run| std::cmp::Reverse(run.created_at().0));
@@ -75,7 +91,14 @@ impl Query {
         #[graphql(default = 20)] limit: i32,
     ) -> Result<Vec<RunType>> {
         let filter = JobFilter { is_live: live, after, limit: page_size(limit)?, ..JobFilter::default() };
-        Ok(context.runtime.runs_where(context.principal(), filter).await?.into_iter().map(RunType::Agent).collect())
+        Ok(context
+            .runtime
+            .jobs()
+            .runs_where(context.principal(), filter)
+            .await?
+            .into_iter()
+            .map(RunType::Agent)
+            .collect())
     }
 
     /// Waits up to `seconds` (at most 60) for a run to end or to have more than `steps` steps.
@@ -86,7 +109,7 @@ impl Query {
         #[graphql(default = 25)] seconds: i32,
     ) -> Result<RunType> {
         let (runtime, viewer, id) = (&context.runtime, context.principal(), run_id(&id)?);
-        let moved = runtime.watch_run(viewer, id, |run| int(run.step_count()) > steps);
+        let moved = runtime.jobs().watch_run(viewer, id, |run| int(run.step_count()) > steps);
         Ok(RunType::Agent(match tokio::time::timeout(timeout(seconds), moved).await {
             Ok(run) => run?,
             Err(_) => runtime.run(viewer, id).await?,
@@ -118,6 +141,13 @@ impl Query {
         ViewerType { name: context.principal().name().into(), role: context.principal().role().to_string() }
     }
 
+    /// Whether the newest config is in force. For approvers.
+    fn config_status(context: &Context) -> Result<ConfigStatusType> {
+        context.principal().require(Role::Approver, "see the config's status")?;
+        let ConfigStatus { version, applied_at, error } = context.runtime.config().status();
+        Ok(ConfigStatusType { version: int(version), applied_at: applied_at.into(), error })
+    }
+
     /// `toolName` may hold `*`. A filtered page searches at most 100,000 calls, so it can be short or empty and still have a `next`.
     #[expect(clippy::too_many_arguments, reason = "they are the field's")]
     async fn tool_calls(
@@ -143,7 +173,7 @@ impl Query {
             run: None,
             limit: page_size(limit)?,
         };
-        Ok(context.runtime.call_page(context.principal(), filter).await?.into())
+        Ok(context.runtime.history().call_page(context.principal(), filter).await?.into())
     }
 
     /// The last `minutes`, in about this many stretches of whole minutes, oldest first.
@@ -157,7 +187,7 @@ impl Query {
 
     /// In the order they are tried. The last is the default.
     async fn policy_rules(context: &Context) -> Result<Vec<RuleType>> {
-        Ok(context.runtime.rules(context.principal()).await?.into_iter().map(Into::into).collect())
+        Ok(context.runtime.policy().rules(context.principal()).await?.into_iter().map(Into::into).collect())
     }
 
     /// What would be decided if `principal` made this call. Nothing runs, and nothing is recorded. `kind` is tool, prompt or resource.
@@ -176,6 +206,7 @@ impl Query {
         );
         Ok(context
             .runtime
+            .policy()
             .explain(context.principal(), &caller, agent_role, kind, tool.trim(), &arguments)
             .await?
             .into())
@@ -194,33 +225,38 @@ impl Query {
             limit: BULK_PAGE_SIZE,
             ..CallFilter::default()
         };
-        Ok(context.runtime.replay(context.principal(), policy.into_text(), filter).await?.into())
+        Ok(context.runtime.policy().replay(context.principal(), policy.into_text(), filter).await?.into())
     }
 
     /// A JSON array of the records that follow the one with the id `after`, chain by chain. It is empty only at the end.
     async fn audit_records(context: &Context, after: Option<String>) -> Result<Json> {
         Ok(Json::new(&json::raw(
-            &context.runtime.audit_records(context.principal(), after.as_deref(), BULK_PAGE_SIZE).await?,
+            &context.runtime.history().audit_records(context.principal(), after.as_deref(), BULK_PAGE_SIZE).await?,
         )))
     }
 
     async fn audit_record_count(context: &Context) -> Result<f64> {
-        Ok(context.runtime.audit_record_count(context.principal()).await? as f64)
+        Ok(context.runtime.history().audit_record_count(context.principal()).await? as f64)
     }
 
     /// The newest record of each chain, as `NODE:NUMBER:HASH`.
     async fn audit_heads(context: &Context) -> Result<Vec<String>> {
-        Ok(context.runtime.audit_heads(context.principal()).await?)
+        Ok(context.runtime.history().audit_heads(context.principal()).await?)
     }
 
     /// One step of checking history. `heads` are earlier `auditHeads`, one a line, which the first step compares.
     async fn verify_audit(context: &Context, after: Option<String>, heads: Option<String>) -> Result<VerificationType> {
-        Ok(context.runtime.verify(context.principal(), after.as_deref(), &heads.unwrap_or_default()).await?.into())
+        Ok(context
+            .runtime
+            .history()
+            .verify(context.principal(), after.as_deref(), &heads.unwrap_or_default())
+            .await?
+            .into())
     }
 
     /// The tools that are withheld until their new definitions are accepted.
     async fn tool_changes(context: &Context) -> Result<Vec<ToolChangeType>> {
-        Ok(context.runtime.tool_changes(context.principal()).await?.into_iter().map(Into::into).collect())
+        Ok(context.runtime.catalog().tool_changes(context.principal()).await?.into_iter().map(Into::into).collect())
     }
 
     async fn tool_call(context: &Context, id: String) -> Result<Option<ToolCallType>> {
@@ -238,7 +274,7 @@ impl Query {
         Ok(ToolDecision::Of(
             match tokio::time::timeout(timeout(seconds), context.runtime.wait(context.principal(), id)).await {
                 Ok(outcome) => outcome?,
-                Err(_) => context.runtime.outcome(&record(context, &tool_call_id).await?).await?,
+                Err(_) => context.runtime.calls().outcome(&record(context, &tool_call_id).await?).await?,
             },
         ))
     }
@@ -251,7 +287,7 @@ impl Query {
         #[graphql(default = 20)] limit: i32,
     ) -> Result<Vec<PollType>> {
         let filter = JobFilter { is_live: live, after, limit: page_size(limit)?, ..JobFilter::default() };
-        Ok(context.runtime.polls_where(context.principal(), filter).await?.into_iter().map(PollType).collect())
+        Ok(context.runtime.jobs().polls_where(context.principal(), filter).await?.into_iter().map(PollType).collect())
     }
 
     async fn poll(context: &Context, id: String) -> Result<Option<PollType>> {
@@ -262,22 +298,22 @@ impl Query {
     async fn mcp_servers(context: &Context, #[graphql(default = false)] settle: bool) -> Result<Vec<ServerType>> {
         context.caller.require_unless_local(Role::Approver, "list the servers")?;
         if settle {
-            context.runtime.settle().await;
+            context.runtime.catalog().settle().await;
         }
-        Ok(context.runtime.servers().into_iter().map(ServerType::from).collect())
+        Ok(context.runtime.catalog().servers().into_iter().map(ServerType::from).collect())
     }
 
     /// Every tool of one server, by name.
     async fn mcp_tools(context: &Context, server_name: String) -> Result<Vec<ToolType>> {
         context.caller.require_unless_local(Role::Approver, "list a server's tools")?;
-        Ok(context.runtime.tools_of(&server_name).await.into_iter().map(ToolType).collect())
+        Ok(context.runtime.catalog().tools_of(&server_name).await.into_iter().map(ToolType).collect())
     }
 
     /// The tools that policy could let the caller use. With `all`, whoever may list the servers gets the rest too.
     async fn tools(context: &Context, #[graphql(default = false)] all: bool) -> Vec<ToolType> {
         let tools = match all && context.caller.require_unless_local(Role::Approver, "list every tool").is_ok() {
-            true => context.runtime.all_tools().await,
-            false => context.runtime.offered(context.principal(), Kind::Tool).await,
+            true => context.runtime.catalog().all_tools().await,
+            false => context.runtime.catalog().offered(context.principal(), Kind::Tool).await,
         };
         tools.into_iter().map(ToolType).collect()
     }

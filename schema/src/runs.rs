@@ -88,7 +88,15 @@ impl RunType {
         // The calls are read from the ledger, because no step records a call that is still running or that was running
         // when the run was cancelled.
         let filter = CallFilter { run: Some(run), limit: MAX_CALLS_SHOWN, ..CallFilter::default() };
-        Ok(context.runtime.calls(context.principal(), filter).await?.into_iter().rev().map(ToolCallType).collect())
+        Ok(context
+            .runtime
+            .history()
+            .calls(context.principal(), filter)
+            .await?
+            .into_iter()
+            .rev()
+            .map(ToolCallType)
+            .collect())
     }
 
     /// Redacted.
@@ -99,7 +107,7 @@ impl RunType {
     /// Exact for the run's owner, and redacted for anybody else.
     async fn answer(&self, context: &Context) -> Result<Option<String>> {
         match self.agent() {
-            Some(run) => Ok(context.runtime.run_answer(context.principal(), run).await?),
+            Some(run) => Ok(context.runtime.jobs().run_answer(context.principal(), run).await?),
             None => Ok(None),
         }
     }

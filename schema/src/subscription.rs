@@ -35,7 +35,7 @@ impl Subscription {
     /// Each call that comes to wait for a person, on any node.
     async fn approval_requested(context: &Context) -> Events<ToolCallType> {
         let context = context.clone();
-        let visible = received(context.runtime.held_events()).filter_map(move |id| {
+        let visible = received(context.runtime.calls().held_events()).filter_map(move |id| {
             let context = context.clone();
             async move { context.runtime.call(context.principal(), id).await.ok().map(ToolCallType) }
         });
@@ -45,7 +45,7 @@ impl Subscription {
     /// Each call as it stands after it has moved, on any node. Past about a thousand calls a second, some are left out.
     async fn tool_call_updated(context: &Context) -> Result<Events<ToolCallType>> {
         let viewer = context.principal().clone();
-        let visible = received(context.runtime.moving_calls().await?)
+        let visible = received(context.runtime.history().moving_calls().await?)
             .filter(move |call| std::future::ready(viewer.may_see(call.principal())));
         Ok(visible.map(|call| ToolCallType((*call).clone())).boxed())
     }
@@ -55,8 +55,13 @@ impl Subscription {
         let (context, first) = (context.clone(), context.runtime.run(context.principal(), run_id(&id)?).await?);
         let later = stream::unfold((context, first.clone()), async |(context, seen)| {
             let has_moved = |run: &RunRecord| (run.step_count(), run.status()) != (seen.step_count(), seen.status());
-            let run =
-                context.runtime.watch_run(context.principal(), seen.id(), has_moved).await.ok().filter(has_moved)?;
+            let run = context
+                .runtime
+                .jobs()
+                .watch_run(context.principal(), seen.id(), has_moved)
+                .await
+                .ok()
+                .filter(has_moved)?;
             Some((run.clone(), (context, run)))
         });
         Ok(stream::iter([first]).chain(later).map(RunType::Agent).boxed())
@@ -66,7 +71,7 @@ impl Subscription {
     async fn poll_ended(context: &Context, id: Option<String>) -> Result<Events<PollType>> {
         let (runtime, viewer) = (context.runtime.clone(), context.principal().clone());
         let Some(id) = id else {
-            let visible = received(runtime.poll_endings()).filter_map(move |id| {
+            let visible = received(runtime.jobs().poll_endings()).filter_map(move |id| {
                 let (runtime, viewer) = (runtime.clone(), viewer.clone());
                 async move { runtime.poll(&viewer, &id).await.ok().map(PollType) }
             });

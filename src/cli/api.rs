@@ -62,10 +62,10 @@ impl Api {
             config.setup.servers.push(Server::sandbox(config.sandbox.clone()));
         }
         let key = key.unwrap_or_else(|| config.admin_key.clone());
-        let Node { runtime, settings } = Node::start(config, Lifespan::Short).await?;
-        let backend = match runtime.serving_peers().await?.first() {
+        let Node { runtime, .. } = Node::start(config, Lifespan::Short).await?;
+        let backend = match runtime.node().serving_peers().await?.first() {
             Some(url) => remote(url, Some(&key)),
-            None => match settings.load().access.holder_of(key.expose_secret()) {
+            None => match runtime.config().snapshot().access.holder_of(key.expose_secret()).map(Into::into) {
                 Some(caller) => return Ok(Backend::InProcess(Context { runtime, caller })),
                 None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),
             },

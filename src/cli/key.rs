@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use sentinel_actors::internal::random_token;
+use sentinel_actors::internal::{KEY_PREFIX, KeyHash};
 use sentinel_actors::{Role, json};
 
 use super::output::print_json;
-use crate::access::{KEY_PREFIX, KeyHash};
 use crate::{config, terminal};
 
 #[derive(clap::Subcommand)]

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 
+use sentinel_actors::internal::Access;
 use sentinel_actors::internal::{Lifespan, route};
 
 use super::signal::stop_signal;
 use super::{Global, harness};
-use crate::config::{Config, Search, Settings, locate, variable};
+use crate::config::{Config, Search, locate, variable};
 use crate::node::Node;
 use crate::{reload, stdio};
 
@@ -40,16 +41,13 @@ pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio:
     };
     let (stop, config) = (stop_signal()?, load()?);
     let key = variable("SENTINEL_KEY");
-    let identify = move |Settings { access, .. }: &Settings| {
-        let caller = match &key {
-            Some(key) => access.holder_of(key).context("SENTINEL_KEY is none of the keys in the config"),
-            None => access.keyless_local().context(
-                "the config has [keys], so set SENTINEL_KEY to one of them in the client's entry for Sentinel",
-            ),
-        };
-        caller.map(|caller| caller.principal)
+    let identify = move |access: &Access| match &key {
+        Some(key) => access.holder_of(key).context("SENTINEL_KEY is none of the keys in the config"),
+        None => access
+            .keyless_local()
+            .context("the config has [keys], so set SENTINEL_KEY to one of them in the client's entry for Sentinel"),
     };
-    let principal = identify(&config.settings)?;
+    let principal = identify(&config.setup.access)?;
     let files = reload::Loaded::of(&config);
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;

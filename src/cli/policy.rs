@@ -50,7 +50,7 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
     match action {
         Action::List => list(api).await?,
         Action::Explain(call) => explain(api, call).await?,
-        Action::Replay { file, since } => replay(api, config::policy_of(&file)?.to_draft(), since).await?,
+        Action::Replay { file, since } => replay(api, config::policy_of(&file)?.to_json(), since).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

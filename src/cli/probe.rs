@@ -35,9 +35,9 @@ impl ServerProbe {
 pub async fn probe_servers(setup: Setup, TimeoutOption { timeout }: &TimeoutOption) -> Result<Vec<ServerProbe>> {
     let scratch = tempfile::tempdir()?;
     let runtime = Runtime::builder(scratch.path()).setup(setup, Lifespan::Short).start().await?;
-    let probes = runtime.servers().into_iter().map(async |server| {
+    let probes = runtime.catalog().servers().into_iter().map(async |server| {
         let tools = match tokio::time::timeout(*timeout, runtime.sync(&server.name)).await {
-            Ok(Ok(_)) => Ok(runtime.tools_of(&server.name).await),
+            Ok(Ok(_)) => Ok(runtime.catalog().tools_of(&server.name).await),
             Ok(Err(error)) => Err(error
                 .to_string()
                 .split_once("could not be listed: ")

@@ -64,7 +64,7 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     let config = load()?;
     log::info!("data: {}", config.storage.folder.display());
     config.storage.database.iter().for_each(|database| log::info!("ledger: {database}"));
-    if config.settings.access.is_open {
+    if config.setup.access.is_open {
         log::warn!(
             "SENTINEL_AUTH=none: everyone who can reach this server is an admin, and an agent can approve its own calls"
         );
@@ -74,7 +74,7 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     let files = reload::Loaded::of(&config);
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
-    node.runtime.advertise(local_url(address)).await?;
+    node.runtime.node().advertise(local_url(address)).await?;
     let (login_link, token) = http::LoginLink::new();
     let server = http::serve(node.clone(), login_link, listener, options.workers.map(Into::into))?;
     let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));

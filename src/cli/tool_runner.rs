@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use actix_web::web;
 use anyhow::{Result, bail};
+use sentinel_actors::internal::KeyHash;
 use sentinel_actors::internal::ToolRunner;
 
 use super::serve::bind;
 use super::signal::stop_signal;
-use crate::access::KeyHash;
 use crate::config::{self, Search, locate, variable};
 use crate::http::runner::{self, Runner, RunnerAuth};
 
@@ -24,9 +24,10 @@ pub struct Options {
 }
 
 pub async fn run(config: Option<PathBuf>, Options { host, port }: Options) -> Result<ExitCode> {
-    let (stop, gateway, listener) = (stop_signal()?, config::stdio_gateway()?, bind(&host, port)?);
-    let (address, max_message_size) =
-        (listener.local_addr()?, config::max_message_size(locate(config, Search::Everywhere).as_deref())?);
+    let stop = stop_signal()?;
+    let (gateway, max_message_size) = config::tool_runner(locate(config, Search::Everywhere).as_deref())?;
+    let listener = bind(&host, port)?;
+    let address = listener.local_addr()?;
     let auth = match variable("MCP_TOOL_RUNNER_TOKEN") {
         Some(token) => RunnerAuth::Token(KeyHash::of(token.trim())),
         None if address.ip().is_loopback() => RunnerAuth::Local,

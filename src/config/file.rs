@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use sentinel_actors::Role;
+use sentinel_actors::internal::PolicyTable;
 use sentinel_actors::internal::{Chat, Crew, Graph, OneOrMany};
 use sentinel_actors::mcp::Revision;
-use sentinel_actors::{Decision, Role};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
@@ -62,33 +63,6 @@ pub struct ServerTable {
 pub enum Transport {
     Http,
     Sse,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct PolicyTable {
-    pub default: AnyCaseDecision,
-    pub rules: Vec<Spanned<RuleTable>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct RuleTable {
-    pub id: Option<String>,
-    #[serde(default)]
-    pub tool: OneOrMany,
-    #[serde(default)]
-    pub resource: OneOrMany,
-    #[serde(default)]
-    pub prompt: OneOrMany,
-    pub when: Option<Spanned<String>>,
-    pub decision: AnyCaseDecision,
-    pub risk: Option<Spanned<f64>>,
-    pub reason: Option<String>,
-    #[serde(default)]
-    pub controls: OneOrMany,
-    #[serde(default)]
-    pub incidents: OneOrMany,
 }
 
 #[derive(Default, Deserialize)]
@@ -243,25 +217,6 @@ impl<'de> Deserialize<'de> for Scalar {
             toml::Value::Boolean(truth) => Ok(Self(truth.to_string())),
             other => Err(D::Error::custom(format!("found {}, expected a string in quotes", other.type_str()))),
         }
-    }
-}
-
-/// A decision in any letter case.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(try_from = "String")]
-pub struct AnyCaseDecision(pub Decision);
-
-impl TryFrom<String> for AnyCaseDecision {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let unknown = || {
-            format!(
-                "unknown decision `{text}`{}",
-                super::source::suggest(&text, &["ALLOW", "APPROVAL_REQUIRED", "BLOCK"])
-            )
-        };
-        text.trim().parse().map(Self).map_err(|_| unknown())
     }
 }
 

@@ -10,6 +10,7 @@ pub mod import;
 mod keys;
 mod limits;
 mod locate;
+mod private;
 mod rules;
 mod runs;
 mod servers;
@@ -28,12 +29,12 @@ pub use environment::variable;
 use file::File;
 pub use keys::check_name as check_key_name;
 pub use locate::{Search, locate};
+use sentinel_actors::internal::StdioGateway;
+use sentinel_actors::internal::{Access, KEY_PREFIX};
 pub use servers::{import_problem, imported_server};
 use source::Source;
 pub use source::toml_key;
-pub use variables::{auth_is_off, stdio_gateway};
-
-use crate::access::{Access, KEY_PREFIX};
+pub use variables::auth_is_off;
 
 const ADMIN_KEY_FILE: &str = "admin.key";
 
@@ -62,7 +63,6 @@ pub struct Storage {
 
 /// The settings that the front ends read.
 pub struct Settings {
-    pub access: Access,
     /// How long an MCP call waits for a person before it answers that it is pending.
     pub hold: Duration,
     pub max_message_size: usize,
@@ -125,8 +125,11 @@ impl Config {
             Some(key) => key.trim().into(),
             None => secret_file(&storage.folder.join(ADMIN_KEY_FILE), KEY_PREFIX).context("there is no admin key")?,
         };
+        if let Some(gateway) = &mut setup.stdio_gateway {
+            gateway.private_variables = private::variables(&file, named_keys.as_deref().unwrap_or_default());
+        }
+        setup.access = Access::new(&admin_key, named_keys, variables::auth_is_off()?);
         let settings = Settings {
-            access: Access::new(&admin_key, named_keys, variables::auth_is_off()?),
             hold: file.approvals.hold.map_or(Duration::from_secs(25), |hold| hold.0),
             max_message_size: setup.max_message_size,
             tools_by_search: file.mcp.tools == file::ToolListing::Search,
@@ -165,10 +168,14 @@ pub fn policy_of(path: &Path) -> Result<Policy> {
     rules::policy(&source, &source.parse_toml::<File>()?.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)
 }
 
-/// Reads the only setting that the tool runner needs. Unlike a full load, this needs no data folder.
-pub fn max_message_size(path: Option<&Path>) -> Result<usize> {
-    let file: File = path.map_or_else(|| Ok(Source::empty()), Source::read)?.parse_toml()?;
-    Ok(file.mcp.max_message_size.map_or(sentinel_actors::mcp::MAX_MESSAGE_SIZE, |size| size.0))
+/// The tool runner's command and its bound on a message. It reads no other settings, and has no data folder.
+pub fn tool_runner(path: Option<&Path>) -> Result<(StdioGateway, usize)> {
+    let source = path.map_or_else(|| Ok(Source::empty()), Source::read)?;
+    let file: File = source.parse_toml()?;
+    let keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut Vec::new())).transpose()?;
+    let private_variables = private::variables(&file, keys.as_deref().unwrap_or_default());
+    let max_message_size = file.mcp.max_message_size.map_or(sentinel_actors::mcp::MAX_MESSAGE_SIZE, |size| size.0);
+    Ok((StdioGateway { private_variables, ..variables::stdio_gateway()? }, max_message_size))
 }
 
 /// The admin key of this machine's data folder, if it has one.

@@ -1,38 +1,28 @@
 //! `[policy]`.
 
-use anyhow::{Context, Result};
-use sentinel_actors::{Policy, Rule};
+use std::ops::Range;
 
-use super::file::{PolicyTable, RuleTable};
+use anyhow::{Context, Result};
+use sentinel_actors::internal::PolicyTable;
+use sentinel_actors::{Policy, Rule};
+use toml::de::DeTable;
+
 use super::source::Source;
 
 /// Builds the policy from the file's rules, followed by those of `POLICY_PREFIX_RULES`.
 pub fn policy(source: &Source, table: &PolicyTable, prefix_rules: Vec<Rule>) -> Result<Policy> {
     let mut policy = Policy::new(table.default.0);
-    for written in &table.rules {
-        let RuleTable { when, risk, .. } = written.get_ref();
-        policy = policy.with(rule(written.get_ref())).map_err(|error| {
-            let problem = error.to_string();
-            let culprit = [
-                ("the condition", when.as_ref().map(|when| when.span())),
-                ("the risk", risk.as_ref().map(|risk| risk.span())),
-            ];
-            let span = culprit.into_iter().find_map(|(subject, span)| span.filter(|_| problem.starts_with(subject)));
-            source.error_at(span.unwrap_or(written.span()), problem)
-        })?;
+    for (position, rule) in table.rules.iter().enumerate() {
+        policy
+            .push(rule.to_rule())
+            .map_err(|error| source.error_at(span_of(source, position, error.key()).unwrap_or_default(), error))?;
     }
     prefix_rules.into_iter().try_fold(policy, Policy::with).context("POLICY_PREFIX_RULES")
 }
 
-fn rule(table: &RuleTable) -> Rule {
-    let rule = Rule::new(table.decision.0);
-    let rule = table.tool.0.iter().fold(rule, Rule::tool);
-    let rule = table.resource.0.iter().fold(rule, Rule::resource);
-    let rule = table.prompt.0.iter().fold(rule, Rule::prompt);
-    let rule = table.when.iter().fold(rule, |rule, when| rule.when(when.get_ref()));
-    let rule = table.risk.iter().fold(rule, |rule, risk| rule.risk(*risk.get_ref()));
-    let rule = table.id.iter().fold(rule, Rule::id);
-    let rule = table.reason.iter().fold(rule, Rule::reason);
-    let rule = table.controls.0.iter().fold(rule, Rule::control);
-    table.incidents.0.iter().fold(rule, Rule::incident)
+/// Where a rule, or one of its values, is written.
+fn span_of(source: &Source, position: usize, key: Option<&str>) -> Option<Range<usize>> {
+    let file = DeTable::parse(&source.text).ok()?;
+    let rule = file.get_ref().get("policy")?.get_ref().get("rules")?.get_ref().get(position)?;
+    Some(key.and_then(|key| rule.get_ref().get(key)).unwrap_or(rule).span())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use sentinel_actors::internal::AnyCase;
 use sentinel_actors::internal::{OneOrMany, Setup, StdioGateway};
 use sentinel_actors::net::Endpoint;
 use sentinel_actors::{Rule, Server, json};
@@ -12,7 +13,6 @@ use serde::de::DeserializeOwned;
 
 use super::builtins::Files;
 use super::environment::{list, parsed, seconds, variable};
-use super::file::AnyCaseDecision;
 use super::source::explain;
 
 fn from_json<T: DeserializeOwned + Default>(name: &str) -> Result<T> {
@@ -94,6 +94,7 @@ pub fn stdio_gateway() -> Result<StdioGateway> {
     let usable = |markers: OneOrMany| markers.0.into_iter().filter(|marker| !marker.trim().is_empty()).collect();
     let gateway = StdioGateway {
         runner: None,
+        private_variables: Vec::new(),
         command: command.context("MCP_STDIO_CMD has an unclosed quote, or no command")?,
         default_server: or("MCP_STDIO_SERVER_NAME", "gateway"),
         placeholder_url: or("MCP_STDIO_PLACEHOLDER_URL", "http://docker-mcp-gateway:7001"),
@@ -115,7 +116,7 @@ pub fn stdio_gateway() -> Result<StdioGateway> {
 struct PrefixRule {
     prefix: Option<String>,
     #[serde(default)]
-    decision: AnyCaseDecision,
+    decision: AnyCase,
     risk: Option<f64>,
     reason: Option<String>,
 }

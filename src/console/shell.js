@@ -91,6 +91,20 @@ function countWhatWaits({ viewer, signal }, nav) {
   keepFresh(signal, load, { on: wasHeld, whileHidden: true });
 }
 
+/** Shows a failed request, or else a config that is not in force. @param {Visit} visit @param {HTMLElement} banner */
+function warnOfTrouble({ viewer, signal }, banner) {
+  let [request, config] = ["", ""];
+  listen("trouble", signal, (problem) => {
+    request = problem ? `${problem} What you see may be out of date.` : "";
+    fill(banner, request || config);
+  });
+  async function load() {
+    const { error } = (await ask("{ configStatus { error } }")).configStatus;
+    config = error ? `The newest config is not in force: ${error}` : "";
+  }
+  if (viewer.role !== "agent") keepFresh(signal, load);
+}
+
 /** @param {Visit} visit @param {() => void} signOut */
 export function shell(visit, signOut) {
   const { viewer, signal } = visit;
@@ -125,7 +139,7 @@ export function shell(visit, signOut) {
 
   addEventListener("hashchange", route, { signal });
   addEventListener("keydown", onKey, { signal });
-  listen("trouble", signal, (problem) => fill(trouble, problem && `${problem} What you see may be out of date.`));
+  warnOfTrouble(visit, trouble);
   const ticker = setInterval(updateRelativeTimes, 5000);
   signal.addEventListener("abort", () => clearInterval(ticker));
   connect(signal);

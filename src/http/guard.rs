@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use actix_web::http::header::{self, AsHeaderName, HeaderName};
 use actix_web::http::{Method, StatusCode};
+use actix_web::web;
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
+use sentinel_actors::Principal;
 use sentinel_schema::Caller;
 
 use super::State;
@@ -69,8 +71,15 @@ pub fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Refusal>
     identify_with(state, request, bearer(request))
 }
 
+/// Waits until the request's key no longer belongs to this principal. A stream ends with this.
+pub async fn access_ended(state: web::Data<State>, request: HttpRequest, principal: Principal) {
+    let has_ended = || !identify(&state, &request).is_ok_and(|caller| caller.principal == principal);
+    state.node.runtime.config().wait_until(has_ended).await;
+}
+
 pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
-    let settings = state.node.settings.load();
+    let (settings, snapshot) = (state.node.settings.load(), state.node.runtime.config().snapshot());
+    let access = &snapshot.access;
     let host = text(request, header::HOST).unwrap_or_default();
     let origin = text(request, header::ORIGIN);
     let is_same_origin = origin.is_none_or(|origin| {
@@ -80,13 +89,13 @@ pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) ->
     if !is_same_origin && !is_listed {
         return Err(Refusal::ForeignOrigin);
     }
-    if let Some(key) = key.filter(|_| !settings.access.is_open) {
-        return settings.access.holder_of(key).ok_or(Refusal::WrongKey);
+    if let Some(key) = key.filter(|_| !access.is_open) {
+        return access.holder_of(key).map(Caller::from).ok_or(Refusal::WrongKey);
     }
-    let caller = settings.access.keyless_local().ok_or(Refusal::NoKey)?;
+    let caller = access.keyless_local().map(Caller::from).ok_or(Refusal::NoKey)?;
     let site = text(request, const { HeaderName::from_static("sec-fetch-site") });
     let is_cross_site = site.is_some_and(|site| site != "same-origin" && site != "none");
-    if settings.access.is_open {
+    if access.is_open {
         // Even with authentication off, a page that reaches this machine by DNS rebinding is refused. Over plain HTTP a
         // page's same-origin GET has neither `Origin` nor `Sec-Fetch-Site`, so a GET of these routes may also come from
         // a page.

@@ -12,7 +12,7 @@ pub async fn alive() -> HttpResponse {
 
 /// This route needs no key, so the cause of a failure is logged and left out of the response.
 pub async fn ready(state: web::Data<State>) -> HttpResponse {
-    match state.node.runtime.readiness().await {
+    match state.node.runtime.node().readiness().await {
         Ok(()) => HttpResponse::Ok().json(json!({"status": "ready"})),
         Err(error) => {
             log::debug!("not ready: {error}");
@@ -27,7 +27,7 @@ pub async fn metrics(state: web::Data<State>, request: HttpRequest) -> HttpRespo
     {
         Ok(Ok(())) => HttpResponse::Ok()
             .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
-            .body(state.node.runtime.metrics()),
+            .body(state.node.runtime.node().metrics()),
         Ok(Err(forbidden)) => HttpResponse::Forbidden().json(json!({"detail": forbidden.to_string()})),
         Err(refusal) => refusal.response().json(json!({"detail": refusal.message()})),
     }

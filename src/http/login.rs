@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use actix_web::{HttpResponse, web};
 use sentinel_actors::Timestamp;
+use sentinel_actors::internal::KeyHash;
 use sentinel_actors::internal::{Lock, random_token};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::State;
-use crate::access::KeyHash;
 
 /// The link is printed to standard output, which often ends up in a log, so it expires soon.
 const LINK_LIFETIME: Duration = Duration::from_hours(1);
@@ -37,7 +37,7 @@ struct Login {
 pub async fn post(state: web::Data<State>, body: web::Bytes) -> HttpResponse {
     let is_valid = serde_json::from_slice(&body).is_ok_and(|Login { token }| state.login_link.redeem(&token));
     let expires_at = (Timestamp::now() + KEY_LIFETIME).millis();
-    match state.node.settings.load().access.console_key(expires_at).filter(|_| is_valid) {
+    match state.node.runtime.config().snapshot().access.console_key(expires_at).filter(|_| is_valid) {
         Some(key) => HttpResponse::Ok().insert_header(("cache-control", "no-store")).json(json!({"key": key})),
         None => HttpResponse::Unauthorized().json(json!({
             "detail": "That link has been used, or has expired. Sign in with a key: the admin key is SENTINEL_ADMIN_KEY, or admin.key in Sentinel's data folder",

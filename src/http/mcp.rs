@@ -87,7 +87,7 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
 }
 
 async fn legacy(
-    state: &State,
+    state: &web::Data<State>,
     request: &HttpRequest,
     principal: Principal,
     inbound: Inbound<'_>,
@@ -104,14 +104,14 @@ async fn legacy(
     };
     let (outbox, outbound) = mcp::outbox();
     match session.receive(&state.node, inbound, outbox) {
-        Ok(true) => Ok(reply(request, response, outbound, None).await),
+        Ok(true) => Ok(reply(state, request, &session.principal, response, outbound, None).await),
         Ok(false) => Ok(HttpResponse::Accepted().finish()),
         Err(error) => Err(bad_request(RawValue::NULL, &error)),
     }
 }
 
 async fn modern(
-    state: &State,
+    state: &web::Data<State>,
     request: &HttpRequest,
     principal: Principal,
     id: &RawValue,
@@ -126,7 +126,7 @@ async fn modern(
     check_header(request, headers::METHOD, Some(method)).map_err(mismatch)?;
     if let Some(name) = headers::name_member(method).and_then(|member| members.string(member)) {
         check_header(request, headers::NAME, Some(&name)).map_err(mismatch)?;
-        let tool = state.node.runtime.listed(Kind::Tool, &name).filter(|_| method == Kind::Tool.method());
+        let tool = state.node.runtime.catalog().listed(Kind::Tool, &name).filter(|_| method == Kind::Tool.method());
         for mirrored in
             tool.and_then(|tool| MirroredArgument::from_definition(tool.definition()).ok()).unwrap_or_default()
         {
@@ -139,10 +139,10 @@ async fn modern(
         }
     }
     let (outbox, outbound) = mcp::outbox();
-    let work = Request::new(&state.node, principal, Arc::new(client), id, outbox);
+    let work = Request::new(&state.node, principal.clone(), Arc::new(client), id, outbox);
     let cancel_on_disconnect = work.cancel.clone().drop_guard();
     work.start(method, params);
-    Ok(reply(request, HttpResponse::Ok(), outbound, Some(cancel_on_disconnect)).await)
+    Ok(reply(state, request, &principal, HttpResponse::Ok(), outbound, Some(cancel_on_disconnect)).await)
 }
 
 /// Checks that a header matches the body. A modern request repeats parts of its body in headers for routers to read,
@@ -162,7 +162,9 @@ fn check_header(request: &HttpRequest, name: &str, expected: Option<&str>) -> Re
 ///
 /// Only a modern request has a `guard`, which cancels the request if the client disconnects before the answer.
 async fn reply(
+    state: &web::Data<State>,
     request: &HttpRequest,
+    principal: &Principal,
     mut response: HttpResponseBuilder,
     mut outbound: mpsc::Receiver<Outbound>,
     guard: Option<DropGuard>,
@@ -189,7 +191,8 @@ async fn reply(
         }
         Some((next, (outbound, guard)))
     });
-    events(response, stream::iter(first).chain(rest).map(Outbound::into_message))
+    let access_ended = guard::access_ended(state.clone(), request.clone(), principal.clone());
+    events(response, stream::iter(first).chain(rest).take_until(access_ended).map(Outbound::into_message))
 }
 
 fn modern_status(error: Option<i64>) -> StatusCode {
@@ -221,10 +224,9 @@ pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse 
         |session| {
             let (outbox, mut outbound) = mcp::outbox();
             mcp::follow_notices(&session, &state.node.runtime, outbox);
-            events(
-                HttpResponse::Ok(),
-                stream::poll_fn(move |context| outbound.poll_recv(context)).map(Outbound::into_message),
-            )
+            let access_ended = guard::access_ended(state.clone(), request.clone(), session.principal.clone());
+            let messages = stream::poll_fn(move |context| outbound.poll_recv(context)).take_until(access_ended);
+            events(HttpResponse::Ok(), messages.map(Outbound::into_message))
         },
     )
 }

@@ -47,6 +47,15 @@ pub fn serve(
         login_link,
         is_loopback: listener.local_addr()?.ip().is_loopback(),
     });
+    let watcher = state.clone();
+    actix_web::rt::spawn(async move {
+        let State { node, sessions, .. } = &**watcher;
+        let close_revoked = || {
+            sessions.close_revoked(&node.runtime);
+            false
+        };
+        node.runtime.config().wait_until(close_revoked).await;
+    });
     // Each spelling of a path gets its own resource, because actix matches a resource that has several patterns with a
     // regular expression.
     let mcp = |path: &str| web::resource(path).post(mcp::post).get(mcp::get).delete(mcp::delete);

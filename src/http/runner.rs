@@ -7,13 +7,13 @@ use actix_web::dev::Server;
 use actix_web::http::{StatusCode, header};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, web};
 use sentinel_actors::Arguments;
+use sentinel_actors::internal::KeyHash;
 use sentinel_actors::internal::{Payload, Reply, RunnerError, ToolRunner};
 use sentinel_actors::json::{self, Object, Raw, RawValue};
 use sentinel_actors::mcp::content::ResultView;
 use serde::Deserialize;
 
 use super::{body, guard, health};
-use crate::access::KeyHash;
 
 pub struct Runner {
     pub tools: ToolRunner,

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use sentinel_actors::internal::KeyHash;
 use sentinel_actors::internal::Lock;
 use sentinel_actors::json::Object;
 use sentinel_actors::mcp::{Abilities, Client, Revision};
@@ -30,7 +31,7 @@ struct Table {
 }
 
 fn signed_id(runtime: &Runtime, principal: &Principal, claim: &str) -> String {
-    format!("{claim}.{}", runtime.digest("session", &[principal.name(), claim]))
+    format!("{claim}.{}", runtime.node().digest("session", &[principal.name(), claim]))
 }
 
 fn client_from_id(runtime: &Runtime, principal: &Principal, id: &str) -> Option<Client> {
@@ -41,7 +42,9 @@ fn client_from_id(runtime: &Runtime, principal: &Principal, id: &str) -> Option<
         capabilities.set("tasks", &Object::new());
     }
     let client = Client::new(Revision::parse(revision)?, Some(&capabilities.to_raw()), None);
-    (signed_id(runtime, principal, claim) == id).then(|| Client { session: Some(name.into()), ..client })
+    KeyHash::of(&signed_id(runtime, principal, claim))
+        .matches(&KeyHash::of(id))
+        .then(|| Client { session: Some(name.into()), ..client })
 }
 
 impl Sessions {
@@ -73,6 +76,16 @@ impl Sessions {
         let session = Session::new(principal.clone(), client);
         table.insert(id.to_owned(), session.clone());
         Some(session)
+    }
+
+    /// Closes the sessions whose principal has lost its key or its role, which ends their subscriptions.
+    pub fn close_revoked(&self, runtime: &Runtime) {
+        let is_revoked = |session: &Session| !runtime.config().is_in_good_standing(&session.principal);
+        self.0
+            .lock()
+            .live
+            .extract_if(|_, (session, _)| is_revoked(session))
+            .for_each(|(_, (session, _))| session.close());
     }
 
     pub fn end(&self, id: &str) {

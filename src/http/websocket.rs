@@ -1,11 +1,13 @@
 //! GraphQL over a WebSocket, in the `graphql-transport-ws` protocol.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
 use actix_web::http::header::{self, HeaderValue};
 use actix_web::{HttpRequest, HttpResponse, web};
 use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Session};
+use sentinel_actors::Principal;
 use sentinel_actors::json::{self, Object, Raw};
 use sentinel_schema::{Context, Request, subscribe};
 use serde::Deserialize;
@@ -58,7 +60,14 @@ pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payl
     let messages =
         messages.max_frame_size(MAX_MESSAGE_BYTES).aggregate_continuations().max_continuation_size(MAX_MESSAGE_BYTES);
     actix_web::rt::spawn(async move {
-        let connection = Connection { state, request, session: session.clone(), key: None, operations: HashMap::new() };
+        let connection = Connection {
+            state,
+            request,
+            session: session.clone(),
+            key: None,
+            principal: OnceCell::new(),
+            operations: HashMap::new(),
+        };
         let (code, why) = connection.run(messages).await;
         // The reason in a close frame is limited to 123 bytes.
         let description = Some(why[..why.floor_char_boundary(120)].to_owned());
@@ -74,16 +83,18 @@ struct Connection {
     session: Session,
     /// `Some` after `connection_init`. The inner value is the key from that message, if it had one.
     key: Option<Option<String>>,
+    principal: OnceCell<Principal>,
     operations: HashMap<String, AbortOnDropHandle<()>>,
 }
 
 impl Connection {
     async fn run(mut self, mut messages: AggregatedMessageStream) -> Closing {
-        let stopping = self.state.node.runtime.stopping().clone();
+        let runtime = self.state.node.runtime.clone();
         let mut keep_alive = tokio::time::interval_at(tokio::time::Instant::now() + INIT_TIMEOUT, KEEP_ALIVE);
         loop {
             let handled = tokio::select! {
-                () = stopping.cancelled() => Err((1001, "Sentinel is shutting down".into())),
+                () = runtime.config().wait_until(|| self.key.is_some() && self.context().is_err()) => self.context().map(drop),
+                () = runtime.node().stopping().cancelled() => Err((1001, "Sentinel is shutting down".into())),
                 _ = keep_alive.tick() => self.keep_alive().await,
                 message = messages.recv() => match message {
                     Some(Ok(AggregatedMessage::Text(text))) => self.receive(&text).await,
@@ -101,6 +112,7 @@ impl Connection {
 
     async fn keep_alive(&mut self) -> Result<(), Closing> {
         self.key.as_ref().ok_or((4408, "Connection initialisation timeout".to_owned()))?;
+        // A console key expires without any change of the config.
         self.context()?;
         self.session.ping(b"").await.map_err(|_| (1000, String::new()))
     }
@@ -112,10 +124,12 @@ impl Connection {
             Some(key) => guard::identify_with(&self.state, &self.request, Some(key)),
             None => guard::identify(&self.state, &self.request),
         };
-        Ok(Context {
-            runtime: self.state.node.runtime.clone(),
-            caller: caller.map_err(|refusal| (4403, refusal.message()))?,
-        })
+        let caller = caller.map_err(|refusal| (4403, refusal.message()))?;
+        // Subscriptions that are running would go on with the old role.
+        if *self.principal.get_or_init(|| caller.principal.clone()) != caller.principal {
+            return Err((4403, "The key's name or role has changed; connect again".into()));
+        }
+        Ok(Context { runtime: self.state.node.runtime.clone(), caller })
     }
 
     async fn receive(&mut self, text: &str) -> Result<(), Closing> {

@@ -58,7 +58,7 @@ pub(super) async fn handle_call(request: &Request, kind: Kind, mut params: Objec
     let outcome = match ticket {
         Some(ticket) => {
             let repeated = (!is_await).then(|| (kind, name.clone(), payload));
-            Box::pin(runtime.answer(Answers { principal, ticket, answers, repeated, options })).await
+            Box::pin(runtime.calls().answer(Answers { principal, ticket, answers, repeated, options })).await
         }
         None if is_await => match Box::pin(held::look_up(request, &payload.arguments)).await {
             Err(error @ (Error::NotFound(_) | Error::Invalid(_))) => return Ok(render::tool_error(&error.to_string())),

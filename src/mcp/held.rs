@@ -31,7 +31,7 @@ pub(super) fn await_definition() -> Raw {
 /// Returns the current outcome of one of the caller's own calls. The MCP front end never shows another principal's
 /// calls, even to an approver.
 pub(super) async fn own_outcome(request: &Request, id: &str) -> Result<Outcome, Error> {
-    request.runtime().outcome(&own_record(request, id).await?).await
+    request.runtime().calls().outcome(&own_record(request, id).await?).await
 }
 
 pub(super) async fn own_record(request: &Request, id: &str) -> Result<sentinel_actors::CallRecord, Error> {
@@ -69,7 +69,7 @@ pub(super) async fn hold(relay: &CallRelay<'_>, outcome: Outcome) -> Result<Outc
     tokio::select! {
         biased;
         () = request.cancel.cancelled() => runtime.cancel(&request.principal, id).await,
-        waited = runtime.wait_observing(&request.principal, id, Some(observer.clone())) => waited,
+        waited = runtime.calls().wait_observing(&request.principal, id, Some(observer.clone())) => waited,
         () = tokio::time::sleep(timeout) => own_outcome(request, &id.to_string()).await,
         () = request.session_ended() => own_outcome(request, &id.to_string()).await,
         never = report_progress => never,
@@ -80,7 +80,7 @@ pub(super) async fn hold(relay: &CallRelay<'_>, outcome: Outcome) -> Result<Outc
 /// a new call.
 pub(super) async fn mark_collected(request: &Request, outcome: &Outcome) {
     let is_collected = outcome.was_held() && !outcome.status().is_in_progress() && !request.outbox.is_closed();
-    if is_collected && let Err(error) = request.runtime().collected(outcome.id()).await {
+    if is_collected && let Err(error) = request.runtime().calls().collected(outcome.id()).await {
         log::warn!("a repeat of call {} may get its outcome again: {error}", outcome.id());
     }
 }

@@ -40,8 +40,8 @@ pub(super) async fn describe_server(request: &Request) -> Raw {
 
 /// Joins the instructions of the servers whose tools this caller can use.
 async fn instructions(request: &Request) -> Option<String> {
-    let tools = request.runtime().offered(&request.principal, Kind::Tool).await;
-    let sections = request.runtime().servers().into_iter().filter_map(|server| {
+    let tools = request.runtime().catalog().offered(&request.principal, Kind::Tool).await;
+    let sections = request.runtime().catalog().servers().into_iter().filter_map(|server| {
         let text = server.instructions.filter(|_| tools.iter().any(|tool| tool.server() == server.name))?;
         Some(if server.prefix.is_empty() { text } else { format!("About the tools of {}:\n{text}", server.name) })
     });
@@ -59,15 +59,15 @@ pub(super) async fn list(request: &Request, method: &str, params: &Object<'_>) -
     };
     let (member, definitions) = match method {
         "tools/list" => ("tools", tools(request).await),
-        "prompts/list" => ("prompts", renamed(runtime.offered(principal, Kind::Prompt).await, "name")),
-        "resources/list" => ("resources", renamed(runtime.offered(principal, Kind::Resource).await, "uri")),
-        _ => ("resourceTemplates", renamed(runtime.offered_templates(principal).await, "uriTemplate")),
+        "prompts/list" => ("prompts", renamed(runtime.catalog().offered(principal, Kind::Prompt).await, "name")),
+        "resources/list" => ("resources", renamed(runtime.catalog().offered(principal, Kind::Resource).await, "uri")),
+        _ => ("resourceTemplates", renamed(runtime.catalog().offered_templates(principal).await, "uriTemplate")),
     };
     Ok(Object::new().with(member, &definitions).to_raw())
 }
 
 async fn tools(request: &Request) -> Vec<Raw> {
-    let offered = request.runtime().offered(&request.principal, Kind::Tool).await;
+    let offered = request.runtime().catalog().offered(&request.principal, Kind::Tool).await;
     if request.node.settings.load().tools_by_search {
         let mut servers: Vec<_> = offered.iter().map(|tool| tool.server().to_owned()).collect();
         servers.dedup();

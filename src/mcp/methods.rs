@@ -50,6 +50,7 @@ impl Request {
             ("completion/complete", _) => {
                 let none = || Ok(json::raw(&serde_json::json!({"completion": {"values": [], "hasMore": false}})));
                 self.runtime()
+                    .calls()
                     .complete(self.requester(), &call::forwarded_params(params.clone()).to_raw())
                     .await
                     .unwrap_or_else(none)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use sentinel_actors::Principal;
 use sentinel_actors::internal::{Lock, Notice};
 use sentinel_actors::json::Object;
 use sentinel_actors::mcp::{Answer, RpcError, code, encode, meta};
@@ -22,7 +23,7 @@ pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri:
             format!("A client may watch at most {MAX_SUBSCRIPTIONS} resources"),
         ));
     }
-    let subscription = request.runtime().subscribe(request.requester(), uri).await?;
+    let subscription = request.runtime().calls().subscribe(request.requester(), uri).await?;
     interest.lock().resources.insert(uri.to_owned(), subscription);
     Ok(())
 }
@@ -30,13 +31,14 @@ pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri:
 /// Sends the messages that `translate` produces for each notice, until the client disconnects or Sentinel stops.
 async fn relay(
     runtime: &Runtime,
+    principal: &Principal,
     mut notices: Receiver<Notice>,
     outbox: &Outbox,
     translate: impl Fn(&Notice) -> Vec<Vec<u8>>,
 ) {
     loop {
         let batch = tokio::select! {
-            () = runtime.stopping().cancelled() => return,
+            () = runtime.node().stopping().cancelled() => return,
             () = outbox.closed() => return,
             received = notices.recv() => match received {
                 Ok(notice) => vec![notice],
@@ -45,6 +47,9 @@ async fn relay(
                 Err(RecvError::Closed) => return,
             },
         };
+        if !runtime.config().is_in_good_standing(principal) {
+            continue;
+        }
         for message in batch.iter().flat_map(&translate).collect::<Vec<_>>() {
             let _ = outbox.send(Outbound::Interim(message)).await;
         }
@@ -55,14 +60,14 @@ async fn relay(
 /// belong to no request.
 pub fn follow_notices(session: &Arc<Session>, runtime: &Runtime, outbox: Outbox) {
     let stop = session.redirect_unsolicited(&outbox);
-    let (session, runtime, notices) = (session.clone(), runtime.clone(), runtime.notices());
+    let (session, runtime, notices) = (session.clone(), runtime.clone(), runtime.catalog().notices());
     tokio::spawn(
         stop.run_until_cancelled_owned(async move { relay_to_session(&runtime, notices, &session, &outbox).await }),
     );
 }
 
 async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session: &Session, outbox: &Outbox) {
-    relay(runtime, notices, outbox, |notice| match notice {
+    relay(runtime, &session.principal, notices, outbox, |notice| match notice {
         Notice::Log { session: Some(target), .. } if session.client().session.as_deref() != Some(target) => Vec::new(),
         Notice::Log { principal, params, .. } => {
             let log = Object::open(params)
@@ -82,7 +87,7 @@ async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session:
 
 /// Handles `subscriptions/listen`. The first message is an acknowledgement that lists the granted subscriptions.
 pub(super) async fn listen(request: &Request, filter: &Object<'_>) -> Answer {
-    let notices = request.runtime().notices();
+    let notices = request.runtime().catalog().notices();
     let lists: Vec<_> = Kind::ALL.into_iter().filter(|kind| filter.is_true(&format!("{kind}sListChanged"))).collect();
     let mut granted =
         lists.iter().fold(Object::new(), |granted, kind| granted.with(format!("{kind}sListChanged"), &true));
@@ -112,7 +117,7 @@ pub(super) async fn listen(request: &Request, filter: &Object<'_>) -> Answer {
     let pushing = join_all(
         followed.into_iter().map(|task| tasks::push_changes(request.runtime(), principal, task, Some(id), outbox)),
     );
-    let relaying = relay(request.runtime(), notices, outbox, |notice| {
+    let relaying = relay(request.runtime(), principal, notices, outbox, |notice| {
         interest.lock().notifications(notice).into_iter().map(tagged).collect()
     });
     tokio::select! {

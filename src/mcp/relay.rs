@@ -70,7 +70,7 @@ impl<'a> CallRelay<'a> {
                         repeated: None,
                         options,
                     };
-                    self.request.runtime().answer(answers).await
+                    self.request.runtime().calls().answer(answers).await
                 }
                 // A task outlives the request that waits for it.
                 _ if as_task => return Err(RpcError::invalid_request("The task's question was not answered")),

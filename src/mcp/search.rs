@@ -59,7 +59,7 @@ pub(super) async fn search(request: &Request, arguments: &Arguments) -> Raw {
     let Some(query) = arguments.string("query") else {
         return render::tool_error("The argument query must be a string");
     };
-    let tools = request.runtime().offered(&request.principal, Kind::Tool).await;
+    let tools = request.runtime().catalog().offered(&request.principal, Kind::Tool).await;
     let documents = tools.iter().map(|tool| {
         let definition = Object::open_or_empty(Some(tool.definition()));
         let prose = ["title", "description"]

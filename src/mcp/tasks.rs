@@ -60,7 +60,7 @@ fn detailed(record: &CallRecord, outcome: Outcome, era: Era) -> Object<'static> 
 
 async fn look_up(request: &Request, id: &str) -> Result<(CallRecord, Outcome), RpcError> {
     let record = held::own_record(request, id).await.map_err(rpc_error)?;
-    let outcome = request.runtime().outcome(&record).await.map_err(rpc_error)?;
+    let outcome = request.runtime().calls().outcome(&record).await.map_err(rpc_error)?;
     Ok((record, outcome))
 }
 
@@ -89,12 +89,12 @@ pub(super) async fn push_changes(
     subscription: Option<&RawValue>,
     outbox: &Outbox,
 ) -> Option<()> {
-    while !record.status().is_final() && !runtime.stopping().is_cancelled() {
+    while !record.status().is_final() && !runtime.node().stopping().is_cancelled() {
         tokio::select! {
-            moved = runtime.wait_for_move(principal, record.id(), record.status()) => record = moved.ok()?,
+            moved = runtime.calls().wait_for_move(principal, record.id(), record.status()) => record = moved.ok()?,
             () = outbox.closed() => return None,
         }
-        let outcome = runtime.outcome(&record).await.ok()?;
+        let outcome = runtime.calls().outcome(&record).await.ok()?;
         let message = match subscription {
             Some(id) => {
                 let task = detailed(&record, outcome, Era::Modern)
@@ -190,7 +190,7 @@ async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer
             repeated: None,
             options: CallOptions { detach: Detach::AtOnce, ..CallOptions::default() },
         };
-        match request.runtime().answer(answers).await {
+        match request.runtime().calls().answer(answers).await {
             // Another update used this ticket first, so retry with the next one.
             Err(Error::Invalid(_)) if used_ticket.as_ref() != Some(&ticket) => used_ticket = Some(ticket),
             Err(error) => return Err(rpc_error(error)),
@@ -209,7 +209,7 @@ async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer
 async fn wait_for_pause(request: &Request, id: &str) -> Result<Outcome, RpcError> {
     let record = held::own_record(request, id).await.map_err(rpc_error)?;
     if record.status() == CallStatus::Running {
-        let moved = request.runtime().wait_for_move(&request.principal, record.id(), CallStatus::Running);
+        let moved = request.runtime().calls().wait_for_move(&request.principal, record.id(), CallStatus::Running);
         let _ = tokio::time::timeout(PAUSE_TIMEOUT, moved).await;
     }
     Ok(look_up(request, id).await?.1)

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use sentinel_actors::Principal;
+use sentinel_actors::internal::Access;
 use sentinel_actors::json::RawValue;
 use sentinel_actors::mcp::{Client, Message, Revision, RpcError, code};
 use tokio::signal::unix::SignalKind;
 
 use super::{Streams, refuse};
-use crate::config::Settings;
 use crate::mcp::{Inbound, Session, follow_notices};
 use crate::node::Node;
 
@@ -29,13 +29,13 @@ pub enum ExitReason {
 pub async fn serve(
     node: &Node,
     principal: Principal,
-    identify: impl Fn(&Settings) -> anyhow::Result<Principal>,
+    identify: impl Fn(&Access) -> anyhow::Result<Principal>,
     stop: impl Future<Output = SignalKind>,
 ) -> ExitReason {
     let mut streams = Streams::open(node.settings.load().max_message_size);
     let session = Session::new(principal.clone(), Client::new(Revision::NEWEST_LEGACY, None, None));
     let authenticate = || {
-        let why = match identify(&node.settings.load()) {
+        let why = match identify(&node.runtime.config().snapshot().access) {
             Ok(now) if now == principal => return Ok(()),
             Ok(_) => "the key's name or role has changed, so start `sentinel mcp` again".to_owned(),
             Err(error) => error.to_string(),

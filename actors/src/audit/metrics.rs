@@ -37,6 +37,9 @@ pub(crate) struct Metrics {
     pub withheld: Gauge,
     pub live_polls: Gauge,
     pub live_runs: Gauge,
+    pub config_version: Gauge,
+    pub config_stale: Gauge,
+    pub unverified_approvals: Counter,
 }
 
 fn registered<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -94,6 +97,24 @@ impl Metrics {
                 Gauge::default(),
             ),
             live_runs: registered(all, "sentinel_runs_live", "Agent runs that this node is running", Gauge::default()),
+            config_version: registered(
+                all,
+                "sentinel_config_version",
+                "Configs that this process has applied",
+                Gauge::default(),
+            ),
+            config_stale: registered(
+                all,
+                "sentinel_config_stale",
+                "Whether the newest config is not in force",
+                Gauge::default(),
+            ),
+            unverified_approvals: registered(
+                all,
+                "sentinel_approvals_unverified",
+                "Approvals that history did not prove, whose calls were blocked",
+                Counter::default(),
+            ),
             series: Lock::default(),
             registry,
         }

@@ -4,7 +4,6 @@ mod follow;
 mod live;
 pub(crate) mod metrics;
 mod record;
-mod replay;
 mod retention;
 mod sink;
 mod sink_worker;
@@ -13,8 +12,6 @@ mod webhook;
 
 pub(crate) use live::LiveCalls;
 pub use record::AuditRecord;
-pub(crate) use replay::replay;
-pub use replay::{Replay, Replayed};
 pub(crate) use retention::prune_periodically;
 pub use sink::{AuditSink, HttpSink, JsonLinesSink, MemorySink, SinkError};
 pub(crate) use sink_worker::{NamedSink, SinkWorkers};

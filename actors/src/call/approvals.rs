@@ -1,5 +1,5 @@
-//! The Approvals actor: it expires what has waited too long, claims what has been approved, and wakes
-//! those who wait for a call that another node has moved.
+//! The Approvals actor. It runs approved calls, ends those that have waited too long or whose key is gone, and wakes
+//! the tasks that wait for a call which another node has moved.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use actix::{Actor, ActorFutureExt, ArbiterHandle, AsyncContext, Context, Handler, WrapFuture};
 
-use super::{Pipeline, claim};
+use super::Pipeline;
+use crate::ledger::Frontend;
 use crate::ledger::Wakeups;
 use crate::ledger::{CallMoved, OpenCall, Transition};
+use crate::types::error::Result;
 use crate::types::ids::{CallId, NodeId};
+use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::util::supervise::{Supervised, message};
@@ -28,6 +31,7 @@ impl Approvals {
             approved_here: HashSet::new(),
             in_progress: HashSet::new(),
             held: None,
+            embedded: HashSet::new(),
             sweep: Sweep::Idle,
         }))
     }
@@ -41,11 +45,20 @@ impl Approvals {
 enum Action {
     Claim,
     End(CallStatus, &'static str),
+    /// Its principal may no longer call tools, for this reason.
+    Revoke(String),
 }
 
-/// What `node` should do about an open call. `can_adopt` says whether it may take over an orphan.
-fn action(call: &OpenCall, node: NodeId, now: Timestamp, can_adopt: impl FnOnce() -> bool) -> Option<Action> {
+/// What `node` should do about an open call. `can_adopt` says whether it may take over a dead node's call.
+fn action(
+    call: &OpenCall,
+    node: NodeId,
+    now: Timestamp,
+    can_adopt: impl Fn() -> bool,
+    revoked: Option<String>,
+) -> Option<Action> {
     let is_overdue = call.expires_at < now;
+    let is_ours = || call.node == node || (call.orphaned && can_adopt());
     match call.status {
         CallStatus::Pending if is_overdue => {
             Some(Action::End(CallStatus::Expired, "Nobody decided it in time, so it did not run"))
@@ -56,7 +69,8 @@ fn action(call: &OpenCall, node: NodeId, now: Timestamp, can_adopt: impl FnOnce(
         CallStatus::Approved if is_overdue => {
             Some(Action::End(CallStatus::Blocked, "Not run, because no Sentinel with its server was up in time"))
         }
-        CallStatus::Approved if call.node == node || (call.orphaned && can_adopt()) => Some(Action::Claim),
+        CallStatus::Approved if is_ours() => Some(Action::Claim),
+        CallStatus::Pending | CallStatus::InputRequired => revoked.filter(|_| is_ours()).map(Action::Revoke),
         _ => None,
     }
 }
@@ -65,7 +79,7 @@ fn action(call: &OpenCall, node: NodeId, now: Timestamp, can_adopt: impl FnOnce(
 enum Sweep {
     Idle,
     Reading,
-    /// Something happened after the read began.
+    /// Something changed after the read began, so another read must follow.
     ReadingStale,
 }
 
@@ -77,6 +91,8 @@ struct ApprovalsActor {
     in_progress: HashSet<CallId>,
     /// The calls that waited for a person at the last sweep.
     held: Option<HashSet<CallId>>,
+    /// Calls of a program that embeds Sentinel. Their principals have no keys here, and are not revoked.
+    embedded: HashSet<CallId>,
     sweep: Sweep,
 }
 
@@ -107,23 +123,16 @@ impl ApprovalsActor {
         }
         self.sweep = Sweep::Reading;
         let ledger = self.pipeline.ledger.clone();
-        context.spawn(
-            async move { tokio::try_join!(ledger.open_calls(), ledger.joinable_names()) }.into_actor(self).map(
-                |open, this, context| {
-                    let is_stale = std::mem::replace(&mut this.sweep, Sweep::Idle) == Sweep::ReadingStale;
-                    match open {
-                        Ok((open, joinable)) => {
-                            this.pipeline.joinable.store(Some(Arc::new(joinable)));
-                            this.handle_open_calls(&open, context);
-                        }
-                        Err(error) => log::debug!("cannot look for approved calls: {error}"),
-                    }
-                    if is_stale {
-                        this.sweep(context);
-                    }
-                },
-            ),
-        );
+        context.spawn(async move { ledger.open_calls().await }.into_actor(self).map(|open, this, context| {
+            let is_stale = std::mem::replace(&mut this.sweep, Sweep::Idle) == Sweep::ReadingStale;
+            match open {
+                Ok(open) => this.handle_open_calls(&open, context),
+                Err(error) => log::debug!("cannot look for approved calls: {error}"),
+            }
+            if is_stale {
+                this.sweep(context);
+            }
+        }));
     }
 
     fn handle_open_calls(&mut self, open: &[OpenCall], context: &mut Context<Self>) {
@@ -140,7 +149,10 @@ impl ApprovalsActor {
             return;
         }
         let (index, now) = (self.pipeline.catalog.index(), Timestamp::now());
+        let snapshot = self.pipeline.policy.snapshot();
         for call in open {
+            let revoked = snapshot.access.may_call(&Principal::agent(&call.principal)).err();
+            let revoked = revoked.filter(|_| !self.embedded.contains(&call.id)).map(|revoked| revoked.to_string());
             let has_server = || {
                 index
                     .listings
@@ -148,8 +160,8 @@ impl ApprovalsActor {
                     .any(|server_listing| Some(&server_listing.mount.fingerprint) == call.fingerprint.as_ref())
             };
             let can_adopt = || (self.adopts || self.approved_here.contains(&call.id)) && has_server();
-            if let Some(action) =
-                action(call, self.pipeline.ledger.node(), now, can_adopt).filter(|_| self.in_progress.insert(call.id))
+            if let Some(action) = action(call, self.pipeline.ledger.node(), now, can_adopt, revoked)
+                .filter(|_| self.in_progress.insert(call.id))
             {
                 self.spawn_action(action, call, context);
             }
@@ -159,22 +171,37 @@ impl ApprovalsActor {
     fn spawn_action(&self, action: Action, call: &OpenCall, context: &mut Context<Self>) {
         let (pipeline, id, from, round) = (self.pipeline.clone(), call.id, call.status, call.round);
         let is_adopted = call.node != pipeline.ledger.node();
-        // A task of the runtime, not of this actor, so that a panic here does not drop a running call.
+        // The task belongs to the runtime and not to this actor, so that a panic here does not drop a running call.
         let task = self.pipeline.tasks.spawn(async move {
             let done = match action {
-                Action::Claim => claim::claim(&pipeline, id, is_adopted).await,
+                Action::Claim => pipeline.approved_call(id, is_adopted).await.map(|()| false),
+                Action::Revoke(why) => revoke(&pipeline, id, &why).await,
                 Action::End(status, why) => {
                     let step = Transition::after_waiting(from, round, CallMoved::new(id, status).because(why));
-                    pipeline.ledger.step(step).await.map(|_| pipeline.waiters.wake(id))
+                    pipeline.ledger.step(step).await.inspect(|_| pipeline.waiters.wake(id)).map(|_| false)
                 }
             };
-            if let Err(error) = done {
+            if let Err(error) = &done {
                 log::debug!("call {id} will be tried again: {error}");
                 pipeline.stopping.run_until_cancelled(tokio::time::sleep(RETRY_DELAY)).await;
             }
+            done.unwrap_or(false)
         });
-        context.spawn(task.into_actor(self).map(move |_, this, _| _ = this.in_progress.remove(&id)));
+        context.spawn(task.into_actor(self).map(move |is_embedded, this, _| {
+            this.in_progress.remove(&id);
+            this.embedded.extend(is_embedded.unwrap_or(false).then_some(id));
+        }));
     }
+}
+
+/// Cancels a call whose principal has lost its access. Returns true if the call is an embedding program's, and stays.
+async fn revoke(pipeline: &Pipeline, id: CallId, why: &str) -> Result<bool> {
+    let record = pipeline.record(id).await?;
+    let is_embedded = record.origin().frontend == Frontend::Library;
+    if !is_embedded {
+        pipeline.withdraw(&record, "sentinel", &format!("Cancelled, because {why}")).await?;
+    }
+    Ok(is_embedded)
 }
 
 struct Approved(CallId);
@@ -204,8 +231,9 @@ mod tests {
             orphaned,
             expires_at: Timestamp(100),
             fingerprint: None,
+            principal: String::new(),
         };
-        action(&call, NodeId(1), Timestamp(now), || can_adopt)
+        action(&call, NodeId(1), Timestamp(now), || can_adopt, None)
     }
 
     #[test]

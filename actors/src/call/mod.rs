@@ -1,69 +1,55 @@
-//! The governed call: catalogue, policy, ledger, approval, tool, ledger. Nothing reaches a tool another way.
+//! The pipeline that every call passes through. Nothing reaches a tool another way.
+//!
+//! `pipeline.rs` tells a call's whole life. Each stage that it names has a file of its own.
 
 mod approvals;
-mod claim;
-mod execute;
-mod judgement;
+mod context;
+mod decide;
+mod explain;
+mod filter;
+mod inspect;
+mod limit;
+mod lookup;
 mod outcome;
-mod permit;
+mod pipeline;
 mod proposal;
+mod questions;
+mod record;
+mod replay;
+mod resolve;
 mod review;
-mod rounds;
+mod send;
+mod services;
 mod stored;
-mod submit;
 mod ticket;
+mod unrecorded;
 mod waiters;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::ArbiterHandle;
-use arc_swap::{ArcSwap, ArcSwapOption};
-use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use approvals::Approvals;
-pub(crate) use judgement::at_door;
+pub(crate) use context::CallRequest;
+pub use explain::Explanation;
 pub use outcome::Outcome;
 pub use proposal::{CallOptions, CallSource, Detach, Proposal};
+pub use questions::Answers;
+pub(crate) use replay::replay;
+pub use replay::{Replay, Replayed};
 pub use review::Ruling;
-pub use rounds::Answers;
-use waiters::Waiters;
+pub(crate) use services::Pipeline;
+pub use unrecorded::Subscription;
 
-use crate::audit::metrics::Metrics;
 use crate::catalog::Catalog;
 use crate::ledger::Ledger;
 use crate::policy::PolicyHandle;
-use crate::throttle::Throttle;
-use crate::types::ids::CallId;
+use crate::types::error::Result;
+use crate::types::principal::Role;
 
-pub(crate) struct CallSettings {
-    /// How long a held call waits for a person, and then how long its outcome waits to be collected.
-    pub expire: Duration,
-    /// For each principal.
-    pub max_held: usize,
-}
-
-/// What every stage of a call works with.
-pub(crate) struct Pipeline {
-    pub catalog: Catalog,
-    pub policy: PolicyHandle,
-    pub ledger: Ledger,
-    pub metrics: Metrics,
-    pub settings: ArcSwap<CallSettings>,
-    pub throttle: Throttle,
-    /// The calls that come to wait for a person, on any node.
-    pub held_events: broadcast::Sender<CallId>,
-    /// The names that have held calls which a retry could join; `None` until they have been read.
-    joinable: ArcSwapOption<HashSet<String>>,
-    waiters: Waiters,
-    /// The calls in flight, which a shutdown waits for.
-    tasks: TaskTracker,
-    pub stopping: CancellationToken,
-}
-
+/// The handle through which calls are proposed, decided by a person, and waited for.
 #[derive(Clone)]
 pub(crate) struct Calls {
     pub pipeline: Arc<Pipeline>,
@@ -77,30 +63,30 @@ impl Calls {
         catalog: Catalog,
         policy: PolicyHandle,
         ledger: Ledger,
-        settings: CallSettings,
         adopts: bool,
     ) -> Self {
-        let pipeline = Arc::new(Pipeline {
-            metrics: Metrics::new(ledger.metrics()),
-            catalog,
-            policy,
-            ledger,
-            settings: ArcSwap::from_pointee(settings),
-            throttle: Throttle::start(arbiter),
-            joinable: ArcSwapOption::empty(),
-            held_events: broadcast::Sender::new(1024),
-            waiters: Waiters::default(),
-            tasks: TaskTracker::new(),
-            stopping: CancellationToken::new(),
-        });
+        let pipeline = Arc::new(Pipeline::new(arbiter, catalog, policy, ledger));
         Self { approvals: Approvals::start(arbiter, pipeline.clone(), adopts), pipeline }
+    }
+
+    /// Returns when the call has ended, is held, has a question, or has been detached.
+    pub async fn submit(&self, proposal: Proposal) -> Result<Outcome> {
+        proposal.principal.require(Role::Agent, "call a tool")?;
+        let (pipeline, mode) = (self.pipeline.clone(), proposal.source.options.task_mode());
+        self.pipeline.run_to_completion(mode, |early| Box::pin(pipeline.new_call(proposal, early))).await
+    }
+
+    /// Continues a call with its caller's answers to the tool's question.
+    pub async fn answer(&self, answers: Answers) -> Result<Outcome> {
+        let (pipeline, mode) = (self.pipeline.clone(), answers.options.task_mode());
+        self.pipeline.run_to_completion(mode, |early| Box::pin(pipeline.answered_call(answers, early))).await
     }
 
     pub fn stopping(&self) -> &CancellationToken {
         &self.pipeline.stopping
     }
 
-    /// Refuses new calls, and waits for those in flight. Gives the number that outlasted `timeout`.
+    /// Refuses new calls, and waits for those in flight. Returns how many were still running after `timeout`.
     pub async fn drain(&self, timeout: Duration) -> usize {
         self.pipeline.stopping.cancel();
         self.pipeline.tasks.close();

@@ -8,7 +8,7 @@ use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::types::tool::Reply;
 
-/// What has become of a call so far.
+/// A call's status, with the tool's answer if there is one.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub(super) id: CallId,
@@ -19,7 +19,7 @@ pub struct Outcome {
     pub(super) retry_after: Option<Duration>,
     #[doc(hidden)]
     pub reply: Option<Reply>,
-    /// No server offers what was asked for.
+    /// No server offers the name that was called.
     #[doc(hidden)]
     pub is_unknown_name: bool,
 }

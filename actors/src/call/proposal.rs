@@ -1,5 +1,8 @@
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::Outcome;
+use super::context::{Approval, CallRequest};
 use crate::ledger::Origin;
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
@@ -30,16 +33,31 @@ impl Proposal {
     pub fn through(source: CallSource, principal: Principal, name: String, payload: Payload) -> Self {
         Self { principal, name, payload, idempotency_key: None, source }
     }
+
+    pub(super) fn into_parts(self) -> (CallRequest, RetryKeys, CallOptions) {
+        let Self { principal, name: spelling, payload, idempotency_key, source } = self;
+        let CallSource { kind, origin, joins_retries, flaw, options } = source;
+        let approval = Approval::for_new_call(origin.frontend);
+        let request =
+            CallRequest { kind, spelling, principal, origin, payload, approval, flaw, is_hypothetical: false };
+        (request, RetryKeys { idempotency_key, joins_held: joins_retries }, options)
+    }
 }
 
-/// What a door knows about a proposal.
+/// How a repeated request finds the call that it repeats.
+pub(super) struct RetryKeys {
+    pub idempotency_key: Option<String>,
+    pub joins_held: bool,
+}
+
+/// What a front end knows about a proposal.
 #[derive(Default)]
 pub struct CallSource {
     pub kind: Kind,
     pub origin: Origin,
-    /// The same request, while this one is held or uncollected, is the same call.
+    /// An identical request is the same call, for as long as this one is held or its outcome is uncollected.
     pub joins_retries: bool,
-    /// The arguments could not be read, for this reason. The call is recorded as blocked.
+    /// Why the arguments could not be read. The call is then recorded as blocked.
     pub flaw: Option<String>,
     pub options: CallOptions,
 }
@@ -50,28 +68,32 @@ pub struct CallOptions {
     pub observer: Option<Observer>,
     pub cancel: Option<CancellationToken>,
     pub detach: Detach,
-    /// The caller is a task that nothing stops before the call returns, so the call needs none of its own.
+    /// Nothing stops the caller's task before the call returns, so the call needs no task of its own.
     pub stays: bool,
 }
 
-/// When the caller would rather be told that the call is running, and collect its outcome later.
+/// When the caller is told that the call is running, and collects its outcome later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Detach {
     #[default]
     Never,
-    /// If the server makes a task of it.
+    /// When the server turns the call into a task.
     IfSlow,
     AtOnce,
 }
 
-/// Where a call runs.
+/// Lets a detached call answer its caller before it has ended.
+#[derive(Default)]
+pub(super) struct EarlyReply(pub Option<oneshot::Sender<Outcome>>);
+
+/// Which task a call runs in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TaskMode {
-    /// In its caller's task.
+    /// The caller's task.
     InPlace,
-    /// In a task of its own.
-    Apart,
-    /// In a task of its own, which may answer the caller before it ends.
+    /// A task of its own.
+    Spawned,
+    /// A task of its own, which may answer the caller before it ends.
     Detachable,
 }
 
@@ -79,7 +101,7 @@ impl CallOptions {
     pub(super) fn task_mode(&self) -> TaskMode {
         match self.detach {
             Detach::Never if self.stays => TaskMode::InPlace,
-            Detach::Never => TaskMode::Apart,
+            Detach::Never => TaskMode::Spawned,
             Detach::IfSlow | Detach::AtOnce => TaskMode::Detachable,
         }
     }

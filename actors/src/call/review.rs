@@ -1,9 +1,10 @@
-//! What can be done to a call after it was proposed: look at it, wait for it, approve, deny or cancel it.
+//! What a principal can do to a call after it was proposed: look at it, wait for it, approve, deny or cancel it.
 
 use std::time::Duration;
 
+use super::lookup::not_found;
 use super::stored::StoredRequest;
-use super::{Calls, Outcome, rounds, ticket};
+use super::{Calls, Outcome};
 use crate::ledger::{CallMoved, CallRecord, LEASE_DURATION, Slot, Transition, TransitionResult};
 use crate::redact::Secrets;
 use crate::types::arguments::Arguments;
@@ -12,13 +13,13 @@ use crate::types::ids::CallId;
 use crate::types::principal::{Principal, Role};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
-use crate::types::tool::{Observer, Reply};
+use crate::types::tool::Observer;
 
 /// Long enough for a dead owner's lease to lapse and another node to take the call over.
 const CLAIM_TIMEOUT: Duration = LEASE_DURATION.saturating_add(Duration::from_secs(6));
 const MAX_NOTE_BYTES: usize = 2000;
 
-/// A person's word on a held call.
+/// Who decides a held call, with an optional note.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Ruling {
@@ -61,25 +62,9 @@ impl Ruling {
 }
 
 impl Calls {
-    /// Somebody else's call is not found, rather than forbidden, so that ids cannot be probed.
+    /// Somebody else's call is reported as not found, rather than forbidden, so that ids cannot be probed.
     pub async fn record(&self, viewer: &Principal, id: CallId) -> Result<CallRecord> {
-        let record = self.pipeline.ledger.call(id).await?.filter(|record| viewer.may_see(record.principal()));
-        record.ok_or_else(|| Error::NotFound("Tool call not found".into()))
-    }
-
-    /// The record, and the exact reply for as long as that is kept.
-    pub async fn outcome_of(&self, record: &CallRecord) -> Result<Outcome> {
-        let has_reply =
-            matches!(record.status(), CallStatus::Executed | CallStatus::Failed | CallStatus::InputRequired);
-        let stored = if has_reply { self.pipeline.ledger.unseal(record.id(), Slot::Reply).await? } else { None };
-        let reply = match stored {
-            Some(Reply::Question(mut question)) => (record.status() == CallStatus::InputRequired).then(|| {
-                question.state = Some(ticket::issue(&self.pipeline, record.id(), record.round()));
-                Reply::Question(question)
-            }),
-            other => other,
-        };
-        Ok(Outcome::from_record(record, reply))
+        self.pipeline.visible_to(viewer, self.pipeline.record(id).await?)
     }
 
     /// Waits until the call's status satisfies `done`, or this node stops.
@@ -90,43 +75,26 @@ impl Calls {
         observer: Option<Observer>,
         done: impl Fn(CallStatus) -> bool,
     ) -> Result<CallRecord> {
-        let mut record = self.record(viewer, id).await?;
+        let record = self.record(viewer, id).await?;
         if done(record.status()) {
             return Ok(record);
         }
-        let mut waiter = self.pipeline.waiters.enlist(id, observer);
-        loop {
-            record = self.record(viewer, id).await?;
-            if done(record.status()) {
-                return Ok(record);
-            }
-            let moved = waiter.moved_from(record.status());
-            // A running call is drained at shutdown, so it is still worth waiting for.
-            let stopping = async {
-                self.pipeline.stopping.cancelled().await;
-                if record.status() == CallStatus::Running {
-                    self.pipeline.tasks.wait().await;
-                }
-            };
-            tokio::select! {
-                () = moved => {}
-                () = stopping => return self.record(viewer, id).await,
-            }
-        }
+        // The viewer's key may be removed during the wait.
+        self.pipeline.visible_to(viewer, self.pipeline.wait_until(id, observer, done).await?)
     }
 
-    /// Waits until the next move is the caller's, or the call has ended.
+    /// Waits until the call has ended or has a question for its caller.
     pub async fn wait(&self, viewer: &Principal, id: CallId, observer: Option<Observer>) -> Result<Outcome> {
-        self.outcome_of(&self.watch(viewer, id, observer, |status| !status.is_in_progress()).await?).await
+        self.pipeline.outcome_of(&self.watch(viewer, id, observer, |status| !status.is_in_progress()).await?).await
     }
 
-    /// Approves a held call, and waits for what comes of it.
+    /// Approves a held call, and waits for its outcome.
     pub async fn approve(&self, id: CallId, ruling: Ruling) -> Result<Outcome> {
         ruling.by.require(Role::Approver, "approve a call")?;
         if !ruling.by.may_approve_for(self.record(&ruling.by, id).await?.principal()) {
             return Err(Error::Forbidden("nobody may approve their own call; ask another approver".into()));
         }
-        let expires_at = Some(Timestamp::now() + self.pipeline.settings.load().expire.max(CLAIM_TIMEOUT));
+        let expires_at = Some(Timestamp::now() + self.pipeline.policy.snapshot().approvals.expire.max(CLAIM_TIMEOUT));
         self.rule(Transition {
             expires_at,
             ..Transition::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Approved))
@@ -138,7 +106,7 @@ impl Calls {
             return self.wait(&ruling.by, id, None).await;
         }
         let record = self.record(&ruling.by, id).await?;
-        let mut outcome = self.outcome_of(&record).await?;
+        let mut outcome = self.pipeline.outcome_of(&record).await?;
         if outcome.status == CallStatus::Approved {
             outcome.detail = Some(format!(
                 "Approved, and not run yet: no running Sentinel has the server {} as it was set up for this call. \
@@ -152,7 +120,7 @@ impl Calls {
     pub async fn deny(&self, id: CallId, ruling: Ruling) -> Result<Outcome> {
         ruling.by.require(Role::Approver, "deny a call")?;
         self.rule(Transition::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Denied))).await?;
-        self.outcome_of(&self.record(&ruling.by, id).await?).await
+        self.pipeline.outcome_of(&self.record(&ruling.by, id).await?).await
     }
 
     async fn rule(&self, step: Transition) -> Result<()> {
@@ -162,8 +130,8 @@ impl Calls {
                 self.pipeline.waiters.wake(id);
                 return Ok(());
             }
-            TransitionResult::No(None) => return Err(Error::NotFound("Tool call not found".into())),
-            // Only its deadline can have stopped a step from where the call stands.
+            TransitionResult::No(None) => return Err(not_found()),
+            // The call is still pending, so the step can only have failed because its deadline has passed.
             TransitionResult::No(Some(CallStatus::Pending)) => CallStatus::Expired,
             TransitionResult::No(Some(status)) => status,
         };
@@ -185,22 +153,13 @@ impl Calls {
                 return Err(Error::Conflict(format!("Tool call can no longer be cancelled (status={status})")));
             }
             let who = if record.principal() == by.name() { "its caller" } else { "an admin" };
-            let data = CallMoved {
-                by: Some(by.name().into()),
-                ..CallMoved::new(id, CallStatus::Cancelled).because(format!("Cancelled by {who}"))
-            };
-            if self.pipeline.ledger.step(Transition::after_waiting(status, record.round(), data)).await?
-                == TransitionResult::Yes
-            {
-                self.pipeline.waiters.wake(id);
-                self.pipeline.ledger.stop_joining(id).await?;
-                rounds::abandon_question(&self.pipeline, &record).await;
-                return self.outcome_of(&self.record(by, id).await?).await;
+            if self.pipeline.withdraw(&record, by.name(), &format!("Cancelled by {who}")).await? {
+                return self.pipeline.outcome_of(&self.record(by, id).await?).await;
             }
         }
     }
 
-    /// What a waiting call will really run with.
+    /// The exact arguments that a waiting call will run with.
     pub async fn exact_arguments(&self, viewer: &Principal, id: CallId) -> Result<Option<Arguments>> {
         viewer.require(Role::Approver, "see a call's exact arguments")?;
         Ok(self

@@ -1,75 +1,140 @@
-//! The exact request of a call that waits, and finding its way to the tool again afterwards.
+//! A call that waits for a person or for an answer: its exact request, and the checks before it goes on.
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Pipeline;
+use super::context::{Approval, CallContext, CallRequest, RunningCall};
+use super::limit::CallPermit;
+use super::{Outcome, Pipeline};
 use crate::catalog::{Resolution, Target};
-use crate::ledger::{CallMoved, Slot};
-use crate::policy::Subject;
+use crate::ledger::{CallMoved, CallRecord, Origin, Slot};
 use crate::protocol::json;
-use crate::types::decision::Decision;
-use crate::types::error::{Error, Result};
+use crate::types::decision::{Decision, Verdict};
+use crate::types::error::Result;
 use crate::types::ids::CallId;
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
-use crate::types::tool::{Kind, Payload};
+use crate::types::tool::{Kind, Payload, Round};
 
-#[derive(Clone, Serialize, Deserialize)]
+/// This is stored, encrypted, so its fields keep their names.
+#[derive(Serialize, Deserialize)]
 pub(super) struct StoredRequest {
     pub kind: Kind,
-    /// As the caller spelled it.
     pub spelling: String,
-    /// What the spelling led to when the call was judged.
-    pub name: String,
-    pub fingerprint: String,
-    pub definition: Option<String>,
-    pub principal: Principal,
-    pub agent_role: String,
+    /// These three say what the spelling led to when the call was first decided.
+    name: String,
+    fingerprint: String,
+    definition: Option<String>,
+    principal: Principal,
+    agent_role: String,
     pub payload: Payload,
-    /// Its outcome will be collected later.
-    pub is_detached: bool,
+    is_detached: bool,
 }
 
 impl StoredRequest {
-    pub async fn load(pipeline: &Pipeline, call: CallId) -> Result<Self> {
-        pipeline
-            .ledger
-            .unseal(call, Slot::Request)
-            .await?
-            .ok_or_else(|| Error::Conflict(format!("the call {call} has ended")))
-    }
-
-    /// Judges the request again, as things stand now. The error is the move that ends the call.
-    pub async fn rejudge(&self, pipeline: &Pipeline, call: CallId) -> Result<Target, Box<CallMoved>> {
-        let ending = |status, why: String| Box::new(CallMoved::new(call, status).because(why));
-        let blocked = |why: &str| ending(CallStatus::Blocked, format!("Not run, because {why} while the call waited"));
-        let target = match pipeline.catalog.resolve(self.kind, &self.spelling).await {
-            Resolution::Found(target) => target,
-            Resolution::Unavailable(_, why) => return Err(ending(CallStatus::Failed, why)),
-            Resolution::Unknown(_) => return Err(blocked(&format!("the {} was withdrawn", self.kind))),
-        };
-        if target.mount.fingerprint != self.fingerprint || *target.name != self.name {
-            return Err(blocked("its server was reconfigured"));
+    pub fn of(request: &CallRequest, target: &Target, is_detached: bool) -> Self {
+        Self {
+            kind: target.kind,
+            spelling: request.spelling.clone(),
+            name: target.name.to_string(),
+            fingerprint: target.mount.fingerprint.clone(),
+            definition: target.definition_digest().map(str::to_owned),
+            principal: request.principal.clone(),
+            agent_role: request.origin.trusted_role().to_owned(),
+            payload: request.payload.clone(),
+            is_detached,
         }
-        if target.definition_digest() != self.definition.as_deref() || target.withheld().is_some() {
-            return Err(blocked(&format!("the {}'s definition changed", self.kind)));
-        }
-        let subject = Subject {
-            agent_role: &self.agent_role,
-            ..target.subject(self.principal.name(), Some(&self.payload.arguments))
-        };
-        let verdict = pipeline.policy.policy().decide(&subject);
-        if verdict.decision == Decision::Block {
-            return Err(ending(
-                CallStatus::Blocked,
-                format!("Not run, because the policy now blocks it: {}", verdict.reason),
-            ));
-        }
-        Ok(target)
     }
 }
 
-/// Equal for two requests exactly when the same principal asks the same thing, in whatever key order.
+pub(super) struct WaitingCall {
+    pub record: CallRecord,
+    pub stored: StoredRequest,
+}
+
+impl WaitingCall {
+    /// Loads a call if its signed history proves that it has this status. Anybody who can write to the database can
+    /// edit the index, but only a holder of the secret key can sign an event.
+    pub async fn verify(pipeline: &Pipeline, id: CallId, status: CallStatus) -> Result<Option<Self>> {
+        let Some(record) = pipeline.ledger.verified_call(id).await?.filter(|record| record.status() == status) else {
+            return Ok(None);
+        };
+        Ok(pipeline.ledger.unseal(id, Slot::Request).await?.map(|stored| Self { record, stored }))
+    }
+
+    /// The request to put through the pipeline again.
+    pub fn request(&self) -> CallRequest {
+        let StoredRequest { kind, spelling, principal, agent_role, payload, .. } = &self.stored;
+        CallRequest {
+            kind: *kind,
+            spelling: spelling.clone(),
+            principal: principal.clone(),
+            origin: Origin { agent_role: Some(agent_role.clone()), ..self.record.origin().clone() },
+            payload: payload.clone(),
+            approval: match self.record.review() {
+                Some(_) => Approval::Granted,
+                None => Approval::Impossible("a call that has already begun"),
+            },
+            flaw: None,
+            is_hypothetical: false,
+        }
+    }
+
+    /// Checks that the call is still allowed, and still leads to the same tool. The error is the event that ends it.
+    pub fn check(&self, call: &CallContext, verdict: &Verdict) -> Result<Target, Box<CallMoved>> {
+        let StoredRequest { kind, name, fingerprint, definition, .. } = &self.stored;
+        let end = |status, why: String| Err(Box::new(CallMoved::new(self.record.id(), status).because(why)));
+        let changed = |what: &str| end(CallStatus::Blocked, format!("Not run, because {what} while the call waited"));
+        match &call.resolution {
+            Resolution::Unavailable(_, why) => end(CallStatus::Failed, why.clone()),
+            Resolution::Unknown(_) => changed(&format!("the {kind} was withdrawn")),
+            Resolution::Found(target) if target.mount.fingerprint != *fingerprint || *target.name != **name => {
+                changed("its server was reconfigured")
+            }
+            Resolution::Found(target)
+                if target.definition_digest() != definition.as_deref() || target.withheld().is_some() =>
+            {
+                changed(&format!("the {kind}'s definition changed"))
+            }
+            Resolution::Found(target) if verdict.decision == Decision::Allow => Ok(target.clone()),
+            Resolution::Found(_) => {
+                end(CallStatus::Blocked, format!("Not run, because the policy now blocks it: {}", verdict.reason))
+            }
+        }
+    }
+
+    pub fn running(&self) -> CallMoved {
+        CallMoved::new(self.record.id(), CallStatus::Running)
+    }
+
+    pub fn into_running(
+        self,
+        call: CallContext,
+        target: Target,
+        permit: Option<CallPermit>,
+        answers: Option<Round>,
+    ) -> RunningCall {
+        let mut secrets = target.mount.secrets.clone();
+        // Redacting teaches `secrets` what to keep out of the result. Answers are as private as the arguments.
+        secrets.redact(call.request.payload.arguments.raw());
+        answers.iter().flat_map(|round| &round.answers).for_each(|answers| drop(secrets.redact(answers)));
+        RunningCall {
+            request: call.request,
+            target,
+            outcome: Outcome { status: CallStatus::Running, ..Outcome::from_record(&self.record, None) },
+            secrets,
+            round: self.record.round(),
+            is_detached: self.stored.is_detached || answers.is_none(),
+            answers,
+            has_waited: true,
+            duration: Duration::ZERO,
+            _permit: permit,
+        }
+    }
+}
+
+/// Two requests have the same digest exactly when the same principal asks the same thing, in whatever key order.
 pub(super) fn request_digest(
     pipeline: &Pipeline,
     principal: &Principal,
@@ -77,8 +142,6 @@ pub(super) fn request_digest(
     name: &str,
     payload: &Payload,
 ) -> String {
-    pipeline
-        .ledger
-        .keys()
-        .digest("request", &[principal.name(), kind.into(), name, &json::canonical(payload.arguments.raw())])
+    let arguments = json::canonical(payload.arguments.raw());
+    pipeline.ledger.keys().digest("request", &[principal.name(), kind.into(), name, &arguments])
 }

@@ -1,4 +1,4 @@
-//! What a caller gets in place of a server's own state when a tool asks a question: the call and its round, signed.
+//! The `requestState` that a caller gets with a tool's question. It is the call's id and round, signed.
 
 use super::Pipeline;
 use crate::types::ids::CallId;

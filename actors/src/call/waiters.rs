@@ -1,4 +1,4 @@
-//! Who, on this node, is waiting for which call.
+//! The tasks on this node that wait for a call to change its status.
 
 use std::collections::HashMap;
 
@@ -19,7 +19,7 @@ pub(super) struct Waiters {
 
 struct Waiting {
     changed: watch::Sender<()>,
-    /// What the waiters last saw, to compare with what other nodes have done since.
+    /// The status that the waiters last saw. Another status in the database means that another node has moved the call.
     seen: Option<CallStatus>,
     observers: Vec<Observer>,
 }
@@ -32,7 +32,7 @@ pub(super) struct Waiter<'a> {
 }
 
 impl Waiters {
-    pub fn enlist(&self, call: CallId, observer: Option<Observer>) -> Waiter<'_> {
+    pub fn register(&self, call: CallId, observer: Option<Observer>) -> Waiter<'_> {
         let mut waiting = self.waiting.lock();
         let entry = waiting.entry(call).or_insert_with(|| Waiting {
             changed: watch::Sender::new(()),
@@ -47,7 +47,7 @@ impl Waiters {
         self.waiting.lock().get(&call).inspect(|waiting| waiting.changed.send_replace(()));
     }
 
-    /// Wakes those whose call no longer stands where they saw it. A call that is not in `open` has ended.
+    /// Wakes the waiters whose call has changed its status. A call that is not in `open` has ended.
     pub fn wake_moved(&self, open: &HashMap<CallId, CallStatus>) {
         for (call, waiting) in self.waiting.lock().iter() {
             if waiting.seen.is_some_and(|seen| open.get(call) != Some(&seen)) {
@@ -71,7 +71,7 @@ impl Waiters {
         self.wake(call);
     }
 
-    /// Says whether the call is running here.
+    /// Cancels a running call. Returns false if it is not running on this node.
     pub fn cancel(&self, call: CallId) -> bool {
         self.running.lock().get(&call).inspect(|token| token.cancel()).is_some()
     }
@@ -89,7 +89,7 @@ impl Drop for Waiter<'_> {
         let mut waiting = self.waiters.waiting.lock();
         let Some(entry) = waiting.get_mut(&self.call) else { return };
         entry.observers.retain(|other| !self.observer.as_ref().is_some_and(|own| std::sync::Arc::ptr_eq(own, other)));
-        // Swapped out under the lock, so that two waiters who leave together do not each count the other.
+        // The receiver is dropped under the lock, so that two waiters who leave together do not count each other.
         self.changed = watch::channel(()).1;
         if entry.changed.receiver_count() == 0 {
             waiting.remove(&self.call);

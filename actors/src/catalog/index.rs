@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use super::server_listing::Descriptor;
 use super::{ListingState, Mount, ServerListing, StartMode, names};
-use crate::policy::Subject;
-use crate::protocol::json::{self, RawValue};
-use crate::types::arguments::Arguments;
+use crate::policy::{Subject, uri};
+use crate::protocol::json::RawValue;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
 
@@ -17,6 +16,8 @@ pub struct Item {
     pub name: Arc<str>,
     /// The name shown to MCP clients.
     pub exposed: Arc<str>,
+    /// The unprefixed name, while an earlier server that may offer it too has not been listed.
+    alias: Option<Arc<str>>,
     pub(crate) kind: Kind,
     pub(crate) mount: Arc<Mount>,
     pub(crate) descriptor: Arc<Descriptor>,
@@ -45,10 +46,11 @@ impl Item {
     }
 
     pub(crate) fn target(&self) -> Target {
-        let Self { kind, name, mount, descriptor, .. } = self;
+        let Self { kind, name, alias, mount, descriptor, .. } = self;
         Target {
             kind: *kind,
             name: name.clone(),
+            alias: alias.clone(),
             own_name: descriptor.own_name.clone(),
             mount: mount.clone(),
             descriptor: Some(descriptor.clone()),
@@ -61,6 +63,7 @@ impl Item {
 pub(crate) struct Target {
     pub kind: Kind,
     pub name: Arc<str>,
+    alias: Option<Arc<str>>,
     pub own_name: Arc<str>,
     pub mount: Arc<Mount>,
     /// `None` for a name that the server does not list.
@@ -70,36 +73,29 @@ pub(crate) struct Target {
 impl Target {
     fn unlisted(kind: Kind, mount: &Arc<Mount>, own_name: &str) -> Self {
         let name = match kind {
-            Kind::Resource => names::normalize_uri(own_name).into(),
+            Kind::Resource => uri::normalize(own_name).into(),
             _ => format!("{}{own_name}", mount.prefix).into(),
         };
-        Self { kind, name, own_name: own_name.into(), mount: mount.clone(), descriptor: None }
+        Self { kind, name, alias: None, own_name: own_name.into(), mount: mount.clone(), descriptor: None }
     }
 
-    pub fn subject<'a>(&'a self, principal: &'a str, arguments: Option<&'a Arguments>) -> Subject<'a> {
+    pub fn subject<'a>(&'a self, principal: &'a str) -> Subject<'a> {
         Subject {
             kind: self.kind,
             name: &self.name,
             server: &self.mount.name,
             principal,
             agent_role: "",
-            arguments,
+            alias: self.alias.as_deref(),
+            sent_uri: None,
             annotations: self.descriptor.as_ref().and_then(|descriptor| descriptor.annotations.as_deref()),
             base_folder: self.mount.base_folder,
             defaults: self.mount.default_rules.as_ref(),
         }
     }
 
-    /// Finds an undeclared argument that differs from a declared parameter only in case, and returns both names. Policy
-    /// would treat the two as different, but the server might not.
-    pub fn lookalike_argument(&self, arguments: &Arguments) -> Option<(String, &str)> {
-        let parameters = &self.descriptor.as_ref()?.parameters;
-        let members = arguments.members();
-        let mut undeclared =
-            members.iter().map(|(name, _)| name).filter(|name| !parameters.iter().any(|declared| **declared == **name));
-        undeclared.find_map(|name| {
-            Some((name.to_owned(), &**parameters.iter().find(|declared| json::differs_only_in_case(name, declared))?))
-        })
+    pub fn input_schema(&self) -> Option<&serde_json::Value> {
+        self.descriptor.as_ref().map(|descriptor| descriptor.input_schema(self.kind))
     }
 
     /// Returns the reason for refusing calls if the tool's definition differs from the pinned one.
@@ -135,6 +131,13 @@ pub(crate) enum Resolution {
 }
 
 impl Resolution {
+    pub fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Found(target) | Self::Unavailable(target, _) => Some(target),
+            Self::Unknown(_) => None,
+        }
+    }
+
     /// Returns the target, whether or not its server is up.
     pub fn into_target(self) -> Option<Target> {
         match self {
@@ -159,16 +162,23 @@ const QUALIFIED_URI_PREFIX: &str = "sentinel:";
 impl Index {
     pub(super) fn of(listings: Vec<ServerListing>) -> Self {
         let mut index = Self { listings: listings.clone(), ..Self::default() };
+        // An unprefixed name belongs to the first unprefixed server that offers it, whether or not that server is up.
+        let mut follows_unlisted = false;
         for ServerListing { mount, state } in &listings {
-            let ListingState::Listed(descriptors, _) = state else { continue };
+            let ListingState::Listed(descriptors, _) = state else {
+                follows_unlisted |= mount.is_catch_all();
+                continue;
+            };
+            let is_uncertain = follows_unlisted && mount.is_catch_all();
             for kind in Kind::ALL {
-                descriptors.of(kind).iter().for_each(|descriptor| index.add(kind, mount, descriptor));
+                descriptors.of(kind).iter().for_each(|descriptor| index.add(kind, mount, descriptor, is_uncertain));
             }
             index.templates.extend(descriptors.templates.iter().map(|descriptor| {
                 let name = descriptor.own_name.clone();
                 Arc::new(Item {
                     exposed: name.clone(),
                     name,
+                    alias: None,
                     kind: Kind::Resource,
                     mount: mount.clone(),
                     descriptor: descriptor.clone(),
@@ -178,19 +188,25 @@ impl Index {
         index
     }
 
-    fn add(&mut self, kind: Kind, mount: &Arc<Mount>, descriptor: &Arc<Descriptor>) {
+    /// `is_uncertain` means that the server's unprefixed names may turn out to be an earlier server's.
+    fn add(&mut self, kind: Kind, mount: &Arc<Mount>, descriptor: &Arc<Descriptor>, is_uncertain: bool) {
         let own = &descriptor.own_name;
         let is_taken = |name: &str| self.spellings[kind as usize].contains_key(name);
         let bare = own.strip_prefix(&mount.prefix).filter(|_| mount.dedups_prefix).unwrap_or(own);
         let prefixed = |prefix: &str| (format!("{prefix}{bare}"), names::exposed(prefix, bare));
+        let mut alias = None;
         let (name, exposed) = match kind {
             Kind::Resource if is_taken(own) => {
-                (names::normalize_uri(own).into_owned(), format!("{QUALIFIED_URI_PREFIX}{}:{own}", mount.name))
+                (uri::normalize(own).into_owned(), format!("{QUALIFIED_URI_PREFIX}{}:{own}", mount.name))
             }
-            Kind::Resource => (names::normalize_uri(own).into_owned(), own.to_string()),
+            Kind::Resource => (uri::normalize(own).into_owned(), own.to_string()),
             _ if !mount.prefix.is_empty() => prefixed(&mount.prefix),
             // Add a prefix if the name could be mistaken for another server's, whose rules would then apply to it.
             _ if is_taken(own) || self.owner_by_prefix(own).is_some() => prefixed(&format!("{}.", mount.name)),
+            _ if is_uncertain => {
+                alias = Some(own.clone());
+                prefixed(&format!("{}.", mount.name))
+            }
             _ => (own.to_string(), own.to_string()),
         };
         let spellings = if kind == Kind::Resource { vec![&exposed] } else { vec![&name, &exposed] };
@@ -203,6 +219,7 @@ impl Index {
         let item = Arc::new(Item {
             name: (&*name).into(),
             exposed: (&*exposed).into(),
+            alias,
             kind,
             mount: mount.clone(),
             descriptor: descriptor.clone(),
@@ -235,6 +252,14 @@ impl Index {
         owners.min_by_key(|(_, rest)| rest.len())
     }
 
+    /// Reads `NAME.tool` and `NAME__tool` for an unprefixed server that comes after another.
+    fn owner_by_name<'a>(&self, name: &'a str) -> Option<(&ServerListing, &'a str)> {
+        self.listings.iter().filter(|listing| listing.mount.is_catch_all()).skip(1).find_map(|listing| {
+            let rest = name.strip_prefix(&*listing.mount.name)?;
+            Some((listing, rest.strip_prefix('.').or_else(|| rest.strip_prefix("__"))?))
+        })
+    }
+
     /// Returns the servers that might offer a name but have not been listed yet.
     pub(super) fn unlisted_candidates(&self, kind: Kind, name: &str) -> Vec<&ServerListing> {
         let owner = self.owner_by_prefix(name).filter(|_| kind != Kind::Resource);
@@ -256,9 +281,11 @@ impl Index {
         if let Some(item) = self.listed(kind, name) {
             return Resolution::Found(item.target());
         }
+        let qualified =
+            self.owner_by_name(name).filter(|_| kind != Kind::Resource && self.owner_by_prefix(name).is_none());
         let owner = match kind {
             Kind::Resource => self.owner_of_uri(name).map(|listing| (listing, name)),
-            _ => self.owner_by_prefix(name).or_else(|| self.catch_all().map(|listing| (listing, name))),
+            _ => self.owner_by_prefix(name).or(qualified).or_else(|| self.catch_all().map(|listing| (listing, name))),
         };
         let Some((listing, own_name)) = owner else {
             return Resolution::Unknown(format!("no server offers {name:.200}"));
@@ -269,6 +296,7 @@ impl Index {
         }
         let allows_unlisted = match kind {
             Kind::Resource => true,
+            _ if qualified.is_some() => false,
             Kind::Prompt => listing.mount.accepts_unlisted,
             _ => listing.mount.accepts_unlisted && listing.mount.selection.includes_name(own_name),
         };
@@ -290,7 +318,7 @@ impl Index {
     }
 
     fn catch_all(&self) -> Option<&ServerListing> {
-        self.listings.iter().find(|listing| listing.mount.prefix.is_empty() && listing.mount.accepts_unlisted)
+        self.listings.iter().find(|listing| listing.mount.is_catch_all())
     }
 
     /// Finds the server for an unlisted URI: by template, else the only server using its scheme, else the catch-all.

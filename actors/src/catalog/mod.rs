@@ -3,7 +3,7 @@
 mod actor;
 mod index;
 mod mount;
-mod names;
+pub(crate) mod names;
 mod notice;
 mod refresher;
 mod server_listing;

@@ -44,6 +44,8 @@ pub(crate) struct Mount {
     pub default_rules: Option<RuleSet>,
     pub base_folder: Option<&'static str>,
     pub secrets: Secrets,
+    /// The version of the config that it first appeared in. Older rules were not written for it.
+    pub config_version: u64,
 }
 
 /// When a server is first listed.
@@ -56,6 +58,11 @@ pub(crate) enum StartMode {
 }
 
 impl Mount {
+    /// Whether it has no prefix, and could offer any name. The built-in tools have fixed names.
+    pub(super) fn is_catch_all(&self) -> bool {
+        self.prefix.is_empty() && self.accepts_unlisted
+    }
+
     /// Strips this server's prefix from a name. Aliases and the exposed form of the prefix are accepted too.
     pub(super) fn strip_prefix<'a>(&self, name: &'a str) -> Option<&'a str> {
         if self.prefix.is_empty() {

@@ -1,8 +1,6 @@
 //! The names that clients see. Each depends only on its own prefix and name, so adding a server renames nothing.
 
-use std::borrow::Cow;
-
-use crate::util::paths;
+use std::collections::BTreeMap;
 
 /// Model APIs allow 64 characters, and clients add a prefix of their own.
 const MAX_NAME_CHARS: usize = 48;
@@ -39,24 +37,32 @@ pub(super) fn exposed(prefix: &str, name: &str) -> String {
     format!("{readable}_{}", &hash[..HASH_DIGITS])
 }
 
-/// Normalizes a URI for policy evaluation: decodes escapes, then resolves dot segments.
-pub(super) fn normalize_uri(uri: &str) -> Cow<'_, str> {
-    let Some((scheme, rest)) = uri.split_once(':') else { return Cow::Borrowed(uri) };
-    let (rest, suffix) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
-    // URL parsers drop tabs and line breaks, and some read a backslash as a slash.
-    let rest = percent_encoding::percent_decode_str(rest)
-        .decode_utf8_lossy()
-        .replace(['\t', '\r', '\n'], "")
-        .replace('\\', "/");
-    let path_start = rest.strip_prefix("//").map_or(0, |after| 2 + after.find('/').unwrap_or(after.len()));
-    let (authority, path) = rest.split_at(path_start);
-    let mut resolved = paths::normalize(path);
-    if path.ends_with('/') && !resolved.ends_with('/') {
-        resolved.push('/');
+/// Puts the known values into an RFC 6570 template, unescaped. The other expressions stay as they are.
+pub(crate) fn fill_template(template: &str, values: &BTreeMap<String, String>) -> String {
+    let mut pieces = template.split('{');
+    let mut uri = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (expression, literal) = piece.split_once('}').unwrap_or((piece, ""));
+        let names = expression.trim_start_matches(['+', '#', '.', '/', ';', '?', '&']);
+        let operator = expression[..expression.len() - names.len()].trim_start_matches('+');
+        let known = names.split(',').filter_map(|name| values.get_key_value(name.split(['*', ':']).next()?));
+        let filled: Vec<_> = match operator {
+            "?" | "&" | ";" => known.map(|(name, value)| format!("{name}={value}")).collect(),
+            _ => known.map(|(_, value)| value.clone()).collect(),
+        };
+        let separator = match operator {
+            "" | "#" => ",",
+            "?" => "&",
+            other => other,
+        };
+        uri += &if filled.is_empty() {
+            format!("{{{expression}}}")
+        } else {
+            format!("{operator}{}", filled.join(separator))
+        };
+        uri += literal;
     }
-    let scheme = scheme.trim().to_ascii_lowercase();
-    let is_local_file = scheme == "file" && ["", "//localhost"].contains(&&*authority.to_ascii_lowercase());
-    Cow::Owned(format!("{scheme}:{}{resolved}{suffix}", if is_local_file { "//" } else { authority }))
+    uri
 }
 
 /// Whether a URI matches an RFC 6570 template, with each expression matching any text.
@@ -76,7 +82,7 @@ pub(super) fn matches_template(template: &str, uri: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::{HashMap, HashSet};
+    use std::collections::HashMap;
 
     use proptest::prelude::*;
 
@@ -108,18 +114,9 @@ mod tests {
     }
 
     #[test]
-    fn every_spelling_of_a_uri_is_judged_alike() {
-        let spellings = [
-            "file:///srv/docs/../../etc/passwd",
-            "FILE:///srv/%2e%2E%2fetc/passwd",
-            "file:///srv\\..\\etc//passwd",
-            "file://localhost/etc/passwd",
-            "file:/etc/pass\twd",
-        ];
-        assert_eq!(HashSet::from(spellings.map(normalize_uri)), HashSet::from(["file:///etc/passwd".into()]));
-        for unchanged in ["test://static-text", "demo://a/b/?q=../x", "urn:isbn:1"] {
-            assert_eq!(normalize_uri(unchanged), unchanged);
-        }
+    fn fills_the_expressions_whose_values_are_known() {
+        let values = [("a", "../x"), ("q", "1")].map(|(name, value)| (name.into(), value.into())).into();
+        assert_eq!(fill_template("f:///{+a}/{b}.md{/a*}{?q,r,a}", &values), "f:///../x/{b}.md/../x?q=1&a=../x");
     }
 
     #[test]

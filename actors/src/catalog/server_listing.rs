@@ -1,7 +1,7 @@
 //! What one server offers.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::{Mount, Selection};
@@ -56,8 +56,8 @@ pub(crate) struct Descriptor {
     pub own_name: Arc<str>,
     pub definition: Raw,
     pub annotations: Option<Raw>,
-    /// The property names in its input schema.
-    pub parameters: Vec<Box<str>>,
+    /// Parsed on the first call, since most tools are never called.
+    input_schema: OnceLock<serde_json::Value>,
     /// A hash of the definition that ignores the order of its keys.
     pub digest: String,
     pub stored: StoredTool,
@@ -123,6 +123,19 @@ fn descriptors(definitions: Vec<Raw>, name_member: &str, needs_schema: bool, ser
 }
 
 impl Descriptor {
+    /// The JSON Schema of the arguments. A prompt lists its arguments by name, so its schema is made from those.
+    pub fn input_schema(&self, kind: Kind) -> &serde_json::Value {
+        self.input_schema.get_or_init(|| {
+            let definition = Object::open_or_empty(Some(&self.definition));
+            if kind != Kind::Prompt {
+                return definition.read("inputSchema").unwrap_or_default();
+            }
+            let arguments: Vec<Object> = definition.read("arguments").unwrap_or_default();
+            let named = arguments.iter().filter_map(|argument| Some((argument.read("name")?, true.into())));
+            serde_json::json!({"properties": named.collect::<serde_json::Map<_, _>>()})
+        })
+    }
+
     fn read(definition: Raw, name_member: &str, needs_schema: bool) -> Result<Self, String> {
         let mut members = Object::open_or_empty(Some(&definition));
         let name = members.string(name_member).filter(|name| !name.is_empty() && !name.contains(char::is_control));
@@ -139,9 +152,15 @@ impl Descriptor {
             repaired = Some(members.to_raw());
         }
         let annotations = members.get("annotations").map(ToOwned::to_owned);
-        let parameters = members.child("inputSchema").child("properties").iter().map(|(name, _)| name.into()).collect();
         let definition = repaired.unwrap_or(definition);
         let digest = blake3::hash(json::canonical(&definition).as_bytes()).to_hex()[..32].to_owned();
-        Ok(Self { own_name, definition, annotations, parameters, digest, stored: StoredTool::default() })
+        Ok(Self {
+            own_name,
+            definition,
+            annotations,
+            input_schema: OnceLock::new(),
+            digest,
+            stored: StoredTool::default(),
+        })
     }
 }

@@ -1,7 +1,6 @@
 //! Records calls and their status changes. Each change is one conditional UPDATE and one event.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
 use diesel::prelude::*;
 use diesel::sql_types::Bool;
@@ -77,6 +76,7 @@ pub(crate) struct OpenCall {
     pub orphaned: bool,
     pub expires_at: Timestamp,
     pub fingerprint: Option<String>,
+    pub principal: String,
 }
 
 pub(super) const OPEN_STATUSES: [CallStatus; 4] =
@@ -123,31 +123,36 @@ impl Ledger {
         .await
     }
 
-    /// Returns the tool, prompt or resource names of the calls that a retry can still join.
-    pub async fn joinable_names(&self) -> Result<HashSet<String>> {
-        let query = calls::table.filter(calls::join_key.gt("")).select(calls::name);
-        self.read(move |connection| Ok(on!(connection, |db| query.load(db))?.into_iter().collect())).await
-    }
-
     pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
         self.read(|connection| {
             let open = OPEN_STATUSES.map(CallStatus::as_str);
             let live: Vec<i64> =
                 on!(connection, |db| nodes::table.filter(super::membership::is_live()).select(nodes::id).load(db))?;
-            let columns = (calls::id, calls::status, calls::round, calls::node, calls::expires_at, calls::fingerprint);
+            let columns = (
+                calls::id,
+                calls::status,
+                calls::round,
+                calls::node,
+                calls::expires_at,
+                calls::fingerprint,
+                calls::principal,
+            );
             let query = calls::table.filter(is_not_executed()).filter(calls::status.eq_any(open)).select(columns);
-            let rows: Vec<(String, String, i32, i64, i64, Option<String>)> = on!(connection, |db| query.load(db))?;
-            let call = |(id, status, round, node, expires_at, fingerprint): (String, String, _, _, _, _)| {
-                Ok(OpenCall {
-                    id: id.parse().map_err(corrupt)?,
-                    status: status.parse().map_err(corrupt)?,
-                    round,
-                    node: NodeId(node),
-                    orphaned: !live.contains(&node),
-                    expires_at: Timestamp(expires_at),
-                    fingerprint,
-                })
-            };
+            let rows: Vec<(String, String, i32, i64, i64, Option<String>, String)> =
+                on!(connection, |db| query.load(db))?;
+            let call =
+                |(id, status, round, node, expires_at, fingerprint, principal): (String, String, _, _, _, _, _)| {
+                    Ok(OpenCall {
+                        id: id.parse().map_err(corrupt)?,
+                        status: status.parse().map_err(corrupt)?,
+                        round,
+                        node: NodeId(node),
+                        orphaned: !live.contains(&node),
+                        expires_at: Timestamp(expires_at),
+                        fingerprint,
+                        principal,
+                    })
+                };
             rows.into_iter().map(call).collect()
         })
         .await
@@ -159,14 +164,17 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     let is_held = data.status == CallStatus::Pending;
     let (takes_key, repeat_key) =
         (repeat_key.as_ref().is_some_and(|(_, takes)| *takes), repeat_key.as_ref().map(|(key, _)| key));
-    if join_key.is_some() || repeat_key.is_some() {
-        // If two nodes both pass this check, the unique index rejects one insert, and its retry finds the other call
-        // here.
+    let earlier_call = |tx: &mut Tx| -> QueryResult<Option<CallId>> {
         let same =
             calls::table.filter(calls::join_key.eq(join_key).or(calls::repeat_key.eq(repeat_key))).select(calls::id);
-        if let Some(first) = on!(tx.connection, |db| same.first::<String>(db)).optional()? {
-            return Ok(Admission::Repeats(first.parse().map_err(corrupt)?));
-        }
+        let first = on!(tx.connection, |db| same.first::<String>(db)).optional()?;
+        first.map(|first| first.parse().map_err(corrupt)).transpose()
+    };
+    // Most calls are plain: they need none of the optional columns, and every bind costs time.
+    let is_plain = !is_held && repeat_key.is_none() && data.origin.run.is_none();
+    // If two nodes both pass this check, a unique index rejects one insert, and its retry finds the other call here.
+    if !is_plain && let Some(first) = earlier_call(tx)? {
+        return Ok(Admission::Repeats(first));
     }
     if is_held {
         let held = calls::table
@@ -177,8 +185,8 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
             return Ok(Admission::TooManyHeld);
         }
     }
-    let event = tx.append(&EventData::CallProposed(Cow::Borrowed(data)))?;
-    let (id, run, event) = (data.call.to_string(), data.origin.run.map(|run| run.to_string()), event.0.to_string());
+    let (id, run, event) =
+        (data.call.to_string(), data.origin.run.map(|run| run.to_string()), tx.next_event().0.to_string());
     let optional = [
         run.as_deref(),
         fingerprint.as_deref(),
@@ -186,6 +194,7 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
         repeat_key.filter(|_| takes_key).map(String::as_str),
     ];
     let binds = [
+        Bind::TextOrNull(join_key.as_deref()),
         Bind::Text(&id),
         Bind::Text(data.status.as_str()),
         Bind::Integer(tx.node().0),
@@ -195,22 +204,26 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
         Bind::Text(&event),
         Bind::Integer(data.expires_at.unwrap_or_default().0),
     ];
-    // Most calls have none of the optional columns, and every bind costs time.
-    if optional.iter().all(Option::is_none) {
+    if is_plain {
+        // To spare a second statement, a repeat takes the id of its held twin, and so inserts nothing.
         let sql = sql!(
             "INSERT INTO sentinel_calls (id, status, node, principal, name, decision, events, expires_at, round) \
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)"
+             VALUES (coalesce((SELECT id FROM sentinel_calls WHERE join_key = ?), ?), ?, ?, ?, ?, ?, ?, ?, 0) \
+             ON CONFLICT DO NOTHING"
         );
-        prepared::execute(tx.connection, sql, &binds)?;
+        if prepared::execute(tx.connection, sql, &binds)? == 0 {
+            return earlier_call(tx)?.map(Admission::Repeats).ok_or(diesel::result::Error::NotFound);
+        }
     } else {
         let sql = sql!(
             "INSERT INTO sentinel_calls \
              (id, status, node, principal, name, decision, events, expires_at, round, run, fingerprint, join_key, repeat_key) \
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?)"
         );
-        let binds: Vec<_> = binds.into_iter().chain(optional.map(Bind::TextOrNull)).collect();
+        let binds: Vec<_> = binds.into_iter().skip(1).chain(optional.map(Bind::TextOrNull)).collect();
         prepared::execute(tx.connection, sql, &binds)?;
     }
+    tx.append(&EventData::CallProposed(Cow::Borrowed(data)))?;
     keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
     tx.notifies_peers |= is_held;
     Ok(Admission::Recorded)
@@ -245,7 +258,8 @@ fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<TransitionResult> {
     tx.append(&EventData::CallMoved(Cow::Borrowed(&step.data)))?;
     step.keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
     tx.notifies_peers |= step.has_waited || step.expires_at.is_some();
-    if step.has_waited && to.is_final() {
+    // Without its request, a call that has started cannot be made to run again by editing its row.
+    if step.has_waited && (to.is_final() || takes_over) {
         sealed::discard(tx.connection, &Slot::Request.label(&id))?;
     }
     Ok(TransitionResult::Yes)

@@ -26,6 +26,7 @@ mod sinks;
 mod tallies;
 mod tools;
 mod tx;
+mod verified;
 mod wake;
 mod writer;
 

@@ -35,12 +35,9 @@ fn ensure_server(connection: &mut Connection, name: &str) -> QueryResult<StoredS
 }
 
 impl Ledger {
-    /// Returns each server's stored id and creation time, and creates them for new servers.
-    pub async fn ensure_servers(&self, names: Vec<String>) -> Result<Vec<StoredServer>> {
-        self.write(Durability::Committed, move |tx| {
-            names.iter().map(|name| ensure_server(tx.connection, name)).collect()
-        })
-        .await
+    /// Returns a server's stored id and creation time, and creates them for a new server.
+    pub async fn ensure_server(&self, name: String) -> Result<StoredServer> {
+        self.write(Durability::Committed, move |tx| ensure_server(tx.connection, &name)).await
     }
 
     /// Stores a server that was added through the API. If `replaces` names a server, the new one replaces it and keeps

@@ -138,6 +138,10 @@ impl<O: Orchestrator + ?Sized> RunActor<O> {
     }
 
     fn next_move(&self, Journal { state, steps }: &Journal) -> Next {
+        if let Err(revoked) = self.run.shared.calls.pipeline.policy.snapshot().access.may_call(&self.run.plan.principal)
+        {
+            return Next::Fail(format!("The run was stopped, because {revoked}"));
+        }
         let last = exchanges(steps).next_back().filter(|last| last.has_unanswered());
         // Calls that have already started, or that came from `Move::call`, finish without asking the orchestrator.
         if let Some(last) = last.filter(|last| last.message.message.is_none() || !last.follow_ups.is_empty()) {
@@ -188,7 +192,7 @@ fn exceeded_limit(plan: &Plan, state: &State, steps: &[RunStep]) -> Option<Strin
 impl RunContext {
     async fn resume(&self, held: Vec<CallId>) -> Result<NextState> {
         for call in held {
-            self.shared.calls.watch(&self.plan.principal, call, None, |status| !status.is_in_progress()).await?;
+            self.shared.calls.pipeline.wait_until(call, None, |status| !status.is_in_progress()).await?;
         }
         let job = self.shared.calls.pipeline.ledger.job::<Run>(&self.id).await?;
         let Some((job, _)) = job.filter(|(job, _)| job.ended_at.is_none()) else { return Ok(NextState::Stop) };

@@ -10,7 +10,6 @@ use super::record::State;
 use super::step::{RunStep, ToolRequest};
 use crate::call::Pipeline;
 use crate::catalog::Target;
-use crate::policy::Subject;
 use crate::protocol::json::{self, Object};
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
@@ -32,9 +31,7 @@ pub(super) async fn ask(
     let (model, allowed, role) =
         (model.ok_or(model::NO_MODEL_MESSAGE)?, compile_globs(&turn.tools)?, turn.role.clone());
     let index = pipeline.catalog.index_after_startup().await;
-    let is_usable = |target: &Target| {
-        pipeline.policy.policy().could_permit(&Subject { agent_role: &role, ..target.subject(principal.name(), None) })
-    };
+    let is_usable = |target: &Target| pipeline.could_permit(principal, &role, target);
     let offered =
         index.items(Kind::Tool).iter().filter(|tool| allowed.is_match(&*tool.name) && is_usable(&tool.target()));
     let functions: Vec<_> = offered.map(|tool| Function::of(&tool.exposed, tool.definition())).collect();

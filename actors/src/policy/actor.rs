@@ -1,54 +1,114 @@
-//! The Policy actor: it swaps the rules whole, and calls read them in place.
+//! The Policy actor. It alone makes new snapshots and numbers them; calls read the current one without a message.
 
 use std::sync::Arc;
 
 use actix::{Actor, ArbiterHandle, Context, Handler};
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
 
-use super::Policy;
+use super::{Settings, Snapshot};
 use crate::types::error::Result;
+use crate::types::principal::Principal;
+use crate::types::time::Timestamp;
 use crate::util::supervise::{Supervised, message};
+
+/// Which config is in force, and whether a newer one is waiting.
+#[derive(Clone, Default)]
+pub struct ConfigStatus {
+    pub version: u64,
+    pub applied_at: Timestamp,
+    /// Why the newest config is not in force.
+    pub error: Option<String>,
+}
 
 #[derive(Clone)]
 pub(crate) struct PolicyHandle {
     actor: Supervised<PolicyActor>,
-    published: Arc<ArcSwap<Policy>>,
+    snapshot: Arc<ArcSwap<Snapshot>>,
+    status: watch::Receiver<ConfigStatus>,
 }
 
 impl PolicyHandle {
-    pub fn start(arbiter: &ArbiterHandle, policy: Policy) -> Self {
-        let published = Arc::new(ArcSwap::from_pointee(policy));
-        let shared = published.clone();
-        Self {
-            actor: Supervised::start("Policy", arbiter, move || PolicyActor { published: shared.clone() }),
-            published,
+    /// Starts with version 0, which blocks every call.
+    pub fn start(arbiter: &ArbiterHandle) -> Self {
+        let (snapshot, (sender, status)) = (Arc::<ArcSwap<_>>::default(), watch::channel(ConfigStatus::default()));
+        let published = snapshot.clone();
+        let create = move || PolicyActor { snapshot: published.clone(), status: sender.clone() };
+        Self { actor: Supervised::start("Policy", arbiter, create), snapshot, status }
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    pub fn version(&self) -> u64 {
+        self.snapshot.load().version
+    }
+
+    pub fn status(&self) -> ConfigStatus {
+        self.status.borrow().clone()
+    }
+
+    pub async fn apply(&self, settings: Settings) -> Result<()> {
+        Ok(self.actor.ask(Apply(settings)).await?)
+    }
+
+    pub fn report_failure(&self, error: String) {
+        self.actor.tell(ReportFailure(error));
+    }
+
+    /// Waits until the snapshot in force satisfies `condition`. It is asked now and after each change.
+    pub async fn wait_until(&self, mut condition: impl FnMut(&Snapshot) -> bool) {
+        let mut status = self.status.clone();
+        status.mark_unchanged();
+        while !condition(&self.snapshot()) {
+            if status.changed().await.is_err() {
+                return std::future::pending().await;
+            }
         }
     }
 
-    pub fn policy(&self) -> Guard<Arc<Policy>> {
-        self.published.load()
-    }
-
-    pub async fn replace(&self, policy: Policy) -> Result<()> {
-        Ok(self.actor.ask(Replace(policy)).await?)
+    /// Waits until the principal may no longer call tools.
+    pub async fn revoked(&self, principal: &Principal) {
+        self.wait_until(|snapshot| snapshot.access.may_call(principal).is_err()).await;
     }
 }
 
 struct PolicyActor {
-    published: Arc<ArcSwap<Policy>>,
+    /// The actor is the only writer of these two. They outlive it, so that a restart after a panic loses nothing.
+    snapshot: Arc<ArcSwap<Snapshot>>,
+    status: watch::Sender<ConfigStatus>,
 }
 
 impl Actor for PolicyActor {
     type Context = Context<Self>;
 }
 
-struct Replace(Policy);
-message!(Replace => ());
+struct Apply(Settings);
+message!(Apply => ());
 
-impl Handler<Replace> for PolicyActor {
+impl Handler<Apply> for PolicyActor {
     type Result = ();
 
-    fn handle(&mut self, Replace(policy): Replace, _: &mut Context<Self>) {
-        self.published.store(Arc::new(policy));
+    fn handle(&mut self, Apply(settings): Apply, _: &mut Context<Self>) {
+        let next = self.snapshot.load().followed_by(settings);
+        let status = ConfigStatus { version: next.version, applied_at: Timestamp::now(), error: None };
+        self.snapshot.store(Arc::new(next));
+        self.status.send_replace(status);
+    }
+}
+
+struct ReportFailure(String);
+message!(ReportFailure => ());
+
+impl Handler<ReportFailure> for PolicyActor {
+    type Result = ();
+
+    fn handle(&mut self, ReportFailure(error): ReportFailure, _: &mut Context<Self>) {
+        // Nobody is woken, because the snapshot has not changed.
+        self.status.send_if_modified(|status| {
+            status.error = Some(error);
+            false
+        });
     }
 }

@@ -1,18 +1,22 @@
 //! A policy as people read it: its rules, why each does or does not match a call, and which never can.
 
+use std::sync::Arc;
+
 use globset::Glob;
 
-use super::condition::Condition;
+use super::condition::{Condition, Scope};
+use super::evaluate::{Evaluation, Inspection};
 use super::set::{Compiled, DEFAULT_KEY};
 use super::{Policy, Rule, RuleSet, Subject};
 use crate::redact::{REDACTED, TRUNCATION_MARKER};
+use crate::types::arguments::Arguments;
 use crate::types::decision::{Decision, Verdict};
 use crate::types::tool::Kind;
 
 pub struct RuleInfo {
     /// Counted from 1, among the operator's rules or among one server's own; 0 for the policy's default.
     pub number: usize,
-    /// The built-in whose own rule it is.
+    /// The built-in server that the rule belongs to, if it is not the operator's.
     pub server: Option<String>,
     pub globs: Vec<(Kind, String)>,
     pub when: Option<String>,
@@ -36,7 +40,7 @@ impl RuleInfo {
         self.verdict.rule_key.as_deref().unwrap_or_default()
     }
 
-    /// What a person calls it.
+    /// The name by which messages refer to the rule.
     pub fn label(&self) -> String {
         let id = self.verdict.rule.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
         match (self.number, &self.server) {
@@ -47,7 +51,7 @@ impl RuleInfo {
     }
 }
 
-/// One rule, asked about one call.
+/// What one rule made of one call.
 pub struct RuleTrace {
     pub rule: RuleInfo,
     pub decides: bool,
@@ -60,7 +64,7 @@ impl RuleSet {
     }
 }
 
-/// Whether every name that `narrow` matches is matched by `wide`. It errs toward no.
+/// Whether every name that `narrow` matches is matched by `wide`. When in doubt it says no.
 fn includes(wide: &Glob, narrow: &Glob) -> bool {
     let has_only_stars = |glob: &Glob| !glob.glob().contains(['?', '[', '{', '\\', '/']);
     wide == narrow
@@ -79,17 +83,19 @@ impl Policy {
         self.rules.describe(None).chain([RuleInfo::of_default(self.default)]).collect()
     }
 
-    /// The number of each rule that can never decide, and why. With `tools`, the names of all that there are.
+    /// The number of each rule that can never decide, and why. `tools` names every tool, if they are known.
     pub fn unreachable_rules(&self, tools: Option<&[&str]>) -> Vec<(usize, String)> {
         let rules = &self.rules.rules;
         let covering: Option<std::collections::HashSet<_>> = tools.map(|tools| {
-            tools.iter().flat_map(|tool| self.rules.covering(Kind::Tool, tool)).map(|rule| rule.number).collect()
+            tools.iter().flat_map(|tool| self.rules.positions(Kind::Tool, tool)).map(|position| position + 1).collect()
         });
-        let why_dead = |rule: &Compiled| {
+        let why_unreachable = |rule: &Compiled| {
             let shadow = |(kind, glob): &(Kind, Glob)| {
                 let before = self
                     .rules
-                    .covering(*kind, glob.glob())
+                    .positions(*kind, glob.glob())
+                    .into_iter()
+                    .map(|position| &rules[position])
                     .chain(rules.iter().filter(|other| other.globs.iter().any(|(_, same)| same == glob)));
                 let mut before = before.filter(|other| {
                     other.number < rule.number && (other.condition.is_none() || source(other) == source(rule))
@@ -109,66 +115,66 @@ impl Policy {
                 rule.globs.iter().all(|(kind, _)| *kind == Kind::Tool) && !covering.as_ref()?.contains(&rule.number);
             is_idle.then(|| "no server has a tool that it covers; rules name tools as SERVER.tool".into())
         };
-        rules.iter().filter_map(|rule| Some((rule.number, why_dead(rule)?))).collect()
+        rules.iter().filter_map(|rule| Some((rule.number, why_unreachable(rule)?))).collect()
     }
 
     /// The rules in the order they are tried, up to the one that decides.
-    pub(crate) fn explain(&self, subject: &Subject) -> Vec<RuleTrace> {
-        let mut trials = Vec::new();
-        for (set, server) in
-            [(&self.rules, None)].into_iter().chain(subject.defaults.map(|own| (own, Some(subject.server))))
-        {
-            let covering: Vec<_> = set.covering(subject.kind, subject.name).map(|rule| rule.number).collect();
-            for rule in &set.rules {
-                let (decides, why) = match covering.contains(&rule.number).then(|| rule.applies(subject)) {
-                    None => (false, format!("it does not cover {}", subject.name)),
-                    Some(Ok(false)) => (false, "its condition is false".into()),
-                    Some(Ok(true)) if rule.condition.is_some() => (true, "its condition is true".into()),
-                    Some(Ok(true)) => (true, format!("it covers {}, with no condition", subject.name)),
-                    Some(Err(problem)) => {
-                        (true, format!("its condition cannot be evaluated, which blocks the call: {problem}"))
-                    }
-                };
-                trials.push(RuleTrace { rule: RuleInfo::of(rule, server), decides, why });
-                if decides {
-                    return trials;
+    pub(crate) fn explain(&self, subject: &Subject, inspection: &Inspection) -> Vec<RuleTrace> {
+        let Some(Evaluation { reading, decided_by, .. }) = self.evaluate(subject, inspection) else {
+            return Vec::new();
+        };
+        let name = reading.name.as_deref().unwrap_or(subject.name);
+        let own = subject.defaults.into_iter().flat_map(|set| &set.rules).map(|rule| (rule, Some(subject.server)));
+        let (mut covering, mut traces) = (reading.rules.iter().peekable(), Vec::new());
+        for (rule, server) in self.rules.rules.iter().map(|rule| (rule, None)).chain(own) {
+            let covers = covering.next_if(|next| Arc::ptr_eq(next, rule)).is_some();
+            let decision = decided_by.as_ref().filter(|(deciding, _)| Arc::ptr_eq(deciding, rule));
+            let why = match decision {
+                None if !covers => format!("it does not cover {name}"),
+                None => "its condition is false".into(),
+                Some((_, Some(problem))) => {
+                    format!("its condition cannot be evaluated, which blocks the call: {problem}")
                 }
+                Some(_) if rule.condition.is_some() => "its condition is true".into(),
+                Some(_) => format!("it covers {name}, with no condition"),
+            };
+            traces.push(RuleTrace { rule: RuleInfo::of(rule, server), decides: decision.is_some(), why });
+            if decision.is_some() {
+                return traces;
             }
         }
-        trials.push(RuleTrace {
+        traces.push(RuleTrace {
             rule: RuleInfo::of_default(self.default),
             decides: true,
             why: "no rule matches".into(),
         });
-        trials
+        traces
     }
+}
 
-    /// Why a recorded call cannot be judged again: a rule would look at something that the record lacks.
-    pub(crate) fn missing_input(&self, subject: &Subject, is_still_listed: bool) -> Option<String> {
-        let members = subject.arguments?.members();
-        let hidden: Vec<_> = members
-            .iter()
-            .filter(|(name, value)| {
-                [name, value.get()].iter().any(|text| text.contains(REDACTED) || text.contains(TRUNCATION_MARKER))
-            })
-            .map(|(name, _)| name)
-            .collect();
-        if hidden.is_empty() && is_still_listed {
+impl Inspection {
+    /// Why a recorded call cannot be judged again: a rule would read something that the record lacks.
+    pub(crate) fn missing_input(&self, subject: &Subject, recorded: &Arguments, is_listed: bool) -> Option<String> {
+        let members = recorded.members();
+        let is_hidden = |text: &str| text.contains(REDACTED) || text.contains(TRUNCATION_MARKER);
+        let hidden = members.iter().filter(|(name, value)| is_hidden(name) || is_hidden(value.get()));
+        let hidden: Vec<_> = hidden.map(|(name, _)| name).collect();
+        if hidden.is_empty() && is_listed {
             return None;
         }
-        for rule in self.candidates(subject) {
+        let mut scope = Scope::new(subject, self.arguments.as_ref());
+        for rule in &self.readings.first()?.rules {
             let (condition, label) = (rule.condition.as_ref()?, || RuleInfo::of(rule, None).label());
             // The member "…" stands for the arguments that were left out.
-            if let Some(name) = hidden
-                .iter()
-                .find(|name| condition.may_read_argument(name) || (**name == "…" && condition.reads("args")))
-            {
+            let is_read =
+                |name: &str| condition.arguments.includes_argument(name) || (name == "…" && rule.reads("args"));
+            if let Some(name) = hidden.iter().find(|name| is_read(name)) {
                 return Some(format!("{} reads the argument {name}, which is redacted or cut in the record", label()));
             }
-            if condition.reads("annotations") && !is_still_listed {
+            if rule.reads("annotations") && !is_listed {
                 return Some(format!("{} reads annotations, and the tool is no longer listed", label()));
             }
-            if rule.applies(subject) != Ok(false) {
+            if rule.applies(&mut scope) != Ok(false) {
                 break;
             }
         }

@@ -1,39 +1,53 @@
-//! Rules and decisions.
+//! Rules, keys and limits, and what they say about a call.
 
+mod access;
 mod actor;
+mod analysis;
+mod arguments;
 mod condition;
-mod draft;
+mod evaluate;
 mod explain;
+mod functions;
 mod rule;
+mod schema;
 mod set;
+mod snapshot;
+mod table;
+pub(crate) mod uri;
 
+pub use access::{Access, KEY_PREFIX, KeyHash, LOCAL_AGENT, NamedKey};
+pub use actor::ConfigStatus;
 pub(crate) use actor::PolicyHandle;
-pub use draft::OneOrMany;
+pub(crate) use evaluate::Inspection;
 pub use explain::{RuleInfo, RuleTrace};
-pub use rule::Rule;
+pub use rule::{Rule, RuleError};
 pub use set::Policy;
 pub(crate) use set::RuleSet;
+pub use snapshot::Snapshot;
+pub(crate) use snapshot::{ApprovalSettings, Settings};
+pub use table::{AnyCase, OneOrMany, PolicyTable, RuleTable};
 
 use crate::protocol::json::RawValue;
-use crate::types::arguments::Arguments;
 use crate::types::tool::Kind;
 
-/// What a rule is asked about.
+/// Everything but the arguments that a rule may ask about a call.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Subject<'a> {
     pub kind: Kind,
     /// The one identity of the tool, prompt or resource.
     pub name: &'a str,
+    /// A second identity that the rules must permit too, while it is not known which of the two applies.
+    pub alias: Option<&'a str>,
+    /// A resource's URI exactly as its server will get it.
+    pub sent_uri: Option<&'a str>,
     pub server: &'a str,
     pub principal: &'a str,
-    /// The role that acts in an agent run; empty outside one.
+    /// The role that acts in an agent run. It is empty outside a run.
     pub agent_role: &'a str,
-    /// `None` asks whether any arguments could get through.
-    pub arguments: Option<&'a Arguments>,
     pub annotations: Option<&'a RawValue>,
     /// The folder that the server takes relative paths from, where that is known.
     pub base_folder: Option<&'a str>,
-    /// The server's own rules, tried after the operator's.
+    /// A built-in server's own rules, which are tried after the operator's.
     pub defaults: Option<&'a RuleSet>,
 }
 

@@ -1,4 +1,5 @@
 use crate::types::decision::{Decision, Verdict};
+use crate::types::error::Error;
 use crate::types::tool::Kind;
 
 /// One rule of a [`Policy`](crate::Policy): what it covers, when it applies, and what it decides.
@@ -14,6 +15,37 @@ pub struct Rule {
     pub(super) globs: Vec<(Kind, String)>,
     pub(super) when: Option<String>,
     pub(super) verdict: Verdict,
+}
+
+/// Which part of a rule is wrong, and why.
+#[derive(Debug, thiserror::Error)]
+pub enum RuleError {
+    #[error("the rule covers nothing; give it a tool, a resource or a prompt")]
+    CoversNothing,
+    #[error("{0}")]
+    Glob(String),
+    #[error("the condition is not valid: {0}")]
+    Condition(String),
+    #[error("the risk is {0}; it must be from 0 to 1")]
+    Risk(f64),
+}
+
+impl RuleError {
+    /// The key of a `[[policy.rules]]` table that holds the mistake, where there is just one.
+    pub fn key(&self) -> Option<&'static str> {
+        match self {
+            Self::Condition(_) => Some("when"),
+            Self::Risk(_) => Some("risk"),
+            Self::CoversNothing | Self::Glob(_) => None,
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<RuleError> for Error {
+    fn from(error: RuleError) -> Self {
+        Self::Invalid(error.to_string())
+    }
 }
 
 impl Rule {

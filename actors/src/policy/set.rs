@@ -1,14 +1,14 @@
-//! Compiled rules, and the decision as a plain function of them.
+//! Compiled rules, and finding the ones that cover a name.
 
 use std::sync::{Arc, OnceLock};
 
 use globset::{Glob, GlobSet};
 
-use super::condition::Condition;
-use super::{Rule, Subject};
+use super::condition::{Condition, Scope};
+use super::{Rule, RuleError, Subject, uri};
 use crate::protocol::json;
 use crate::types::decision::{Decision, Verdict};
-use crate::types::error::{Error, Result};
+use crate::types::error::Result;
 use crate::types::tool::Kind;
 
 /// Rules in the order they are tried, and what to decide when none matches.
@@ -18,7 +18,7 @@ pub struct Policy {
     pub(super) default: Decision,
 }
 
-/// What the hits of the default are counted under.
+/// The key under which the default's hits are counted.
 pub(super) const DEFAULT_KEY: &str = "default";
 
 impl Policy {
@@ -29,61 +29,38 @@ impl Policy {
 
     /// Adds a rule after the others. It fails if a glob, the condition or the risk is not valid.
     pub fn with(mut self, rule: Rule) -> Result<Self> {
-        self.rules.push(rule)?;
+        self.push(rule)?;
         Ok(self)
     }
 
-    pub(super) fn candidates<'a>(&'a self, subject: &Subject<'a>) -> impl Iterator<Item = &'a Compiled> {
-        let subject = *subject;
-        std::iter::once(&self.rules)
-            .chain(subject.defaults)
-            .flat_map(move |set| set.covering(subject.kind, subject.name))
+    /// Like [`Policy::with`], with an error that says which part of the rule is wrong.
+    #[doc(hidden)]
+    pub fn push(&mut self, rule: Rule) -> Result<(), RuleError> {
+        self.rules.push(rule)
     }
 
-    pub(crate) fn decide(&self, subject: &Subject) -> Arc<Verdict> {
-        for rule in self.candidates(subject) {
-            match rule.applies(subject) {
-                Ok(true) => return rule.verdict.clone(),
-                Ok(false) => {}
-                Err(problem) => return Arc::new(rule.cannot_judge(&problem)),
+    /// The rules at the positions that `find` gives, in the order they are tried: the operator's, then the server's.
+    /// It stops after a rule without a condition, since no call gets past that one.
+    pub(super) fn covering(&self, subject: &Subject, find: impl Fn(&RuleSet) -> Vec<usize>) -> Vec<Arc<Compiled>> {
+        let mut rules = Vec::new();
+        for set in std::iter::once(&self.rules).chain(subject.defaults) {
+            let mut positions = find(set);
+            positions.sort_unstable();
+            positions.dedup();
+            for rule in positions.into_iter().map(|position| &set.rules[position]) {
+                rules.push(rule.clone());
+                if rule.condition.is_none() {
+                    return rules;
+                }
             }
         }
-        Arc::new(self.fallback(subject))
-    }
-
-    fn fallback(&self, subject @ Subject { kind, name, .. }: &Subject) -> Verdict {
-        let reason = match self.default {
-            Decision::Block if self.candidates(subject).next().is_some() => format!(
-                "Unknown {kind} use: no rule for {name:.200} has a condition that this call meets. `sentinel policy explain` shows each"
-            ),
-            Decision::Block => {
-                format!(
-                    "Unknown {kind}: no rule covers {name:.200}. To permit it, add one under [[policy.rules]] in sentinel.toml"
-                )
-            }
-            _ => "No rule matches, so the policy's default applies".into(),
-        };
-        Verdict { rule_key: Some(DEFAULT_KEY.into()), ..Rule::new(self.default).reason(reason).verdict }
-    }
-
-    /// Whether some arguments could get the subject past the rules. It errs toward yes.
-    pub(crate) fn could_permit(&self, subject: &Subject) -> bool {
-        let subject = Subject { arguments: None, ..*subject };
-        for rule in self.candidates(&subject) {
-            let permits = rule.verdict.decision != Decision::Block;
-            match rule.applies(&subject) {
-                Ok(true) => return permits,
-                Err(_) if permits => return true,
-                Ok(false) | Err(_) => {}
-            }
-        }
-        self.default != Decision::Block
+        rules
     }
 }
 
 #[derive(Default)]
 pub(crate) struct RuleSet {
-    pub(super) rules: Vec<Compiled>,
+    pub(super) rules: Vec<Arc<Compiled>>,
     /// One for each kind, built on first use.
     indexes: [OnceLock<Index>; 3],
 }
@@ -110,40 +87,45 @@ impl RuleSet {
         Ok(set)
     }
 
-    fn push(&mut self, Rule { globs, when, mut verdict }: Rule) -> Result<()> {
+    fn push(&mut self, Rule { globs, when, mut verdict }: Rule) -> Result<(), RuleError> {
         if globs.is_empty() {
-            return Err(Error::Invalid("the rule covers nothing; give it a tool, a resource or a prompt".into()));
+            return Err(RuleError::CoversNothing);
         }
         if !(0.0..=1.0).contains(&verdict.risk) {
-            return Err(Error::Invalid(format!("the risk is {}; it must be from 0 to 1", verdict.risk)));
+            return Err(RuleError::Risk(verdict.risk));
         }
-        let said = || {
+        let content_key = || {
             format!("says {}", &blake3::hash(json::text(&(&globs, &when, verdict.decision)).as_bytes()).to_hex()[..16])
         };
-        verdict.rule_key = Some(verdict.rule.as_ref().map_or_else(said, |id| format!("id {id}")).into());
+        verdict.rule_key = Some(verdict.rule.as_ref().map_or_else(content_key, |id| format!("id {id}")).into());
         let globs = globs.into_iter().map(|(kind, text)| Ok((kind, Glob::new(&text)?)));
-        let globs = globs.collect::<Result<_, globset::Error>>().map_err(|error| Error::Invalid(error.to_string()))?;
-        let condition = when.as_deref().map(Condition::compile).transpose();
-        let condition =
-            condition.map_err(|problem| Error::Invalid(format!("the condition is not valid: {problem}")))?;
-        self.rules.push(Compiled { number: self.rules.len() + 1, globs, condition, verdict: Arc::new(verdict) });
+        let globs = globs.collect::<Result<_, globset::Error>>().map_err(|error| RuleError::Glob(error.to_string()))?;
+        let condition = when.as_deref().map(Condition::compile).transpose().map_err(RuleError::Condition)?;
+        let number = self.rules.len() + 1;
+        self.rules.push(Arc::new(Compiled { number, globs, condition, verdict: Arc::new(verdict) }));
         self.indexes = Default::default();
         Ok(())
     }
 
-    pub(super) fn covering(&self, kind: Kind, name: &str) -> impl Iterator<Item = &Compiled> + use<'_> {
+    /// The positions of the rules that cover a name. A rule is there once for each of its globs that matches.
+    pub(super) fn positions(&self, kind: Kind, name: &str) -> Vec<usize> {
         let index = self.indexes[kind as usize].get_or_init(|| self.index(kind));
-        let mut places: Vec<usize> = match &index.globs {
+        match &index.globs {
             Some(globs) => globs.matches(name).into_iter().map(|glob| index.rule_of_glob[glob]).collect(),
-            None => (0..self.rules.len()).filter(|place| self.rules[*place].covers(kind, name)).collect(),
-        };
-        places.dedup();
-        places.into_iter().map(|place| &self.rules[place])
+            None => (0..self.rules.len()).filter(|position| self.rules[*position].covers(kind, name)).collect(),
+        }
+    }
+
+    pub(super) fn positions_where(&self, kind: Kind, name: &str, keep: impl Fn(&Compiled) -> bool) -> Vec<usize> {
+        self.positions(kind, name).into_iter().filter(|position| keep(&self.rules[*position])).collect()
     }
 
     fn index(&self, kind: Kind) -> Index {
-        let of_kind =
-            self.rules.iter().enumerate().flat_map(|(place, rule)| rule.globs_of(kind).map(move |glob| (glob, place)));
+        let of_kind = self
+            .rules
+            .iter()
+            .enumerate()
+            .flat_map(|(position, rule)| rule.globs_of(kind).map(move |glob| (glob, position)));
         let (globs, rule_of_glob): (Vec<&Glob>, _) = of_kind.unzip();
         Index { globs: GlobSet::new(globs).ok(), rule_of_glob }
     }
@@ -158,11 +140,23 @@ impl Compiled {
         self.globs_of(kind).any(|glob| glob.compile_matcher().is_match(name))
     }
 
-    pub fn applies(&self, subject: &Subject) -> Result<bool, String> {
-        self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(subject))
+    /// Whether one of its globs has a query or a fragment, and matches `bare` without that.
+    pub fn spells_query_of(&self, bare: &str) -> bool {
+        let stems = self.globs_of(Kind::Resource).map(|glob| uri::split_query(glob.glob()));
+        stems.filter(|(_, query)| !query.is_empty()).any(|(stem, _)| {
+            Glob::new(stem.trim_end_matches(['\\', '['])).is_ok_and(|stem| stem.compile_matcher().is_match(bare))
+        })
     }
 
-    fn cannot_judge(&self, problem: &str) -> Verdict {
+    pub fn reads(&self, variable: &str) -> bool {
+        self.condition.as_ref().is_some_and(|condition| condition.reads(variable))
+    }
+
+    pub fn applies(&self, scope: &mut Scope) -> Result<bool, String> {
+        self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(scope))
+    }
+
+    pub fn cannot_evaluate(&self, problem: &str) -> Verdict {
         let label = self.verdict.rule.clone().unwrap_or_else(|| self.number.to_string());
         let blocked = Verdict::block(format!("Rule {label} could not be evaluated, so the call is blocked: {problem}"));
         Verdict { rule: self.verdict.rule.clone(), rule_key: self.verdict.rule_key.clone(), ..blocked }

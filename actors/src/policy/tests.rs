@@ -1,4 +1,6 @@
 use Decision::{Allow, ApprovalRequired, Block};
+use proptest::prelude::*;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::protocol::json::literal;
@@ -8,9 +10,12 @@ fn policy(rules: impl IntoIterator<Item = Rule>) -> Policy {
     rules.into_iter().try_fold(Policy::new(Block), Policy::with).unwrap()
 }
 
+fn decide_for(policy: &Policy, subject: Subject, arguments: &str, schema: &Value) -> Verdict {
+    (*policy.decide(&subject, &policy.inspect(&subject, &arguments.parse().unwrap(), schema))).clone()
+}
+
 fn decide(policy: &Policy, name: &str, arguments: &str) -> Verdict {
-    let arguments = arguments.parse().unwrap();
-    (*policy.decide(&Subject { name, principal: "ci", arguments: Some(&arguments), ..Subject::default() })).clone()
+    decide_for(policy, Subject { name, principal: "ci", ..Subject::default() }, arguments, &Value::Null)
 }
 
 fn holds(condition: &str, arguments: &str) -> Option<bool> {
@@ -76,8 +81,9 @@ fn conditions_compare_numbers_across_types_and_use_macros() {
 fn a_tool_without_annotations_is_assumed_to_write() {
     let policy = policy([Rule::new(Allow).tool("*").when("annotations.readOnlyHint")]);
     let hints = literal(r#"{"readOnlyHint":true}"#);
-    assert_eq!(policy.decide(&Subject { annotations: Some(&hints), ..Subject::default() }).decision, Allow);
-    assert!(policy.decide(&Subject::default()).reason.starts_with("Unknown tool"));
+    let annotated = Subject { annotations: Some(&hints), ..Subject::default() };
+    assert_eq!(decide_for(&policy, annotated, "{}", &Value::Null).decision, Allow);
+    assert!(decide(&policy, "t", "{}").reason.starts_with("Unknown tool"));
 }
 
 #[test]
@@ -137,4 +143,127 @@ fn a_call_that_meets_no_condition_is_not_told_that_no_rule_covers_it() {
     let policy = policy([Rule::new(Allow).tool("files.read").when("args.path.under('/srv')")]);
     assert!(decide(&policy, "files.read", r#"{"path":"/etc"}"#).reason.contains("policy explain"));
     assert!(decide(&policy, "files.write", "{}").reason.contains("no rule covers files.write"));
+}
+
+#[test]
+fn only_the_syntax_tree_says_what_is_a_variable() {
+    let is_valid = |when: &str| Policy::new(Block).with(Rule::new(Allow).tool("*").when(when)).is_ok();
+    assert!(is_valid("args.l.exists(\n\tx\n, x == 1)"));
+    for invalid in ["x == '(x,'", "args.l.all(x, true) && x == 1", "'optional.of(' == optional", "[1].all(a, b)"] {
+        assert!(!is_valid(invalid), "{invalid}");
+    }
+}
+
+fn with_schema(rules: impl IntoIterator<Item = Rule>, schema: Value, arguments: Value) -> Decision {
+    decide_for(&policy(rules), Subject::default(), &arguments.to_string(), &schema).decision
+}
+
+#[test]
+fn an_undeclared_argument_can_make_a_verdict_stricter_but_never_laxer() {
+    let schema = || json!({"properties": {"paths": {}}, "additionalProperties": true});
+    let rule = |decision, when: &str| Rule::new(decision).tool("*").when(when);
+    let otherwise = |decision| Rule::new(decision).tool("*");
+    let sent = || json!({"paths": [], "dry": true});
+    for when in ["has(args.dry)", "args['dry']", "'dry' in args", "size(args) == 2", "args.exists(k, k == 'dry')"] {
+        assert_eq!(with_schema([rule(Allow, when)], schema(), sent()), Block, "{when}");
+        assert_eq!(with_schema([rule(ApprovalRequired, when)], schema(), sent()), Block, "{when}");
+        assert_eq!(with_schema([rule(Block, when), otherwise(Allow)], schema(), sent()), Block, "{when}");
+        for undescribed in [Value::Null, json!({"type": "object"}), json!({"properties": {}})] {
+            assert_eq!(with_schema([rule(Allow, when)], undescribed, sent()), Allow, "{when}");
+        }
+    }
+    let unless_dry = [rule(ApprovalRequired, "!has(args.dry)"), otherwise(Allow)];
+    assert_eq!(with_schema(unless_dry, schema(), sent()), ApprovalRequired);
+    assert_eq!(with_schema([rule(Allow, "has(args.paths)")], schema(), sent()), Allow);
+}
+
+#[test]
+fn declarations_are_found_through_references_unions_lists_and_maps() {
+    let schema = json!({
+        "properties": {
+            "opts": {"anyOf": [{"$ref": "#/$defs/Opts"}, {"type": "null"}]},
+            "list": {"items": {"$ref": "#/$defs/Opts"}},
+            "map": {"additionalProperties": {"$ref": "#/$defs/Opts"}},
+            "free": {"type": "object"},
+        },
+        "$defs": {"Opts": {"allOf": [{"$ref": "#/$defs/Opts"}, {"properties": {"path": {}}}]}},
+    });
+    let decide = |when: &str, key: &str| {
+        let inner = json!({key: 1});
+        let sent = json!({"opts": inner, "list": [inner], "map": {"any": inner}, "free": inner});
+        with_schema([Rule::new(Allow).tool("*").when(when.replace("KEY", key))], schema.clone(), sent)
+    };
+    for when in ["has(args.opts.KEY)", "args.list.all(it, has(it.KEY))", "args.map.any.KEY == 1"] {
+        assert_eq!([decide(when, "path"), decide(when, "other")], [Allow, Block], "{when}");
+    }
+    assert_eq!(decide("has(args.free.KEY)", "other"), Allow);
+}
+
+#[test]
+fn a_key_in_another_case_is_found_at_any_depth() {
+    let lookalike = |when: &str, schema: Value, arguments: Value| {
+        let policy = policy([Rule::new(Allow).tool("*").when(when)]);
+        policy.inspect(&Subject::default(), &arguments.to_string().parse().unwrap(), &schema).lookalike
+    };
+    let (both, found) = (json!({"path": "/ok", "Path": "/etc"}), Some(("Path".into(), "path".into())));
+    let declared = json!({"properties": {"list": {"items": {"properties": {"path": {}}}}}});
+    assert_eq!(lookalike("true", declared, json!({"list": [both]})), found);
+    assert_eq!(lookalike("args.opts.path == ''", Value::Null, json!({"opts": both})), found);
+    assert_eq!(lookalike("has(args.path)", Value::Null, json!({"Path": "/etc"})), found);
+    assert_eq!(lookalike("args.list.all(it, it['path'] == '')", Value::Null, json!({"list": [both]})), found);
+    assert_eq!(lookalike("args.path == '' && size(args.env) > 0", Value::Null, json!({"env": both})), None);
+    assert_eq!(lookalike("has(args.path)", json!({"properties": {"path": {}, "Path": {}}}), both), None);
+}
+
+fn read_resource(rules: &[(Decision, &str)], uri: &str) -> Decision {
+    let policy = policy(rules.iter().map(|(decision, glob)| Rule::new(*decision).resource(*glob)));
+    let name = uri::normalize(uri);
+    let subject = Subject { kind: Kind::Resource, name: &name, sent_uri: Some(uri), ..Subject::default() };
+    decide_for(&policy, subject, "{}", &Value::Null).decision
+}
+
+#[test]
+fn a_rule_that_permits_a_uri_must_permit_what_a_server_would_open() {
+    let markdown = [(Allow, "file:///docs/*.md")];
+    for uri in ["file:///docs/.env#.md", "file:///docs/.env?.md", "file:///docs/a.md?/../../b.md"] {
+        assert_eq!(read_resource(&markdown, uri), Block, "{uri}");
+    }
+    let rules = [(Allow, "file:///docs/*"), (Allow, "search://docs?q=*"), (Block, "*")];
+    for uri in ["file:///docs/", "file:///docs/a?line=1#top", "search://docs?q=a/../b#c"] {
+        assert_eq!(read_resource(&rules, uri), Allow, "{uri}");
+    }
+    assert_eq!(read_resource(&[(Block, "https://a.example/*"), (Allow, "*")], "https://u@A.Example:443/x"), Block);
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![Just(Value::Null), (0..3).prop_map(Value::from), "[ab]".prop_map(Value::from)];
+    leaf.prop_recursive(3, 12, 3, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            prop::collection::btree_map("[abc]", inner, 0..3).prop_map(|members| json!(members)),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_ending_hides_a_blocked_file(ending in "(/|/\\.|%20| |%00x|;x)?([?#][a-z?#/ ]{0,4})?[ \t\n\u{a0}]?") {
+        let uri = format!("file:///app/.env{ending}");
+        prop_assert_eq!(read_resource(&[(Block, "*.env"), (Allow, "*")], &uri), Block, "{:?}", uri);
+    }
+
+    #[test]
+    fn converting_only_what_is_read_changes_no_answer(
+        a in any_json(),
+        b in any_json(),
+        when in prop::sample::select(&[
+            "has(args.a.b)", "args.a.b == args.b", "'a' in args.a", "'b' in args && args['b'].c == 1", "args.a[0] == 'a'",
+            "has(args.a.a.a) || size(args.b) > 1", "args.a.exists(args, args == 'b')", "has(args.b) && args.a.c.a == null",
+        ][..]),
+    ) {
+        let sent = json!({"a": a, "b": b}).to_string();
+        prop_assert_eq!(holds(when, &sent), holds(&format!("size(args) > 0 && ({when})"), &sent));
+    }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::condition::Condition;
 use super::record::Plan;
-use crate::call::Pipeline;
+use crate::call::{CallRequest, Pipeline};
 use crate::catalog::{Resolution, Target};
 use crate::ledger::Frontend;
 use crate::protocol::json::{self, Raw};
@@ -99,7 +99,10 @@ impl PollRequest {
         }
         Condition::from_until(&until)?;
         let target = self.target(pipeline).await?;
-        let verdict = pipeline.verdict(&target, &self.principal, &Frontend::Poll.into(), &self.arguments);
+        let (principal, origin) = (self.principal.clone(), Frontend::Poll.into());
+        let verdict = pipeline
+            .verdict(CallRequest::new(Kind::Tool, &target.name, principal, origin, self.arguments.clone()))
+            .await;
         if verdict.decision != Decision::Allow {
             let how = if verdict.decision == Decision::Block { "is blocked" } else { "needs approval" };
             return Err(Error::Forbidden(format!(

@@ -116,14 +116,31 @@ impl PollTask {
             }
             Duration::ZERO => self.run_step(context, |task, state| task.call(state)),
             wait => {
-                _ = context
-                    .run_later(wait.min(MAX_SLEEP), move |this, context| this.wake_at(time, is_deadline, context))
+                let task = self.task.clone();
+                let revoked = async move {
+                    let revoked = task.shared.calls.pipeline.policy.revoked(&task.plan.principal);
+                    tokio::time::timeout(wait.min(MAX_SLEEP), revoked).await.is_ok()
+                };
+                // If the key is removed, the next call is made at once. It is blocked, which ends the task.
+                context.spawn(revoked.into_actor(self).map(move |is_revoked, this, context| match is_revoked {
+                    true => this.run_step(context, |task, state| task.call_after_revocation(state)),
+                    false => this.wake_at(time, is_deadline, context),
+                }));
             }
         }
     }
 }
 
 impl TaskContext {
+    async fn call_after_revocation(self: Arc<Self>, state: State) -> Option<State> {
+        let state = self.call(state).await?;
+        // The call could not be recorded, so the task is still polling and must not try again at once.
+        if state.status == PollStatus::Polling {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        Some(state)
+    }
+
     async fn call(self: Arc<Self>, mut state: State) -> Option<State> {
         let cancel = CancellationToken::new();
         let _cancel_if_dropped = cancel.clone().drop_guard();

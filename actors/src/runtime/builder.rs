@@ -168,7 +168,7 @@ impl Builder {
             secret_key,
             flush_always,
             lifespan,
-            mut setup,
+            setup,
             poll_notifiers,
             mut sinks_to_start,
             webhook,
@@ -201,30 +201,21 @@ impl Builder {
         let lease = Arc::new(NodeLease::new(ledger.clone(), presence));
         let heartbeat = Heartbeat::start(&here, lease.clone());
         let (catalog, gateways) = (Catalog::start(&here, ledger.clone()), Gateways::start(&here));
-        let policy = PolicyHandle::start(&here, std::mem::take(&mut setup.policy));
-        let calls = Calls::start(
-            &here,
-            catalog.clone(),
-            policy,
-            ledger.clone(),
-            setup.call_settings(),
-            lifespan == Lifespan::Long,
-        );
-        calls.pipeline.throttle.replace(std::mem::take(&mut setup.limits)).await?;
+        let policy = PolicyHandle::start(&here);
+        let calls = Calls::start(&here, catalog, policy, ledger.clone(), lifespan == Lifespan::Long);
         // Thousands of timers get a thread of their own, away from the children's input and output.
         let jobs = Arbiter::new().handle();
         let polls = Polls::new(jobs.clone(), calls.clone(), setup.polls.clone());
         let runs = Runs::new(jobs, calls.clone(), setup.runs.clone());
         let registry = ServerRegistry::start(
-            catalog,
-            ledger.clone(),
+            calls.pipeline.clone(),
             own_files,
             MountFactory::new(gateways.clone(), calls.clone(), polls.clone(), lifespan),
         );
-        let arranged = registry.configure(setup).await;
-        // By the first answer, what a dead node of this machine left running is known to be unknown.
+        let applied = registry.apply(setup).await;
+        // The first renewal marks the calls that a dead node of this machine left running as unknown.
         heartbeat.lease_state().await;
-        if let Err(error) = arranged {
+        if let Err(error) = applied {
             heartbeat.release().await;
             return Err(error);
         }

@@ -25,6 +25,8 @@ pub struct StdioGateway {
     pub strip_prefixes: Vec<String>,
     pub timeout: Option<Duration>,
     pub max_pages: usize,
+    /// Variables that the command must not inherit.
+    pub private_variables: Vec<String>,
     /// The URL and token of the tool runner that runs the children. If `None`, this process supervises them.
     pub runner: Option<(String, Option<String>)>,
 }
@@ -91,6 +93,7 @@ impl StdioGateway {
             command: words.next().unwrap_or_default(),
             args: words.collect(),
             inherits_environment: true,
+            private_variables: self.private_variables.clone(),
             ..Program::default()
         }
     }
@@ -163,6 +166,7 @@ mod tests {
             timeout: None,
             runner: None,
             max_pages: 100,
+            private_variables: Vec::new(),
         }
     }
 

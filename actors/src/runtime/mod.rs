@@ -2,7 +2,6 @@
 
 mod builder;
 mod data;
-mod governance;
 mod internal;
 mod logical;
 mod mounting;
@@ -21,8 +20,7 @@ use std::time::Duration;
 
 pub use builder::Builder;
 pub use data::secret_file;
-pub use governance::{Explanation, RuleStats};
-pub use internal::{ServerInfo, Subscription};
+pub use internal::{RuleStats, ServerInfo};
 pub use logical::StdioGateway;
 pub use registration::HttpRegistration;
 use registry::ServerRegistry;
@@ -35,7 +33,7 @@ use crate::call::{Calls, Outcome, Proposal, Ruling};
 use crate::gateway::Gateways;
 use crate::lease::Heartbeat;
 use crate::lease::node::NodeLease;
-use crate::ledger::{CallFilter, CallRecord};
+use crate::ledger::{CallFilter, CallRecord, Ledger};
 use crate::orchestrator::Runs;
 use crate::poll::Polls;
 use crate::types::error::Result;
@@ -43,7 +41,7 @@ use crate::types::ids::CallId;
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 
-/// Under the 30 seconds that process managers commonly allow before they send SIGKILL.
+/// This is under the 30 seconds that process managers commonly allow before they send SIGKILL.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A running Sentinel. Clones share it, and it works from any tokio runtime: its actors have threads of their own.
@@ -61,6 +59,12 @@ struct RuntimeInner {
     lease: Arc<NodeLease>,
     heartbeat: Heartbeat<NodeLease>,
     system: actix::System,
+}
+
+impl RuntimeInner {
+    fn ledger(&self) -> &Ledger {
+        &self.calls.pipeline.ledger
+    }
 }
 
 impl Drop for RuntimeInner {
@@ -104,12 +108,20 @@ impl Runtime {
 
     /// The held calls that `viewer` may see, newest first.
     pub async fn pending(&self, viewer: &Principal, limit: usize) -> Result<Vec<CallRecord>> {
-        self.calls(viewer, CallFilter { status: Some(CallStatus::Pending), limit, ..CallFilter::default() }).await
+        self.history()
+            .calls(viewer, CallFilter { status: Some(CallStatus::Pending), limit, ..CallFilter::default() })
+            .await
     }
 
     /// Lists a server's tools afresh, and gives their number.
     pub async fn sync(&self, server: &str) -> Result<usize> {
         self.0.registry.sync(server, "library").await
+    }
+
+    /// Pins the definition that a server now offers for one of its tools, so that the tool is no longer withheld.
+    /// `pin` is the hash of the definition that the approver has seen; without it, whatever is on offer is accepted.
+    pub async fn accept_tool(&self, by: &Principal, server: &str, tool: &str, pin: Option<&str>) -> Result<()> {
+        self.catalog().accept_tool(by, server, tool, pin).await
     }
 
     /// Lets the calls in flight finish, stops the servers, and releases this node's lease.

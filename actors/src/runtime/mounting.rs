@@ -179,12 +179,14 @@ impl MountFactory {
                 )
             }),
             base_folder: is_files.then_some(files::ROOT),
+            config_version: 0,
             secrets,
         })
     }
 
     async fn child(&mut self, server: &Server, program: &Program, upstream: Arc<Upstream>) -> Result<Arc<McpServer>> {
-        let key = matches!(server.provenance, Provenance::Logical(_)).then(|| json::text(program));
+        let key = matches!(server.provenance, Provenance::Logical(_))
+            .then(|| json::text(&(program, &program.private_variables)));
         if let Some(shared) = key.as_ref().and_then(|key| self.shared_children.get(key)?.upgrade()) {
             return Ok(shared);
         }

@@ -1,9 +1,5 @@
 //! The runtime's poll tasks.
 
-use std::sync::Arc;
-
-use tokio::sync::broadcast;
-
 use super::Runtime;
 use crate::ledger::JobFilter;
 use crate::poll::{PollLog, PollRecord, PollRequest};
@@ -39,16 +35,5 @@ impl Runtime {
     /// Up to `limit` (at most 1000) of a task's results: from `offset` among those it keeps, or else the newest.
     pub async fn poll_log(&self, poll: &PollRecord, offset: Option<u64>, limit: usize) -> Result<PollLog> {
         self.0.polls.log(poll, offset, limit).await
-    }
-
-    #[doc(hidden)]
-    pub async fn polls_where(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<PollRecord>> {
-        self.0.polls.list(viewer, filter).await
-    }
-
-    /// The ids of the poll tasks that end from now on, on any node.
-    #[doc(hidden)]
-    pub fn poll_endings(&self) -> broadcast::Receiver<Arc<str>> {
-        self.0.polls.endings()
     }
 }

@@ -1,4 +1,4 @@
-//! The set of servers: those configured and those registered, kept mounted as either changes.
+//! Keeps the configured and the registered servers mounted as either set changes.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -10,8 +10,8 @@ use super::mounting::MountFactory;
 use super::registration::Registration;
 use super::server::Provenance;
 use super::{HttpRegistration, Server, Setup, logical};
-use crate::catalog::{Catalog, Mount, StartMode};
-use crate::ledger::Ledger;
+use crate::call::Pipeline;
+use crate::catalog::{Mount, StartMode};
 use crate::types::error::{Error, Result};
 use crate::types::principal::Principal;
 
@@ -20,18 +20,35 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_REGISTERED: usize = 128;
 
 pub(super) struct ServerRegistry {
-    catalog: Catalog,
-    ledger: Ledger,
+    pipeline: Arc<Pipeline>,
     own_files: Vec<PathBuf>,
-    /// `None` once dismantled.
+    /// `None` after shutdown.
     state: Mutex<Option<State>>,
 }
 
 struct State {
     setup: Setup,
     registered: Vec<Registration>,
-    mounted: Vec<(Server, Arc<Mount>)>,
+    mounted: Vec<Mounted>,
     factory: MountFactory,
+}
+
+/// A live server, with the settings that it was made from.
+#[derive(Clone)]
+struct Mounted {
+    server: Server,
+    max_message_size: usize,
+    hidden: Arc<[PathBuf]>,
+    mount: Arc<Mount>,
+}
+
+impl Mounted {
+    fn is_current(&self, server: &Server, factory: &MountFactory) -> bool {
+        // When a server first starts makes no difference to one that is mounted already.
+        Server { start: server.start, ..self.server.clone() } == *server
+            && self.max_message_size == factory.max_message_size
+            && (self.hidden == factory.hidden || !server.hides_own_files())
+    }
 }
 
 fn stopped() -> Error {
@@ -39,68 +56,86 @@ fn stopped() -> Error {
 }
 
 impl ServerRegistry {
-    pub fn start(catalog: Catalog, ledger: Ledger, own_files: Vec<PathBuf>, factory: MountFactory) -> Arc<Self> {
+    pub fn start(pipeline: Arc<Pipeline>, own_files: Vec<PathBuf>, factory: MountFactory) -> Arc<Self> {
         let state = State { setup: Setup::default(), registered: Vec::new(), mounted: Vec::new(), factory };
-        let registry = Arc::new(Self { catalog, ledger, own_files, state: Mutex::new(Some(state)) });
+        let registry = Arc::new(Self { pipeline, own_files, state: Mutex::new(Some(state)) });
         tokio::spawn(follow_other_nodes(Arc::downgrade(&registry)));
         registry
     }
 
-    pub async fn configure(&self, setup: Setup) -> Result<()> {
-        let mut names: Vec<_> = setup
-            .servers
-            .iter()
-            .map(Server::name)
-            .chain(setup.stdio_gateway.iter().map(|gateway| &*gateway.default_server))
-            .collect();
-        names.sort_unstable();
-        if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(Error::Invalid(format!("two servers are named {}; rename one", pair[0])));
-        }
-        let registered = self.ledger.registered_servers().await?;
+    /// Puts a config in force. Everything that needs the database happens first, and changes nothing if it fails.
+    /// The database is needed only for new and changed servers, so new rules and keys apply even while it is down.
+    pub async fn apply(&self, mut setup: Setup) -> Result<()> {
+        check_names(&setup)?;
         let mut state = self.state.lock().await;
         let state = state.as_mut().ok_or_else(stopped)?;
-        let hidden: Arc<[PathBuf]> = self.own_files.iter().chain(&setup.hidden).cloned().collect();
-        if (setup.max_message_size, &hidden) != (state.factory.max_message_size, &state.factory.hidden) {
-            let is_outdated = |(server, _): &mut (Server, _)| {
-                setup.max_message_size != state.factory.max_message_size || server.hides_own_files()
-            };
-            close(state.mounted.extract_if(.., is_outdated).collect()).await;
+        let version = self.pipeline.policy.version() + 1;
+        if version == 1 {
+            state.registered = self.pipeline.ledger.registered_servers().await?;
         }
-        (state.factory.max_message_size, state.factory.hidden) = (setup.max_message_size, hidden);
-        (state.setup, state.registered) = (setup, registered);
-        self.set_mounts(state).await
+        let mounted = self.mount(&mut state.factory, &state.mounted, &setup, &state.registered, version).await?;
+        // A call to one of the new servers waits for the snapshot of this version; see the resolve stage.
+        let retired = self.publish(state, mounted).await?;
+        let applied = self.pipeline.policy.apply(setup.take_settings()).await;
+        state.setup = setup;
+        close(retired).await;
+        applied
     }
 
-    async fn set_mounts(&self, state: &mut State) -> Result<()> {
-        let wanted = wanted(&state.setup, &state.registered);
-        let stored = self.ledger.ensure_servers(wanted.iter().map(|server| server.name.clone()).collect()).await?;
-        let mut mounted = Vec::new();
-        for (server, stored) in wanted.into_iter().zip(stored) {
-            // When a server first starts makes no difference to one that is mounted already.
-            let unchanged =
-                state.mounted.iter().find(|(before, _)| Server { start: server.start, ..before.clone() } == server);
-            let mount = match unchanged {
-                Some((_, mount)) => mount.clone(),
-                None => Arc::new(state.factory.mount(&server, stored, self.ledger.keys()).await?),
-            };
-            mounted.push((server, mount));
+    /// Makes the mounts for a setup, reusing the `current` ones that have not changed. Nothing is published.
+    async fn mount(
+        &self,
+        factory: &mut MountFactory,
+        current: &[Mounted],
+        setup: &Setup,
+        registered: &[Registration],
+        config_version: u64,
+    ) -> Result<Vec<Mounted>> {
+        let hidden: Arc<[PathBuf]> = self.own_files.iter().chain(&setup.hidden).cloned().collect();
+        (factory.max_message_size, factory.hidden) = (setup.max_message_size, hidden.clone());
+        let (ledger, mut mounted) = (&self.pipeline.ledger, Vec::new());
+        for server in wanted(setup, registered) {
+            if let Some(unchanged) = current.iter().find(|mounted| mounted.is_current(&server, factory)) {
+                mounted.push(Mounted { server, ..unchanged.clone() });
+                continue;
+            }
+            let made =
+                async { factory.mount(&server, ledger.ensure_server(server.name.clone()).await?, ledger.keys()).await };
+            match made.await {
+                Ok(mount) => mounted.push(Mounted {
+                    server,
+                    max_message_size: setup.max_message_size,
+                    hidden: hidden.clone(),
+                    mount: Arc::new(Mount { config_version, ..mount }),
+                }),
+                Err(error) => {
+                    close(without(mounted, current)).await;
+                    return Err(error);
+                }
+            }
         }
-        self.catalog.set_mounts(mounted.iter().map(|(_, mount)| mount.clone()).collect()).await?;
-        let mut retired = std::mem::replace(&mut state.mounted, mounted);
-        retired.retain(|(_, old)| !state.mounted.iter().any(|(_, mount)| Arc::ptr_eq(old, mount)));
-        close(retired).await;
+        Ok(mounted)
+    }
+
+    /// Gives the mounts to the catalog, and returns those that are no longer used.
+    async fn publish(&self, state: &mut State, mounted: Vec<Mounted>) -> Result<Vec<Mounted>> {
+        self.pipeline.catalog.set_mounts(mounted.iter().map(|mounted| mounted.mount.clone()).collect()).await?;
+        Ok(without(std::mem::replace(&mut state.mounted, mounted), &state.mounted))
+    }
+
+    async fn set_registrations(&self, state: &mut State, registered: Vec<Registration>) -> Result<()> {
+        if registered != state.registered {
+            let version = self.pipeline.policy.version();
+            let mounted = self.mount(&mut state.factory, &state.mounted, &state.setup, &registered, version).await?;
+            close(self.publish(state, mounted).await?).await;
+            state.registered = registered;
+            self.pipeline.catalog.notify_all_lists_changed();
+        }
         Ok(())
     }
 
     async fn reread_registrations(&self, state: &mut State) -> Result<()> {
-        let registered = self.ledger.registered_servers().await?;
-        if registered != state.registered {
-            state.registered = registered;
-            self.set_mounts(state).await?;
-            self.catalog.notify_all_lists_changed();
-        }
-        Ok(())
+        self.set_registrations(state, self.pipeline.ledger.registered_servers().await?).await
     }
 
     async fn store(
@@ -116,7 +151,8 @@ impl ServerRegistry {
         }
         let prefix =
             registration.server(state.setup.stdio_gateway.as_ref()).map(|server| server.prefix).unwrap_or_default();
-        self.ledger
+        self.pipeline
+            .ledger
             .register_server(registration.name().into(), replaces, &registration, [url, prefix, by.into()])
             .await?;
         self.reread_registrations(state).await
@@ -133,7 +169,7 @@ impl ServerRegistry {
             .is_some_and(|gateway| gateway.placeholder_url.trim_end_matches('/') == url.trim_end_matches('/'));
         let like = Server::http(&http.name, "").prefix(&http.prefix);
         let mut clashes: Vec<_> =
-            state.mounted.iter().map(|(server, _)| server).filter(|server| clash(server, &like)).collect();
+            state.mounted.iter().map(|mounted| &mounted.server).filter(|server| clash(server, &like)).collect();
         if let Some(configured) = clashes.iter().find(|server| server.provenance == Provenance::Configured) {
             return Err(Error::Conflict(format!(
                 "the server {} has that name or prefix, and is set in the config file; change it there",
@@ -161,17 +197,17 @@ impl ServerRegistry {
             let mut state = self.state.lock().await;
             let state = state.as_mut().ok_or_else(stopped)?;
             self.reread_registrations(state).await?;
-            let known = state.mounted.iter().find(|(server, _)| server.name == name);
+            let known = state.mounted.iter().find(|mounted| mounted.server.name == name);
             if let Some(gateway) = state
                 .setup
                 .stdio_gateway
                 .as_ref()
-                .filter(|_| known.is_none_or(|(server, _)| server.start != StartMode::Eager))
+                .filter(|_| known.is_none_or(|known| known.server.start != StartMode::Eager))
             {
                 logical::check_server_name(name)?;
                 let like = gateway.server(name, true);
-                if let Some((other, _)) =
-                    state.mounted.iter().find(|(server, _)| server.name != name && clash(server, &like))
+                if let Some(Mounted { server: other, .. }) =
+                    state.mounted.iter().find(|Mounted { server, .. }| server.name != name && clash(server, &like))
                 {
                     return Err(Error::Conflict(format!(
                         "the prefix {} belongs to the server {}; set another in MCP_STDIO_SERVER_PREFIX_OVERRIDES",
@@ -182,18 +218,33 @@ impl ServerRegistry {
                 self.store(state, Registration::Logical { name: name.into(), prefix: None }, None, url, by).await?;
             }
         }
-        self.catalog.sync(name).await
+        self.pipeline.catalog.sync(name).await
     }
 
     pub async fn close_all(&self) {
         close(self.state.lock().await.take().map(|state| state.mounted).unwrap_or_default()).await;
-        let _ = self.catalog.set_mounts(Vec::new()).await;
+        let _ = self.pipeline.catalog.set_mounts(Vec::new()).await;
     }
 }
 
-async fn close(retired: Vec<(Server, Arc<Mount>)>) {
-    for (_, mount) in retired {
-        mount.server.close().await;
+fn check_names(setup: &Setup) -> Result<()> {
+    let gateway = setup.stdio_gateway.iter().map(|gateway| &*gateway.default_server);
+    let mut names: Vec<_> = setup.servers.iter().map(Server::name).chain(gateway).collect();
+    names.sort_unstable();
+    match names.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => Err(Error::Invalid(format!("two servers are named {}; rename one", pair[0]))),
+        None => Ok(()),
+    }
+}
+
+fn without(mut all: Vec<Mounted>, others: &[Mounted]) -> Vec<Mounted> {
+    all.retain(|one| !others.iter().any(|other| Arc::ptr_eq(&one.mount, &other.mount)));
+    all
+}
+
+async fn close(retired: Vec<Mounted>) {
+    for mounted in retired {
+        mounted.mount.server.close().await;
     }
 }
 
@@ -201,7 +252,7 @@ fn clash(one: &Server, other: &Server) -> bool {
     one.name == other.name || (one.prefix == other.prefix && !one.prefix.is_empty())
 }
 
-/// A registered server takes the place of an implied one, and gives way to a configured one.
+/// A registered server replaces an implied one of the same name or prefix, but never a configured one.
 fn wanted(setup: &Setup, registered: &[Registration]) -> Vec<Server> {
     let gateway = setup.stdio_gateway.as_ref();
     let mut servers = setup.servers.clone();
@@ -221,9 +272,15 @@ async fn follow_other_nodes(registry: Weak<ServerRegistry>) {
     loop {
         tokio::time::sleep(REFRESH_INTERVAL).await;
         let Some(registry) = registry.upgrade() else { return };
+        // This first read is made without the lock, so that a slow database does not hold up a reload.
+        let read = registry.pipeline.ledger.registered_servers::<Registration>().await;
         let mut state = registry.state.lock().await;
         let Some(state) = state.as_mut() else { return };
-        if let Err(error) = registry.reread_registrations(state).await {
+        let followed = match read {
+            Ok(registered) if registered != state.registered => registry.reread_registrations(state).await,
+            other => other.map(drop),
+        };
+        if let Err(error) = followed {
             log::debug!("cannot read the registered servers: {error}");
         }
     }

@@ -20,7 +20,7 @@ impl Runtime {
 
     /// The runs that `viewer` may see, newest first; with `live`, only those that have or have not ended.
     pub async fn runs(&self, viewer: &Principal, live: Option<bool>, limit: usize) -> Result<Vec<RunRecord>> {
-        self.runs_where(viewer, JobFilter { is_live: live, limit, ..JobFilter::default() }).await
+        self.0.runs.list(viewer, JobFilter { is_live: live, limit, ..JobFilter::default() }).await
     }
 
     /// Waits until a run ends or is suspended for an approval, or the runtime shuts down.
@@ -30,7 +30,7 @@ impl Runtime {
 
     /// Waits until a run ends, through any approvals, or the runtime shuts down.
     pub async fn wait_for_run(&self, viewer: &Principal, id: RunId) -> Result<RunRecord> {
-        self.watch_run(viewer, id, |_| false).await
+        self.0.runs.watch(viewer, id, |_| false).await
     }
 
     /// Stops a run and withdraws its held calls, as its owner or as an admin.
@@ -41,30 +41,5 @@ impl Runtime {
     /// The steps that the run had made when the record was read, redacted.
     pub async fn run_steps(&self, run: &RunRecord) -> Result<Vec<RunStep>> {
         Ok(self.0.runs.redacted_steps(run).await?.0)
-    }
-
-    #[doc(hidden)]
-    pub async fn run_answer(&self, viewer: &Principal, run: &RunRecord) -> Result<Option<String>> {
-        match run.answer() {
-            Some(answer) if viewer.name() != run.principal() => {
-                Ok(Some(self.0.runs.redacted_steps(run).await?.1.redact_answer(answer)))
-            }
-            own => Ok(own.map(str::to_owned)),
-        }
-    }
-
-    #[doc(hidden)]
-    pub async fn runs_where(&self, viewer: &Principal, filter: JobFilter) -> Result<Vec<RunRecord>> {
-        self.0.runs.list(viewer, filter).await
-    }
-
-    #[doc(hidden)]
-    pub async fn watch_run(
-        &self,
-        viewer: &Principal,
-        id: RunId,
-        done: impl Fn(&RunRecord) -> bool,
-    ) -> Result<RunRecord> {
-        self.0.runs.watch(viewer, id, done).await
     }
 }

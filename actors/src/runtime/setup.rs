@@ -1,24 +1,24 @@
-//! What the doors say of a runtime as a whole, in place of the builder's single settings.
+//! A runtime's whole configuration as one value, which is how the front ends give it.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Server, StdioGateway};
-use crate::call::CallSettings;
 use crate::orchestrator::RunSettings;
-use crate::policy::Policy;
+use crate::policy::{Access, ApprovalSettings, Policy, Settings};
 use crate::poll::PollSettings;
 use crate::protocol::mcp::MAX_MESSAGE_SIZE;
 use crate::throttle::Limit;
 
-/// What can be changed while Sentinel runs.
+/// The settings that can be changed while Sentinel runs.
 pub struct Setup {
     pub servers: Vec<Server>,
     pub stdio_gateway: Option<StdioGateway>,
     pub policy: Policy,
+    pub access: Access,
     pub approvals_expire: Duration,
     pub limits: Vec<Limit>,
-    /// For each principal.
+    /// How many held calls each principal may have.
     pub max_held: usize,
     pub polls: PollSettings,
     pub runs: RunSettings,
@@ -37,9 +37,10 @@ impl Default for Setup {
             servers: Vec::new(),
             stdio_gateway: None,
             policy: Policy::default(),
-            approvals_expire: Duration::from_secs(24 * 3600),
+            access: Access::default(),
+            approvals_expire: ApprovalSettings::default().expire,
             limits: Vec::new(),
-            max_held: 2_000,
+            max_held: ApprovalSettings::default().max_held,
             polls: PollSettings::default(),
             runs: RunSettings::default(),
             max_message_size: MAX_MESSAGE_SIZE,
@@ -51,14 +52,20 @@ impl Default for Setup {
 }
 
 impl Setup {
-    pub(super) fn call_settings(&self) -> CallSettings {
-        CallSettings { expire: self.approvals_expire, max_held: self.max_held }
+    /// Moves out the parts that the Policy actor owns.
+    pub(super) fn take_settings(&mut self) -> Settings {
+        Settings {
+            policy: std::mem::take(&mut self.policy),
+            access: std::mem::take(&mut self.access),
+            limits: std::mem::take(&mut self.limits),
+            approvals: ApprovalSettings { expire: self.approvals_expire, max_held: self.max_held },
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifespan {
     Long,
-    /// One command: servers start only when needed, and nobody else's work is adopted.
+    /// The node serves one command. Its servers start only when needed, and it adopts no other node's work.
     Short,
 }

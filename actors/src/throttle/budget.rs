@@ -65,11 +65,20 @@ impl Charged {
 #[derive(Default)]
 pub(super) struct Budgets {
     budgets: Vec<Budget>,
+    config_version: u64,
     last_serial: u64,
 }
 
 impl Budgets {
-    pub fn replace(&mut self, limits: Vec<Limit>) {
+    /// Takes up the limits of a newer config. An unchanged limit keeps its usage.
+    pub fn follow(&mut self, config_version: u64, limits: &[Limit]) {
+        if config_version > self.config_version {
+            self.config_version = config_version;
+            self.replace(limits.to_vec());
+        }
+    }
+
+    fn replace(&mut self, limits: Vec<Limit>) {
         let mut before = std::mem::take(&mut self.budgets);
         for limit in limits {
             self.last_serial += 1;

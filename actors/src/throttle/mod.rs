@@ -8,15 +8,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, ArbiterHandle, AsyncContext, Context, Handler};
+use actix::{Actor, ArbiterHandle, AsyncContext, Context};
 
 use budget::{Budgets, Charged};
 pub(crate) use budget::{Charge, LimitExceeded};
 pub use limit::Limit;
 
-use crate::types::error::Result;
 use crate::util::lock::Lock;
-use crate::util::supervise::{Supervised, message};
+use crate::util::supervise::Supervised;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -29,7 +28,7 @@ struct Shared {
 
 #[derive(Clone)]
 pub(crate) struct Throttle {
-    actor: Supervised<ThrottleActor>,
+    _actor: Supervised<ThrottleActor>,
     shared: Arc<Shared>,
 }
 
@@ -37,12 +36,7 @@ impl Throttle {
     pub fn start(arbiter: &ArbiterHandle) -> Self {
         let shared = Arc::<Shared>::default();
         let owned = shared.clone();
-        Self { actor: Supervised::start("Throttle", arbiter, move || ThrottleActor(owned.clone())), shared }
-    }
-
-    /// Replaces the limits. An unchanged limit keeps its usage.
-    pub async fn replace(&self, limits: Vec<Limit>) -> Result<()> {
-        Ok(self.actor.ask(Replace(limits)).await?)
+        Self { _actor: Supervised::start("Throttle", arbiter, move || ThrottleActor(owned.clone())), shared }
     }
 
     /// Starts a cool-down of length `pause` for `what`. Returns `false` if one is already active.
@@ -58,9 +52,16 @@ impl Throttle {
         self.shared.cool_downs.lock().remove(what);
     }
 
-    /// Charges every limit that covers the call, or none.
-    pub fn admit(&self, name: &str, principal: &str, charge: Charge) -> Result<Permit, LimitExceeded> {
+    /// Charges every limit that covers the call, or none. `limits` are those of the call's snapshot, with its version.
+    pub fn admit(
+        &self,
+        (version, limits): (u64, &[Limit]),
+        name: &str,
+        principal: &str,
+        charge: Charge,
+    ) -> Result<Permit, LimitExceeded> {
         let mut budgets = self.shared.budgets.lock();
+        budgets.follow(version, limits);
         // The time is read under the lock, so that each window stays in order.
         let charged = budgets.charge(name, principal, charge, Instant::now())?;
         Ok(Permit((!charged.is_empty()).then(|| (self.shared.clone(), charged))))
@@ -99,16 +100,5 @@ impl Actor for ThrottleActor {
             shared.budgets.lock().prune_idle(now);
             shared.cool_downs.lock().retain(|_, until| *until > now);
         });
-    }
-}
-
-struct Replace(Vec<Limit>);
-message!(Replace => ());
-
-impl Handler<Replace> for ThrottleActor {
-    type Result = ();
-
-    fn handle(&mut self, Replace(limits): Replace, _: &mut Context<Self>) {
-        self.0.budgets.lock().replace(limits);
     }
 }

@@ -55,12 +55,17 @@ pub(crate) struct Program {
     pub cwd: Option<PathBuf>,
     /// Whether the child inherits the whole environment except Sentinel's own secrets, as `MCP_STDIO_CMD` does.
     pub inherits_environment: bool,
+    /// Variables that hold Sentinel's own secrets under names that the operator chose.
+    #[serde(skip)]
+    pub private_variables: Vec<String>,
 }
 
 impl Program {
     pub fn inherited_environment(&self) -> impl Iterator<Item = (String, String)> {
-        let is_own = |name: &str| {
-            name.starts_with("SENTINEL_") || ["DATABASE_URL", "OPENAI_API_KEY", "MCP_TOOL_RUNNER_TOKEN"].contains(&name)
+        let is_own = move |name: &str| {
+            name.starts_with("SENTINEL_")
+                || ["DATABASE_URL", "OPENAI_API_KEY", "MCP_TOOL_RUNNER_TOKEN"].contains(&name)
+                || self.private_variables.iter().any(|private| private == name)
         };
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));

@@ -78,6 +78,7 @@ const QUERIES: &[Case] = &[
     ("mcpServers { state }", "READY", LOCAL_OR_APPROVERS),
     ("mcpTools(serverName: \"t\") { name }", "t.echo", LOCAL_OR_APPROVERS),
     ("decisionCounts { held }", "held", APPROVERS),
+    ("configStatus { version }", "version", APPROVERS),
     ("policyRules { reason }", "Ask first", APPROVERS),
     ("explainToolCall(tool: \"t.echo\") { reason }", "Go ahead", APPROVERS),
     ("replayPolicy(policy: {}) { findings { call { id } } }", "@call", APPROVERS),

@@ -98,7 +98,7 @@ pub(super) async fn result(calls: &Calls, request: &Request) -> Result<Value, St
     let unknown = || format!("Session not found: {given:.80}");
     let record = calls.record(&Principal::agent(request.principal.name()), given.parse().map_err(|_| unknown())?).await;
     let record = record.ok().filter(|record| record.origin().frontend == Frontend::Sandbox).ok_or_else(unknown)?;
-    let outcome = calls.outcome_of(&record).await.map_err(|error| error.to_string())?;
+    let outcome = calls.pipeline.outcome_of(&record).await.map_err(|error| error.to_string())?;
     let text = outcome.text().or(record.result().map(str::to_owned)).unwrap_or_default();
     let mut reply = Value::Object(serde_json::from_str::<Map<_, _>>(&text).unwrap_or_default());
     let (status, key, value) = match record.status() {

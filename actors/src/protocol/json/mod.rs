@@ -49,15 +49,16 @@ pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
 
 /// Whether two different keys are equal to a case-insensitive parser, such as Go's.
 pub(crate) fn differs_only_in_case(one: &str, other: &str) -> bool {
-    fn folded(key: &str) -> impl Iterator<Item = char> {
-        key.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
-    }
-    one != other && folded(one).eq(folded(other))
+    one != other && fold_case(one).eq(fold_case(other))
+}
+
+pub(crate) fn fold_case(key: &str) -> impl Iterator<Item = char> {
+    key.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
 }
 
 /// `Cow<str>` only borrows when it is a field marked `borrow`.
 #[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(crate) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 #[cfg(test)]
 pub(crate) fn literal(text: &str) -> Raw {

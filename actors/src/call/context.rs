@@ -1,0 +1,120 @@
+//! The values that carry a call from one stage to the next.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Outcome;
+use super::limit::CallPermit;
+use crate::catalog::{Resolution, Target};
+use crate::ledger::{Frontend, Origin};
+use crate::policy::{Inspection, Snapshot, Subject};
+use crate::redact::Secrets;
+use crate::types::arguments::Arguments;
+use crate::types::principal::Principal;
+use crate::types::tool::{Kind, Payload, Round};
+
+/// What a caller asks for. This is the input of the pipeline.
+pub(crate) struct CallRequest {
+    pub(super) kind: Kind,
+    /// The name of the tool, prompt or resource, as the caller spelled it.
+    pub(super) spelling: String,
+    pub(super) principal: Principal,
+    pub(super) origin: Origin,
+    pub(super) payload: Payload,
+    pub(super) approval: Approval,
+    /// Why the front end could not read the arguments, if it could not.
+    pub(super) flaw: Option<String>,
+    /// The request is only asked about, so its principal need not have a key.
+    pub(super) is_hypothetical: bool,
+}
+
+/// What follows if the rules want a person's approval.
+#[derive(Clone, Copy)]
+pub(super) enum Approval {
+    /// The call is held.
+    Possible,
+    /// The call has that approval already.
+    Granted,
+    /// The call is blocked. The text says what kind of request cannot wait.
+    Impossible(&'static str),
+}
+
+impl Approval {
+    pub fn for_new_call(frontend: Frontend) -> Self {
+        if frontend == Frontend::Poll { Self::Impossible("a poll") } else { Self::Possible }
+    }
+}
+
+impl CallRequest {
+    pub fn new(kind: Kind, spelling: &str, principal: Principal, origin: Origin, arguments: Arguments) -> Self {
+        Self {
+            kind,
+            spelling: spelling.to_owned(),
+            principal,
+            origin,
+            payload: Payload { arguments, ..Payload::default() },
+            approval: Approval::Possible,
+            flaw: None,
+            is_hypothetical: false,
+        }
+    }
+}
+
+/// One call on its way to a verdict. `resolve` makes it, `inspect` completes it, and the later stages read it.
+pub(super) struct CallContext {
+    pub request: CallRequest,
+    /// The configuration that the call is decided and limited by.
+    pub snapshot: Arc<Snapshot>,
+    pub resolution: Resolution,
+    /// The name that rules see, and the server that they see.
+    pub name: Arc<str>,
+    pub server: Option<Arc<str>>,
+    /// Why the call is blocked whatever the rules say.
+    pub objection: Option<String>,
+    pub inspection: Inspection,
+    pub resolved_at: Instant,
+}
+
+impl CallContext {
+    /// Where the name leads, whether or not that server is up.
+    pub fn target(&self) -> Option<&Target> {
+        self.resolution.target()
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.target().is_some_and(|target| target.descriptor.is_some())
+    }
+
+    pub fn subject(&self) -> Subject<'_> {
+        let CallRequest { kind, spelling, principal, origin, .. } = &self.request;
+        Subject {
+            kind: *kind,
+            name: &self.name,
+            sent_uri: (*kind == Kind::Resource).then(|| self.target().map_or(&**spelling, |target| &target.own_name)),
+            server: self.server.as_deref().unwrap_or_default(),
+            principal: principal.name(),
+            agent_role: origin.trusted_role(),
+            ..self.target().map(|target| target.subject("")).unwrap_or_default()
+        }
+    }
+}
+
+/// A call that is recorded as running.
+pub(super) struct RunningCall {
+    pub request: CallRequest,
+    pub target: Target,
+    /// The outcome so far.
+    pub outcome: Outcome,
+    /// The secrets of the server and of the arguments, which must stay out of the record of the result.
+    pub secrets: Secrets,
+    /// How many questions the tool has asked, and the answers to the last.
+    pub round: i32,
+    pub answers: Option<Round>,
+    /// The call has been held, or has asked a question.
+    pub has_waited: bool,
+    /// Its outcome will be collected later, so the exact reply must be stored.
+    pub is_detached: bool,
+    /// How long the tool had the call.
+    pub duration: Duration,
+    pub _permit: Option<CallPermit>,
+}

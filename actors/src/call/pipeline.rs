@@ -1,0 +1,94 @@
+//! A call's whole life.
+//!
+//! ```text
+//! new:                resolve → inspect → decide → limit → record ─┬→ send → filter → record → answer
+//! approved:  verify → resolve → inspect → decide → limit → record ─┤
+//! answered:  verify → resolve → inspect → decide → limit → record ─┘
+//! ```
+
+use std::sync::Arc;
+
+use super::context::{CallContext, CallRequest, RunningCall};
+use super::decide::decide;
+use super::filter::filter;
+use super::inspect::inspect;
+use super::limit::{CallPermit, limit};
+use super::proposal::EarlyReply;
+use super::record::{self, Recorded};
+use super::resolve::resolve;
+use super::send::send;
+use super::stored::WaitingCall;
+use super::{Answers, CallOptions, Outcome, Pipeline, Proposal, questions};
+use crate::types::decision::Verdict;
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::status::CallStatus;
+
+impl Pipeline {
+    /// The stages that every request goes through, whether or not it is then recorded and sent.
+    pub(super) async fn judge(&self, request: CallRequest) -> (CallContext, Arc<Verdict>) {
+        let mut call = resolve(self, request).await;
+        inspect(&mut call);
+        let verdict = decide(&call);
+        (call, verdict)
+    }
+
+    /// A call that has just been proposed, by a client, a poll task, an agent run or the sandbox.
+    pub(super) async fn new_call(self: Arc<Self>, proposal: Proposal, early: EarlyReply) -> Result<Outcome> {
+        let (request, retry, options) = proposal.into_parts();
+        let (call, verdict) = self.judge(request).await;
+        let action = limit(&self, &call, &verdict);
+        match record::proposal(&self, call, verdict, action, &retry).await? {
+            Recorded::Running(running) => Ok(self.run(running, options, early).await),
+            // It was refused, or it is held. An approval brings it back through `approved_call`.
+            Recorded::NotRunning(outcome) => Ok(outcome),
+            Recorded::Repeats(repeat) => Box::pin(self.first_outcome(repeat, options.detach)).await,
+        }
+    }
+
+    /// A held call that a person has approved. Every node may try this, and one conditional write picks the winner.
+    /// An error leaves the call approved, to be tried again. `is_adopted` means that another node had held it.
+    pub(super) async fn approved_call(self: &Arc<Self>, id: CallId, is_adopted: bool) -> Result<()> {
+        let Some(waiting) = WaitingCall::verify(self, id, CallStatus::Approved).await? else {
+            return record::unverified_approval(self, id).await;
+        };
+        let (call, verdict) = self.judge(waiting.request()).await;
+        let target = match waiting.check(&call, &verdict) {
+            Ok(target) => target,
+            // The server may be up on another node, and an approval should not be wasted.
+            Err(refusal) if self.stopping.is_cancelled() || (is_adopted && refusal.status == CallStatus::Failed) => {
+                return Err(Error::Unavailable(refusal.detail.unwrap_or_default()));
+            }
+            Err(refusal) => return record::leave_wait(self, &waiting, *refusal).await.map(drop),
+        };
+        // A call over a limit does not wait here, because it must be decided again when its turn comes.
+        let permit = CallPermit::after_waiting(self, &call, &target).map_err(|full| Error::Unavailable(full.reason))?;
+        if record::leave_wait(self, &waiting, waiting.running()).await? {
+            let running = waiting.into_running(call, target, Some(permit), None);
+            self.run(running, CallOptions::default(), EarlyReply::default()).await;
+        }
+        Ok(())
+    }
+
+    /// A call whose tool asked a question, which its caller has now answered.
+    pub(super) async fn answered_call(self: Arc<Self>, answers: Answers, early: EarlyReply) -> Result<Outcome> {
+        let (waiting, round, options) = questions::verify(&self, answers).await?;
+        let (call, verdict) = self.judge(waiting.request()).await;
+        let checked = waiting.check(&call, &verdict);
+        let next = checked.as_ref().map_or_else(|refusal| (**refusal).clone(), |_| waiting.running());
+        if !record::leave_wait(&self, &waiting, next).await? {
+            return Err(questions::used_up());
+        }
+        let Ok(target) = checked else { return questions::refused(&self, &waiting.record).await };
+        // The call has begun already, so a limit counts it but does not refuse it.
+        let permit = CallPermit::after_waiting(&self, &call, &target).ok();
+        Ok(self.run(waiting.into_running(call, target, permit, Some(round)), options, early).await)
+    }
+
+    /// A call that is recorded as running. It is sent once, and its outcome is recorded before the caller gets it.
+    async fn run(self: &Arc<Self>, mut call: RunningCall, options: CallOptions, early: EarlyReply) -> Outcome {
+        let response = send(self, &mut call, options, early).await;
+        let (event, reply) = filter(&mut call, response);
+        record::outcome(self, call, event, reply).await
+    }
+}

@@ -1,0 +1,260 @@
+//! The record stage, which runs twice: before the tool is contacted, and before the caller is answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::{CallContext, CallRequest, RunningCall};
+use super::limit::Action;
+use super::proposal::RetryKeys;
+use super::stored::{StoredRequest, WaitingCall, request_digest};
+use super::{Outcome, Pipeline, ticket};
+use crate::catalog::Resolution;
+use crate::ledger::{Admission, CallMoved, CallProposed, NewCall, Origin, Slot, Transition, TransitionResult};
+use crate::redact::Secrets;
+use crate::throttle::LimitExceeded;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::error::{Error, Result};
+use crate::types::ids::CallId;
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+use crate::types::tool::{Kind, QUESTION_TIMEOUT, Reply};
+use crate::util::backoff::Backoff;
+
+const MAX_RECORDED_NAME_BYTES: usize = 2048;
+const MIN_REPLY_LIFETIME: Duration = Duration::from_hours(1);
+
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one, and is moved once")]
+pub(super) enum Recorded {
+    Running(RunningCall),
+    NotRunning(Outcome),
+    /// Nothing was recorded, because the request repeats an earlier call.
+    Repeats(Repeat),
+}
+
+pub(super) struct Repeat {
+    pub first: CallId,
+    pub principal: Principal,
+    /// The digest of the repeated request, if it came with an idempotency key.
+    pub digest: Option<String>,
+}
+
+/// Records a new call. If this fails, the call does not run.
+pub(super) async fn proposal(
+    pipeline: &Arc<Pipeline>,
+    mut call: CallContext,
+    verdict: Arc<Verdict>,
+    mut action: Action,
+    retry: &RetryKeys,
+) -> Result<Recorded> {
+    pipeline.metrics.decided(call.is_listed().then_some(&call.name), verdict.decision, call.resolved_at.elapsed());
+    call.inspection = Default::default();
+    let mut secrets = call.target().map(|target| target.mount.secrets.clone()).unwrap_or_default();
+    let mut entry = new_entry(pipeline, &call, &verdict, retry, &mut secrets);
+    let mut outcome = loop {
+        let unchanged = matches!(action, Action::Hold(..)).then(|| entry.clone());
+        set_status(pipeline, &call, &action, &mut entry);
+        let CallProposed { call: id, status, detail, digest, .. } = &entry.data;
+        let (outcome, digest) =
+            (Outcome { detail: detail.clone(), ..Outcome::new(*id, *status, verdict.clone()) }, digest.clone());
+        let admission = pipeline.ledger.admit(entry).await;
+        if let Action::Hold(_, permit) | Action::Run(_, permit) = &mut action
+            && !matches!(admission, Ok(Admission::Recorded))
+        {
+            permit.refund();
+        }
+        match (admission.map_err(|error| not_recorded(pipeline, &outcome, error))?, unchanged) {
+            (Admission::Recorded, _) => break outcome,
+            (Admission::Repeats(first), _) => {
+                return Ok(Recorded::Repeats(Repeat { first, principal: call.request.principal, digest }));
+            }
+            (Admission::TooManyHeld, unchanged) => {
+                let (name, max) = (call.request.principal.name(), call.snapshot.approvals.max_held);
+                let reason = format!("{name} has {max} calls waiting for approval already (approvals.max_pending)");
+                entry = unchanged.ok_or_else(|| Error::Throttled(reason.clone()))?;
+                action = Action::Throttle(LimitExceeded::new(reason, Duration::from_secs(60)));
+            }
+        }
+    };
+    outcome.is_unknown_name = matches!(call.resolution, Resolution::Unknown(_));
+    Ok(match action {
+        Action::Run(target, permit) => Recorded::Running(RunningCall {
+            request: call.request,
+            target,
+            outcome,
+            secrets,
+            round: 0,
+            answers: None,
+            has_waited: false,
+            is_detached: retry.idempotency_key.is_some(),
+            duration: Duration::ZERO,
+            _permit: Some(permit),
+        }),
+        Action::Throttle(exceeded) => {
+            Recorded::NotRunning(Outcome { retry_after: Some(exceeded.retry_after), ..outcome })
+        }
+        Action::Block | Action::Fail(_) | Action::Hold(..) => Recorded::NotRunning(outcome),
+    })
+}
+
+/// Builds the redacted ledger entry. [`set_status`] completes it.
+fn new_entry(
+    pipeline: &Pipeline,
+    call: &CallContext,
+    verdict: &Arc<Verdict>,
+    retry: &RetryKeys,
+    secrets: &mut Secrets,
+) -> NewCall {
+    let CallRequest { kind, spelling, principal, origin, payload, .. } = &call.request;
+    let args = secrets.redact(payload.arguments.raw());
+    let name = match call.is_listed() {
+        true => call.name.clone(),
+        false => secrets.excerpt(&call.name, MAX_RECORDED_NAME_BYTES).replace(char::is_control, "\u{fffd}").into(),
+    };
+    let digested_name = if *kind == Kind::Resource { &**spelling } else { &call.name };
+    let digest = || request_digest(pipeline, principal, *kind, digested_name, payload);
+    let label = |label: &Option<String>| Some(secrets.scrub(label.as_deref()?).into_owned());
+    let repeat_key = |key| pipeline.ledger.keys().digest("repeat", &[principal.name(), key]);
+    NewCall {
+        data: CallProposed {
+            call: CallId::generate(),
+            status: CallStatus::Blocked,
+            kind: *kind,
+            name,
+            server: call.server.clone(),
+            principal: principal.shared_name(),
+            origin: Origin {
+                orchestrator: label(&origin.orchestrator),
+                agent_role: label(&origin.agent_role),
+                ..*origin
+            },
+            args,
+            verdict: verdict.clone(),
+            unruled: verdict.rule_key.is_none(),
+            detail: None,
+            expires_at: None,
+            digest: retry.idempotency_key.is_some().then(digest),
+        },
+        fingerprint: None,
+        // An allowed call looks for a held twin too. The rules may have changed since, here or on another node.
+        join_key: (retry.joins_held && verdict.decision != Decision::Block).then(digest),
+        repeat_key: retry.idempotency_key.as_deref().map(|key| (repeat_key(key), true)),
+        keep: None,
+        max_held: call.snapshot.approvals.max_held,
+    }
+}
+
+fn set_status(pipeline: &Pipeline, call: &CallContext, action: &Action, entry: &mut NewCall) {
+    (entry.data.status, entry.data.detail) = match action {
+        Action::Block => (CallStatus::Blocked, None),
+        Action::Fail(why) => (CallStatus::Failed, Some(why.clone())),
+        Action::Throttle(exceeded) => (CallStatus::Throttled, Some(exceeded.to_string())),
+        Action::Run(..) => (CallStatus::Running, None),
+        Action::Hold(target, _) => {
+            let expire = call.snapshot.approvals.expire.min(target.mount.max_wait.unwrap_or(Duration::MAX));
+            let stored = StoredRequest::of(&call.request, target, entry.repeat_key.is_some());
+            entry.data.expires_at = Some(Timestamp::now() + expire);
+            entry.keep = Some(pipeline.ledger.seal(entry.data.call, Slot::Request, &stored, None));
+            entry.fingerprint = Some(target.mount.fingerprint.clone());
+            (CallStatus::Pending, None)
+        }
+    };
+    // A temporary refusal (throttled, server down) does not consume the idempotency key.
+    if let Some((_, consumes)) = &mut entry.repeat_key {
+        *consumes = !matches!(action, Action::Fail(_) | Action::Throttle(_));
+    }
+}
+
+/// Words the error of a failed first write. If the write may have taken effect, this also corrects the record.
+fn not_recorded(pipeline: &Arc<Pipeline>, intended: &Outcome, error: Error) -> Error {
+    if intended.status == CallStatus::Running && matches!(error, Error::CommitInDoubt(_)) {
+        retry_in_background(pipeline, never_ran(intended.id, 0, false));
+    }
+    match error {
+        Error::Ledger(why) | Error::CommitInDoubt(why) => {
+            Error::Ledger(format!("{why}. The call was not run, since it could not be recorded; try again"))
+        }
+        other => other,
+    }
+}
+
+/// Moves a waiting call to running, or to its end. Returns false if somebody else has moved it first.
+pub(super) async fn leave_wait(pipeline: &Pipeline, waiting: &WaitingCall, next: CallMoved) -> Result<bool> {
+    let (id, round, starts) = (next.call, waiting.record.round(), next.status == CallStatus::Running);
+    let moved = pipeline.ledger.step(Transition::after_waiting(waiting.record.status(), round, next)).await;
+    // If the call may be recorded as running while nothing will run it, the record is corrected first.
+    if starts && matches!(moved, Err(Error::CommitInDoubt(_))) {
+        retry_until_stored(pipeline, never_ran(id, round, true)).await;
+    }
+    if !starts {
+        pipeline.waiters.wake(id);
+    }
+    Ok(moved? == TransitionResult::Yes)
+}
+
+/// Ends a call that the index lists as approved although history does not prove it.
+pub(super) async fn unverified_approval(pipeline: &Pipeline, id: CallId) -> Result<()> {
+    let why = "Not run, because its approval does not verify against history; run `sentinel audit verify`";
+    let blocked = CallMoved::new(id, CallStatus::Blocked).because(why);
+    // A call that was merely cancelled or claimed meanwhile is no longer approved in the index, and so is left alone.
+    if pipeline.ledger.step(Transition::after_waiting(CallStatus::Approved, 0, blocked)).await? == TransitionResult::Yes
+    {
+        log::error!("call {id}: {why}. Somebody without the secret key may have written to the database");
+        pipeline.metrics.unverified_approvals.inc();
+        pipeline.waiters.wake(id);
+    }
+    Ok(())
+}
+
+/// Records how a running call ended. If the write fails, the caller still gets the outcome and the write is retried.
+pub(super) async fn outcome(
+    pipeline: &Arc<Pipeline>,
+    call: RunningCall,
+    event: CallMoved,
+    mut reply: Option<Reply>,
+) -> Outcome {
+    let (id, ledger) = (call.outcome.id, &pipeline.ledger);
+    pipeline.metrics.ran(event.status, call.duration);
+    let mut step =
+        Transition { has_waited: call.has_waited, ..Transition::after_waiting(CallStatus::Running, call.round, event) };
+    if let Some(Reply::Question(question)) = &mut reply {
+        let deadline = Timestamp::now() + QUESTION_TIMEOUT;
+        let stored = StoredRequest::of(&call.request, &call.target, call.is_detached);
+        step.keep.push(ledger.seal(id, Slot::Request, &stored, None));
+        step.keep.push(ledger.seal(id, Slot::Reply, &Reply::Question(question.clone()), Some(deadline)));
+        step.expires_at = Some(deadline);
+        question.state = Some(ticket::issue(pipeline, id, call.round + 1));
+    } else if call.is_detached {
+        let until = Timestamp::now() + pipeline.policy.snapshot().approvals.expire.max(MIN_REPLY_LIFETIME);
+        step.keep.extend(reply.as_ref().map(|reply| ledger.seal(id, Slot::Reply, reply, Some(until))));
+        step.expires_at = Some(until);
+    }
+    let outcome = Outcome { status: step.data.status, detail: step.data.detail.clone(), reply, ..call.outcome };
+    if let Err(error) = ledger.step(step.clone()).await {
+        log::error!("the outcome of call {id} is not recorded yet, and will be tried again: {error}");
+        retry_in_background(pipeline, step);
+    }
+    pipeline.waiters.ended(id);
+    outcome
+}
+
+fn never_ran(call: CallId, round: i32, has_waited: bool) -> Transition {
+    let event = CallMoved::new(call, CallStatus::Failed).because("it was not run, because recording it seemed to fail");
+    Transition { has_waited, ..Transition::after_waiting(CallStatus::Running, round, event) }
+}
+
+/// No call starts while writes fail, so the number of these tasks is bounded.
+fn retry_in_background(pipeline: &Arc<Pipeline>, step: Transition) {
+    let owned = pipeline.clone();
+    pipeline.tasks.spawn(async move { retry_until_stored(&owned, step).await });
+}
+
+async fn retry_until_stored(pipeline: &Pipeline, step: Transition) {
+    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+    loop {
+        tokio::time::sleep(backoff.next()).await;
+        if pipeline.ledger.step(step.clone()).await.is_ok() {
+            return pipeline.waiters.wake(step.data.call);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Keys, whom they belong to, and what each principal may do at present.
+
+use std::collections::HashMap;
+
+use ring::digest::{SHA256, digest};
+use ring::hmac;
+use secrecy::{ExposeSecret, SecretString};
+use subtle::ConstantTimeEq;
+
+use crate::types::error::Error;
+use crate::types::principal::{Principal, Role};
+use crate::types::time::Timestamp;
+
+/// Begins the keys that Sentinel makes, so that redaction and secret scanners recognize them.
+pub const KEY_PREFIX: &str = "snt_";
+
+/// The name of the agent on this machine that needs no key.
+pub const LOCAL_AGENT: &str = "local";
+
+#[derive(Clone, Copy)]
+pub struct KeyHash(pub [u8; 32]);
+
+impl KeyHash {
+    pub fn of(secret: &str) -> Self {
+        let mut hash = [0; 32];
+        hash.copy_from_slice(digest(&SHA256, secret.as_bytes()).as_ref());
+        Self(hash)
+    }
+
+    /// Compares in constant time.
+    pub fn matches(&self, other: &Self) -> bool {
+        self.0.ct_eq(&other.0).into()
+    }
+}
+
+/// An entry of `[keys]`.
+pub struct NamedKey {
+    pub principal: Principal,
+    /// `None` if its secret is in a variable that this process lacks. The principal's work still goes on.
+    pub hash: Option<KeyHash>,
+}
+
+/// Why a principal's work may not go on.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Revoked {
+    #[error("the key {0} is no longer in the config")]
+    KeyRemoved(String),
+    #[error("the config has [keys], which ends keyless access for the agent local")]
+    KeylessClosed,
+    #[error("the key {0} now has the role {1}, which may not call tools")]
+    RoleChanged(String, Role),
+}
+
+impl From<Revoked> for Error {
+    fn from(revoked: Revoked) -> Self {
+        Self::Forbidden(revoked.to_string())
+    }
+}
+
+/// The default has no keys. It is for a program that embeds Sentinel and vouches for its own principals.
+#[derive(Default)]
+pub struct Access {
+    keys: Vec<(KeyHash, Principal)>,
+    /// The role of each principal that has a key. `None` means that principals are not checked.
+    roles: Option<HashMap<String, Role>>,
+    /// `SENTINEL_AUTH=none`.
+    pub is_open: bool,
+    /// The config has `[keys]`, or has had since this process started.
+    requires_key: bool,
+    /// Signs the console's keys. It is derived from the admin key, so they work on every replica and end with that key.
+    signer: Option<hmac::Key>,
+}
+
+impl Access {
+    /// `named` is `None` for a config without `[keys]`.
+    pub fn new(admin_key: &SecretString, named: Option<Vec<NamedKey>>, is_open: bool) -> Self {
+        let requires_key = named.is_some();
+        let admin = NamedKey { principal: Principal::root(), hash: Some(KeyHash::of(admin_key.expose_secret())) };
+        let all: Vec<_> = named.into_iter().flatten().chain([admin]).collect();
+        let roles = all.iter().map(|key| (key.principal.name().to_owned(), key.principal.role())).collect();
+        Self {
+            keys: all.into_iter().filter_map(|key| Some((key.hash?, key.principal))).collect(),
+            roles: (!is_open).then_some(roles),
+            is_open,
+            requires_key,
+            signer: Some(hmac::Key::new(hmac::HMAC_SHA256, admin_key.expose_secret().as_bytes())),
+        }
+    }
+
+    /// Deleting the last key is meant to take access away, so it must not open Sentinel to callers without one.
+    pub(super) fn after(self, previous: &Self) -> Self {
+        if previous.requires_key && !self.requires_key && !self.is_open {
+            log::warn!(
+                "the config no longer has [keys]. Keyless access stays closed until Sentinel restarts; \
+                 keep an empty [keys] table to leave it closed after that"
+            );
+        }
+        Self { requires_key: self.requires_key || previous.requires_key, ..self }
+    }
+
+    /// Makes a key that works as the admin key until the given time.
+    pub fn console_key(&self, until_millis: i64) -> Option<String> {
+        let until = format!("{until_millis:016x}");
+        let signature = hmac::sign(self.signer.as_ref()?, format!("console until {until}").as_bytes());
+        Some(format!("{KEY_PREFIX}{until}{}", hex::encode(&signature.as_ref()[..24])))
+    }
+
+    fn is_console_key(&self, key: &str) -> bool {
+        let until = key.strip_prefix(KEY_PREFIX).and_then(|rest| i64::from_str_radix(rest.get(..16)?, 16).ok());
+        let expected = until.and_then(|until| self.console_key(until));
+        expected.is_some_and(|expected| KeyHash::of(&expected).matches(&KeyHash::of(key)))
+            && until > Some(Timestamp::now().millis())
+    }
+
+    pub fn holder_of(&self, key: &str) -> Option<Principal> {
+        let presented = KeyHash::of(key.trim());
+        // Every key is compared, so that the time taken does not tell which one matched.
+        let holder = self
+            .keys
+            .iter()
+            .fold(None, |found, (hash, principal)| if hash.matches(&presented) { Some(principal) } else { found });
+        holder.cloned().or_else(|| (self.is_open || self.is_console_key(key.trim())).then(Principal::root))
+    }
+
+    /// The principal of a caller on this machine who has no key.
+    pub fn keyless_local(&self) -> Option<Principal> {
+        if self.is_open { Some(Principal::root()) } else { (!self.requires_key).then(|| Principal::agent(LOCAL_AGENT)) }
+    }
+
+    /// The principal as it stands now. Work that outlives its request asks this whenever it acts.
+    pub(crate) fn standing(&self, principal: &Principal) -> Result<Principal, Revoked> {
+        let (Some(roles), name) = (&self.roles, principal.name()) else { return Ok(principal.clone()) };
+        match roles.get(name) {
+            // Work keeps the role that it began with, for as long as its key has at least that role.
+            Some(role) if *role == principal.role() || *role == Role::Admin => Ok(principal.clone()),
+            Some(role) => Ok(Principal::new(name, *role)),
+            None if name != LOCAL_AGENT => Err(Revoked::KeyRemoved(name.into())),
+            None if self.requires_key => Err(Revoked::KeylessClosed),
+            None => Ok(principal.clone()),
+        }
+    }
+
+    pub(crate) fn may_call(&self, principal: &Principal) -> Result<(), Revoked> {
+        let now = self.standing(principal)?;
+        if now.has(Role::Agent) { Ok(()) } else { Err(Revoked::RoleChanged(now.name().into(), now.role())) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_keys(keys: &[(&str, Role)]) -> Access {
+        let key = |(name, role): &(&str, Role)| NamedKey { principal: Principal::new(name, *role), hash: None };
+        Access::new(&"secret".into(), Some(keys.iter().map(key).collect()), false)
+    }
+
+    #[test]
+    fn work_follows_its_key_down_and_never_up() {
+        let access = with_keys(&[("demoted", Role::Agent), ("promoted", Role::Admin), ("moved", Role::Approver)]);
+        assert_eq!(access.standing(&Principal::new("demoted", Role::Admin)), Ok(Principal::agent("demoted")));
+        assert_eq!(access.standing(&Principal::agent("promoted")), Ok(Principal::agent("promoted")));
+        assert!(matches!(access.may_call(&Principal::agent("moved")), Err(Revoked::RoleChanged(..))));
+        assert!(matches!(access.may_call(&Principal::agent("gone")), Err(Revoked::KeyRemoved(_))));
+        assert_eq!(access.may_call(&Principal::agent(LOCAL_AGENT)), Err(Revoked::KeylessClosed));
+        assert_eq!(access.may_call(&Principal::root()), Ok(()));
+    }
+
+    #[test]
+    fn keyless_access_does_not_reopen() {
+        let keyless = || Access::new(&"secret".into(), None, false);
+        assert!(keyless().after(&Access::default()).keyless_local().is_some());
+        assert!(keyless().after(&keyless().after(&with_keys(&[]))).keyless_local().is_none());
+    }
+}

@@ -1,0 +1,46 @@
+//! One version of the configuration that calls are decided and limited by.
+
+use std::time::Duration;
+
+use super::{Access, Policy};
+use crate::throttle::Limit;
+
+/// The parts of the configuration that must change together.
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub policy: Policy,
+    pub access: Access,
+    pub limits: Vec<Limit>,
+    pub approvals: ApprovalSettings,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ApprovalSettings {
+    /// How long a held call waits for a person, and then how long its outcome waits to be collected.
+    pub expire: Duration,
+    /// How many held calls each principal may have.
+    pub max_held: usize,
+}
+
+impl Default for ApprovalSettings {
+    fn default() -> Self {
+        Self { expire: Duration::from_hours(24), max_held: 2_000 }
+    }
+}
+
+/// The settings in force at one moment. A call uses one snapshot from start to finish, so it never sees half a reload.
+#[derive(Default)]
+pub struct Snapshot {
+    /// Rises by one with each config that this process applies.
+    pub(crate) version: u64,
+    pub(crate) policy: Policy,
+    pub access: Access,
+    pub(crate) limits: Vec<Limit>,
+    pub(crate) approvals: ApprovalSettings,
+}
+
+impl Snapshot {
+    pub(super) fn followed_by(&self, Settings { policy, access, limits, approvals }: Settings) -> Self {
+        Self { version: self.version + 1, policy, access: access.after(&self.access), limits, approvals }
+    }
+}

@@ -1,0 +1,56 @@
+//! Following calls, and the MCP requests that go with them.
+
+use tokio::sync::broadcast;
+
+use super::CallsApi;
+use crate::call::{Answers, Outcome, Subscription};
+use crate::ledger::CallRecord;
+use crate::protocol::json::RawValue;
+use crate::protocol::mcp::{Answer, RpcError};
+use crate::types::arguments::Arguments;
+use crate::types::error::Result;
+use crate::types::ids::CallId;
+use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
+use crate::types::tool::{Observer, Requester};
+
+impl CallsApi<'_> {
+    pub async fn outcome(self, record: &CallRecord) -> Result<Outcome> {
+        self.0.calls.pipeline.outcome_of(record).await
+    }
+
+    pub async fn wait_observing(self, viewer: &Principal, call: CallId, observer: Option<Observer>) -> Result<Outcome> {
+        self.0.calls.wait(viewer, call, observer).await
+    }
+
+    /// Waits until a call no longer has this status.
+    pub async fn wait_for_move(self, viewer: &Principal, call: CallId, from: CallStatus) -> Result<CallRecord> {
+        self.0.calls.watch(viewer, call, None, |status| status != from).await
+    }
+
+    /// Notes that the caller has the outcome of its held call, so that a repeat of the request is a new call.
+    pub async fn collected(self, call: CallId) -> Result<()> {
+        self.0.ledger().stop_joining(call).await
+    }
+
+    pub async fn answer(self, answers: Answers) -> Result<Outcome> {
+        self.0.calls.answer(answers).await
+    }
+
+    pub async fn exact_arguments(self, viewer: &Principal, call: CallId) -> Result<Option<Arguments>> {
+        self.0.calls.exact_arguments(viewer, call).await
+    }
+
+    /// The ids of the calls that are held from now on, on any node.
+    pub fn held_events(self) -> broadcast::Receiver<CallId> {
+        self.0.calls.pipeline.held_events.subscribe()
+    }
+
+    pub async fn complete(self, requester: Requester, params: &RawValue) -> Option<Answer> {
+        self.0.calls.pipeline.complete(requester, params).await
+    }
+
+    pub async fn subscribe(self, requester: Requester, uri: &str) -> Result<Subscription, RpcError> {
+        self.0.calls.pipeline.subscribe(requester, uri).await
+    }
+}

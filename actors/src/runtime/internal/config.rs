@@ -1,0 +1,44 @@
+//! The configuration in force, and changing it.
+
+use std::sync::Arc;
+
+use super::ConfigApi;
+use crate::policy::{ConfigStatus, Snapshot};
+use crate::runtime::Setup;
+use crate::types::error::Result;
+use crate::types::principal::Principal;
+
+impl ConfigApi<'_> {
+    /// Applies all of `setup`, or none of it. Servers that have not changed are not restarted.
+    pub async fn apply(self, setup: Setup) -> Result<()> {
+        let (polls, runs) = (setup.polls.clone(), setup.runs.clone());
+        self.0.registry.apply(setup).await?;
+        self.0.polls.reconfigure(polls);
+        self.0.runs.reconfigure(runs);
+        self.0.calls.pipeline.catalog.notify_all_lists_changed();
+        Ok(())
+    }
+
+    /// Notes why the newest config is not in force. The next successful [`ConfigApi::apply`] clears it.
+    pub fn report_failure(self, error: String) {
+        self.0.calls.pipeline.policy.report_failure(error);
+    }
+
+    pub fn status(self) -> ConfigStatus {
+        self.0.calls.pipeline.policy.status()
+    }
+
+    pub fn snapshot(self) -> Arc<Snapshot> {
+        self.0.calls.pipeline.policy.snapshot()
+    }
+
+    /// Whether the principal still has its key and its role.
+    pub fn is_in_good_standing(self, principal: &Principal) -> bool {
+        self.snapshot().access.standing(principal).is_ok_and(|now| now == *principal)
+    }
+
+    /// Waits until `condition` holds. It is asked now, and after each change of the configuration.
+    pub async fn wait_until(self, mut condition: impl FnMut() -> bool) {
+        self.0.calls.pipeline.policy.wait_until(|_| condition()).await;
+    }
+}

@@ -1,0 +1,71 @@
+//! Reading and verifying the ledger.
+
+use std::sync::Arc;
+
+use tokio::sync::broadcast;
+
+use super::HistoryApi;
+use crate::audit::{self, AuditRecord, Verification};
+use crate::ledger::{CallFilter, CallPage, CallRecord};
+use crate::types::decision::Decision;
+use crate::types::error::{Error, Result};
+use crate::types::principal::{Principal, Role};
+use crate::types::time::Timestamp;
+
+impl HistoryApi<'_> {
+    pub async fn calls(self, viewer: &Principal, filter: CallFilter) -> Result<Vec<CallRecord>> {
+        match filter.visible_to(viewer) {
+            Some(filter) => self.0.ledger().calls(filter).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    pub async fn call_page(self, viewer: &Principal, filter: CallFilter) -> Result<CallPage> {
+        match filter.visible_to(viewer) {
+            Some(filter) => self.0.ledger().call_page(filter).await,
+            None => Ok(CallPage { calls: Vec::new(), next: None }),
+        }
+    }
+
+    /// Every principal's calls, each time their status changes.
+    pub async fn moving_calls(self) -> Result<broadcast::Receiver<Arc<CallRecord>>> {
+        self.0.live.subscribe().await
+    }
+
+    pub async fn decisions_since(
+        self,
+        viewer: &Principal,
+        since: Timestamp,
+    ) -> Result<Vec<(Timestamp, Decision, i64)>> {
+        viewer.require(Role::Approver, "see the statistics")?;
+        self.0.ledger().decisions_since(since).await
+    }
+
+    /// Reads the events of one node after those of another. The page is empty only at the end.
+    pub async fn audit_records(
+        self,
+        viewer: &Principal,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<AuditRecord>> {
+        viewer.require(Role::Approver, "read history")?;
+        let after =
+            after.map(str::parse).transpose().map_err(|_| Error::Invalid("a record's id is NODE:NUMBER".into()))?;
+        Ok(self.0.ledger().events(after, None, limit).await?.iter().map(AuditRecord::of).collect())
+    }
+
+    pub async fn audit_record_count(self, viewer: &Principal) -> Result<u64> {
+        viewer.require(Role::Approver, "read history")?;
+        self.0.ledger().event_count().await
+    }
+
+    pub async fn audit_heads(self, viewer: &Principal) -> Result<Vec<String>> {
+        viewer.require(Role::Approver, "read history")?;
+        audit::heads(self.0.ledger()).await
+    }
+
+    pub async fn verify(self, viewer: &Principal, from: Option<&str>, kept_heads: &str) -> Result<Verification> {
+        viewer.require(Role::Approver, "verify history")?;
+        audit::verify(self.0.ledger(), from, kept_heads).await
+    }
+}
