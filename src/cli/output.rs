@@ -1,6 +1,7 @@
 //! Command output: tables for people, JSON for programs.
 
 use sentinel_actors::json::{self, Object, RawValue};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::Api;
 use crate::terminal;
@@ -50,20 +51,27 @@ pub fn print_fields(object: &Object, fields: &[(&str, &str)]) {
 
 fn cell(text: &str) -> String {
     let shown = terminal::visible(text);
-    if shown.chars().count() <= MAX_CELL_CHARS {
-        shown
-    } else {
-        shown.chars().take(MAX_CELL_CHARS - 1).chain(['…']).collect()
+    if shown.width() <= MAX_CELL_CHARS {
+        return shown;
     }
+    let mut width = 0;
+    let fits = |letter: &char| {
+        width += letter.width().unwrap_or(0);
+        width < MAX_CELL_CHARS
+    };
+    shown.chars().take_while(fits).chain(['…']).collect()
 }
 
 fn print_rows(rows: Vec<Vec<String>>) {
     let columns = rows.first().map_or(0, Vec::len);
     let widths: Vec<_> = (0..columns - columns.min(1))
-        .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0))
+        .map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0))
         .collect();
     for row in rows {
-        let padded = row.iter().zip(widths.iter().chain([&0])).map(|(cell, width)| format!("{cell:width$}"));
+        let padded = row
+            .iter()
+            .zip(widths.iter().chain([&0]))
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width.saturating_sub(cell.width())));
         terminal::print(padded.collect::<Vec<_>>().join("  ").trim_end());
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 
 pub struct Source {
@@ -21,13 +21,15 @@ impl Source {
 
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let text = decode(&bytes)
-            .map_err(|line| anyhow!("{}:{line}: the text is not UTF-8; save the file as UTF-8", path.display()))?;
-        Ok(Self {
-            is_derived: false,
-            path: path.to_owned(),
-            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
-        })
+        // A byte order mark selects UTF-16, which PowerShell and Notepad write.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        if let Some(at) = text.find(|letter| letter == '\0' || (is_malformed && letter == char::REPLACEMENT_CHARACTER))
+        {
+            let line = text[..at].matches('\n').count() + 1;
+            bail!("{}:{line}: the text is not UTF-8; save the file as UTF-8", path.display());
+        }
+        Ok(Self { is_derived: false, path: path.to_owned(), text })
     }
 
     /// Builds an error that gives the position of `span`. It never quotes the line, which may hold a secret.
@@ -75,22 +77,6 @@ impl Source {
                 path
             }))?),
         }
-    }
-}
-
-/// Decodes UTF-8, or the UTF-16 that PowerShell and Notepad write. The error is the number of the first invalid line,
-/// or 1 for invalid UTF-16.
-fn decode(bytes: &[u8]) -> Result<String, usize> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| 1)
-    };
-    match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            bytes[..error.utf8_error().valid_up_to()].iter().filter(|byte| **byte == b'\n').count() + 1
-        }),
     }
 }
 
