@@ -9,10 +9,12 @@ mod metrics;
 mod pins;
 mod receiver;
 mod retention;
+mod revocation;
 mod roles;
 mod routes;
 mod rules;
 mod sinks;
+mod tampering;
 mod verify;
 mod webhook;
 

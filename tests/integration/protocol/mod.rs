@@ -6,6 +6,7 @@ mod grid;
 mod in_flight;
 mod notifications;
 mod questions;
+mod sidesteps;
 mod tasks;
 
 use std::path::Path;

@@ -183,6 +183,14 @@ impl OpenRequest {
         }
     }
 
+    /// Waits until Sentinel ends the stream, which it does with an empty chunk.
+    #[track_caller]
+    pub fn wait_for_end(self) {
+        let began = std::time::Instant::now();
+        let mut lines = self.0.lines().map(Result::unwrap).take_while(|_| began.elapsed() < super::TIMEOUT);
+        assert!(lines.any(|line| line == "0"), "the stream did not end");
+    }
+
     /// Disconnects, and waits until Sentinel has closed its side too.
     pub fn hang_up(mut self) {
         self.0.get_ref().shutdown(Shutdown::Write).unwrap();

@@ -86,6 +86,15 @@ impl Sentinel {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
     }
 
+    /// Rewrites `sentinel.toml`, and waits until it is in force.
+    #[track_caller]
+    pub fn reload(&self, config: &str) {
+        let reloads = || self.log().matches("reloaded the config").count();
+        let before = reloads();
+        self.home.write("sentinel.toml", config);
+        wait_for("the config to be reloaded", || (reloads() > before).then_some(()));
+    }
+
     pub fn signal(&self, signal: Signal) {
         // Once the process has been reaped, its pid may belong to another process.
         if self.process.exit_status().is_none() {

@@ -1,0 +1,43 @@
+"""The policies printed in the README and in docs/policy.md, on the real filesystem server."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from harness import servers
+
+ROOT = Path(__file__).parents[2]
+
+
+def rules_in(page: str, folder: Path) -> str:
+    """The rules of the page's first TOML example, for this folder."""
+    [example, *_] = re.findall(r"```toml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return example[example.index("[[policy.rules]]") :].replace("/srv/docs", str(folder))
+
+
+def call(sentinel: Any, tool: str, **arguments: Any) -> Any:
+    text = json.dumps(json.dumps(arguments))
+    fields = "toolCallId finalStatus reason result"
+    return sentinel.query(f'mutation {{ it: proposeToolCall(tool: "files.{tool}", args: {text}) {{ {fields} }} }}')["it"]
+
+
+def test_the_readme_reads_freely_and_holds_a_write(serve: Any, documents: Path) -> None:
+    sentinel = serve(servers.filesystem(documents) + rules_in("README.md", documents))
+    note = documents / "note.txt"
+    held = call(sentinel, "write_file", path=str(note), content="Hello")
+    assert (held["finalStatus"], note.exists()) == ("PENDING", False)
+    sentinel.command("approvals", "approve", held["toolCallId"])
+    assert "Hello" in call(sentinel, "read_text_file", path=str(note))["result"]
+
+
+def test_the_policy_page_keeps_a_secret_file_private(serve: Any, documents: Path) -> None:
+    plain, secret = documents / "a", documents / ".env"
+    plain.write_text("plain")
+    secret.write_text("private")
+    sentinel = serve(servers.filesystem(documents) + rules_in("docs/policy.md", documents))
+    assert call(sentinel, "read_text_file", path=str(plain))["finalStatus"] == "EXECUTED"
+    assert call(sentinel, "read_text_file", path=str(secret))["finalStatus"] == "BLOCKED"
+    sidestep = call(sentinel, "read_multiple_files", path=str(plain), paths=[str(secret)])
+    assert (sidestep["finalStatus"], sidestep["result"]) == ("BLOCKED", None)
+    assert "does not declare the argument path" in sidestep["reason"]
