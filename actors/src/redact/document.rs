@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 
 use super::patterns::is_surely_secret_name;
-use super::{REDACTED, Secrets, TRUNCATION_MARKER, is_secret_name};
+use super::{REDACTED, Secrets, is_secret_name, truncated};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 
 const MAX_STRING_BYTES: usize = 4 * 1024;
 const MAX_DOCUMENT_BYTES: usize = 64 * 1024;
 const MAX_KEPT_MEMBERS: usize = 1000;
+/// How much of a large document is looked at for members to keep.
+const MAX_EXAMINED_BYTES: usize = 8 * MAX_DOCUMENT_BYTES;
 /// How many levels of JSON encoded inside JSON strings are searched for secrets.
 const MAX_ENCODING_DEPTH: usize = 2;
 
@@ -16,58 +18,90 @@ impl Secrets {
     /// Returns a redacted copy of `document`. Values under secret names are added to the known secrets, so that they
     /// are also redacted if a tool repeats them.
     pub fn redact(&mut self, document: &RawValue) -> Raw {
-        let shown = match self.redact_text(document.get(), 0) {
-            Cow::Borrowed(_) => Cow::Borrowed(document),
-            Cow::Owned(shown) => RawValue::from_string(shown).map_or(Cow::Borrowed(RawValue::NULL), Cow::Owned),
-        };
-        if shown.get().len() <= MAX_DOCUMENT_BYTES {
-            shown.into_owned()
-        } else {
-            truncate_document(&shown, document.get().len())
+        self.learn_all(document.get(), 0);
+        match self.rewrite(document.get(), 0, MAX_DOCUMENT_BYTES, &mut { MAX_EXAMINED_BYTES }) {
+            Rewritten::Unchanged => document.to_owned(),
+            Rewritten::Whole(shown) => RawValue::from_string(shown).unwrap_or_else(|_| RawValue::NULL.to_owned()),
+            Rewritten::Start(_) => self.smallest_members(document),
         }
     }
 
     /// Returns the redacted start of a tool's answer, which may be JSON or plain text.
     pub fn redact_answer(&mut self, answer: &str) -> String {
-        self.redact_string(answer, 0).into_owned()
+        if is_json(answer) {
+            self.learn_all(answer, 1);
+        }
+        self.redact_string(answer, 0, &mut { MAX_EXAMINED_BYTES }).into_owned()
     }
 
-    fn redact_text<'a>(&mut self, document: &'a str, depth: usize) -> Cow<'a, str> {
-        // A secret may appear before the member whose name marks it as secret, so collect all secrets first.
+    /// A secret may appear before the member whose name marks it as secret, so all are collected first.
+    fn learn_all(&mut self, document: &str, depth: usize) {
         for part in parts(document) {
-            if let Part::Secret { value, is_sure: true } = part {
-                self.learn(value);
+            match part {
+                Part::Secret { value, is_sure: true } => self.learn(value),
+                Part::String(literal) if depth < MAX_ENCODING_DEPTH && literal.contains('{') => {
+                    Some(content(literal)).filter(|text| is_json(text)).inspect(|text| self.learn_all(text, depth + 1));
+                }
+                _ => {}
             }
         }
-        let mut shown = String::new();
-        let mut copied = 0;
+    }
+
+    /// Stops once the result passes `limit` or `unexamined` is used up, so that only what can be shown costs time.
+    fn rewrite(&self, document: &str, depth: usize, limit: usize, unexamined: &mut usize) -> Rewritten {
+        let (mut shown, mut copied) = (String::new(), 0);
+        let start_only = |shown: String, rest: &str| Rewritten::Start(shown + &rest[..rest.floor_char_boundary(limit)]);
         for part in parts(document) {
-            let (original, replacement) = match part {
-                Part::Secret { value, .. } => (value, json::text(REDACTED)),
-                Part::String(literal) => match self.redact_string(&content(literal), depth) {
+            let (Part::Secret { value: original, .. } | Part::String(original)) = part;
+            let start = original.as_ptr().addr() - document.as_ptr().addr();
+            if shown.len() + start - copied > limit || *unexamined == 0 {
+                return start_only(shown, &document[copied..start]);
+            }
+            let replacement = match part {
+                Part::Secret { .. } => json::text(REDACTED),
+                Part::String(literal) => match self.redact_string(&content(literal), depth, unexamined) {
                     Cow::Borrowed(_) => continue,
-                    Cow::Owned(clean) => (literal, json::text(&clean)),
+                    Cow::Owned(clean) => json::text(&clean),
                 },
             };
-            let start = original.as_ptr().addr() - document.as_ptr().addr();
-            shown.push_str(&document[copied..start]);
-            shown.push_str(&replacement);
+            shown.extend([&document[copied..start], &replacement]);
             copied = start + original.len();
-            if depth > 0 && shown.len() > MAX_DOCUMENT_BYTES {
-                return Cow::Owned(shown);
-            }
         }
-        if copied == 0 { Cow::Borrowed(document) } else { Cow::Owned(shown + &document[copied..]) }
+        match copied {
+            _ if shown.len() + document.len() - copied > limit => start_only(shown, &document[copied..]),
+            0 => Rewritten::Unchanged,
+            _ => Rewritten::Whole(shown + &document[copied..]),
+        }
     }
 
-    fn redact_string<'a>(&mut self, text: &'a str, depth: usize) -> Cow<'a, str> {
-        let wraps_json = depth < MAX_ENCODING_DEPTH
-            && text.trim_start().starts_with(['{', '['])
-            && serde_json::from_str::<&RawValue>(text).is_ok();
-        match wraps_json.then(|| self.redact_text(text, depth + 1)) {
-            Some(Cow::Owned(clean)) => Cow::Owned(self.excerpt(&clean, MAX_STRING_BYTES).into_owned()),
-            _ => self.excerpt(text, MAX_STRING_BYTES),
+    fn redact_string<'a>(&self, text: &'a str, depth: usize, unexamined: &mut usize) -> Cow<'a, str> {
+        *unexamined = unexamined.saturating_sub(text.len().min(2 * MAX_STRING_BYTES));
+        let wraps_json = depth < MAX_ENCODING_DEPTH && is_json(text);
+        match wraps_json.then(|| self.rewrite(text, depth + 1, 2 * MAX_STRING_BYTES, unexamined)) {
+            Some(Rewritten::Whole(clean)) => self.excerpt(&clean, MAX_STRING_BYTES).into_owned().into(),
+            Some(Rewritten::Start(clean)) => {
+                let clean = self.scrub(&clean);
+                truncated(&clean[..clean.floor_char_boundary(MAX_STRING_BYTES)], text.len()).into()
+            }
+            Some(Rewritten::Unchanged) | None => self.excerpt(text, MAX_STRING_BYTES),
         }
+    }
+
+    /// Keeps the smallest members, so that one large argument does not push the others out of the record.
+    fn smallest_members(&self, document: &RawValue) -> Raw {
+        let members = Object::open_or_empty(Some(document));
+        let mut by_size: Vec<_> = members.iter().collect();
+        by_size.sort_by_key(|(name, value)| name.len() + value.get().len());
+        let (mut kept, mut unexamined) = (String::from("{"), MAX_EXAMINED_BYTES);
+        for (name, value) in by_size.into_iter().take(MAX_KEPT_MEMBERS) {
+            let member = format!("{}:{},", json::text(name), value.get());
+            match self.rewrite(&member, 0, MAX_DOCUMENT_BYTES.saturating_sub(kept.len()), &mut unexamined) {
+                Rewritten::Unchanged => kept += &member,
+                Rewritten::Whole(shown) => kept += &shown,
+                Rewritten::Start(_) => {}
+            }
+        }
+        RawValue::from_string(kept + &omitted(document).get()[1..]).unwrap_or_else(|_| omitted(document))
     }
 
     fn learn(&mut self, value: &str) {
@@ -84,20 +118,23 @@ impl Secrets {
     }
 }
 
-/// Keeps the smallest members, so that one large argument does not push the others out of the record.
-fn truncate_document(document: &RawValue, original_size: usize) -> Raw {
-    let members = Object::open_or_empty(Some(document));
-    let mut by_size: Vec<_> = members.iter().collect();
-    by_size.sort_by_key(|(name, value)| name.len() + value.get().len());
-    let (mut kept, mut remaining) = (Object::new(), MAX_DOCUMENT_BYTES);
-    for (name, value) in by_size.into_iter().take(MAX_KEPT_MEMBERS) {
-        let Some(left) = remaining.checked_sub(name.len() + value.get().len()) else { break };
-        kept.set_raw(name, value);
-        remaining = left;
-    }
-    kept.with("…", &format!("{TRUNCATION_MARKER}{original_size} bytes in all]")).to_raw()
+/// An object that stands for a whole document, and says only how large that was.
+pub(crate) fn omitted(document: &RawValue) -> Raw {
+    Object::new().with("…", &truncated("", document.get().len())).to_raw()
 }
 
+fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(text).is_ok()
+}
+
+enum Rewritten {
+    Unchanged,
+    Whole(String),
+    /// The redacted start of a document that is too large to show whole.
+    Start(String),
+}
+
+#[derive(Clone, Copy)]
 enum Part<'a> {
     /// A whole value, of any type, whose key names a secret.
     Secret { value: &'a str, is_sure: bool },

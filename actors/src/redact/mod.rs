@@ -4,7 +4,10 @@ mod document;
 mod patterns;
 
 use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
 
+pub(crate) use document::omitted;
 pub(crate) use patterns::is_secret_name;
 
 pub(crate) const REDACTED: &str = "***REDACTED***";
@@ -13,20 +16,24 @@ pub(crate) const REDACTED: &str = "***REDACTED***";
 const MIN_SECRET_BYTES: usize = 4;
 /// Keeps scrubbing linear in the size of a message.
 const MAX_SECRETS: usize = 256;
+/// A secret is found by this much of its start, so that a long one costs no more to look for than a short one.
+const MAX_SEARCHED_BYTES: usize = patterns::MAX_TOKEN_BYTES;
+/// How much text an excerpt reads at most. It gets that far only if nearly all of it is redacted.
+const MAX_SCANNED_BYTES: usize = 128 * 1024;
 
 /// Values known to be secret, which are removed wherever they appear.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Vec<String>);
+pub(crate) struct Secrets(Vec<Arc<str>>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
-        if secret.len() < MIN_SECRET_BYTES || self.0.len() >= MAX_SECRETS || self.0.iter().any(|known| known == secret)
-        {
+        if secret.len() < MIN_SECRET_BYTES || self.0.len() >= MAX_SECRETS {
             return;
         }
-        // Sorted longest first, because `excerpt` must read ahead by the length of the longest secret.
-        let index = self.0.partition_point(|known| known.len() > secret.len());
-        self.0.insert(index, secret.to_owned());
+        // They are sorted shortest first, so that a short text is searched only for those that could fit.
+        if let Err(index) = self.0.binary_search_by_key(&(secret.len(), secret), |known| (known.len(), known)) {
+            self.0.insert(index, secret.into());
+        }
     }
 
     pub fn add_all(&mut self, others: &Self) {
@@ -44,18 +51,14 @@ impl Secrets {
 
     /// Replaces the known secrets in one pass, so that no secret is matched inside the marker that replaced another.
     fn without_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut found: Vec<_> = self
-            .0
-            .iter()
-            .flat_map(|secret| text.match_indices(secret))
-            .map(|(at, secret)| (at, at + secret.len()))
-            .collect();
+        let could_fit = self.0.iter().take_while(|secret| secret.len().min(MAX_SEARCHED_BYTES - 3) <= text.len());
+        let mut found: Vec<_> = could_fit.flat_map(|secret| occurrences(secret, text)).collect();
         if found.is_empty() {
             return Cow::Borrowed(text);
         }
-        found.sort_unstable();
+        found.sort_unstable_by_key(|range| range.start);
         let (mut clean, mut copied) = (String::new(), 0);
-        for (start, end) in found {
+        for Range { start, end } in found {
             if start >= copied {
                 clean.extend([&text[copied..start], REDACTED]);
             }
@@ -70,7 +73,7 @@ impl Secrets {
             return self.scrub(text);
         }
         // Scrubbing reads past the cut, so that a secret that straddles it is still recognized.
-        let margin = self.0.first().map_or(0, String::len).max(patterns::MAX_TOKEN_BYTES);
+        let margin = MAX_SEARCHED_BYTES;
         let mut scan_end = limit + margin;
         let clean = loop {
             let clean = self.scrub(&text[..text.floor_char_boundary(scan_end)]);
@@ -79,18 +82,32 @@ impl Secrets {
             if scan_end >= text.len() || clean.len() + char::MAX_LEN_UTF8 > limit + margin {
                 break clean;
             }
+            if scan_end >= MAX_SCANNED_BYTES {
+                break clean[..clean.floor_char_boundary(clean.len().saturating_sub(margin))].to_owned().into();
+            }
             scan_end *= 2;
         };
-        Cow::Owned(format!(
-            "{}{TRUNCATION_MARKER}{} bytes in all]",
-            &clean[..clean.floor_char_boundary(limit)],
-            text.len()
-        ))
+        truncated(&clean[..clean.floor_char_boundary(limit)], text.len()).into()
     }
+}
+
+/// Where a secret appears. A long secret's match goes on for as long as the text agrees with it.
+fn occurrences(secret: &str, text: &str) -> impl Iterator<Item = Range<usize>> {
+    let (head, mut from) = (&secret[..secret.floor_char_boundary(MAX_SEARCHED_BYTES)], 0);
+    std::iter::from_fn(move || {
+        let start = from + text[from..].find(head)?;
+        let agreeing = secret.bytes().zip(text[start..].bytes()).take_while(|(one, other)| one == other).count();
+        from = text.floor_char_boundary(start + agreeing);
+        Some(start..from)
+    })
 }
 
 /// The start of the note that is appended to truncated text.
 pub(crate) const TRUNCATION_MARKER: &str = "… [cut, ";
+
+pub(crate) fn truncated(start: &str, full_size: usize) -> String {
+    format!("{start}{TRUNCATION_MARKER}{full_size} bytes in all]")
+}
 
 #[cfg(test)]
 mod tests;

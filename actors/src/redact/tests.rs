@@ -103,3 +103,34 @@ fn assignments_in_prose_are_redacted() {
         assert_eq!(Secrets::default().scrub(text), text);
     }
 }
+
+#[test]
+fn a_long_secret_is_removed_whole_and_also_where_it_is_cut_short() {
+    let secret: String = (0..30_000).map(|number| format!("{number:x}é")).collect();
+    let mut secrets = Secrets::default();
+    secrets.add(&secret);
+    let start = &secret[..secret.floor_char_boundary(2000)];
+    assert_eq!(secrets.scrub(&format!("a {secret} b {start} c")), format!("a {REDACTED} b {REDACTED} c"));
+    let excerpt = secrets.excerpt(&secret.repeat(3), 100).into_owned();
+    assert!(!excerpt.contains('é'), "{excerpt}");
+}
+
+#[test]
+fn the_members_that_are_kept_of_a_large_document_are_redacted() {
+    let document = serde_json::json!({
+        "rows": vec!["r"; 20_000], "token": "f".repeat(100_000), "note": "it is hunter2", "text": "x".repeat(100_000),
+        "unshown": vec![r#"{"password": "hunter2"}"#; 10_000],
+    });
+    let kept: serde_json::Value = serde_json::from_str(&shown(&document.to_string())).unwrap();
+    assert_eq!(kept.as_object().unwrap().keys().collect::<Vec<_>>(), ["note", "text", "token", "…"]);
+    assert_eq!([&kept["note"], &kept["token"]], ["it is *", "*"]);
+}
+
+#[test]
+fn a_large_answer_shows_its_start_without_a_secret_that_is_named_at_its_end() {
+    let answer =
+        format!(r#"{{"first":"hunter2","rows":{},"nextPageToken":"hunter2"}}"#, json::text(&vec!["r"; 300_000]));
+    let shown = Secrets::default().redact_answer(&answer);
+    assert!(shown.starts_with(&format!(r#"{{"first":"{REDACTED}","rows":["r","#)), "{shown:.60}");
+    assert!(shown.ends_with(&format!("{} bytes in all]", answer.len())) && shown.len() < 5000);
+}
