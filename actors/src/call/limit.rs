@@ -71,7 +71,8 @@ impl CallPermit {
             charge => charge,
         };
         let (limits, principal) = ((call.snapshot.version, &*call.snapshot.limits), call.request.principal.name());
-        Ok(Self { _slot: slot, limits: pipeline.throttle.admit(limits, &target.name, principal, charge)? })
+        let names = [&*target.name, target.subject(principal).alias.unwrap_or(&target.name)];
+        Ok(Self { _slot: slot, limits: pipeline.throttle.admit(limits, &names, principal, charge)? })
     }
 
     /// Gives back the charge to the rates, for a call that was not recorded.

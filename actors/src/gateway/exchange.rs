@@ -53,7 +53,10 @@ impl Link {
     /// Finds out whether a session has expired, with a request that is safe to lose. A call would not be.
     pub async fn refuses_ping(self: &Arc<Self>) -> bool {
         let answer = self.ask(Outgoing::new("ping", Object::new()), Duration::from_secs(5)).await;
-        matches!(answer, Err(UpstreamError::Stale(_) | UpstreamError::BadRequest(_)))
+        match answer {
+            Ok(answer) => answer.is_err_and(|error| error.code != mcp::code::METHOD_NOT_FOUND),
+            Err(error) => matches!(error, UpstreamError::Stale(_) | UpstreamError::BadRequest(_)),
+        }
     }
 
     pub async fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, UpstreamError> {

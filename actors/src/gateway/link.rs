@@ -39,7 +39,8 @@ pub(super) struct Link {
     pub closed: CancellationToken,
     /// A legacy session's own event stream is open, which shows that the server still knows the session.
     pub has_stream: AtomicBool,
-    last_received: Lock<Instant>,
+    /// When the server last showed that it knows the session. `None` after an answer that suggests it does not.
+    pub last_received: Lock<Option<Instant>>,
     next_id: AtomicU64,
     messages_received: AtomicU64,
 }
@@ -54,7 +55,7 @@ impl Link {
             handshake_result: OnceLock::new(),
             closed: CancellationToken::new(),
             has_stream: AtomicBool::new(false),
-            last_received: Lock::new(Instant::now()),
+            last_received: Lock::new(Some(Instant::now())),
             next_id,
             messages_received,
         })
@@ -73,7 +74,7 @@ impl Link {
     pub fn session_may_have_expired(&self) -> bool {
         matches!(&self.transport, Transport::Http(post) if post.session.get().is_some())
             && !self.has_stream.load(Ordering::Relaxed)
-            && self.last_received.lock().elapsed() > QUIET_SESSION_AGE
+            && self.last_received.lock().is_none_or(|at| at.elapsed() > QUIET_SESSION_AGE)
     }
 
     pub fn revision(&self) -> Option<Revision> {
@@ -129,7 +130,7 @@ impl Link {
 
     fn route(&self, message: Message, via_request: Option<u64>) {
         self.messages_received.fetch_add(1, Ordering::Relaxed);
-        *self.last_received.lock() = Instant::now();
+        *self.last_received.lock() = Some(Instant::now());
         match message {
             Message::Response { id, answer } => {
                 if let Some(id) = parse_request_id(id).or(via_request) {

@@ -64,7 +64,7 @@ impl Policy {
         readings.extend(
             subject.alias.map(|alias| reading(alias, self.covering(subject, |set| set.positions(subject.kind, alias)))),
         );
-        let Some(uri::Readings { bare, literal, mut lenient }) = subject.sent_uri.map(uri::readings) else {
+        let Some(uri::Readings { bare, literal, lenient }) = subject.sent_uri.map(uri::readings) else {
             return readings;
         };
         for name in [&bare, &literal].into_iter().filter(|name| *name != subject.name) {
@@ -75,8 +75,6 @@ impl Policy {
             });
             readings.push(reading(name, rules));
         }
-        lenient.sort_unstable();
-        lenient.dedup();
         for name in lenient.iter().filter(|name| *name != subject.name && **name != bare) {
             let rules = self.covering(subject, |set| {
                 let strict = set.positions_where(subject.kind, name, |rule| rule.verdict.decision != Decision::Allow);

@@ -1,11 +1,18 @@
 //! Which members a tool's JSON Schema declares, at any depth.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use regex::{Regex, RegexBuilder};
 use serde_json::{Map, Value};
 
 use crate::protocol::json::differs_only_in_case;
+use crate::util::lock::Lock;
 
 /// Bounds the work on one value, however a server's schema refers to itself.
 const MAX_BRANCHES: usize = 256;
+const MAX_CACHED_PATTERNS: usize = 256;
+const MAX_PATTERN_BYTES: usize = 256 * 1024;
 
 /// The schemas that apply to one value within the arguments. There are several where `anyOf` and its like are used.
 pub(super) struct Schema<'a> {
@@ -45,6 +52,7 @@ impl<'a> Schema<'a> {
     fn add(&mut self, schema: &'a Value) {
         let describes_contents = |keyword: &String| {
             matches!(&**keyword, "properties" | "patternProperties" | "additionalProperties" | "items" | "prefixItems")
+                || keyword == "required"
                 || matches!(&**keyword, "$ref" | "allOf" | "anyOf" | "oneOf" | "then" | "else" | "dependentSchemas")
         };
         let Some(schema) = schema.as_object().filter(|schema| schema.keys().any(describes_contents)) else { return };
@@ -56,7 +64,9 @@ impl<'a> Schema<'a> {
             match (&**keyword, value) {
                 ("$ref", Value::String(reference)) => {
                     let pointer = reference.strip_prefix('#').map(percent_encoding::percent_decode_str);
-                    let target = pointer.and_then(|pointer| self.root.pointer(&pointer.decode_utf8_lossy()));
+                    let target = pointer
+                        .map(|pointer| pointer.decode_utf8_lossy())
+                        .and_then(|pointer| self.root.pointer(&pointer).or_else(|| find_anchor(self.root, &pointer)));
                     target.into_iter().for_each(|target| self.add(target));
                 }
                 ("allOf" | "anyOf" | "oneOf", Value::Array(schemas)) => schemas.iter().for_each(|one| self.add(one)),
@@ -80,13 +90,17 @@ impl<'a> Schema<'a> {
         if named.clone().next().is_some() {
             return Member::Declared(self.narrowed(named));
         }
+        let patterns = self.each("patternProperties").filter_map(Value::as_object).flatten();
+        let patterned: Vec<_> = patterns.filter(|(pattern, _)| matches(pattern, key)).map(|(_, it)| it).collect();
         // `additionalProperties: true` only says that other members are tolerated, not that they are used.
-        let typed =
-            self.each("additionalProperties").filter(|schema| schema.as_object().is_some_and(|it| !it.is_empty()));
-        if self.names().next().is_some() && typed.clone().next().is_none() {
+        let others = self.each("additionalProperties");
+        let typed = others.clone().filter(|schema| schema.as_object().is_some_and(|it| !it.is_empty()));
+        let is_required = self.each("required").filter_map(Value::as_array).flatten().any(|name| name == key);
+        let names_its_members = self.names().next().is_some()
+            || (self.each("patternProperties").next().is_some() && others.clone().any(|schema| *schema == false));
+        if names_its_members && !is_required && patterned.is_empty() && typed.clone().next().is_none() {
             return Member::Undeclared;
         }
-        let patterned = self.each("patternProperties").filter_map(Value::as_object).flat_map(Map::values);
         Member::Unnamed(self.narrowed(typed.chain(patterned)))
     }
 
@@ -99,5 +113,48 @@ impl<'a> Schema<'a> {
     pub fn items(&self) -> Self {
         let schemas = self.each("items").chain(self.each("prefixItems"));
         self.narrowed(schemas.flat_map(|items| items.as_array().map_or(std::slice::from_ref(items), Vec::as_slice)))
+    }
+}
+
+fn find_anchor<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+    match schema {
+        Value::Object(members) if members.get("$anchor").is_some_and(|anchor| anchor == name) => Some(schema),
+        Value::Object(members) => members.values().find_map(|member| find_anchor(member, name)),
+        Value::Array(items) => items.iter().find_map(|item| find_anchor(item, name)),
+        _ => None,
+    }
+}
+
+/// A pattern that does not compile matches nothing.
+fn matches(pattern: &str, key: &str) -> bool {
+    static COMPILED: LazyLock<Lock<HashMap<String, Option<Regex>>>> = LazyLock::new(Lock::default);
+    let mut compiled = COMPILED.lock();
+    if compiled.len() >= MAX_CACHED_PATTERNS {
+        compiled.clear();
+    }
+    let compile = || RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build().ok();
+    compiled.entry(pattern.into()).or_insert_with(compile).as_ref().is_some_and(|regex| regex.is_match(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_member_is_declared_by_a_pattern_by_required_and_behind_an_anchor() {
+        let undeclared = |schema: Value| {
+            let is_undeclared = |key: &&str| matches!(Schema::of(&schema).member(key), Member::Undeclared);
+            ["id", "x-env", "other"].into_iter().filter(is_undeclared).collect::<Vec<_>>()
+        };
+        assert_eq!(undeclared(json!({"properties": {"id": {}}, "patternProperties": {"^x-": {}}})), ["other"]);
+        assert_eq!(undeclared(json!({"properties": {"id": {}}, "required": ["x-env"]})), ["other"]);
+        assert_eq!(
+            undeclared(json!({"patternProperties": {"^x-": {}}, "additionalProperties": false})),
+            ["id", "other"]
+        );
+        let anchored = json!({"$ref": "#O", "$defs": {"o": {"$anchor": "O", "properties": {"id": {}}}}});
+        assert_eq!(undeclared(anchored), ["x-env", "other"]);
     }
 }

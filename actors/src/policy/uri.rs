@@ -1,6 +1,7 @@
 //! The ways in which a server may read a resource's URI.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use crate::util::paths;
 
@@ -51,25 +52,53 @@ pub(super) struct Readings {
     /// What a server opens that only cuts off the scheme, so that `?` and `#` are part of the path.
     pub literal: String,
     /// What more lenient servers open. These can make a decision stricter, but no rule has to permit them.
-    pub lenient: Vec<String>,
+    pub lenient: BTreeSet<String>,
 }
 
 pub(super) fn readings(uri: &str) -> Readings {
     let bare = normalized(trim(split_query(uri).0));
     let without_fragment = normalize(trim(uri.split('#').next().unwrap_or(uri))).into_owned();
-    // C stops at a NUL, Java servers drop `;parameters`, and path libraries drop a trailing slash.
-    let cut = normalized(trim(bare.split(['\0', ';']).next().unwrap_or(&bare)));
-    let trimmed = |uri: &str| trim(trim(uri).trim_end_matches('/')).to_owned();
-    let mut lenient = vec![trimmed(&bare), trimmed(&cut), cut, without_fragment];
-    // A URL parser also folds the host's case and drops a default port. A file's host is ignored by many.
-    if let Ok(mut url) = url::Url::parse(uri) {
-        if url.scheme() == "file" {
-            let _ = url.set_host(None);
-        }
-        let _ = (url.set_username(""), url.set_password(None));
-        lenient.extend([normalized(split_query(url.as_str()).0), normalize(url.as_str()).into_owned()]);
+    let mut lenient = BTreeSet::from([bare.clone(), without_fragment]);
+    lenient.extend(parsed(uri).iter().flat_map(|url| [normalized(split_query(url).0), normalize(url).into_owned()]));
+    // A server may have any combination of these habits.
+    for habit in [fold_host, drop_parameters, cut_short, drop_trailing_slash] {
+        lenient.extend(lenient.iter().map(|uri| habit(uri)).collect::<Vec<_>>());
     }
     Readings { bare, literal: normalized(uri), lenient }
+}
+
+/// A URL parser drops a default port and respells an address. Many servers ignore a user name, and a file's host.
+fn parsed(uri: &str) -> Option<String> {
+    let mut url = url::Url::parse(uri).ok()?;
+    if url.scheme() == "file" {
+        let _ = url.set_host(None);
+    }
+    let _ = (url.set_username(""), url.set_password(None));
+    Some(url.into())
+}
+
+/// DNS ignores letter case, and a dot at the end of a name.
+fn fold_host(uri: &str) -> String {
+    let Some((scheme, rest)) = uri.split_once(':') else { return uri.to_owned() };
+    let (authority, path) = split_authority(rest);
+    format!("{scheme}:{}{path}", authority.to_lowercase().replace(".:", ":").trim_end_matches('.'))
+}
+
+/// Java servers drop the `;parameters` of each segment.
+fn drop_parameters(uri: &str) -> String {
+    let (path, suffix) = split_query(uri);
+    let segments: Vec<_> = path.split('/').filter_map(|segment| segment.split(';').next()).collect();
+    normalized(&segments.join("/")) + suffix
+}
+
+/// C stops at a NUL, and some parsers at the first `;`.
+fn cut_short(uri: &str) -> String {
+    normalize(trim(uri.split(['\0', ';']).next().unwrap_or(uri))).into_owned()
+}
+
+fn drop_trailing_slash(uri: &str) -> String {
+    let (path, suffix) = split_query(uri);
+    format!("{}{suffix}", trim(trim(path).trim_end_matches('/')))
 }
 
 #[cfg(test)]
@@ -77,6 +106,20 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+
+    #[test]
+    fn the_habits_of_lenient_servers_combine() {
+        for (sent, opened) in [
+            ("https://A.test/admin/", "https://a.test/admin"),
+            ("https://a.test:443/admin;x", "https://a.test/admin"),
+            ("https://me@a.test.:443/admin;x/?q", "https://a.test/admin"),
+            ("file:///app/secret;x/a", "file:///app/secret/a"),
+            ("file:///app/pub/..;/secret/a", "file:///app/secret/a"),
+            ("db://PROD/x", "db://prod/x"),
+        ] {
+            assert!(readings(sent).lenient.contains(opened), "{sent}");
+        }
+    }
 
     #[test]
     fn every_spelling_of_a_path_has_one_name() {

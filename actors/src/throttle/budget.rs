@@ -90,12 +90,16 @@ impl Budgets {
 
     pub fn charge(
         &mut self,
-        name: &str,
+        names: &[&str],
         principal: &str,
         charge: Charge,
         now: Instant,
     ) -> Result<Charged, LimitExceeded> {
-        let mut covering: Vec<_> = self.budgets.iter_mut().filter(|budget| budget.limit.globs.is_match(name)).collect();
+        let mut covering: Vec<_> = self
+            .budgets
+            .iter_mut()
+            .filter(|budget| names.iter().any(|name| budget.limit.globs.is_match(name)))
+            .collect();
         if let Some(longest) = covering
             .iter_mut()
             .filter_map(|budget| budget.check(principal, charge, now))
@@ -191,7 +195,7 @@ mod tests {
             for gap in gaps {
                 now += Duration::from_millis(gap);
                 let in_window: Vec<Instant> = admitted.iter().copied().filter(|at| now - *at < SECOND).collect();
-                match budgets.charge("t", "a", Charge::Both, now) {
+                match budgets.charge(&["t"], "a", Charge::Both, now) {
                     Ok(_) => {
                         prop_assert!(in_window.len() < 5);
                         admitted.push(now);
@@ -206,13 +210,13 @@ mod tests {
     fn a_refusal_by_one_limit_costs_nothing_under_another() {
         let limits = [Limit::on(["*"]).unwrap().rate(2, SECOND).shared(), Limit::on(["t"]).unwrap().concurrent(1)];
         let (mut budgets, now) = (budgets(limits.clone()), Instant::now());
-        let first = budgets.charge("t", "a", Charge::Both, now).unwrap();
-        assert!(budgets.charge("t", "a", Charge::Both, now).is_err());
+        let first = budgets.charge(&["t"], "a", Charge::Both, now).unwrap();
+        assert!(budgets.charge(&["t"], "a", Charge::Both, now).is_err());
         budgets.replace(limits.into());
         budgets.release(&first);
-        assert!(budgets.charge("t", "a", Charge::Both, now).is_ok());
-        assert!(budgets.charge("other", "b", Charge::Both, now).is_err());
+        assert!(budgets.charge(&["t"], "a", Charge::Both, now).is_ok());
+        assert!(budgets.charge(&["other"], "b", Charge::Both, now).is_err());
         budgets.refund(&first);
-        assert!(budgets.charge("other", "b", Charge::Both, now).is_ok());
+        assert!(budgets.charge(&["other"], "b", Charge::Both, now).is_ok());
     }
 }

@@ -56,14 +56,14 @@ impl Throttle {
     pub fn admit(
         &self,
         (version, limits): (u64, &[Limit]),
-        name: &str,
+        names: &[&str],
         principal: &str,
         charge: Charge,
     ) -> Result<Permit, LimitExceeded> {
         let mut budgets = self.shared.budgets.lock();
         budgets.follow(version, limits);
         // The time is read under the lock, so that each window stays in order.
-        let charged = budgets.charge(name, principal, charge, Instant::now())?;
+        let charged = budgets.charge(names, principal, charge, Instant::now())?;
         Ok(Permit((!charged.is_empty()).then(|| (self.shared.clone(), charged))))
     }
 }

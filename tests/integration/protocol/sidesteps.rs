@@ -158,6 +158,17 @@ fn an_unprefixed_name_means_the_same_server_whichever_are_up() {
 }
 
 #[test]
+fn a_limit_covers_an_unprefixed_name_while_an_earlier_server_is_down() {
+    let home = Home::new();
+    let first = Fixture::new().quirk(Quirk::ExitsWithout(home.path().join("up"))).toml("first") + "prefix = ''\n";
+    let second = Fixture::new().toml("second") + "prefix = ''\n";
+    let sentinel = home.serve_allowing(first + &second + "[[limits]]\ntool = 'echo'\nrate = '1/min'\n");
+    sentinel.ready("second");
+    let statuses = [(); 2].map(|()| sentinel.propose("second.echo", json!({}))["finalStatus"].clone());
+    assert_eq!(statuses, ["EXECUTED", "THROTTLED"]);
+}
+
+#[test]
 fn a_call_that_is_answered_with_400_is_not_sent_again() {
     let home = Home::new();
     let upstream = Fixture::new().quirk(Quirk::RunsThenAnswers400).log_to(home.path().join("calls")).serve_http();

@@ -70,6 +70,7 @@ impl HttpSender {
             }
             _ if is_answer => {
                 link.receive(&body, Some(id));
+                link.last_received.lock().take();
                 Ok(())
             }
             400 => Err(UpstreamError::BadRequest(why)),
@@ -77,7 +78,10 @@ impl HttpSender {
             301..=308 => {
                 Err(UpstreamError::Failed(Failure::NotSent(format!("{why}; configure the URL that it redirects to"))))
             }
-            402..=499 => Err(UpstreamError::Failed(Failure::NotSent(why))),
+            // These say that the request was turned away. Any other status may have come after the tool ran.
+            402 | 406 | 407 | 410 | 411 | 413..=415 | 421 | 426 | 429 | 431 | 451 => {
+                Err(UpstreamError::Failed(Failure::NotSent(why)))
+            }
             _ => Err(UpstreamError::Failed(Failure::Lost(why))),
         }
     }
