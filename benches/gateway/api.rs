@@ -33,4 +33,12 @@ impl Api {
         ensure!(reply["errors"].is_null(), "{reply}");
         Ok(reply["data"]["it"].take())
     }
+
+    /// Approves a held call, and checks that it then runs.
+    pub async fn approve(&mut self, id: &str) -> Result<()> {
+        let query = "mutation($id: String!) { it: approveToolCall(toolCallId: $id) { finalStatus reason } }";
+        let decision = self.ask(query, json!({"id": id})).await?;
+        ensure!(decision["finalStatus"] == "EXECUTED", "an approved call did not run: {decision}");
+        Ok(())
+    }
 }

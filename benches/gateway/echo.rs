@@ -1,11 +1,13 @@
 //! The upstream: a minimal MCP server with one tool, `echo`, built to add as little overhead as possible.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, BufRead, BufReader, BufWriter, Write as _};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -13,9 +15,13 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::process::Process;
 use crate::wire::Connection;
-use crate::workload::REVISION;
+use crate::workload::{REVISION, mcp_head};
 
 const TOOL_COUNT_VAR: &str = "ECHO_TOOLS";
+const LOG_MESSAGE_BYTES: usize = 1_000_000;
+
+/// Results that are built ahead of time, so that a small call can have a large result of any shape.
+static STORED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Transport {
@@ -35,6 +41,8 @@ struct Request<'a> {
 struct Params<'a> {
     #[serde(borrow)]
     arguments: Option<Arguments<'a>>,
+    /// The name under which the method `store` keeps `message`.
+    store: Option<&'a str>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +51,11 @@ struct Arguments<'a> {
     message: &'a RawValue,
     /// Asks for a text of this many bytes instead.
     bytes: Option<usize>,
+    /// Asks for the result that is stored under this name instead.
+    stored: Option<&'a str>,
+    /// Asks for this many large log messages before the result. Only the stdio upstream sends them.
+    #[serde(default)]
+    logs: usize,
 }
 
 /// Runs this program again, as an HTTP upstream.
@@ -64,6 +77,14 @@ pub fn stdio_config() -> Result<String> {
 
 pub fn http_config(address: SocketAddr) -> String {
     format!("url = 'http://{address}/mcp'")
+}
+
+/// Gives an HTTP upstream the structured content for calls that have the argument `"stored": name`.
+pub async fn store(address: SocketAddr, name: &str, content: &str) -> Result<()> {
+    let mut connection = Connection::new(TcpStream::connect(address).await?)?;
+    let params = format!(r#"{{"store":"{name}","arguments":{{"message":{content}}}}}"#);
+    connection.send(&mcp_head(address), &format!(r#"{{"id":1,"method":"store","params":{params}}}"#)).await?;
+    connection.receive().await.map(drop)
 }
 
 pub async fn serve(transport: Transport) -> Result<()> {
@@ -88,7 +109,7 @@ async fn serve_connection(stream: TcpStream) -> Result<()> {
         let request = connection.receive().await?;
         reply.clear();
         let head = if request.head.starts_with("POST ") {
-            answer(request.body, &mut reply)?;
+            answer(serde_json::from_str(request.body)?, &mut reply)?;
             if reply.is_empty() {
                 "HTTP/1.1 202 Accepted\r\n"
             } else {
@@ -106,7 +127,12 @@ fn serve_stdio() -> Result<()> {
     let mut output = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
     let (mut line, mut reply) = (String::new(), String::new());
     while input.read_line(&mut line)? > 0 {
-        answer(&line, &mut reply)?;
+        let request: Request = serde_json::from_str(&line)?;
+        for _ in 0..request.params.arguments.as_ref().map_or(0, |arguments| arguments.logs) {
+            let params = format_args!(r#"{{"level":"error","data":"{}"}}"#, "log ".repeat(LOG_MESSAGE_BYTES / 4));
+            writeln!(output, r#"{{"jsonrpc":"2.0","method":"notifications/message","params":{params}}}"#)?;
+        }
+        answer(request, &mut reply)?;
         if !reply.is_empty() {
             writeln!(output, "{reply}")?;
         }
@@ -120,10 +146,20 @@ fn serve_stdio() -> Result<()> {
 }
 
 /// Writes the response to `request` into `reply`. Writes nothing for a notification.
-fn answer(request: &str, reply: &mut String) -> Result<()> {
-    let Request { id: Some(id), method, params } = serde_json::from_str(request)? else { return Ok(()) };
+fn answer(request: Request, reply: &mut String) -> Result<()> {
+    let Request { id: Some(id), method, params } = request else { return Ok(()) };
     write!(reply, r#"{{"jsonrpc":"2.0","id":{id},"#)?;
+    let stored = || STORED.lock().unwrap_or_else(PoisonError::into_inner);
     let result = match (method, params.arguments) {
+        ("store", Some(Arguments { message, .. })) => {
+            stored().insert(params.store.unwrap_or_default().into(), message.get().into());
+            json!({})
+        }
+        ("tools/call", Some(Arguments { stored: Some(name), .. })) => {
+            let stored = stored();
+            let content = stored.get(name).context("no result is stored under that name")?;
+            return Ok(write!(reply, r#""result":{{"content":[],"structuredContent":{content}}}}}"#)?);
+        }
         ("tools/call", Some(Arguments { bytes: Some(bytes), .. })) => {
             json!({"content": [{"type": "text", "text": "A long text. ".repeat(bytes / 13)}]})
         }

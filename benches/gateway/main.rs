@@ -1,9 +1,11 @@
 //! Benchmarks the release binary between a load generator and an echo server, and compares it with a direct connection.
 
+mod agent;
 mod api;
 mod echo;
 mod load;
 mod outside;
+mod payload;
 mod process;
 mod report;
 mod scenarios;
@@ -17,7 +19,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use report::{Round, Row};
-use scenarios::{Scenario, Target, history, limits, polls, runs, soak};
+use scenarios::{Scenario, Target, greedy, growth, history, limits, polls, runs, soak};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -47,6 +49,10 @@ struct Options {
     /// How many calls the scenario `history` puts in the ledger
     #[arg(long, default_value_t = 1_000_000)]
     calls: usize,
+    #[command(flatten)]
+    greedy: greedy::Options,
+    #[command(flatten)]
+    growth: growth::Options,
     /// Makes this process the upstream
     #[arg(long, hide = true)]
     echo: Option<echo::Transport>,
@@ -90,6 +96,12 @@ async fn main() -> Result<()> {
     if is_chosen(history::NAME) {
         history::run(options.calls).await.context("measuring history")?;
     }
+    if is_chosen(greedy::NAME) {
+        greedy::run(&options.greedy).await.context("measuring greedy callers")?;
+    }
+    if is_chosen(growth::NAME) {
+        growth::run(&options.growth, options.rounds).await.context("measuring growth")?;
+    }
     Ok(())
 }
 
@@ -114,7 +126,7 @@ fn scenario_filter(names: &[String]) -> Result<impl Fn(&str) -> bool> {
     let known: Vec<_> = scenarios::ALL
         .iter()
         .map(|scenario| scenario.name)
-        .chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME, history::NAME])
+        .chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME, history::NAME, greedy::NAME, growth::NAME])
         .collect();
 
     if let Some(unknown) = names.iter().find(|name| !known.iter().any(|scenario| scenario.contains(*name))) {

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tempfile::TempDir;
 
 pub struct Process {
@@ -29,7 +29,15 @@ pub struct Usage {
 impl Process {
     /// Starts a program that prints its address on stderr. Its later stderr output is forwarded.
     pub fn listening(command: &mut Command) -> Result<(Self, SocketAddr)> {
-        let (process, rest) = Self::start(command, "listening on http://", io::stderr())?;
+        Self::listening_with_log(command, io::stderr())
+    }
+
+    /// Starts a program that prints its address on stderr. Its later stderr output goes to `log`.
+    pub fn listening_with_log(
+        command: &mut Command,
+        log: impl io::Write + Send + 'static,
+    ) -> Result<(Self, SocketAddr)> {
+        let (process, rest) = Self::start(command, "listening on http://", log)?;
         Ok((process, rest.split_whitespace().next().unwrap_or_default().parse()?))
     }
 
@@ -67,6 +75,16 @@ impl Process {
 
     pub fn peak_memory(&self) -> Option<u64> {
         peak_memory(self.child.id())
+    }
+
+    /// The CPU time so far, more finely than [`Usage::cpu`], which counts in ticks of 10 ms.
+    pub fn precise_cpu(&self) -> Option<Duration> {
+        let nanoseconds = |thread: io::Result<fs::DirEntry>| {
+            fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+        };
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).ok()?;
+        // Only the ticks include threads that have ended.
+        Some(Duration::from_nanos(threads.filter_map(nanoseconds).sum()).max(self.usage()?.cpu))
     }
 
     /// The size of Sentinel's SQLite file, without its write-ahead log.
@@ -109,6 +127,12 @@ impl Process {
 pub fn peak_memory(id: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
     Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
+}
+
+/// Lets this process, and those that it starts, open thousands of connections.
+pub fn raise_open_file_limit() -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
 }
 
 impl Drop for Process {

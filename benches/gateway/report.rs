@@ -56,6 +56,10 @@ pub fn megabytes(bytes: Option<u64>) -> String {
     bytes.map(|bytes| format!("{:.1} MB", bytes as f64 / 1e6)).unwrap_or_default()
 }
 
+pub fn milliseconds(time: Duration) -> String {
+    format!("{:.1} ms", time.as_secs_f64() * 1e3)
+}
+
 pub fn print(rows: &[&Row]) {
     let nginx = rows.iter().find(|row| row.name == "nginx").and_then(|row| row.calls_per_second());
     print_table(HEADINGS, rows.iter().map(|row| row.cells(nginx)));

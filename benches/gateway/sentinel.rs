@@ -1,9 +1,10 @@
 //! Starts `sentinel serve` with default settings, one upstream named `bench`, and a policy of a realistic size.
 
 use std::fmt::Write;
-use std::fs;
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 use anyhow::Result;
 
@@ -28,7 +29,11 @@ impl Default for Setup {
 
 impl Setup {
     pub fn start(self, server: &str) -> Result<(Process, SocketAddr)> {
-        serve_on(&format!("[servers.bench]\n{server}\n{}{}", self.config, rules(self.rules)?), self.database)
+        serve_on(
+            &format!("[servers.bench]\n{server}\n{}{}", self.config, rules(self.rules)?),
+            self.database,
+            io::stderr(),
+        )
     }
 }
 
@@ -39,20 +44,50 @@ pub fn start(server: &str) -> Result<(Process, SocketAddr)> {
 
 /// `config` is the whole of `sentinel.toml`.
 pub fn serve(config: &str) -> Result<(Process, SocketAddr)> {
-    serve_on(config, None)
+    serve_on(config, None, io::stderr())
 }
 
-fn serve_on(config: &str, database: Option<String>) -> Result<(Process, SocketAddr)> {
+/// Drops the log, for a scenario that starts Sentinel many times.
+pub fn serve_without_log(config: &str) -> Result<(Process, SocketAddr)> {
+    serve_on(config, None, io::sink())
+}
+
+fn serve_on(
+    config: &str,
+    database: Option<String>,
+    log: impl io::Write + Send + 'static,
+) -> Result<(Process, SocketAddr)> {
     // The system's temporary folder may be in memory, which would make the ledger look faster than it is.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     fs::write(folder.path().join("sentinel.toml"), config)?;
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sentinel"));
-    command.args(["serve", "--port", "0"]).current_dir(folder.path());
-    command.env_clear().env("HOME", folder.path()).env("XDG_DATA_HOME", folder.path());
-    command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    command.envs(database.map(|url| ("DATABASE_URL", url))).stdout(std::process::Stdio::null());
-    let (process, address) = Process::listening(&mut command)?;
+    let mut command = serve_command(Command::new(binary()), folder.path());
+    command.envs(database.map(|url| ("DATABASE_URL", url)));
+    let (process, address) = Process::listening_with_log(&mut command, log)?;
     Ok((process.owning(folder), address))
+}
+
+/// The binary to measure. `SENTINEL_BENCH_BINARY` names another, such as an earlier release.
+pub fn binary() -> PathBuf {
+    // Sentinel starts in a folder of its own, where a relative path would lead nowhere.
+    let named = std::env::var_os("SENTINEL_BENCH_BINARY").and_then(|path| std::path::absolute(path).ok());
+    named.unwrap_or_else(|| env!("CARGO_BIN_EXE_sentinel").into())
+}
+
+/// Makes `command`, which runs the binary, serve with its config and data in `home`.
+pub fn serve_command(mut command: Command, home: &Path) -> Command {
+    command.args(["serve", "--port", "0"]).current_dir(home).stdout(std::process::Stdio::null());
+    command.env_clear().env("HOME", home).env("XDG_DATA_HOME", home);
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command
+}
+
+/// Returns the secret of the key with this name.
+pub fn key(name: &str) -> String {
+    format!("the-benchmark-key-of-{name}")
+}
+
+pub fn key_config(name: &str, role: &str) -> String {
+    format!("[keys.{name}]\nrole = '{role}'\nsecret = '{}'\n", key(name))
 }
 
 /// Generates `count` policy rules, of which only the last matches the benchmark's calls.

@@ -34,13 +34,9 @@ impl Workload {
 
     /// Performs the protocol's handshake, if it has one, and returns the HTTP head for all later requests.
     pub async fn open(self, connection: &mut Connection, address: SocketAddr) -> Result<String> {
-        let common = format!("HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\n");
         match self {
-            Self::Mcp { .. } | Self::Script => {
-                initialize(connection, format!("POST /mcp {common}accept: application/json, text/event-stream\r\n"))
-                    .await
-            }
-            Self::GraphQl { .. } => Ok(format!("POST /graphql {common}")),
+            Self::Mcp { .. } | Self::Script => initialize(connection, mcp_head(address)).await,
+            Self::GraphQl { .. } => Ok(post_head("/graphql", address)),
         }
     }
 
@@ -78,7 +74,16 @@ impl Workload {
     }
 }
 
-async fn initialize(connection: &mut Connection, mut head: String) -> Result<String> {
+pub fn post_head(path: &str, address: SocketAddr) -> String {
+    format!("POST {path} HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\n")
+}
+
+pub fn mcp_head(address: SocketAddr) -> String {
+    post_head("/mcp", address) + "accept: application/json, text/event-stream\r\n"
+}
+
+/// Starts a session, and returns `head` with the session's headers added.
+pub async fn initialize(connection: &mut Connection, mut head: String) -> Result<String> {
     let client = json!({"name": "load", "version": "1"});
     let params = json!({"protocolVersion": REVISION, "capabilities": {}, "clientInfo": client});
     let request = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
@@ -100,7 +105,7 @@ fn is_success(reply: &Message) -> bool {
 }
 
 /// A server may answer with JSON, or with an event stream that ends in the answer.
-fn last_event(body: &str) -> &str {
+pub fn last_event(body: &str) -> &str {
     body.lines().rev().find_map(|line| line.strip_prefix("data:")).unwrap_or(body)
 }
 

@@ -99,7 +99,7 @@ pub async fn run(calls: usize) -> Result<()> {
 }
 
 fn program(home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sentinel"));
+    let mut command = Command::new(sentinel::binary());
     command.current_dir(home).env_clear().env("HOME", home).env("XDG_DATA_HOME", home);
     command.env("SENTINEL_ADMIN_KEY", ADMIN_KEY);
     command

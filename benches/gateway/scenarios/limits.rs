@@ -4,13 +4,13 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::Signal;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::{Target, throughput};
-use crate::process::Process;
+use crate::process::{Process, raise_open_file_limit};
 use crate::report::{megabytes, print_table};
 use crate::sentinel::{self, MCP_TOOL, Setup};
 use crate::wire::Connection;
@@ -26,10 +26,7 @@ const OVERLOAD_DURATION: Duration = Duration::from_secs(5);
 type Figure = [String; 2];
 
 pub async fn run() -> Result<()> {
-    setrlimit(
-        Resource::Nofile,
-        Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
-    )?;
+    raise_open_file_limit()?;
     print_table(
         ["measure", "figure"],
         [start_up().await?, large_result().await?, overload().await?, stall().await?].concat(),

@@ -1,5 +1,7 @@
 //! The benchmark scenarios. Those in [`ALL`] share one results table, and each of the others prints its own.
 
+pub mod greedy;
+pub mod growth;
 pub mod history;
 pub mod limits;
 pub mod polls;
