@@ -87,9 +87,11 @@ pub mod internal {
     pub use crate::runtime::{
         HttpRegistration, Lifespan, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway, ToolRunner, secret_file,
     };
+    pub use crate::throttle::{Account, Claim, Quota, QuotaExceeded, QuotaLimits, Quotas};
     pub use crate::types::tool::{
         Health, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,
     };
+    pub use crate::util::bulk;
     pub use crate::util::lock::Lock;
     pub use crate::util::random::random_token;
     pub use crate::util::visible::{visible, visible_lines};

@@ -2,8 +2,10 @@
 
 use juniper::{GraphQLObject, graphql_object};
 use sentinel_actors::internal::{Reply, TimelineEntry};
+use sentinel_actors::json::RawValue;
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
+use crate::budget::Weight;
 use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Json, Scalar};
 
@@ -26,11 +28,22 @@ impl ToolDecision {
         }
     }
 
+    fn raw_result(&self) -> Option<&RawValue> {
+        if let Some(Reply::Result(result)) = &self.outcome()?.reply { Some(result) } else { None }
+    }
+
     fn outcome(&self) -> Option<&Outcome> {
         match self {
             Self::Of(outcome) => Some(outcome),
             Self::Refused { .. } => None,
         }
+    }
+}
+
+/// The fields that show the result are charged for it. This is only for holding it until then.
+impl Weight for ToolDecision {
+    fn bytes(&self) -> usize {
+        self.raw_result().map_or(0, |result| result.get().len()) / 4
     }
 }
 
@@ -68,16 +81,13 @@ impl ToolDecision {
     }
 
     /// The tool's text, or JSON text where it returned a structure.
-    fn result(&self) -> Option<String> {
-        self.outcome()?.text()
+    async fn result(&self, context: &Context) -> Result<Option<String>> {
+        context.load("result", async { Ok(self.outcome().and_then(Outcome::text)) }).await
     }
 
     /// The tool's whole MCP result.
-    fn mcp_result(&self) -> Option<Json> {
-        match &self.outcome()?.reply {
-            Some(Reply::Result(result)) => Some(Json::new(result)),
-            _ => None,
-        }
+    async fn mcp_result(&self, context: &Context) -> Result<Option<Json>> {
+        context.load("mcpResult", async { Ok(self.raw_result().map(Json::new)) }).await
     }
 
     /// Where the call stands, such as EXECUTED, PENDING or BLOCKED.
@@ -182,8 +192,8 @@ impl ToolCallType {
 
     /// The exact arguments, for an approver, while the call waits.
     async fn args(&self, context: &Context) -> Result<Option<Json>> {
-        let exact = context.runtime.calls().exact_arguments(context.principal(), self.0.id()).await?;
-        Ok(exact.map(|arguments| Json::new(arguments.raw())))
+        let exact = context.runtime.calls().exact_arguments(context.principal(), self.0.id());
+        context.load("args", async { Ok(exact.await?.map(|arguments| Json::new(arguments.raw()))) }).await
     }
 
     fn decision(&self) -> Option<DecisionType> {

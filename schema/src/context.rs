@@ -1,9 +1,12 @@
 //! The caller's identity, the conversion of errors to GraphQL errors, and helpers for resolvers.
 
+use std::sync::Arc;
+
 use juniper::{FieldError, IntoFieldError, graphql_value};
 use sentinel_actors::internal::LOCAL_AGENT;
 use sentinel_actors::{CallId, Error, Principal, Role, Runtime};
 
+use crate::budget::Budget;
 use crate::scalar::Scalar;
 
 const MAX_PAGE_SIZE: usize = 1000;
@@ -31,11 +34,18 @@ impl From<Principal> for Caller {
 pub struct Context {
     pub runtime: Runtime,
     pub caller: Caller,
+    pub(crate) budget: Arc<Budget>,
 }
 
 impl juniper::Context for Context {}
 
 impl Context {
+    /// The context of one request, or of one batch.
+    pub fn new(runtime: Runtime, caller: Caller) -> Self {
+        let budget = Arc::new(Budget::new(runtime.node().quotas().replies.account(caller.principal.name())));
+        Self { runtime, caller, budget }
+    }
+
     pub(crate) fn principal(&self) -> &Principal {
         &self.caller.principal
     }

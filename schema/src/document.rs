@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use juniper::parser::parse_document_source;
 use juniper::{GraphQLError, RootNode, ValidatedOperation};
 use sentinel_actors::internal::Lock;
 use sentinel_actors::json::Object;
@@ -12,6 +13,7 @@ use crate::lift::lift;
 use crate::mutation::Mutation;
 use crate::query::Query;
 use crate::scalar::Scalar;
+use crate::shape::Shape;
 use crate::subscription::Subscription;
 
 const MAX_DEPTH: usize = 32;
@@ -32,11 +34,16 @@ pub fn sdl() -> String {
 }
 
 self_cell::self_cell! {
-    pub(crate) struct Document {
+    struct Validated {
         owner: String,
         #[covariant]
         dependent: Operation,
     }
+}
+
+pub(crate) struct Document {
+    validated: Validated,
+    pub shape: Shape,
 }
 
 #[derive(Debug, derive_more::From)]
@@ -55,7 +62,12 @@ impl Document {
         let lifted = lift(text, variables)?;
         // A rewritten document contains this request's arguments, so it is not cached.
         let is_reusable = matches!(lifted, Cow::Borrowed(_)) && text.len() <= MAX_CACHED_DOCUMENT_BYTES;
-        let document = Arc::new(Self::try_new(lifted.into_owned(), |text| Operation::new(text, operation, &SCHEMA))?);
+        let validated = Validated::try_new(lifted.into_owned(), |text| Operation::new(text, operation, &SCHEMA))?;
+        let definitions =
+            parse_document_source(validated.borrow_owner(), &SCHEMA.schema).map_err(GraphQLError::from)?;
+        let shape = Shape::of(&definitions, operation);
+        drop(definitions);
+        let document = Arc::new(Self { validated, shape });
         if is_reusable {
             let mut cache = CACHE.lock();
             if cache.len() >= MAX_CACHED_DOCUMENTS {
@@ -67,7 +79,7 @@ impl Document {
     }
 
     pub fn operation(&self) -> &Operation<'_> {
-        self.borrow_dependent()
+        self.validated.borrow_dependent()
     }
 }
 

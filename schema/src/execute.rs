@@ -7,8 +7,10 @@ use juniper::http::GraphQLResponse;
 use juniper::{
     EmptyMutation, EmptySubscription, InputValue, OperationType, RootNode, Value, Variables, graphql_object,
 };
+use sentinel_actors::internal::{Claim, bulk};
 use sentinel_actors::json::{self, Object, Raw};
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 
 use crate::context::Context;
 use crate::document::{Document, Invalid};
@@ -45,7 +47,16 @@ impl Response {
     }
 }
 
+/// How many bytes a document may add to its arguments by using them several times.
+const MAX_REPEATED_ARGUMENT_BYTES: usize = 16 << 20;
+/// A subscription's results are copied before anything can be charged for them.
+const MAX_SUBSCRIPTION_COPIES: usize = 8;
+
 impl Request {
+    pub fn size(&self) -> usize {
+        self.query.len() + self.variables.as_ref().map_or(0, |variables| variables.get().len())
+    }
+
     pub(crate) fn prepare(&self) -> Result<(std::sync::Arc<Document>, Variables<Scalar>), Response> {
         let given = self.variables.as_deref().map_or(Some(Object::new()), Object::open);
         let given =
@@ -55,6 +66,11 @@ impl Request {
             Invalid::Literal(message) => Response::refusing(Refusal::Malformed, &message),
             Invalid::Graphql(error) => Response::of(&GraphQLResponse::from_result(Err(error))),
         })?;
+        if document.shape.argument_bytes(&given) > 2 * self.size() + MAX_REPEATED_ARGUMENT_BYTES {
+            let why =
+                format!("The document repeats more than the limit of {MAX_REPEATED_ARGUMENT_BYTES} bytes of arguments");
+            return Err(Response::refusing(Refusal::Malformed, &why));
+        }
         let input = |value: &json::RawValue| {
             if value.get() == "null" { InputValue::Null } else { InputValue::Scalar(Scalar::of(value)) }
         };
@@ -63,6 +79,7 @@ impl Request {
 }
 
 pub async fn execute(request: &Request, context: &Context, only_queries: bool) -> Response {
+    bulk::move_if_large(request.size()).await;
     let (document, variables) = match request.prepare() {
         Ok(prepared) => prepared,
         Err(response) => return response,
@@ -70,23 +87,34 @@ pub async fn execute(request: &Request, context: &Context, only_queries: bool) -
     if only_queries && document.operation().operation_type() != OperationType::Query {
         return Response::refusing(Refusal::NotAQuery, "GET takes only queries; send a mutation by POST");
     }
+    context.budget.begin(document.clone());
     Response::of(&GraphQLResponse::from_result(document.operation().execute(&variables, context).await))
 }
 
-/// Runs an operation of any type, and passes each result to `emit` as it arrives. The error is a list of GraphQL
-/// errors.
-pub async fn subscribe(request: &Request, context: &Context, mut emit: impl AsyncFnMut(Raw)) -> Result<(), Raw> {
+/// Runs an operation of any type, and sends each result as it arrives, with a claim to hold until it is written. The
+/// error is a list of GraphQL errors.
+pub async fn subscribe(request: Request, context: Context, results: mpsc::Sender<(Raw, Claim)>) -> Result<(), Raw> {
     let errors_of = |response: Response| json::raw(&Object::open_or_empty(Some(&response.body)).get("errors"));
+    let refuse = |why: String| errors_of(Response::refusing(Refusal::Malformed, &why));
+    let claimed = |result: Raw| match context.budget.settle(result.get().len()) {
+        Ok(claim) => Ok((result, claim)),
+        Err(error) => Err(refuse(format!("A result was dropped: {error}"))),
+    };
+    bulk::move_if_large(request.size()).await;
     let (document, variables) = request.prepare().map_err(errors_of)?;
     if document.operation().operation_type() != OperationType::Subscription {
-        let response = execute(request, context, false).await;
+        let response = execute(&request, &context, false).await;
         if response.refusal.is_some() {
             return Err(errors_of(response));
         }
-        emit(response.body).await;
+        let _ = results.send(claimed(response.body)?).await;
         return Ok(());
     }
-    let resolved = document.operation().resolve_into_stream(&variables, context).await;
+    if document.shape.most_copies() > MAX_SUBSCRIPTION_COPIES {
+        return Err(refuse(format!("A subscription may select one field at most {MAX_SUBSCRIPTION_COPIES} times")));
+    }
+    context.budget.begin(document.clone());
+    let resolved = document.operation().resolve_into_stream(&variables, &context).await;
     let (streams, errors) =
         resolved.map_err(|error| errors_of(Response::of(&GraphQLResponse::from_result(Err(error)))))?;
     let field = streams.into_object().into_iter().flatten().next();
@@ -96,7 +124,8 @@ pub async fn subscribe(request: &Request, context: &Context, mut emit: impl Asyn
     while let Some(item) = stream.next().await {
         let (value, errors) = item.map_or_else(|errors| (Value::Null, errors), |value| (value, Vec::new()));
         let data = Value::Object([(name.clone(), value)].into_iter().collect());
-        emit(Response::of(&GraphQLResponse::from_result(Ok((data, errors)))).body).await;
+        let result = Response::of(&GraphQLResponse::from_result(Ok((data, errors)))).body;
+        let _ = results.send(claimed(result)?).await;
     }
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use juniper::GraphQLObject;
-use sentinel_actors::internal::{CallPage, Verification};
-use sentinel_actors::{Decision, Error, Timestamp};
+use sentinel_actors::internal::Verification;
+use sentinel_actors::{CallId, CallRecord, Decision, Error, Timestamp};
 
 use crate::calls::ToolCallType;
 use crate::context::{Context, Result};
@@ -21,8 +21,8 @@ pub(crate) struct ToolCallPage {
     next: Option<String>,
 }
 
-impl From<CallPage> for ToolCallPage {
-    fn from(CallPage { calls, next }: CallPage) -> Self {
+impl From<(Vec<CallRecord>, Option<CallId>)> for ToolCallPage {
+    fn from((calls, next): (Vec<CallRecord>, Option<CallId>)) -> Self {
         Self { calls: calls.into_iter().map(ToolCallType).collect(), next: next.map(|id| id.to_string()) }
     }
 }

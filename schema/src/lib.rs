@@ -4,6 +4,7 @@
 #![doc(hidden)]
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
+mod budget;
 mod calls;
 mod context;
 mod document;
@@ -17,6 +18,7 @@ mod query;
 mod runs;
 mod scalar;
 mod servers;
+mod shape;
 mod subscription;
 
 pub use calls::decision_of;

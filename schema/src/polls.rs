@@ -3,10 +3,23 @@
 use juniper::{GraphQLObject, graphql_object};
 use sentinel_actors::PollRecord;
 
+use crate::budget::Weight;
 use crate::context::{Context, Result, int, page_size};
 use crate::scalar::{DateTime, Json, Scalar};
 
 pub(crate) struct PollType(pub PollRecord);
+
+impl Weight for PollType {
+    fn bytes(&self) -> usize {
+        self.0.until().get().len() + self.0.raw_result().map_or(0, |result| result.get().len())
+    }
+}
+
+impl Weight for PollEntryType {
+    fn bytes(&self) -> usize {
+        self.result.bytes()
+    }
+}
 
 /// A tool that Sentinel calls again and again until a condition holds.
 #[graphql_object(context = Context, scalar = Scalar)]
@@ -81,19 +94,22 @@ impl PollType {
         offset: Option<i32>,
         #[graphql(default = 5)] limit: i32,
     ) -> Result<Vec<PollEntryType>> {
-        let log = context
-            .runtime
-            .poll_log(&self.0, offset.map(|offset| offset.max(0).unsigned_abs().into()), page_size(limit)?)
-            .await?;
-        Ok(log
-            .entries
-            .iter()
-            .map(|entry| PollEntryType {
-                number: int(entry.number),
-                at: entry.at.into(),
-                result: Json::new(&entry.value),
-            })
-            .collect())
+        let read = async {
+            let log = context
+                .runtime
+                .poll_log(&self.0, offset.map(|offset| offset.max(0).unsigned_abs().into()), page_size(limit)?)
+                .await?;
+            Ok(log
+                .entries
+                .iter()
+                .map(|entry| PollEntryType {
+                    number: int(entry.number),
+                    at: entry.at.into(),
+                    result: Json::new(&entry.value),
+                })
+                .collect())
+        };
+        context.load("log", read).await
     }
 }
 

@@ -5,7 +5,7 @@ use juniper::graphql_object;
 use sentinel_actors::internal::ConfigStatus;
 use sentinel_actors::internal::{CallFilter, JobFilter};
 use sentinel_actors::json;
-use sentinel_actors::{CallRecord, Error, Kind, Role};
+use sentinel_actors::{CallRecord, CallStatus, Error, Kind, Role};
 
 use crate::calls::{DecisionType, ToolCallType, ToolDecision};
 use crate::context::{Context, Result, call_id, int, optional, page_size};
@@ -17,14 +17,6 @@ use crate::scalar::{DateTime, Json, Scalar};
 use crate::servers::{ServerType, ToolChangeType, ToolType};
 
 pub(crate) struct Query;
-
-async fn newest_calls(context: &Context, limit: i32) -> Result<Vec<CallRecord>> {
-    Ok(context
-        .runtime
-        .history()
-        .calls(context.principal(), CallFilter { limit: page_size(limit)?, ..CallFilter::default() })
-        .await?)
-}
 
 /// The page size for audit records and policy replays, which are read by programs.
 const BULK_PAGE_SIZE: usize = 2000;
@@ -71,13 +63,11 @@ impl Query {
 
     async fn runs(context: &Context, #[graphql(default = 20)] limit: i32) -> Result<Vec<RunType>> {
         let (viewer, limit) = (context.principal(), page_size(limit)?);
-        let calls = context
-            .runtime
-            .history()
-            .calls(viewer, CallFilter { is_outside_runs: true, limit, ..CallFilter::default() })
-            .await?;
-        let agents = context.runtime.runs(viewer, None, limit).await?.into_iter().map(RunType::Agent);
-        let mut runs: Vec<_> = calls.into_iter().map(|call| RunType::Call(call.into())).chain(agents).collect();
+        let calls = context.calls("runs", CallFilter { is_outside_runs: true, limit, ..CallFilter::default() }).await?;
+        let agents =
+            async { Ok(context.runtime.runs(viewer, None, limit).await?.into_iter().map(RunType::Agent).collect()) };
+        let mut runs: Vec<_> = context.load("runs", agents).await?;
+        runs.extend(calls.into_iter().map(|call| RunType::Call(call.into())));
         runs.sort_by_key(|run| std::cmp::Reverse(run.created_at().0));
         runs.truncate(limit);
         Ok(runs)
@@ -91,14 +81,8 @@ impl Query {
         #[graphql(default = 20)] limit: i32,
     ) -> Result<Vec<RunType>> {
         let filter = JobFilter { is_live: live, after, limit: page_size(limit)?, ..JobFilter::default() };
-        Ok(context
-            .runtime
-            .jobs()
-            .runs_where(context.principal(), filter)
-            .await?
-            .into_iter()
-            .map(RunType::Agent)
-            .collect())
+        let runs = context.runtime.jobs().runs_where(context.principal(), filter);
+        context.load("agentRuns", async { Ok(runs.await?.into_iter().map(RunType::Agent).collect()) }).await
     }
 
     /// Waits up to `seconds` (at most 60) for a run to end or to have more than `steps` steps.
@@ -110,31 +94,32 @@ impl Query {
     ) -> Result<RunType> {
         let (runtime, viewer, id) = (&context.runtime, context.principal(), run_id(&id)?);
         let moved = runtime.jobs().watch_run(viewer, id, |run| int(run.step_count()) > steps);
-        Ok(RunType::Agent(match tokio::time::timeout(timeout(seconds), moved).await {
+        let run = match tokio::time::timeout(timeout(seconds), moved).await {
             Ok(run) => run?,
             Err(_) => runtime.run(viewer, id).await?,
-        }))
+        };
+        context.charged("awaitRun", RunType::Agent(run)).await
     }
 
     async fn run(context: &Context, id: String) -> Result<Option<RunType>> {
-        match optional(async { context.runtime.run(context.principal(), run_id(&id)?).await }.await)? {
-            Some(run) => Ok(Some(RunType::Agent(run))),
-            None => optional(record(context, &id).await.map(|call| RunType::Call(call.into()))),
-        }
+        let read = async {
+            match optional(async { context.runtime.run(context.principal(), run_id(&id)?).await }.await)? {
+                Some(run) => Ok(Some(RunType::Agent(run))),
+                None => optional(record(context, &id).await.map(|call| RunType::Call(call.into()))),
+            }
+        };
+        context.load("run", read).await
     }
 
     async fn decisions(context: &Context, #[graphql(default = 20)] limit: i32) -> Result<Vec<DecisionType>> {
-        Ok(newest_calls(context, limit).await?.iter().map(DecisionType::of).collect())
+        let filter = CallFilter { limit: page_size(limit)?, ..CallFilter::default() };
+        Ok(context.calls("decisions", filter).await?.iter().map(DecisionType::of).collect())
     }
 
     async fn pending_approvals(context: &Context, #[graphql(default = 20)] limit: i32) -> Result<Vec<ToolCallType>> {
-        Ok(context
-            .runtime
-            .pending(context.principal(), page_size(limit)?)
-            .await?
-            .into_iter()
-            .map(ToolCallType)
-            .collect())
+        let filter =
+            CallFilter { status: Some(CallStatus::Pending), limit: page_size(limit)?, ..CallFilter::default() };
+        Ok(context.calls("pendingApprovals", filter).await?.into_iter().map(ToolCallType).collect())
     }
 
     fn viewer(context: &Context) -> ViewerType {
@@ -148,7 +133,7 @@ impl Query {
         Ok(ConfigStatusType { version: int(version), applied_at: applied_at.into(), error })
     }
 
-    /// `toolName` may hold `*`. A filtered page searches at most 100,000 calls, so it can be short or empty and still have a `next`.
+    /// `toolName` may hold `*`. A page searches at most 100,000 calls and holds about 8 MiB, so it can be short or empty and still have a `next`.
     #[expect(clippy::too_many_arguments, reason = "they are the field's")]
     async fn tool_calls(
         context: &Context,
@@ -169,11 +154,10 @@ impl Query {
             since: since.map(|time| time.0),
             until: until.map(|time| time.0),
             after: parsed("cursor", after)?,
-            is_outside_runs: false,
-            run: None,
             limit: page_size(limit)?,
+            ..CallFilter::default()
         };
-        Ok(context.runtime.history().call_page(context.principal(), filter).await?.into())
+        Ok(context.call_page("toolCalls", filter).await?.into())
     }
 
     /// The last `minutes`, in about this many stretches of whole minutes, oldest first.
@@ -230,9 +214,8 @@ impl Query {
 
     /// A JSON array of the records that follow the one with the id `after`, chain by chain. It is empty only at the end.
     async fn audit_records(context: &Context, after: Option<String>) -> Result<Json> {
-        Ok(Json::new(&json::raw(
-            &context.runtime.history().audit_records(context.principal(), after.as_deref(), BULK_PAGE_SIZE).await?,
-        )))
+        let records = context.runtime.history().audit_records(context.principal(), after.as_deref(), BULK_PAGE_SIZE);
+        context.load("auditRecords", async { Ok(Json::new(&json::raw(&records.await?))) }).await
     }
 
     async fn audit_record_count(context: &Context) -> Result<f64> {
@@ -260,7 +243,7 @@ impl Query {
     }
 
     async fn tool_call(context: &Context, id: String) -> Result<Option<ToolCallType>> {
-        optional(record(context, &id).await.map(ToolCallType))
+        Ok(context.load("toolCall", async { optional(record(context, &id).await) }).await?.map(ToolCallType))
     }
 
     /// Waits up to `seconds` (at most 60) for a held call to end, and gives its outcome so far.
@@ -271,12 +254,12 @@ impl Query {
     ) -> Result<ToolDecision> {
         let id = call_id(&tool_call_id)?;
 
-        Ok(ToolDecision::Of(
-            match tokio::time::timeout(timeout(seconds), context.runtime.wait(context.principal(), id)).await {
-                Ok(outcome) => outcome?,
-                Err(_) => context.runtime.calls().outcome(&record(context, &tool_call_id).await?).await?,
-            },
-        ))
+        let ended = context.runtime.calls().wait_for_end(context.principal(), id);
+        let _ = tokio::time::timeout(timeout(seconds), ended).await;
+        let outcome = async {
+            Ok(ToolDecision::Of(context.runtime.calls().outcome(&record(context, &tool_call_id).await?).await?))
+        };
+        context.load("awaitToolCall", outcome).await
     }
 
     /// With `live`, only the tasks that have or have not ended.
@@ -287,11 +270,14 @@ impl Query {
         #[graphql(default = 20)] limit: i32,
     ) -> Result<Vec<PollType>> {
         let filter = JobFilter { is_live: live, after, limit: page_size(limit)?, ..JobFilter::default() };
-        Ok(context.runtime.jobs().polls_where(context.principal(), filter).await?.into_iter().map(PollType).collect())
+        let polls = context.runtime.jobs().polls_where(context.principal(), filter);
+        context.load("polls", async { Ok(polls.await?.into_iter().map(PollType).collect()) }).await
     }
 
     async fn poll(context: &Context, id: String) -> Result<Option<PollType>> {
-        optional(context.runtime.poll(context.principal(), &id).await.map(PollType))
+        context
+            .load("poll", async { optional(context.runtime.poll(context.principal(), &id).await.map(PollType)) })
+            .await
     }
 
     /// With `settle`, the servers that are starting get a few seconds first.
@@ -300,21 +286,27 @@ impl Query {
         if settle {
             context.runtime.catalog().settle().await;
         }
-        Ok(context.runtime.catalog().servers().into_iter().map(ServerType::from).collect())
+        context
+            .charged("mcpServers", context.runtime.catalog().servers().into_iter().map(ServerType::from).collect())
+            .await
     }
 
     /// Every tool of one server, by name.
     async fn mcp_tools(context: &Context, server_name: String) -> Result<Vec<ToolType>> {
         context.caller.require_unless_local(Role::Approver, "list a server's tools")?;
-        Ok(context.runtime.catalog().tools_of(&server_name).await.into_iter().map(ToolType).collect())
+        let tools = context.runtime.catalog().tools_of(&server_name).await;
+        context.charged("mcpTools", tools.into_iter().map(ToolType).collect()).await
     }
 
     /// The tools that policy could let the caller use. With `all`, whoever may list the servers gets the rest too.
-    async fn tools(context: &Context, #[graphql(default = false)] all: bool) -> Vec<ToolType> {
-        let tools = match all && context.caller.require_unless_local(Role::Approver, "list every tool").is_ok() {
-            true => context.runtime.catalog().all_tools().await,
-            false => context.runtime.catalog().offered(context.principal(), Kind::Tool).await,
+    async fn tools(context: &Context, #[graphql(default = false)] all: bool) -> Result<Vec<ToolType>> {
+        let read = async {
+            let tools = match all && context.caller.require_unless_local(Role::Approver, "list every tool").is_ok() {
+                true => context.runtime.catalog().all_tools().await,
+                false => context.runtime.catalog().offered(context.principal(), Kind::Tool).await,
+            };
+            Ok(tools.into_iter().map(ToolType).collect())
         };
-        tools.into_iter().map(ToolType).collect()
+        context.load("tools", read).await
     }
 }

@@ -4,6 +4,7 @@ use juniper::{GraphQLObject, graphql_object};
 use sentinel_actors::internal::CallFilter;
 use sentinel_actors::{CallRecord, CallStatus, Error, RunId, RunRecord, RunStatus, RunStep};
 
+use crate::budget::Weight;
 use crate::calls::ToolCallType;
 use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Json, Scalar};
@@ -17,6 +18,25 @@ pub(crate) enum RunType {
 
 pub(crate) fn run_id(text: &str) -> Result<RunId, Error> {
     text.parse().map_err(|_| Error::NotFound("Run not found".into()))
+}
+
+impl Weight for RunType {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Agent(run) => run.task().len() + run.error().map_or(0, str::len),
+            Self::Call(call) => call.size(),
+        }
+    }
+}
+
+impl Weight for RunStepType {
+    fn bytes(&self) -> usize {
+        self.text.len() + self.requests.iter().map(|request| request.args_redacted.bytes()).sum::<usize>()
+    }
+
+    fn rows(&self) -> usize {
+        1 + self.requests.len()
+    }
 }
 
 impl RunType {
@@ -88,15 +108,7 @@ impl RunType {
         // The calls are read from the ledger, because no step records a call that is still running or that was running
         // when the run was cancelled.
         let filter = CallFilter { run: Some(run), limit: MAX_CALLS_SHOWN, ..CallFilter::default() };
-        Ok(context
-            .runtime
-            .history()
-            .calls(context.principal(), filter)
-            .await?
-            .into_iter()
-            .rev()
-            .map(ToolCallType)
-            .collect())
+        Ok(context.calls("toolCalls", filter).await?.into_iter().rev().map(ToolCallType).collect())
     }
 
     /// Redacted.
@@ -107,7 +119,11 @@ impl RunType {
     /// Exact for the run's owner, and redacted for anybody else.
     async fn answer(&self, context: &Context) -> Result<Option<String>> {
         match self.agent() {
-            Some(run) => Ok(context.runtime.jobs().run_answer(context.principal(), run).await?),
+            Some(run) => {
+                context
+                    .load("answer", async { Ok(context.runtime.jobs().run_answer(context.principal(), run).await?) })
+                    .await
+            }
             None => Ok(None),
         }
     }
@@ -140,13 +156,16 @@ impl RunType {
 
     /// Oldest first, from the one numbered `after` + 1. They are redacted.
     async fn steps(&self, context: &Context, #[graphql(default = 0)] after: i32) -> Result<Vec<RunStepType>> {
-        Ok(self
-            .all_steps(context)
-            .await?
-            .iter()
-            .filter(|step| int(step.number()) > after)
-            .map(RunStepType::of)
-            .collect())
+        let read = async {
+            Ok(self
+                .all_steps(context)
+                .await?
+                .iter()
+                .filter(|step| int(step.number()) > after)
+                .map(RunStepType::of)
+                .collect())
+        };
+        context.load("steps", read).await
     }
 }
 

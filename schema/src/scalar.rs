@@ -89,6 +89,12 @@ impl Json {
     }
 }
 
+impl crate::budget::Weight for Json {
+    fn bytes(&self) -> usize {
+        if let Scalar::Structure(Structure(value)) = &self.0 { value.get().len() } else { 0 }
+    }
+}
+
 /// A moment in ISO 8601, in UTC.
 #[derive(Clone, Debug, From, GraphQLScalar)]
 #[graphql(scalar = Scalar, parse_token(String))]

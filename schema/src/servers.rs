@@ -6,6 +6,7 @@ use juniper::{GraphQLObject, graphql_object};
 use sentinel_actors::internal::{Item, ServerInfo, ToolChange};
 use sentinel_actors::json::Object;
 
+use crate::budget::Weight;
 use crate::context::{Context, int};
 use crate::scalar::{DateTime, Json, Scalar};
 
@@ -52,7 +53,19 @@ impl From<ServerInfo> for ServerType {
     }
 }
 
+impl Weight for ServerType {
+    fn bytes(&self) -> usize {
+        self.stderr_tail.len()
+    }
+}
+
 pub(crate) struct ToolType(pub Arc<Item>);
+
+impl Weight for ToolType {
+    fn bytes(&self) -> usize {
+        self.0.definition().get().len()
+    }
+}
 
 impl ToolType {
     fn definition(&self) -> Object<'_> {

@@ -4,9 +4,9 @@ use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
 use sentinel_actors::internal::{Lifespan, only_field};
 use sentinel_actors::json::{Object, Raw};
-use sentinel_actors::{Remote, Server};
+use sentinel_actors::{Remote, Runtime, Server};
 
-use sentinel_schema::{Context, Request, execute};
+use sentinel_schema::{Caller, Context, Request, execute};
 
 use super::Global;
 use crate::config::{self, Config, Search, locate, variable};
@@ -19,7 +19,7 @@ pub struct Api {
 
 enum Backend {
     Http(Remote),
-    InProcess(Context),
+    InProcess(Runtime, Caller),
 }
 
 fn remote(url: &str, key: Option<&SecretString>) -> Result<Backend> {
@@ -66,7 +66,7 @@ impl Api {
         let backend = match runtime.node().serving_peers().await?.first() {
             Some(url) => remote(url, Some(&key)),
             None => match runtime.config().snapshot().access.holder_of(key.expose_secret()).map(Into::into) {
-                Some(caller) => return Ok(Backend::InProcess(Context { runtime, caller })),
+                Some(caller) => return Ok(Backend::InProcess(runtime, caller)),
                 None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),
             },
         };
@@ -75,8 +75,8 @@ impl Api {
     }
 
     pub async fn close(self) {
-        if let Backend::InProcess(context) = self.backend {
-            context.runtime.shutdown().await;
+        if let Backend::InProcess(runtime, _) = self.backend {
+            runtime.shutdown().await;
         }
     }
 
@@ -84,10 +84,10 @@ impl Api {
     pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
         Ok(match &self.backend {
             Backend::Http(remote) => remote.ask(query, &variables).await?,
-            Backend::InProcess(context) => {
+            Backend::InProcess(runtime, caller) => {
                 let request =
                     Request { query: query.into(), operation_name: None, variables: Some(variables.to_raw()) };
-                only_field(&execute(&request, context, false).await.body)?
+                only_field(&execute(&request, &Context::new(runtime.clone(), caller.clone()), false).await.body)?
             }
         })
     }

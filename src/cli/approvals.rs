@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use sentinel_actors::CallStatus;
-use sentinel_actors::json::Object;
+use sentinel_actors::json::{self, Object, Raw};
 
 use super::Api;
 use super::call::{DECISION, report, status};
@@ -37,7 +37,7 @@ pub struct Review {
 pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
     match action {
         Action::List => {
-            let pending = api.ask(&format!("{{ pendingApprovals(limit: 1000) {{ {CALL} }} }}"), Object::new()).await?;
+            let pending = json::raw(&all_pending(api).await?);
             let columns = [
                 ("ID", "id"),
                 ("WHO", "principal"),
@@ -59,6 +59,20 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
             .await
         }
         Action::Deny(review) => decide(api, "denyToolCall", review, &[CallStatus::Denied]).await,
+    }
+}
+
+async fn all_pending(api: &Api) -> Result<Vec<Raw>> {
+    let page = format!(r#"toolCalls(status: "PENDING", after: $after, limit: 500) {{ next calls {{ {CALL} }} }}"#);
+    let (query, mut all, mut after) = (format!("query($after: String) {{ {page} }}"), Vec::new(), None::<String>);
+    loop {
+        let page = api.ask(&query, Object::new().with("after", &after)).await?;
+        let page = Object::open_or_empty(Some(&page));
+        all.extend(page.read::<Vec<Raw>>("calls").unwrap_or_default());
+        after = page.read("next");
+        if after.is_none() {
+            return Ok(all);
+        }
     }
 }
 

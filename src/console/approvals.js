@@ -2,17 +2,19 @@
 
 import { ask } from "./api.js";
 import { CALL_IN_LIST, callDetail, callSummary } from "./call.js";
-import { drawer, h, listDrawer } from "./dom.js";
+import { h, listDrawer } from "./dom.js";
 import { relativeTime } from "./format.js";
 import { keepFresh, wasHeld } from "./live.js";
+import { pager } from "./pager.js";
 import { address, row, split } from "./split.js";
 import { badge, empty, riskMeter } from "./widgets.js";
 
 /** @typedef {import("./types.js").Call} Call */
 
-export const MOST_WAITING = 200;
 const MOST_DECIDED = 10;
-const WAITING = `{ pendingApprovals(limit: ${MOST_WAITING}) { ${CALL_IN_LIST} } }`;
+const WAITING = `query($after: String, $limit: Int!) {
+  toolCalls(status: "PENDING", after: $after, limit: $limit) { next items: calls { ${CALL_IN_LIST} } }
+}`;
 const HELD = `{ toolCalls(decision: "APPROVAL_REQUIRED", limit: ${3 * MOST_DECIDED}) { calls { ${CALL_IN_LIST} } } }`;
 const EXAMPLE = `sentinel call fs.write_file '{"path": "hello.txt", "content": "Hello"}'`;
 
@@ -28,28 +30,25 @@ const drawRow = (call) =>
 
 /** @param {import("./types.js").Visit} visit @returns {import("./types.js").View} */
 export function approvals({ viewer, signal }) {
-  const [waitingRows, decidedRows, remark] = [h("div", "rows waiting"), h("div", "rows"), h("div")];
+  const decidedRows = h("div", "rows");
   const decidedHeading = h("h3", { class: "group", hidden: true }, "Recently decided");
-  const [showWaiting, showDecided] = [waitingRows, decidedRows].map((rows) => listDrawer(rows, drawRow));
-  const showRemark = drawer(remark, (/** @type {number} */ count) => {
-    if (count === MOST_WAITING) return h("p", "pager muted", `These are the newest ${count}. Activity has them all.`);
-    const advice = "A call that policy holds for a person appears here at once. With the default setup, try:";
-    return count === 0 && empty("approvals", "Nothing is waiting", advice, EXAMPLE);
+  const showDecided = listDrawer(decidedRows, drawRow);
+  const advice = "A call that policy holds for a person appears here at once. With the default setup, try:";
+  const waiting = pager(signal, {
+    fetch: async (after, limit) => (await ask(WAITING, { after, limit })).toolCalls,
+    draw: drawRow,
+    whenEmpty: () => empty("approvals", "Nothing is waiting", advice, EXAMPLE),
+    onLoad: (calls) => view.openIfIdle(calls[0]?.id),
+    when: { on: wasHeld },
   });
+  waiting.element.querySelector(".rows")?.classList.add("waiting");
   const view = split({
     page: "approvals",
     signal,
-    list: [h("header", "bar", h("h1", "", "Approvals")), waitingRows, remark, decidedHeading, decidedRows],
+    list: [h("header", "bar", h("h1", "", "Approvals")), waiting.element, decidedHeading, decidedRows],
     detail: (id, signal) => callDetail(id, { viewer, signal }),
   });
 
-  async function loadWaiting() {
-    /** @type {Call[]} */
-    const waiting = (await ask(WAITING)).pendingApprovals;
-    showWaiting(waiting);
-    showRemark(waiting.length);
-    view.openIfIdle(waiting[0]?.id);
-  }
   // On its own, because it searches history and must not hold up the calls that wait.
   async function loadDecided() {
     /** @type {Call[]} */
@@ -58,7 +57,6 @@ export function approvals({ viewer, signal }) {
     showDecided(decided);
     decidedHeading.hidden = !decided.length;
   }
-  keepFresh(signal, loadWaiting, { on: wasHeld });
   keepFresh(signal, loadDecided, { on: (call) => wasHeld(call) && call.status !== "PENDING", everyMs: 60_000 });
   return view;
 }

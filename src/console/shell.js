@@ -2,7 +2,7 @@
 
 import { activity } from "./activity.js";
 import { ask, storedKey } from "./api.js";
-import { MOST_WAITING, approvals } from "./approvals.js";
+import { approvals } from "./approvals.js";
 import { fill, h } from "./dom.js";
 import { inWords, updateRelativeTimes } from "./format.js";
 import { icon } from "./icons.js";
@@ -13,6 +13,9 @@ import { polls } from "./polls.js";
 import { runs } from "./runs.js";
 import { servers } from "./servers.js";
 import { address } from "./split.js";
+
+/** The badge counts up to this many calls. */
+const MOST_WAITING = 200;
 
 /** @typedef {import("./types.js").View} View */
 /** @typedef {import("./types.js").Visit} Visit */

@@ -34,6 +34,7 @@ fn refuse(status: StatusCode, detail: impl ToString) -> HttpResponse {
 /// Reads the parameters from the query string or from a JSON body. A body keeps the task out of proxy logs.
 async fn parameters(
     state: &State,
+    principal: &Principal,
     request: &HttpRequest,
     payload: web::Payload,
 ) -> Result<Parameters, (StatusCode, String)> {
@@ -46,7 +47,7 @@ async fn parameters(
     let query = web::Query::<Parameters>::from_query(request.query_string())
         .map_err(|error| unreadable(error.to_string()))?
         .into_inner();
-    let body = body::read(request, payload, state.node.settings.load().max_message_size).await?;
+    let (body, _claim) = body::read(state, principal, request, payload).await?;
     if query.task.is_some() || body.is_empty() {
         return Ok(query);
     }
@@ -65,7 +66,7 @@ async fn answer(
         Ok(caller) => caller.principal,
         Err(refusal) => return refusal.response().json(json!({"detail": refusal.message()})),
     };
-    let (task, orchestrator) = match parameters(state, request, payload).await {
+    let (task, orchestrator) = match parameters(state, &principal, request, payload).await {
         Ok(Parameters { task: Some(task), orchestrator }) if !task.trim().is_empty() => {
             (task, route_orchestrator.map(str::to_owned).or(orchestrator))
         }

@@ -1,4 +1,4 @@
-//! Reads a request body, with a size limit and a timeout.
+//! Reads a request body, within limits on its size, on its time and on what its caller has in flight.
 
 use std::time::Duration;
 
@@ -6,43 +6,96 @@ use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, web};
 use bytes::{Bytes, BytesMut};
 use futures_util::{FutureExt, StreamExt};
+use sentinel_actors::Principal;
+use sentinel_actors::internal::{Claim, QuotaExceeded};
+use tokio::time::Instant;
 
-use super::guard;
+use super::{State, guard};
 
-const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A body of this size needs no key, and is not refused for the sake of a quota. A caller at its quota must still be
+/// able to cancel a call.
+const SMALL_BODY_BYTES: usize = 4096;
+/// A body may take this long, and a second more for each [`MIN_BYTES_PER_SECOND`] that have come.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const MIN_BYTES_PER_SECOND: usize = 8 * 1024;
 
+pub type Refusal = (StatusCode, String);
+
+pub fn over_quota(exceeded: QuotaExceeded) -> Refusal {
+    (StatusCode::TOO_MANY_REQUESTS, exceeded.to_string())
+}
+
+/// Reads a principal's body. It counts against the principal's quota until the claim is dropped.
 pub async fn read(
+    state: &State,
+    principal: &Principal,
+    request: &HttpRequest,
+    payload: web::Payload,
+) -> Result<(Bytes, Option<Claim>), Refusal> {
+    let (limit, mut claim) = (state.node.settings.load().max_message_size, None::<Claim>);
+    let make_room = |size: usize| match &mut claim {
+        _ if size > limit => Err(too_large(limit, " (max_message_size)")),
+        _ if size <= SMALL_BODY_BYTES => Ok(()),
+        Some(claim) => claim.grow(size.saturating_sub(claim.amount())).map_err(over_quota),
+        none => {
+            *none =
+                Some(state.node.runtime.node().quotas().requests.claim(principal.name(), size).map_err(over_quota)?);
+            Ok(())
+        }
+    };
+    Ok((collect(request, payload, make_room).await?, claim))
+}
+
+pub async fn read_anonymous(request: &HttpRequest, payload: web::Payload) -> Result<Bytes, Refusal> {
+    let make_room = |size| if size > SMALL_BODY_BYTES { Err(too_large(SMALL_BODY_BYTES, "")) } else { Ok(()) };
+    collect(request, payload, make_room).await
+}
+
+/// Reads a body where there are no principals.
+pub async fn read_up_to(request: &HttpRequest, payload: web::Payload, limit: usize) -> Result<Bytes, Refusal> {
+    collect(request, payload, |size| if size > limit { Err(too_large(limit, " (max_message_size)")) } else { Ok(()) })
+        .await
+}
+
+fn too_large(limit: usize, setting: &str) -> Refusal {
+    (StatusCode::PAYLOAD_TOO_LARGE, format!("The request is larger than the limit of {limit} bytes{setting}"))
+}
+
+async fn collect(
     request: &HttpRequest,
     mut payload: web::Payload,
-    limit: usize,
-) -> Result<Bytes, (StatusCode, String)> {
-    let too_large = || {
-        (
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("The request is larger than the limit of {limit} bytes (max_message_size)"),
-        )
-    };
+    mut make_room: impl FnMut(usize) -> Result<(), Refusal>,
+) -> Result<Bytes, Refusal> {
     let declared = guard::text(request, header::CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok());
-    if declared.is_some_and(|length| length > limit) {
-        return Err(too_large());
-    }
-    let mut body = BytesMut::new();
+    make_room(declared.unwrap_or(0))?;
+    let (mut body, mut began) = (BytesMut::new(), None);
     loop {
         // A small body usually arrives with its headers, so it needs no timer.
         let next = match payload.next().now_or_never() {
-            Some(next) => Ok(next),
-            None => tokio::time::timeout(STALL_TIMEOUT, payload.next()).await,
-        };
-        match next
-            .map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("The request's body stalled for {STALL_TIMEOUT:?}")))?
-        {
-            None => return Ok(body.freeze()),
-            Some(Err(error)) => {
-                return Err((StatusCode::BAD_REQUEST, format!("The request's body could not be read: {error}")));
+            Some(next) => next,
+            None => {
+                let (now, earned) = (Instant::now(), Duration::from_secs((body.len() / MIN_BYTES_PER_SECOND) as u64));
+                let deadline = now.min(*began.get_or_insert(now) + earned) + BODY_TIMEOUT;
+                tokio::time::timeout_at(deadline, payload.next()).await.map_err(|_| too_slow())?
             }
-            Some(Ok(chunk)) if body.len() + chunk.len() > limit => return Err(too_large()),
-            Some(Ok(chunk)) if body.is_empty() && declared == Some(chunk.len()) => return Ok(chunk),
-            Some(Ok(chunk)) => body.extend_from_slice(&chunk),
+        };
+        let Some(chunk) = next else { return Ok(body.freeze()) };
+        let chunk = chunk
+            .map_err(|error| (StatusCode::BAD_REQUEST, format!("The request's body could not be read: {error}")))?;
+        if body.is_empty() && declared == Some(chunk.len()) {
+            return Ok(chunk);
         }
+        if declared.is_none() {
+            make_room(body.len() + chunk.len())?;
+        }
+        body.reserve(declared.unwrap_or(0).saturating_sub(body.len()));
+        body.extend_from_slice(&chunk);
     }
+}
+
+fn too_slow() -> Refusal {
+    let why = format!(
+        "The request's body stalled for {BODY_TIMEOUT:?}, or came slower than {MIN_BYTES_PER_SECOND} bytes a second"
+    );
+    (StatusCode::REQUEST_TIMEOUT, why)
 }

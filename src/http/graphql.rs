@@ -2,16 +2,15 @@
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
+use sentinel_actors::internal::bulk;
 use sentinel_actors::json::{self, RawValue};
 use sentinel_schema::{Caller, Context, Refusal as SchemaRefusal, Request, Response, execute, execute_anonymously};
 use serde::Deserialize;
 
 use super::guard::{self, Refusal};
-use super::{State, body, pages, websocket};
+use super::{State, body, pages, stream, websocket};
 
 const MAX_BATCH_OPERATIONS: usize = 32;
-/// An unauthenticated caller can only query `ping`, so a small body is enough.
-const MAX_ANONYMOUS_BODY_BYTES: usize = 4096;
 
 fn error(mut response: HttpResponseBuilder, message: &str) -> HttpResponse {
     response.json(Response::refusing(SchemaRefusal::Malformed, message).body)
@@ -22,22 +21,25 @@ fn refuse(refusal: Refusal) -> HttpResponse {
 }
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
-    let caller = guard::identify(&state, &request);
-    let limit = if caller.is_ok() { state.node.settings.load().max_message_size } else { MAX_ANONYMOUS_BODY_BYTES };
-    let parsed = body::read(&request, payload, limit)
-        .await
-        .and_then(|body| parse(&request, &body).map_err(|why| (StatusCode::BAD_REQUEST, why)));
-    match (parsed, caller) {
-        (Ok(Body::One(operation)), caller) => answer(&state, caller, &operation, false).await,
-        (_, Err(refusal)) => refuse(refusal),
-        (Err((status, why)), _) => error(HttpResponse::build(status), &why),
-        (Ok(Body::Batch(operations)), Ok(caller)) => {
-            let (context, mut bodies) = (Context { runtime: state.node.runtime.clone(), caller }, Vec::new());
-            for operation in &operations {
-                bodies.push(execute(operation, &context, false).await.body);
-            }
-            HttpResponse::Ok().json(bodies)
+    let is_document = guard::text(&request, header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.split(';').next() == Some("application/graphql"));
+    let caller = match guard::identify(&state, &request) {
+        Ok(caller) => caller,
+        Err(refusal) => {
+            return match body::read_anonymous(&request, payload).await.map(|body| parse(is_document, &body)) {
+                Ok(Ok(Body::One(operation))) => answer_anonymously(refusal, &operation),
+                _ => refuse(refusal),
+            };
         }
+    };
+    let read = async {
+        let (body, claim) = body::read(&state, &caller.principal, &request, payload).await?;
+        let parsed = bulk::run(body.len(), move || parse(is_document, &body)).await;
+        Ok((parsed.map_err(|why| (StatusCode::BAD_REQUEST, why))?, claim))
+    };
+    match read.await {
+        Ok((body, _claim)) => answer(&state, caller, body, false).await,
+        Err((status, why)) => error(HttpResponse::build(status), &why),
     }
 }
 
@@ -46,10 +48,8 @@ enum Body {
     Batch(Vec<Request>),
 }
 
-fn parse(request: &HttpRequest, body: &[u8]) -> Result<Body, String> {
-    if guard::text(request, header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.split(';').next() == Some("application/graphql"))
-    {
+fn parse(is_document: bool, body: &[u8]) -> Result<Body, String> {
+    if is_document {
         return Ok(Body::One(Request { query: String::from_utf8_lossy(body).into_owned(), ..Request::default() }));
     }
     json::check(body).map_err(|error| format!("The body is not valid JSON: {error}"))?;
@@ -79,7 +79,7 @@ pub async fn get(
     payload: web::Payload,
 ) -> HttpResponse {
     if request.head().upgrade() {
-        return websocket::upgrade(state, request, payload);
+        return websocket::upgrade(state, request, payload).await;
     }
     let Parameters { query, operation_name, variables } = parameters.into_inner();
     let Some(query) = query else {
@@ -94,31 +94,48 @@ pub async fn get(
         |text: String| json::check(text.as_bytes()).ok().and_then(|()| RawValue::from_string(text).ok()).ok_or(());
     match variables.filter(|text| !text.is_empty() && text != "null").map(read).transpose() {
         Ok(variables) => {
-            answer(&state, guard::identify(&state, &request), &Request { query, operation_name, variables }, true).await
+            let operation = Request { query, operation_name, variables };
+            match guard::identify(&state, &request) {
+                Ok(caller) => answer(&state, caller, Body::One(operation), true).await,
+                Err(refusal) => answer_anonymously(refusal, &operation),
+            }
         }
         Err(()) => error(HttpResponse::BadRequest(), "The `variables` parameter is not valid JSON"),
     }
 }
 
-async fn answer(
-    state: &State,
-    caller: Result<Caller, Refusal>,
-    operation: &Request,
-    only_queries: bool,
-) -> HttpResponse {
-    let response = match caller {
-        Ok(caller) => execute(operation, &Context { runtime: state.node.runtime.clone(), caller }, only_queries).await,
-        Err(refusal) => match execute_anonymously(operation).filter(|_| refusal != Refusal::WrongKey) {
-            Some(response) => response,
-            None => return refuse(refusal),
-        },
-    };
-    let status = match response.refusal {
+/// A caller with no key can only query `ping`.
+fn answer_anonymously(refusal: Refusal, operation: &Request) -> HttpResponse {
+    match execute_anonymously(operation).filter(|_| refusal != Refusal::WrongKey) {
+        Some(response) => HttpResponse::build(status_of(response.refusal)).json(response.body),
+        None => refuse(refusal),
+    }
+}
+
+async fn answer(state: &State, caller: Caller, body: Body, only_queries: bool) -> HttpResponse {
+    let unread = state.node.runtime.node().quotas().replies.account(caller.principal.name());
+    let context = Context::new(state.node.runtime.clone(), caller);
+    let executed = bulk::movable(Box::pin(async move {
+        match body {
+            Body::One(operation) => execute(&operation, &context, only_queries).await,
+            Body::Batch(operations) => {
+                let mut bodies = Vec::new();
+                for operation in &operations {
+                    bodies.push(execute(operation, &context, only_queries).await.body);
+                }
+                Response { body: json::raw(&bodies), refusal: None }
+            }
+        }
+    }));
+    let Response { body, refusal } = executed.await;
+    let claim = unread.claim_anyway(body.get().len());
+    stream::json(HttpResponse::build(status_of(refusal)), Box::<str>::from(body).into_string().into(), claim)
+}
+
+fn status_of(refusal: Option<SchemaRefusal>) -> StatusCode {
+    match refusal {
         None => StatusCode::OK,
         Some(SchemaRefusal::Malformed) => StatusCode::BAD_REQUEST,
         Some(SchemaRefusal::NotAQuery) => StatusCode::METHOD_NOT_ALLOWED,
-    };
-    HttpResponse::build(status)
-        .content_type(header::ContentType::json())
-        .body(Box::<str>::from(response.body).into_string())
+    }
 }

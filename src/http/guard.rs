@@ -14,18 +14,20 @@ use super::State;
 const HOW_TO_GET_ACCESS: &str = "Send `Authorization: Bearer KEY`, with a key from [keys] in sentinel.toml or the admin key \
                                  (SENTINEL_ADMIN_KEY, or admin.key in Sentinel's data folder)";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     WrongKey,
     NoKey,
     NotDirect,
     ForeignHost,
     ForeignOrigin,
+    OverQuota(String),
 }
 
 impl Refusal {
-    pub fn message(self) -> String {
+    pub fn message(&self) -> String {
         match self {
+            Self::OverQuota(why) => why.clone(),
             Self::WrongKey => format!("That key is not known. {HOW_TO_GET_ACCESS}"),
             Self::NoKey => format!("This Sentinel needs a key. {HOW_TO_GET_ACCESS}"),
             Self::NotDirect => {
@@ -40,7 +42,10 @@ impl Refusal {
         }
     }
 
-    pub fn response(self) -> HttpResponseBuilder {
+    pub fn response(&self) -> HttpResponseBuilder {
+        if matches!(self, Self::OverQuota(_)) {
+            return HttpResponse::TooManyRequests().force_close().take();
+        }
         if matches!(self, Self::ForeignHost | Self::ForeignOrigin) {
             return HttpResponse::Forbidden();
         }
@@ -78,6 +83,12 @@ pub async fn access_ended(state: web::Data<State>, request: HttpRequest, princip
 }
 
 pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
+    let caller = authenticate(state, request, key)?;
+    let counted = state.connections.identified(request, &caller.principal);
+    counted.map(|()| caller).map_err(|exceeded| Refusal::OverQuota(exceeded.to_string()))
+}
+
+fn authenticate(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
     let (settings, snapshot) = (state.node.settings.load(), state.node.runtime.config().snapshot());
     let access = &snapshot.access;
     let host = text(request, header::HOST).unwrap_or_default();

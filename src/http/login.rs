@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use actix_web::{HttpResponse, web};
+use actix_web::{HttpRequest, HttpResponse, web};
 use sentinel_actors::Timestamp;
 use sentinel_actors::internal::KeyHash;
 use sentinel_actors::internal::{Lock, random_token};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::State;
+use super::{State, body};
 
 /// The link is printed to standard output, which often ends up in a log, so it expires soon.
 const LINK_LIFETIME: Duration = Duration::from_hours(1);
@@ -34,7 +34,8 @@ struct Login {
     token: String,
 }
 
-pub async fn post(state: web::Data<State>, body: web::Bytes) -> HttpResponse {
+pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
+    let body = body::read_anonymous(&request, payload).await.unwrap_or_default();
     let is_valid = serde_json::from_slice(&body).is_ok_and(|Login { token }| state.login_link.redeem(&token));
     let expires_at = (Timestamp::now() + KEY_LIFETIME).millis();
     match state.node.runtime.config().snapshot().access.console_key(expires_at).filter(|_| is_valid) {

@@ -8,7 +8,8 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderName};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
 use futures_util::{StreamExt, stream};
-use sentinel_actors::json::{Object, RawValue};
+use sentinel_actors::internal::bulk;
+use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::headers::{self, MirroredArgument};
 use sentinel_actors::mcp::{Era, Message, Revision, RpcError, code, encode};
 use sentinel_actors::{Kind, Principal};
@@ -18,7 +19,7 @@ use tokio_util::sync::DropGuard;
 use super::guard::{self, text};
 use super::stream::{KEEP_ALIVE, events};
 use super::{State, body};
-use crate::mcp::{self, Inbound, Outbound, Request, Session};
+use crate::mcp::{self, Inbound, Outbound, Outbox, Queued, Request, Session};
 
 const SESSION_ID: HeaderName = HeaderName::from_static(headers::SESSION_ID);
 const PROTOCOL_VERSION: HeaderName = HeaderName::from_static(headers::PROTOCOL_VERSION);
@@ -65,33 +66,57 @@ fn has_modern_header(request: &HttpRequest) -> bool {
 }
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
-    let answered = async {
+    let started = async {
         let principal = principal(&state, &request)?;
-        let body = body::read(&request, payload, state.node.settings.load().max_message_size).await;
-        let body = body.map_err(|(status, why)| {
-            refusal(HttpResponse::build(status), RawValue::NULL, &RpcError::invalid_request(why))
+        let (body, claim) = body::read(&state, &principal, &request, payload).await.map_err(|(status, why)| {
+            let code =
+                if status == StatusCode::TOO_MANY_REQUESTS { code::NOT_CARRIED_OUT } else { code::INVALID_REQUEST };
+            refusal(HttpResponse::build(status), RawValue::NULL, &RpcError::new(code, why))
         })?;
-        match Inbound::parse(&body).map_err(|(id, error)| bad_request(id, &error))? {
+        let (body, checked) = bulk::run(body.len(), move || {
+            let checked = json::check(&body);
+            (body, checked)
+        })
+        .await;
+        // The request makes a claim of its own when it starts.
+        drop(claim);
+        match Inbound::parse_checked(&body, checked).map_err(|(id, error)| bad_request(id, &error))? {
             Inbound::One(Message::Request { id, method, params })
                 if mcp::is_modern(params) || has_modern_header(&request) =>
             {
-                modern(&state, &request, principal, id, &method, params).await
+                modern(&state, &request, principal, id, &method, params)
             }
             Inbound::One(_) if has_modern_header(&request) && !request.headers().contains_key(SESSION_ID) => {
-                Ok(HttpResponse::Accepted().finish())
+                Err(HttpResponse::Accepted().finish())
             }
-            inbound => legacy(&state, &request, principal, inbound).await,
+            inbound => legacy(&state, &request, principal, inbound),
         }
     };
-    answered.await.unwrap_or_else(|refusal| refusal)
+    match started.await {
+        Ok(started) => reply(&state, &request, started).await,
+        Err(response) => response,
+    }
 }
 
-async fn legacy(
+/// A request whose answer is on its way.
+struct Started {
+    principal: Principal,
+    response: HttpResponseBuilder,
+    outbound: mpsc::Receiver<Queued>,
+    /// Only a modern request has this. It cancels the request if the client disconnects before the answer.
+    guard: Option<DropGuard>,
+}
+
+fn outbox(state: &State, principal: &Principal) -> (Outbox, mpsc::Receiver<Queued>) {
+    mcp::outbox(state.node.runtime.node().quotas().replies.account(principal.name()))
+}
+
+fn legacy(
     state: &web::Data<State>,
     request: &HttpRequest,
     principal: Principal,
     inbound: Inbound<'_>,
-) -> Result<HttpResponse, HttpResponse> {
+) -> Result<Started, HttpResponse> {
     let mut response = HttpResponse::Ok();
     let session = match &inbound {
         Inbound::One(Message::Request { method, params, .. }) if method == "initialize" => {
@@ -102,22 +127,22 @@ async fn legacy(
         Inbound::One(Message::Request { id, .. }) => session(state, request, &principal, id)?,
         _ => session(state, request, &principal, RawValue::NULL)?,
     };
-    let (outbox, outbound) = mcp::outbox();
+    let (outbox, outbound) = outbox(state, &session.principal);
     match session.receive(&state.node, inbound, outbox) {
-        Ok(true) => Ok(reply(state, request, &session.principal, response, outbound, None).await),
-        Ok(false) => Ok(HttpResponse::Accepted().finish()),
+        Ok(true) => Ok(Started { principal: session.principal.clone(), response, outbound, guard: None }),
+        Ok(false) => Err(HttpResponse::Accepted().finish()),
         Err(error) => Err(bad_request(RawValue::NULL, &error)),
     }
 }
 
-async fn modern(
+fn modern(
     state: &web::Data<State>,
     request: &HttpRequest,
     principal: Principal,
     id: &RawValue,
     method: &str,
     params: Option<&RawValue>,
-) -> Result<HttpResponse, HttpResponse> {
+) -> Result<Started, HttpResponse> {
     let members = Object::open_or_empty(params);
     let stated = mcp::stated_version(&members).map_err(|error| bad_request(id, &error))?;
     let mismatch = |why: String| bad_request(id, &RpcError::new(code::HEADER_MISMATCH, why));
@@ -138,11 +163,11 @@ async fn modern(
             .map_err(mismatch)?;
         }
     }
-    let (outbox, outbound) = mcp::outbox();
+    let (outbox, outbound) = outbox(state, &principal);
     let work = Request::new(&state.node, principal.clone(), Arc::new(client), id, outbox);
     let cancel_on_disconnect = work.cancel.clone().drop_guard();
     work.start(method, params);
-    Ok(reply(state, request, &principal, HttpResponse::Ok(), outbound, Some(cancel_on_disconnect)).await)
+    Ok(Started { principal, response: HttpResponse::Ok(), outbound, guard: Some(cancel_on_disconnect) })
 }
 
 /// Checks that a header matches the body. A modern request repeats parts of its body in headers for routers to read,
@@ -159,40 +184,32 @@ fn check_header(request: &HttpRequest, name: &str, expected: Option<&str>) -> Re
 
 /// Responds with plain JSON if the answer is the first message and arrives within `KEEP_ALIVE`, or if the client does
 /// not accept events. Otherwise responds with an event stream.
-///
-/// Only a modern request has a `guard`, which cancels the request if the client disconnects before the answer.
-async fn reply(
-    state: &web::Data<State>,
-    request: &HttpRequest,
-    principal: &Principal,
-    mut response: HttpResponseBuilder,
-    mut outbound: mpsc::Receiver<Outbound>,
-    guard: Option<DropGuard>,
-) -> HttpResponse {
+async fn reply(state: &web::Data<State>, request: &HttpRequest, started: Started) -> HttpResponse {
+    let Started { principal, mut response, mut outbound, guard } = started;
     let accepts_events = text(request, header::ACCEPT)
         .is_none_or(|accepted| accepted.contains("text/event-stream") || accepted.contains("*/*"));
     let first = loop {
         match tokio::time::timeout(KEEP_ALIVE, outbound.recv()).await {
-            Ok(Some(Outbound::Answer { message, error })) => {
+            Ok(Some((Outbound::Answer { message, error }, claim))) => {
                 if guard.map(DropGuard::disarm).is_some() {
                     response.status(modern_status(error));
                 }
-                return response.content_type(header::ContentType::json()).body(message);
+                return super::stream::json(response, message, claim);
             }
-            Ok(Some(Outbound::Interim(_))) | Err(_) if !accepts_events => {}
+            Ok(Some((Outbound::Interim(_), _))) | Err(_) if !accepts_events => {}
             Ok(first) => break first,
             Err(_) => break None,
         }
     };
     let rest = stream::unfold((outbound, guard), async |(mut outbound, mut guard)| {
         let next = outbound.recv().await?;
-        if matches!(next, Outbound::Answer { .. }) {
+        if matches!(next.0, Outbound::Answer { .. }) {
             guard.take().map(DropGuard::disarm);
         }
         Some((next, (outbound, guard)))
     });
-    let access_ended = guard::access_ended(state.clone(), request.clone(), principal.clone());
-    events(response, stream::iter(first).chain(rest).take_until(access_ended).map(Outbound::into_message))
+    let access_ended = guard::access_ended(state.clone(), request.clone(), principal);
+    events(response, stream::iter(first).chain(rest).take_until(access_ended))
 }
 
 fn modern_status(error: Option<i64>) -> StatusCode {
@@ -222,11 +239,11 @@ pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse 
     legacy_session(&state, &request).map_or_else(
         |refusal| refusal,
         |session| {
-            let (outbox, mut outbound) = mcp::outbox();
+            let (outbox, mut outbound) = outbox(&state, &session.principal);
             mcp::follow_notices(&session, &state.node.runtime, outbox);
             let access_ended = guard::access_ended(state.clone(), request.clone(), session.principal.clone());
             let messages = stream::poll_fn(move |context| outbound.poll_recv(context)).take_until(access_ended);
-            events(HttpResponse::Ok(), messages.map(Outbound::into_message))
+            events(HttpResponse::Ok(), messages)
         },
     )
 }

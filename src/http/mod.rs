@@ -2,6 +2,7 @@
 
 mod agent;
 mod body;
+mod connections;
 mod cors;
 mod graphql;
 mod guard;
@@ -11,6 +12,7 @@ mod mcp;
 mod pages;
 pub mod runner;
 mod sessions;
+mod socket;
 mod stream;
 mod websocket;
 
@@ -22,12 +24,17 @@ use actix_web::middleware::{Condition, from_fn};
 use actix_web::{App, HttpServer, web};
 
 use crate::node::Node;
+use connections::Connections;
 use sessions::Sessions;
 
 pub use login::LoginLink;
 
+#[cfg(target_os = "linux")]
+const UNREAD_TIMEOUT_MS: u32 = 120_000;
+
 pub struct State {
     node: Node,
+    connections: Connections,
     sessions: Sessions,
     login_link: LoginLink,
     /// Whether the listener is bound to a loopback address, which only this machine can reach.
@@ -43,6 +50,7 @@ pub fn serve(
     let has_cors = !node.settings.load().cors_origins.is_empty();
     let state = web::Data::new(State {
         node,
+        connections: Connections::new(),
         sessions: Sessions::default(),
         login_link,
         is_loopback: listener.local_addr()?.ip().is_loopback(),
@@ -60,6 +68,7 @@ pub fn serve(
     // regular expression.
     let mcp = |path: &str| web::resource(path).post(mcp::post).get(mcp::get).delete(mcp::delete);
     let graphql = |path: &str| web::resource(path).post(graphql::post).get(graphql::get);
+    let accepting = state.clone();
     let server = HttpServer::new(move || {
         App::new()
             .app_data(state.clone())
@@ -80,8 +89,14 @@ pub fn serve(
     });
     // By default, one core is left free for the ledger's writer.
     let spare_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().max(2) - 1);
+    let workers = workers.unwrap_or_else(spare_cores);
+    // Accepted sockets inherit this. It closes a connection whose client has stopped reading, which frees its replies.
+    #[cfg(target_os = "linux")]
+    rustix::net::sockopt::set_tcp_user_timeout(&listener, UNREAD_TIMEOUT_MS)?;
     Ok(server
-        .workers(workers.unwrap_or_else(spare_cores))
+        .workers(workers)
+        .max_connections(accepting.connections.max_accepted().div_ceil(workers))
+        .on_connect(move |stream, data| accepting.connections.accepted(stream, data))
         .disable_signals()
         .shutdown_timeout(2)
         .keep_alive(Duration::from_secs(75))

@@ -99,8 +99,9 @@ async fn read_request(runner: &Runner, request: &HttpRequest, payload: web::Payl
         _ if is_from_a_page => return Err(refusal(StatusCode::FORBIDDEN, "Web pages may not call the tool runner")),
         _ => {}
     }
-    let body =
-        body::read(request, payload, runner.max_message_size).await.map_err(|(status, why)| refusal(status, &why))?;
+    let body = body::read_up_to(request, payload, runner.max_message_size)
+        .await
+        .map_err(|(status, why)| refusal(status, &why))?;
     if body.trim_ascii().is_empty() {
         return Ok(RunnerRequest::default());
     }

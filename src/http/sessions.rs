@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 
 use sentinel_actors::internal::KeyHash;
 use sentinel_actors::internal::Lock;
-use sentinel_actors::json::Object;
 use sentinel_actors::mcp::{Abilities, Client, Revision};
 use sentinel_actors::{Principal, Runtime};
 
-use crate::mcp::Session;
+use crate::mcp::{Session, bare_client};
 
 const MAX_SESSIONS: usize = 10_000;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -37,11 +36,7 @@ fn signed_id(runtime: &Runtime, principal: &Principal, claim: &str) -> String {
 fn client_from_id(runtime: &Runtime, principal: &Principal, id: &str) -> Option<Client> {
     let (claim, _) = id.rsplit_once('.')?;
     let [revision, abilities, tasks, name] = claim.split('.').collect::<Vec<_>>()[..] else { return None };
-    let mut capabilities = Abilities::from_bits(abilities.parse().ok()?).to_capabilities();
-    if tasks == "1" {
-        capabilities.set("tasks", &Object::new());
-    }
-    let client = Client::new(Revision::parse(revision)?, Some(&capabilities.to_raw()), None);
+    let client = bare_client(Revision::parse(revision)?, Abilities::from_bits(abilities.parse().ok()?), tasks == "1");
     KeyHash::of(&signed_id(runtime, principal, claim))
         .matches(&KeyHash::of(id))
         .then(|| Client { session: Some(name.into()), ..client })

@@ -1,26 +1,54 @@
-//! Server-sent events.
+//! Response bodies that count against a quota until they are written: JSON, and server-sent events.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+use actix_web::body::SizedStream;
 use actix_web::http::header;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
+use sentinel_actors::internal::Claim;
 use sentinel_actors::mcp::framing;
+
+use crate::mcp::Queued;
 
 /// How long a stream may be idle before a keep-alive comment is sent, so that proxies and clients keep it open.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-pub fn events(mut response: HttpResponseBuilder, messages: impl Stream<Item = Vec<u8>> + 'static) -> HttpResponse {
+const PIECE_BYTES: usize = 32 * 1024;
+
+/// Hands a message to actix a piece at a time, and holds `claims` until the last is taken. Given the whole, actix would
+/// copy it into its own buffer at once, where nothing counts it.
+pub fn pieces<C>(message: Bytes, claims: C) -> impl Stream<Item = Bytes> {
+    stream::unfold((message, claims), async |(mut rest, claims)| {
+        (!rest.is_empty()).then(|| (rest.split_to(rest.len().min(PIECE_BYTES)), (rest, claims)))
+    })
+}
+
+pub fn json(mut response: HttpResponseBuilder, message: Vec<u8>, claim: Claim) -> HttpResponse {
+    response.content_type(header::ContentType::json());
+    if message.len() <= PIECE_BYTES {
+        return response.body(message);
+    }
+    response.body(SizedStream::new(message.len() as u64, pieces(message.into(), claim).map(Ok::<_, Infallible>)))
+}
+
+pub fn events(mut response: HttpResponseBuilder, messages: impl Stream<Item = Queued> + 'static) -> HttpResponse {
     const COMMENT: Bytes = Bytes::from_static(b":\n\n");
     let body = stream::unfold(Box::pin(messages), async |mut messages| {
         let next = tokio::time::timeout(KEEP_ALIVE, messages.next()).await;
-        Some((next.map_or(Some(COMMENT), |message| Some(framing::event(&message?).into()))?, messages))
+        let pieces = match next {
+            Ok(queued) => {
+                queued.map(|(message, claim)| pieces(framing::event(&message.into_message()).into(), Some(claim)))?
+            }
+            Err(_) => pieces(COMMENT, None),
+        };
+        Some((pieces, messages))
     });
     response
         .content_type("text/event-stream")
         .insert_header((header::CACHE_CONTROL, "no-cache"))
         .insert_header(("x-accel-buffering", "no"))
-        .streaming(stream::iter([COMMENT]).chain(body).map(Ok::<_, Infallible>))
+        .streaming(stream::iter([COMMENT]).chain(body.flatten()).map(Ok::<_, Infallible>))
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use actix_web::http::header::{self, HeaderValue};
 use actix_web::{HttpRequest, HttpResponse, web};
-use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Session};
+use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason};
 use sentinel_actors::Principal;
+use sentinel_actors::internal::bulk;
 use sentinel_actors::json::{self, Object, Raw};
 use sentinel_schema::{Context, Request, subscribe};
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::socket::{MAX_MESSAGE_BYTES, Socket};
 use super::{State, guard};
 
 const PROTOCOL: &str = "graphql-transport-ws";
@@ -21,10 +22,8 @@ const INIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a connection is pinged, and its key checked again.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const MAX_OPERATIONS: usize = 64;
-const MAX_CONNECTIONS: usize = 1024;
-const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
-
-static CONNECTIONS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
+/// About what an operation holds besides its own text.
+const OPERATION_BYTES: usize = 4096;
 
 #[derive(Deserialize)]
 struct Message {
@@ -36,11 +35,12 @@ struct Message {
 
 type Closing = (u16, String);
 
-pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
+pub async fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let refuse = |mut response: actix_web::HttpResponseBuilder, why: String| {
         response.json(serde_json::json!({"errors": [{"message": why}]}))
     };
-    if let Err(refusal @ (guard::Refusal::ForeignOrigin | guard::Refusal::WrongKey)) = guard::identify(&state, &request)
+    if let Err(refusal @ (guard::Refusal::ForeignOrigin | guard::Refusal::WrongKey | guard::Refusal::OverQuota(_))) =
+        guard::identify(&state, &request)
     {
         return refuse(refusal.response(), refusal.message());
     }
@@ -49,21 +49,16 @@ pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payl
     {
         return refuse(HttpResponse::BadRequest(), format!("The WebSocket must offer the subprotocol {PROTOCOL}"));
     }
-    let Ok(permit) = CONNECTIONS.try_acquire() else {
-        return refuse(HttpResponse::ServiceUnavailable(), format!("{MAX_CONNECTIONS} WebSockets are open already"));
-    };
-    let (mut response, session, messages) = match actix_ws::handle(&request, payload) {
+    let (mut response, socket, messages) = match Socket::accept(&request, payload).await {
         Ok(upgraded) => upgraded,
         Err(error) => return error.error_response(),
     };
     response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(PROTOCOL));
-    let messages =
-        messages.max_frame_size(MAX_MESSAGE_BYTES).aggregate_continuations().max_continuation_size(MAX_MESSAGE_BYTES);
     actix_web::rt::spawn(async move {
         let connection = Connection {
             state,
             request,
-            session: session.clone(),
+            socket: socket.clone(),
             key: None,
             principal: OnceCell::new(),
             operations: HashMap::new(),
@@ -71,8 +66,7 @@ pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payl
         let (code, why) = connection.run(messages).await;
         // The reason in a close frame is limited to 123 bytes.
         let description = Some(why[..why.floor_char_boundary(120)].to_owned());
-        let _ = session.close(Some(CloseReason { code: CloseCode::from(code), description })).await;
-        drop(permit);
+        let _ = socket.session.close(Some(CloseReason { code: CloseCode::from(code), description })).await;
     });
     response
 }
@@ -80,7 +74,7 @@ pub fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web::Payl
 struct Connection {
     state: web::Data<State>,
     request: HttpRequest,
-    session: Session,
+    socket: Socket,
     /// `Some` after `connection_init`. The inner value is the key from that message, if it had one.
     key: Option<Option<String>>,
     principal: OnceCell<Principal>,
@@ -96,9 +90,9 @@ impl Connection {
                 () = runtime.config().wait_until(|| self.key.is_some() && self.context().is_err()) => self.context().map(drop),
                 () = runtime.node().stopping().cancelled() => Err((1001, "Sentinel is shutting down".into())),
                 _ = keep_alive.tick() => self.keep_alive().await,
-                message = messages.recv() => match message {
+                message = messages.recv() => match message.inspect(|_| self.socket.received_message()) {
                     Some(Ok(AggregatedMessage::Text(text))) => self.receive(&text).await,
-                    Some(Ok(AggregatedMessage::Ping(bytes))) => self.session.pong(&bytes).await.map_err(|_| (1000, String::new())),
+                    Some(Ok(AggregatedMessage::Ping(bytes))) => self.socket.session.pong(&bytes).await.map_err(|_| (1000, String::new())),
                     Some(Ok(AggregatedMessage::Pong(_))) => Ok(()),
                     Some(Ok(AggregatedMessage::Binary(_)) | Err(_)) => Err((4400, format!("Messages are JSON text of at most {MAX_MESSAGE_BYTES} bytes"))),
                     Some(Ok(AggregatedMessage::Close(_))) | None => Err((1000, String::new())),
@@ -114,7 +108,7 @@ impl Connection {
         self.key.as_ref().ok_or((4408, "Connection initialisation timeout".to_owned()))?;
         // A console key expires without any change of the config.
         self.context()?;
-        self.session.ping(b"").await.map_err(|_| (1000, String::new()))
+        self.socket.session.ping(b"").await.map_err(|_| (1000, String::new()))
     }
 
     /// Identifies the caller again on every use, so that a key removed from the config stops working on open
@@ -129,7 +123,7 @@ impl Connection {
         if *self.principal.get_or_init(|| caller.principal.clone()) != caller.principal {
             return Err((4403, "The key's name or role has changed; connect again".into()));
         }
-        Ok(Context { runtime: self.state.node.runtime.clone(), caller })
+        Ok(Context::new(self.state.node.runtime.clone(), caller))
     }
 
     async fn receive(&mut self, text: &str) -> Result<(), Closing> {
@@ -149,10 +143,10 @@ impl Connection {
                 self.key = Some(
                     stated.and_then(|(_, value)| json::string(value)?.split_whitespace().last().map(str::to_owned)),
                 );
-                self.context()?;
-                send(&mut self.session, Object::new().with("type", "connection_ack")).await;
+                self.socket.belongs_to(&self.context()?.caller.principal, self.state.node.runtime.node().quotas());
+                self.socket.send(Object::new().with("type", "connection_ack")).await;
             }
-            ("ping", _) => send(&mut self.session, Object::new().with("type", "pong")).await,
+            ("ping", _) => self.socket.send(Object::new().with("type", "pong")).await,
             ("pong", _) => {}
             ("complete", Some(id)) => drop(self.operations.remove(&id)),
             ("subscribe", Some(id)) => {
@@ -164,35 +158,36 @@ impl Connection {
     }
 
     async fn start(&mut self, id: String, request: Request) -> Result<(), Closing> {
-        let (context, mut session, name) = (self.context()?, self.session.clone(), id.clone());
+        let (context, mut socket, name) = (self.context()?, self.socket.clone(), id.clone());
         let message = move |kind: &str| Object::new().with("type", kind).with("id", &name);
         self.operations.retain(|_, task| !task.is_finished());
         if self.operations.contains_key(&id) {
             return Err((4409, format!("Subscriber for {id} already exists")));
         }
-        if self.operations.len() >= MAX_OPERATIONS {
-            let errors =
-                [serde_json::json!({"message": format!("A connection may have {MAX_OPERATIONS} operations at once")})];
-            send(&mut session, message("error").with("payload", &errors)).await;
+        let (requests, size) = (&context.runtime.node().quotas().requests, request.size() + id.len() + OPERATION_BYTES);
+        let claim = match self.operations.len() {
+            MAX_OPERATIONS.. => Err(format!("A connection may have {MAX_OPERATIONS} operations at once")),
+            _ => requests.claim(context.caller.principal.name(), size).map_err(|exceeded| exceeded.to_string()),
+        };
+        if let Err(why) = &claim {
+            socket.send(message("error").with("payload", &[serde_json::json!({"message": why})])).await;
             return Ok(());
         }
         let task = actix_web::rt::spawn(async move {
-            let ended = subscribe(&request, &context, async |payload| {
-                send(&mut session, message("next").with("payload", &payload)).await
-            })
-            .await;
-            send(
-                &mut session,
-                ended.map_or_else(|errors| message("error").with("payload", &errors), |()| message("complete")),
-            )
-            .await;
+            // The operation may move to another thread, which the socket cannot.
+            let (results, mut received) = tokio::sync::mpsc::channel(1);
+            let running = bulk::movable(Box::pin(subscribe(request, context, results)));
+            let relaying = async {
+                while let Some((payload, _claim)) = received.recv().await {
+                    socket.send(message("next").with("payload", &payload)).await;
+                }
+            };
+            let (ended, ()) = tokio::join!(running, relaying);
+            drop(claim);
+            let last = ended.map_or_else(|errors| message("error").with("payload", &errors), |()| message("complete"));
+            socket.send(last).await;
         });
         self.operations.insert(id, AbortOnDropHandle::new(task));
         Ok(())
     }
-}
-
-/// Ignores send errors, because the read loop detects a closed connection.
-async fn send(session: &mut Session, message: Object<'_>) {
-    let _ = session.text(json::text(&message)).await;
 }

@@ -40,7 +40,7 @@ pub(super) async fn handle_call(request: &Request, kind: Kind, mut params: Objec
     let relay =
         CallRelay::new(request, kind, token, params.get("task").is_some_and(|task| task.get().starts_with('{')));
     if let Some(given) = params.get("inputResponses") {
-        let answers = well_formed_answers(given)?.to_raw();
+        let answers = well_formed_answers(given)?;
         params.set("inputResponses", &answers);
     }
     let ticket = params.has("requestState").then(|| required(&params, "requestState")).transpose()?;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use sentinel_actors::Kind;
-use sentinel_actors::internal::{Notice, Subscription};
+use sentinel_actors::internal::{Claim, Notice, Subscription};
 use sentinel_actors::json::Object;
 
 #[derive(Default)]
 pub(super) struct Interest {
     pub lists: Vec<Kind>,
     /// Keyed by the URI that the client uses.
-    pub resources: BTreeMap<String, Subscription>,
+    pub resources: BTreeMap<String, (Subscription, Claim)>,
 }
 
 pub(super) type Notification = (String, Object<'static>);
@@ -30,7 +30,7 @@ impl Interest {
                 vec![(format!("notifications/{kind}s/list_changed"), Object::new())]
             }
             Notice::ResourceUpdated { server, uri } => {
-                let watched = self.resources.iter().filter(|(_, subscription)| subscription.covers(server, uri));
+                let watched = self.resources.iter().filter(|(_, (subscription, _))| subscription.covers(server, uri));
                 watched
                     .map(|(known_as, _)| {
                         ("notifications/resources/updated".into(), Object::new().with("uri", known_as))

@@ -1,18 +1,34 @@
 //! Dispatches a request to the handler for its method.
 
 use sentinel_actors::Kind;
+use sentinel_actors::internal::bulk;
 use sentinel_actors::json::{self, Object, RawValue};
-use sentinel_actors::mcp::{Answer, Era, Revision, RpcError, encode, translate};
+use sentinel_actors::mcp::{Answer, Era, Revision, RpcError, code, encode, translate};
 
 use super::request::required;
 use super::{Outbound, Request, call, lists, notices, tasks};
 
+/// About what a request holds besides its own text.
+const TASK_BYTES: usize = 8 * 1024;
+
 impl Request {
     /// Handles the request in its own tokio task, which keeps running if a legacy client disconnects.
     pub fn start(self, method: &str, params: Option<&RawValue>) {
+        let size = method.len() + self.id.get().len() + params.map_or(0, |params| params.get().len());
+        let claim = self.runtime().node().quotas().requests.claim(self.principal.name(), size + TASK_BYTES);
+        let claim = match claim.and_then(|claim| self.outbox.check_room_for_answer().map(|()| claim)) {
+            Ok(claim) => claim,
+            Err(exceeded) => {
+                self.outbox
+                    .try_send(Outbound::error(&self.id, &RpcError::new(code::NOT_CARRIED_OUT, exceeded.to_string())));
+                return;
+            }
+        };
         let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
         // The future is boxed because spawning would otherwise copy its kilobytes of state several times.
-        tokio::spawn(Box::pin(async move {
+        tokio::spawn(bulk::movable(Box::pin(async move {
+            let _claim = claim;
+            bulk::move_if_large(size).await;
             let answer = match params.as_deref().map_or(Some(Object::new()), Object::open) {
                 Some(params) => self.answer(&method, params).await,
                 None => Err(RpcError::invalid_params("params must be an object")),
@@ -21,14 +37,15 @@ impl Request {
             if self.cancel.is_cancelled() {
                 return;
             }
+            bulk::move_if_large(answer.as_ref().map_or(0, |result| result.get().len())).await;
             let answer = answer.map(|result| translate::result(result, &method, self.client.revision));
             let answer = answer.map_err(|error| translate::error(error, self.era()));
             let outbound = Outbound::Answer {
                 message: encode::response(&self.id, answer.as_deref()),
                 error: answer.err().map(|error| error.code),
             };
-            let _ = self.outbox.send(outbound).await;
-        }));
+            self.outbox.answer(&self.id, outbound).await;
+        })));
     }
 
     async fn answer(&self, method: &str, params: Object<'_>) -> Answer {

@@ -15,6 +15,8 @@ use super::interest::{Interest, Notification};
 use super::{Outbound, Outbox, Request, Session, held, tasks};
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
+/// About what a subscription holds, besides three copies of its URI.
+const SUBSCRIPTION_BYTES: usize = 256;
 
 pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri: &str) -> Result<(), RpcError> {
     if interest.lock().resources.len() >= MAX_SUBSCRIPTIONS {
@@ -23,8 +25,11 @@ pub(super) async fn subscribe(request: &Request, interest: &Lock<Interest>, uri:
             format!("A client may watch at most {MAX_SUBSCRIPTIONS} resources"),
         ));
     }
+    let claim =
+        request.runtime().node().quotas().sessions.claim(request.principal.name(), SUBSCRIPTION_BYTES + 3 * uri.len());
+    let claim = claim.map_err(|exceeded| RpcError::new(code::NOT_CARRIED_OUT, exceeded.to_string()))?;
     let subscription = request.runtime().calls().subscribe(request.requester(), uri).await?;
-    interest.lock().resources.insert(uri.to_owned(), subscription);
+    interest.lock().resources.insert(uri.to_owned(), (subscription, claim));
     Ok(())
 }
 
@@ -51,7 +56,9 @@ async fn relay(
             continue;
         }
         for message in batch.iter().flat_map(&translate).collect::<Vec<_>>() {
-            let _ = outbox.send(Outbound::Interim(message)).await;
+            if outbox.has_room_for_notification(message.len()) {
+                let _ = outbox.send(Outbound::Interim(message)).await;
+            }
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use sentinel_actors::json::{Object, RawValue};
-use sentinel_actors::mcp::{Message, RpcError, encode};
+use sentinel_actors::mcp::{Message, RpcError};
 
-use super::{Inbound, Outbound, Outbox, Request, Session, inbound, legacy_client};
+use super::{Inbound, Outbound, Outbox, Queued, Request, Session, inbound, legacy_client};
 use crate::node::Node;
 
 impl Session {
@@ -17,15 +17,10 @@ impl Session {
                 Err(RpcError::invalid_request("Only revision 2025-03-26 has batches"))
             }
             Inbound::Batch(messages) => {
-                let (members, answers) = super::outbox();
+                let (members, answers) = super::outbox(outbox.unread.clone());
                 let answered = messages.into_iter().map(|message| match message {
                     Ok(message) => self.receive_one(node, message, members.clone()),
-                    Err(error) => members
-                        .try_send(Outbound::Answer {
-                            message: encode::response(RawValue::NULL, Err(&error)),
-                            error: None,
-                        })
-                        .is_ok(),
+                    Err(error) => members.try_send(Outbound::error(RawValue::NULL, &error)),
                 });
                 let is_answered = answered.filter(|is_answered| *is_answered).count() > 0;
                 tokio::spawn(collect_batch(answers, outbox));
@@ -39,16 +34,13 @@ impl Session {
             Message::Request { id, method, params } => {
                 let modern = inbound::is_modern(params).then(|| inbound::modern_client(&Object::open_or_empty(params)));
                 if modern.is_none() && method == "initialize" {
-                    self.reinitialize(legacy_client(params));
+                    self.reinitialize(legacy_client(params), &node.runtime.node().quotas().sessions);
                 }
                 match modern.map_or_else(|| Ok(self.client()), |client| client.map(Arc::new)) {
                     Ok(client) => Request::new(node, self.principal.clone(), client, id, outbox)
                         .in_session(self)
                         .start(&method, params),
-                    Err(error) => drop(outbox.try_send(Outbound::Answer {
-                        message: encode::response(id, Err(&error)),
-                        error: Some(error.code),
-                    })),
+                    Err(error) => _ = outbox.try_send(Outbound::error(id, &error)),
                 }
                 return true;
             }
@@ -63,17 +55,20 @@ impl Session {
 }
 
 /// Collects a batch's answers and sends them as one array. Other messages are forwarded as they arrive.
-async fn collect_batch(mut members: tokio::sync::mpsc::Receiver<Outbound>, outbox: Outbox) {
-    let mut answers = Vec::new();
-    while let Some(outbound) = members.recv().await {
+async fn collect_batch(mut members: tokio::sync::mpsc::Receiver<Queued>, outbox: Outbox) {
+    let (mut answers, mut claims) = (Vec::new(), Vec::new());
+    while let Some((outbound, claim)) = members.recv().await {
         match outbound {
-            Outbound::Answer { message, .. } => answers.push(message),
+            Outbound::Answer { message, .. } => {
+                answers.push(message);
+                claims.push(claim);
+            }
             interim => drop(outbox.send(interim).await),
         }
     }
     if !answers.is_empty() {
-        let _ = outbox
-            .send(Outbound::Answer { message: [&b"["[..], &answers.join(&b','), b"]"].concat(), error: None })
-            .await;
+        let message = [&b"["[..], &answers.join(&b','), b"]"].concat();
+        drop((answers, claims));
+        let _ = outbox.send(Outbound::Answer { message, error: None }).await;
     }
 }

@@ -1,5 +1,6 @@
 //! Relays progress, logs and the tool's questions between a running call and its client.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use sentinel_actors::internal::{
@@ -23,11 +24,10 @@ pub(super) struct CallRelay<'a> {
 }
 
 /// Drops the answers that are not objects. They count as missing, so their questions are asked again.
-pub(super) fn well_formed_answers(given: &RawValue) -> Result<Object<'_>, RpcError> {
+pub(super) fn well_formed_answers(given: &RawValue) -> Result<Raw, RpcError> {
     let all = Object::open(given).ok_or_else(|| RpcError::invalid_params("inputResponses must be an object"))?;
-    let mut answers = all.clone();
-    answers.retain(|key| all.get(key).is_some_and(|answer| answer.get().starts_with('{')));
-    Ok(answers)
+    let objects = all.iter().filter(|(_, answer)| answer.get().starts_with('{'));
+    Ok(objects.map(|(key, answer)| (key, Cow::Borrowed(answer))).collect::<Object>().to_raw())
 }
 
 impl<'a> CallRelay<'a> {
@@ -82,7 +82,7 @@ impl<'a> CallRelay<'a> {
     }
 
     async fn ask_all(&self, requests: &RawValue, task: Option<CallId>) -> Option<Raw> {
-        let (session, mut answers) = (self.request.session()?, Object::new());
+        let (session, mut answers) = (self.request.session()?, Vec::new());
         for (key, question) in Object::open(requests)?.iter() {
             let question = Object::open_or_empty(Some(question));
             let (method, mut params) = (question.string("method").unwrap_or_default(), question.child("params"));
@@ -94,13 +94,10 @@ impl<'a> CallRelay<'a> {
                 true => session.ask(&self.request.outbox, &method, &params).await?,
                 false => Err(RpcError::method_not_found(&method)),
             };
-            answers.set(
-                key.to_owned(),
-                &answer
-                    .map_or_else(|error| Object::new().with(REFUSAL_KEY, &error).to_raw(), translate::neutral_result),
-            );
+            let refusal = |error| Object::new().with(REFUSAL_KEY, &error).to_raw();
+            answers.push((key.to_owned(), Cow::Owned(answer.map_or_else(refusal, translate::neutral_result))));
         }
-        Some(answers.to_raw())
+        Some(Object::from_iter(answers).to_raw())
     }
 }
 
@@ -124,8 +121,9 @@ fn observer(request: &Request, token: Option<Raw>) -> Observer {
         };
         if let Some((message, outbox)) =
             message.zip(outbox.upgrade().or_else(|| session.as_ref()?.upgrade()?.unsolicited_outbox()))
+            && outbox.has_room_for_notification(message.len())
         {
-            let _ = outbox.try_send(Outbound::Interim(message));
+            outbox.try_send(Outbound::Interim(message));
         }
     })
 }

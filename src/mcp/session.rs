@@ -5,21 +5,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
-use sentinel_actors::internal::{Lock, random_token};
+use sentinel_actors::internal::{Claim, Lock, Quota, random_token};
 use sentinel_actors::json::{self, Object, RawValue};
-use sentinel_actors::mcp::{Answer, Client, LogLevel, encode};
+use sentinel_actors::mcp::{Abilities, Answer, Client, LogLevel, Revision, encode};
 use sentinel_actors::{CallId, Principal};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::interest::Interest;
+use super::outbox::WeakOutbox;
 use super::{Outbound, Outbox};
 
 const MAX_REMEMBERED_TASKS: usize = 1000;
+/// How much of `clientInfo` and `capabilities` a session keeps.
+const MAX_CLIENT_BYTES: usize = 64 * 1024;
 
 pub struct Session {
     pub principal: Principal,
     client: ArcSwap<Client>,
+    client_claim: Lock<Option<Claim>>,
     counter: AtomicU64,
     /// The client's requests in flight. Some clients use one id for several at once.
     in_flight: Lock<HashMap<u64, (Box<str>, CancellationToken)>>,
@@ -27,10 +31,19 @@ pub struct Session {
     awaiting_answer: Lock<HashMap<u64, oneshot::Sender<Answer>>>,
     pub(super) interest: Arc<Lock<Interest>>,
     /// The outbox for messages that belong to no request, and the token that stops the task that sends them.
-    unsolicited: Lock<Option<(tokio::sync::mpsc::WeakSender<Outbound>, CancellationToken)>>,
+    unsolicited: Lock<Option<(WeakOutbox, CancellationToken)>>,
     pub(super) tasks: Lock<VecDeque<CallId>>,
     pub(super) closed: CancellationToken,
     finished: Notify,
+}
+
+/// A client of which nothing is known but what Sentinel itself acts on.
+pub fn bare_client(revision: Revision, abilities: Abilities, has_tasks: bool) -> Client {
+    let mut capabilities = abilities.to_capabilities();
+    if has_tasks {
+        capabilities.set("tasks", &Object::new());
+    }
+    Client::new(revision, Some(&capabilities.to_raw()), None)
 }
 
 /// Enables every log level. A legacy client receives all of its servers' logs until it sets a level.
@@ -46,6 +59,7 @@ impl Session {
                 session: client.session.or_else(|| Some(random_token()[..24].into())),
                 ..client
             })),
+            client_claim: Lock::default(),
             counter: AtomicU64::new(1),
             in_flight: Lock::default(),
             awaiting_answer: Lock::default(),
@@ -81,7 +95,17 @@ impl Session {
     }
 
     /// Applies an `initialize` to an existing session. The session keeps its name.
-    pub(super) fn reinitialize(&self, client: Client) {
+    pub(super) fn reinitialize(&self, mut client: Client, quota: &Quota) {
+        let size = client.capabilities.get().len() + client.info.as_ref().map_or(0, |info| info.get().len());
+        let claim = (size <= MAX_CLIENT_BYTES).then(|| quota.claim(self.principal.name(), size).ok()).flatten();
+        if claim.is_none() {
+            log::debug!(
+                "a session of {} keeps only what Sentinel uses of its client's {size} bytes of details",
+                self.principal.name()
+            );
+            client = bare_client(client.revision, client.abilities, client.has_tasks());
+        }
+        *self.client_claim.lock() = claim;
         self.client.store(with_all_logs(Client { session: self.client().session.clone(), ..client }));
     }
 
@@ -113,7 +137,7 @@ impl Session {
         self.awaiting_answer.lock().insert(key, waiter);
         let _entry = SessionEntry { session: self.clone(), key };
         if let Err(unsent) = outbox.send(Outbound::Interim(encode::request(&key, method, params))).await {
-            self.unsolicited_outbox()?.send(unsent.0).await.ok()?;
+            self.unsolicited_outbox()?.send(unsent).await.ok()?;
         }
         self.closed.run_until_cancelled(answer).await?.ok()
     }

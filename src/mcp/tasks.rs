@@ -1,5 +1,6 @@
 //! MCP tasks, in their legacy and modern forms. A task is a call that outlives its request. Its id is the call's id.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use sentinel_actors::internal::{Answers, CallOptions, Detach, Question, Reply};
@@ -177,12 +178,13 @@ async fn update(request: &Request, id: &str, given: Option<&RawValue>) -> Answer
     while let Some(Reply::Question(Question { requests, state: Some(ticket) })) =
         wait_for_pause(request, id).await?.reply
     {
-        let (asked, mut answers) = (Object::open_or_empty(Some(&requests)), given.clone());
-        answers.retain(|key| asked.has(key));
+        let [asked, mut answers] = [&requests, &given].map(|members| Object::open_or_empty(Some(members)));
+        let asked: HashSet<_> = asked.iter().map(|(key, _)| key).collect();
+        answers.retain(|key| asked.contains(key));
         if answers.is_empty() {
             break;
         }
-        let is_partial = asked.iter().any(|(key, _)| !answers.has(key));
+        let is_partial = answers.iter().count() < asked.len();
         let answers = Answers {
             principal: request.principal.clone(),
             ticket: ticket.clone(),

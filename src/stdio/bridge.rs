@@ -190,7 +190,11 @@ impl Bridge {
     }
 
     async fn deliver(&self, mut message: Vec<u8>) {
-        if let Ok(Message::Response { answer: Ok(result), .. }) = Message::parse(&message) {
+        let parsed = Message::parse(&message);
+        if matches!(parsed, Ok(Message::Notification { .. })) && !self.outbox.has_room_for_notification(message.len()) {
+            return;
+        }
+        if let Ok(Message::Response { answer: Ok(result), .. }) = parsed {
             let tools = Object::open_or_empty(Some(result)).read::<Vec<Raw>>("tools").unwrap_or_default();
             let mirrored_arguments = tools.iter().filter_map(|tool| {
                 Some((Object::open(tool)?.read("name")?, MirroredArgument::from_definition(tool).ok()?))

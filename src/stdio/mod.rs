@@ -6,12 +6,13 @@ pub mod server;
 use std::io::{BufWriter, Read, Write};
 
 use bytes::Bytes;
+use sentinel_actors::internal::Quotas;
 use sentinel_actors::json::RawValue;
 use sentinel_actors::mcp::framing::{Lines, TooLarge};
 use sentinel_actors::mcp::{RpcError, encode};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::mcp::{self, Outbound, Outbox};
+use crate::mcp::{self, Outbound, Outbox, Queued};
 
 /// Standard input and output. Each has its own thread, because a read of standard input cannot be interrupted.
 struct Streams {
@@ -23,8 +24,10 @@ struct Streams {
 
 impl Streams {
     fn open(limit: usize) -> Self {
+        let quotas = Quotas::default();
+        quotas.set_max_message_size(limit);
         let ((sender, lines), (outbox, outbound), (done, written)) =
-            (mpsc::channel(16), mcp::outbox(), oneshot::channel());
+            (mpsc::channel(16), mcp::outbox(quotas.replies.account("the client")), oneshot::channel());
         std::thread::spawn(move || read(&sender, limit));
         std::thread::spawn(move || {
             let _ = write(outbound);
@@ -82,9 +85,9 @@ fn read(sender: &mpsc::Sender<Result<Bytes, TooLarge>>, limit: usize) -> Option<
     }
 }
 
-fn write(mut outbound: mpsc::Receiver<Outbound>) -> std::io::Result<()> {
+fn write(mut outbound: mpsc::Receiver<Queued>) -> std::io::Result<()> {
     let mut out = BufWriter::new(std::io::stdout().lock());
-    while let Some(message) = outbound.blocking_recv() {
+    while let Some((message, _claim)) = outbound.blocking_recv() {
         out.write_all(&message.into_message())?;
         out.write_all(b"\n")?;
         if outbound.is_empty() {

@@ -7,6 +7,7 @@
 
 mod access;
 mod bad_requests;
+mod bounds;
 mod children;
 mod commands;
 mod config;

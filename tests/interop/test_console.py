@@ -161,6 +161,18 @@ def test_a_call_is_denied_by_keyboard_and_its_link_still_shows_it(serve, new_pag
     assert phone.evaluate("document.documentElement.scrollWidth") == 375
 
 
+def test_an_old_held_call_can_be_reached_behind_newer_ones(serve, new_page):
+    sentinel = serve(CONFIG)
+    for name in ["oldest", *range(50)]:
+        propose(sentinel, "fs.write_file", path=f"{name}.txt", content="")
+    page = new_page(sentinel.console_link)
+    rows = page.locator(".waiting a.row")
+    expect(rows).to_have_count(50)
+    page.get_by_role("button", name="Older").click()
+    expect(rows).to_have_count(1)
+    expect(rows).to_contain_text("oldest.txt")
+
+
 def test_long_arguments_say_how_much_is_not_yet_shown(serve, new_page):
     sentinel = serve(CONFIG)
     propose(sentinel, "fs.write_file", path="long.txt", content="x" * 30_000 + "the end")

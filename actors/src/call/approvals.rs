@@ -3,11 +3,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorFutureExt, ArbiterHandle, AsyncContext, Context, Handler, WrapFuture};
 
 use super::Pipeline;
+use crate::catalog::Index;
 use crate::ledger::Frontend;
 use crate::ledger::Wakeups;
 use crate::ledger::{CallMoved, OpenCall, Transition};
@@ -16,9 +17,11 @@ use crate::types::ids::{CallId, NodeId};
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
+use crate::util::bulk;
 use crate::util::supervise::{Supervised, message};
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Approvals(Supervised<ApprovalsActor>);
@@ -73,6 +76,10 @@ fn action(
         CallStatus::Pending | CallStatus::InputRequired => revoked.filter(|_| is_ours()).map(Action::Revoke),
         _ => None,
     }
+}
+
+pub(super) fn has_server(index: &Index, call: &OpenCall) -> bool {
+    index.listings.iter().any(|listing| Some(&listing.mount.fingerprint) == call.fingerprint.as_ref())
 }
 
 #[derive(PartialEq, Eq)]
@@ -153,13 +160,7 @@ impl ApprovalsActor {
         for call in open {
             let revoked = snapshot.access.may_call(&Principal::agent(&call.principal)).err();
             let revoked = revoked.filter(|_| !self.embedded.contains(&call.id)).map(|revoked| revoked.to_string());
-            let has_server = || {
-                index
-                    .listings
-                    .iter()
-                    .any(|server_listing| Some(&server_listing.mount.fingerprint) == call.fingerprint.as_ref())
-            };
-            let can_adopt = || (self.adopts || self.approved_here.contains(&call.id)) && has_server();
+            let can_adopt = || (self.adopts || self.approved_here.contains(&call.id)) && has_server(&index, call);
             if let Some(action) = action(call, self.pipeline.ledger.node(), now, can_adopt, revoked)
                 .filter(|_| self.in_progress.insert(call.id))
             {
@@ -172,7 +173,8 @@ impl ApprovalsActor {
         let (pipeline, id, from, round) = (self.pipeline.clone(), call.id, call.status, call.round);
         let is_adopted = call.node != pipeline.ledger.node();
         // The task belongs to the runtime and not to this actor, so that a panic here does not drop a running call.
-        let task = self.pipeline.tasks.spawn(async move {
+        let task = self.pipeline.tasks.spawn(bulk::movable(Box::pin(async move {
+            let began = Instant::now();
             let done = match action {
                 Action::Claim => pipeline.approved_call(id, is_adopted).await.map(|()| false),
                 Action::Revoke(why) => revoke(&pipeline, id, &why).await,
@@ -183,10 +185,12 @@ impl ApprovalsActor {
             };
             if let Err(error) = &done {
                 log::debug!("call {id} will be tried again: {error}");
-                pipeline.stopping.run_until_cancelled(tokio::time::sleep(RETRY_DELAY)).await;
+                // Many or large calls that wait for their turn must not keep the node busy with deciding them again.
+                let delay = (began.elapsed() * 10).clamp(RETRY_DELAY, MAX_RETRY_DELAY);
+                pipeline.stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
             }
             done.unwrap_or(false)
-        });
+        })));
         context.spawn(task.into_actor(self).map(move |is_embedded, this, _| {
             this.in_progress.remove(&id);
             this.embedded.extend(is_embedded.unwrap_or(false).then_some(id));

@@ -1,12 +1,14 @@
 //! Asking what would be decided. Nothing runs, and nothing is recorded.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{CallRequest, Pipeline};
-use crate::catalog::Target;
-use crate::policy::{RuleTrace, Subject};
+use crate::catalog::{Item, Target};
+use crate::policy::{Offers, RuleTrace, Subject};
 use crate::types::decision::Verdict;
 use crate::types::principal::Principal;
+use crate::util::bulk;
 
 pub struct Explanation {
     /// The name that the rules see.
@@ -28,7 +30,21 @@ impl Pipeline {
     }
 
     /// Whether some arguments could get this principal's call past the rules. It only chooses what is listed.
-    pub fn could_permit(&self, principal: &Principal, agent_role: &str, target: &Target) -> bool {
-        self.policy.snapshot().policy.could_permit(&Subject { agent_role, ..target.subject(principal.name()) })
+    pub fn could_permit(&self, principal: &Principal, target: &Target) -> bool {
+        self.policy.snapshot().policy.could_permit(&target.subject(principal.name()), &mut Offers::default())
+    }
+
+    /// The items for which [`Pipeline::could_permit`] holds.
+    pub async fn offered(&self, principal: &Principal, agent_role: &str, items: &[Arc<Item>]) -> Vec<Arc<Item>> {
+        let (snapshot, mut offers, mut offered) = (self.policy.snapshot(), Offers::default(), Vec::new());
+        let mut busy_since = Instant::now();
+        for item in items {
+            let target = item.target();
+            if snapshot.policy.could_permit(&Subject { agent_role, ..target.subject(principal.name()) }, &mut offers) {
+                offered.push(item.clone());
+            }
+            bulk::move_if_slow(&mut busy_since).await;
+        }
+        offered
     }
 }

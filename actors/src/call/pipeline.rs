@@ -23,10 +23,12 @@ use crate::types::decision::Verdict;
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
+use crate::util::bulk;
 
 impl Pipeline {
     /// The stages that every request goes through, whether or not it is then recorded and sent.
     pub(super) async fn judge(&self, request: CallRequest) -> (CallContext, Arc<Verdict>) {
+        bulk::move_if_large(request.payload.arguments.raw().get().len()).await;
         let mut call = resolve(self, request).await;
         inspect(&mut call);
         let verdict = decide(&call);
@@ -88,6 +90,7 @@ impl Pipeline {
     /// A call that is recorded as running. It is sent once, and its outcome is recorded before the caller gets it.
     async fn run(self: &Arc<Self>, mut call: RunningCall, options: CallOptions, early: EarlyReply) -> Outcome {
         let response = send(self, &mut call, options, early).await;
+        bulk::move_if_large(response.size()).await;
         let (event, reply) = filter(&mut call, response);
         record::outcome(self, call, event, reply).await
     }

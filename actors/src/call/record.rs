@@ -9,8 +9,10 @@ use super::proposal::RetryKeys;
 use super::stored::{StoredRequest, WaitingCall, request_digest};
 use super::{Outcome, Pipeline, ticket};
 use crate::catalog::Resolution;
-use crate::ledger::{Admission, CallMoved, CallProposed, NewCall, Origin, Slot, Transition, TransitionResult};
-use crate::redact::Secrets;
+use crate::ledger::{
+    Admission, CallMoved, CallProposed, MAX_HELD_BYTES, NewCall, Origin, Slot, Transition, TransitionResult,
+};
+use crate::redact::{self, Secrets};
 use crate::throttle::LimitExceeded;
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::{Error, Result};
@@ -22,6 +24,8 @@ use crate::types::tool::{Kind, QUESTION_TIMEOUT, Reply};
 use crate::util::backoff::Backoff;
 
 const MAX_RECORDED_NAME_BYTES: usize = 2048;
+/// A refusal with a name and arguments of this size costs little more to record than one without.
+const SMALL_REFUSAL_BYTES: usize = 256;
 const MIN_REPLY_LIFETIME: Duration = Duration::from_hours(1);
 
 #[expect(clippy::large_enum_variant, reason = "the large variant is the usual one, and is moved once")]
@@ -68,9 +72,16 @@ pub(super) async fn proposal(
             (Admission::Repeats(first), _) => {
                 return Ok(Recorded::Repeats(Repeat { first, principal: call.request.principal, digest }));
             }
-            (Admission::TooManyHeld, unchanged) => {
+            (full @ (Admission::TooManyHeld | Admission::TooMuchHeld), unchanged) => {
                 let (name, max) = (call.request.principal.name(), call.snapshot.approvals.max_held);
-                let reason = format!("{name} has {max} calls waiting for approval already (approvals.max_pending)");
+                let reason = match full {
+                    Admission::TooManyHeld => {
+                        format!("{name} has {max} calls waiting for approval already (approvals.max_pending)")
+                    }
+                    _ => {
+                        format!("{name} has reached the limit of {MAX_HELD_BYTES} bytes of calls waiting for approval")
+                    }
+                };
                 entry = unchanged.ok_or_else(|| Error::Throttled(reason.clone()))?;
                 action = Action::Throttle(LimitExceeded::new(reason, Duration::from_secs(60)));
             }
@@ -159,16 +170,29 @@ fn set_status(pipeline: &Pipeline, call: &CallContext, action: &Action, entry: &
             (CallStatus::Pending, None)
         }
     };
+    if matches!(action, Action::Block | Action::Fail(_) | Action::Throttle(_)) {
+        shorten_if_flooding(pipeline, &mut entry.data);
+    }
     // A temporary refusal (throttled, server down) does not consume the idempotency key.
     if let Some((_, consumes)) = &mut entry.repeat_key {
         *consumes = !matches!(action, Action::Fail(_) | Action::Throttle(_));
     }
 }
 
+/// Every refusal is recorded, but no limit holds refusals back, so their arguments could fill the disk.
+fn shorten_if_flooding(pipeline: &Pipeline, refused: &mut CallProposed) {
+    let size = refused.name.len() + refused.args.get().len();
+    if size > SMALL_REFUSAL_BYTES && !pipeline.throttle.may_record_refusal(&refused.principal, size) {
+        refused.args = redact::omitted(&refused.args);
+        refused.name = Secrets::default().excerpt(&refused.name, SMALL_REFUSAL_BYTES).into();
+    }
+}
+
 /// Words the error of a failed first write. If the write may have taken effect, this also corrects the record.
 fn not_recorded(pipeline: &Arc<Pipeline>, intended: &Outcome, error: Error) -> Error {
-    if intended.status == CallStatus::Running && matches!(error, Error::CommitInDoubt(_)) {
-        retry_in_background(pipeline, never_ran(intended.id, 0, false));
+    if intended.status.is_in_progress() && matches!(error, Error::CommitInDoubt(_)) {
+        let has_waited = intended.status == CallStatus::Pending;
+        retry_in_background(pipeline, Transition { from: intended.status, ..never_ran(intended.id, 0, has_waited) });
     }
     match error {
         Error::Ledger(why) | Error::CommitInDoubt(why) => {

@@ -12,8 +12,15 @@ use crate::redact::Secrets;
 
 /// A reload publishes its servers a moment before its rules. This bounds the wait for the rules.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_NAME_BYTES: usize = 32 * 1024;
 
-pub(super) async fn resolve(pipeline: &Pipeline, request: CallRequest) -> CallContext {
+pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> CallContext {
+    if request.spelling.len() > MAX_NAME_BYTES {
+        request.spelling.truncate(request.spelling.floor_char_boundary(MAX_NAME_BYTES));
+        let why = format!("The name is longer than the limit of {MAX_NAME_BYTES} bytes");
+        let unknown = context(request, pipeline.policy.snapshot(), Resolution::Unknown(why.clone()));
+        return CallContext { objection: Some(why), ..unknown };
+    }
     // The server and the rules must come from the same config, also if a reload happens meanwhile.
     let (snapshot, resolution) = loop {
         let snapshot = pipeline.policy.snapshot();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::approvals::has_server;
 use super::lookup::not_found;
 use super::stored::StoredRequest;
 use super::{Calls, Outcome};
@@ -108,13 +109,26 @@ impl Calls {
         let record = self.record(&ruling.by, id).await?;
         let mut outcome = self.pipeline.outcome_of(&record).await?;
         if outcome.status == CallStatus::Approved {
-            outcome.detail = Some(format!(
-                "Approved, and not run yet: no running Sentinel has the server {} as it was set up for this call. \
-                 It runs once `sentinel serve` is started with that config",
-                record.server().unwrap_or_default()
-            ));
+            outcome.detail = Some(self.why_not_running(&record).await?);
         }
         Ok(outcome)
+    }
+
+    async fn why_not_running(&self, approved: &CallRecord) -> Result<String> {
+        let (server, index) = (approved.server().unwrap_or_default(), self.pipeline.catalog.index());
+        let open = self.pipeline.ledger.open_calls().await?;
+        let is_stranded =
+            open.iter().any(|call| call.id == approved.id() && call.orphaned && !has_server(&index, call));
+        Ok(match is_stranded {
+            true => format!(
+                "Approved, and not run yet: no running Sentinel has the server {server} as it was set up for this call. \
+                 It runs once `sentinel serve` is started with that config"
+            ),
+            false => format!(
+                "Approved, and waiting for its turn under a `concurrent` limit or the max_in_flight of the server {server}. \
+                 It runs when an earlier call ends"
+            ),
+        })
     }
 
     pub async fn deny(&self, id: CallId, ruling: Ruling) -> Result<Outcome> {

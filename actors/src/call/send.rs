@@ -22,6 +22,12 @@ pub(super) enum Response {
     Cancelled,
 }
 
+impl Response {
+    pub fn size(&self) -> usize {
+        if let Self::Replied(Reply::Result(result)) = self { result.get().len() } else { 0 }
+    }
+}
+
 pub(super) async fn send(
     pipeline: &Arc<Pipeline>,
     call: &mut RunningCall,

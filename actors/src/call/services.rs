@@ -19,6 +19,7 @@ use crate::policy::PolicyHandle;
 use crate::throttle::Throttle;
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
+use crate::util::bulk;
 
 pub(crate) struct Pipeline {
     pub catalog: Catalog,
@@ -64,7 +65,7 @@ impl Pipeline {
         let done = if task_mode == TaskMode::InPlace {
             AssertUnwindSafe(self.tasks.track_future(work)).catch_unwind().await.ok()
         } else {
-            let task = self.tasks.spawn(work);
+            let task = self.tasks.spawn(bulk::movable(work));
             if let Some(Ok(running)) = OptionFuture::from(detached).await {
                 return Ok(running);
             }

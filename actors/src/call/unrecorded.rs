@@ -49,7 +49,7 @@ impl Pipeline {
         let (call, verdict) = self.judge(CallRequest { approval, ..request }).await;
         match call.resolution {
             Resolution::Found(target) if verdict.decision == Decision::Allow => Ok(target),
-            Resolution::Found(target) if by.has(Role::Agent) && self.could_permit(by, "", &target) => {
+            Resolution::Found(target) if by.has(Role::Agent) && self.could_permit(by, &target) => {
                 Err(Refusal::NotAllowed(verdict.reason.clone()))
             }
             Resolution::Unavailable(_, why) => Err(Refusal::Unreachable(RpcError::new(code::NOT_CARRIED_OUT, why))),

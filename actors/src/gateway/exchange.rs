@@ -91,6 +91,7 @@ impl Link {
         }
         let message = encode::request(&id, method, &params);
         let not_sent = |why: String| UpstreamError::Failed(Failure::NotSent(why));
+        let principal = caller.as_ref().map(|caller| caller.principal.clone());
         let (sender, inbox) = mpsc::channel(MAX_UNANSWERED_QUESTIONS);
         self.pending.lock().insert(id, PendingRequest { inbox: sender, caller, task }).map_err(UpstreamError::Stale)?;
         // Modern HTTP cancels by closing the connection, and a handshake cannot be cancelled at all.
@@ -98,10 +99,7 @@ impl Link {
             self.handshake_result.get().is_some() && !(is_modern && matches!(self.transport, Transport::Http(_)));
         let mut exchange = Exchange { link: self.clone(), id, inbox, stream: None, cancel_by_message };
         let sent = match &self.transport {
-            Transport::Pipe(outbox) => outbox
-                .try_send(message)
-                .map(|()| None)
-                .map_err(|_| not_sent("the server is not reading its input".into())),
+            Transport::Pipe(outbox) => outbox.send(principal.as_deref(), message).map(|()| None).map_err(not_sent),
             Transport::Http(post) => post.request(self, id, revision, &mirrored_headers, message).await,
         };
         exchange.stream = sent.inspect_err(|error| {

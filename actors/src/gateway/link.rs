@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Upstream;
 use super::http::post::HttpSender;
+use super::pacing::REQUEST_UNITS;
 use super::pending::{Incoming, Pending};
+use super::stdio::pipe::PipeSender;
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
 use crate::types::tool::{Kind, Report, ServerEvent};
@@ -17,9 +18,12 @@ use crate::util::lock::Lock;
 
 /// A session that has been quiet for this long is pinged before a call is sent on it.
 const QUIET_SESSION_AGE: Duration = Duration::from_secs(1);
+const MAX_BATCH_MESSAGES: usize = 1024;
+/// Events are queued for every listener, so a larger log message or URI that belongs to no call is dropped.
+const MAX_EVENT_BYTES: usize = 32 * 1024;
 
 pub(super) enum Transport {
-    Pipe(mpsc::Sender<Vec<u8>>),
+    Pipe(PipeSender),
     /// Streamable HTTP, or the POST half of HTTP+SSE.
     Http(HttpSender),
 }
@@ -101,7 +105,7 @@ impl Link {
     /// Sends a notification or a response, without waiting to see whether it arrives.
     pub fn tell(&self, message: Vec<u8>) {
         match &self.transport {
-            Transport::Pipe(outbox) => drop(outbox.try_send(message)),
+            Transport::Pipe(outbox) => drop(outbox.send(None, message)),
             Transport::Http(post) => post.send_in_background(self.revision(), message),
         }
     }
@@ -109,41 +113,49 @@ impl Link {
     /// Handles one line or event from the server. `via_request` is the request whose HTTP response contained it.
     pub fn receive(&self, text: &[u8], via_request: Option<u64>) {
         match Message::parse(text) {
-            Ok(message) => self.route(message, via_request),
-            Err(_) if text.trim_ascii().is_empty() => {}
+            Ok(message) => self.route(message, text.len(), via_request),
             Err(_) => {
+                self.upstream.pacer.charge(1, text.len());
                 let batch = serde_json::from_slice::<Vec<&RawValue>>(text).unwrap_or_default();
-                let messages: Vec<_> =
-                    batch.iter().filter_map(|member| Message::parse(member.get().as_bytes()).ok()).collect();
-                if messages.is_empty() {
+                let mut messages =
+                    batch.iter().filter_map(|member| Message::parse(member.get().as_bytes()).ok()).peekable();
+                if messages.peek().is_none() && !text.trim_ascii().is_empty() {
                     // Send no error response, because it could provoke more invalid output.
-                    log::info!(
-                        "server {} printed something that is not MCP: {}",
-                        self.upstream.name,
-                        self.upstream.sanitize(text)
-                    );
+                    self.log_noise(text);
                 }
-                messages.into_iter().for_each(|message| self.route(message, via_request));
+                messages.take(MAX_BATCH_MESSAGES).for_each(|message| self.route(message, 0, via_request));
             }
         }
     }
 
-    fn route(&self, message: Message, via_request: Option<u64>) {
+    fn log_noise(&self, text: &[u8]) {
+        let Upstream { name, pacer, .. } = &*self.upstream;
+        let left_out = match pacer.may_log() {
+            None => return,
+            Some(0) => String::new(),
+            Some(count) => format!(" (after {count} lines that were not logged)"),
+        };
+        log::info!("server {name} printed something that is not MCP{left_out}: {}", self.upstream.sanitize(text));
+    }
+
+    fn route(&self, message: Message, size: usize, via_request: Option<u64>) {
         self.messages_received.fetch_add(1, Ordering::Relaxed);
         *self.last_received.lock() = Some(Instant::now());
         match message {
             Message::Response { id, answer } => {
-                if let Some(id) = parse_request_id(id).or(via_request) {
-                    let answer = answer.map(RawValue::to_owned);
-                    self.pending.lock().finish(id, Incoming::Answer(answer));
+                let answer = Incoming::Answer(answer.map(RawValue::to_owned));
+                if !parse_request_id(id).or(via_request).is_some_and(|id| self.pending.lock().finish(id, answer)) {
+                    self.upstream.pacer.charge(1, size);
                 }
             }
             Message::Request { id, method, params } => {
+                self.upstream.pacer.charge(REQUEST_UNITS, size);
                 if let Some(answer) = self.relay_request(id, &method, Object::open_or_empty(params), via_request) {
                     self.tell(encode::response(id, answer.as_deref()));
                 }
             }
             Message::Notification { method, params } => {
+                self.upstream.pacer.charge(1, size);
                 self.handle_notification(&method, &Object::open_or_empty(params), via_request)
             }
         }
@@ -188,7 +200,10 @@ impl Link {
             "tools/list_changed" => Some(ServerEvent::ListChanged(Kind::Tool)),
             "prompts/list_changed" => Some(ServerEvent::ListChanged(Kind::Prompt)),
             "resources/list_changed" => Some(ServerEvent::ListChanged(Kind::Resource)),
-            "resources/updated" => params.string("uri").map(|uri| ServerEvent::ResourceUpdated(uri.into_owned())),
+            "resources/updated" => params
+                .string("uri")
+                .filter(|uri| uri.len() <= MAX_EVENT_BYTES)
+                .map(|uri| ServerEvent::ResourceUpdated(uri.into_owned())),
             "message" => self.relay_log(params, via_request),
             "progress" => return self.relay_progress(params),
             "subscriptions/acknowledged" => {
@@ -232,7 +247,10 @@ impl Link {
         drop(pending);
         match (caller, principal) {
             (Some(caller), _) => caller.observer.iter().for_each(|observer| observer(Report::Log(params.to_raw()))),
-            (None, Some(principal)) => return Some(ServerEvent::Log(principal, params.to_raw())),
+            (None, Some(principal)) => {
+                let log = Some(params.to_raw()).filter(|log| log.get().len() <= MAX_EVENT_BYTES)?;
+                return Some(ServerEvent::Log(principal, log));
+            }
             (None, None) => {
                 log::debug!(
                     "server {}: {}",

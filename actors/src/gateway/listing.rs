@@ -11,6 +11,9 @@ use crate::protocol::mcp::headers::MirroredArgument;
 use crate::protocol::mcp::{Era, code};
 use crate::types::tool::{Failure, Kind, Listing};
 
+/// All the pages of a list may be as large as this many messages.
+const MAX_LIST_MESSAGES: usize = 4;
+
 /// What a server's definitions say about how to call it.
 #[derive(Default)]
 pub(super) struct CallHints {
@@ -115,6 +118,7 @@ async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, Upstr
 async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>, UpstreamError> {
     let upstream = &link.upstream;
     let (mut all, mut cursors, mut params) = (Vec::new(), HashSet::new(), Object::new());
+    let (mut size, max_size) = (0, upstream.settings.max_message_size.saturating_mul(MAX_LIST_MESSAGES));
     loop {
         let page = match link.ask(Outgoing::new(method, params), upstream.settings.startup_timeout).await? {
             Ok(page) => page,
@@ -126,6 +130,12 @@ async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str) -> Result
                 )));
             }
         };
+        size += page.get().len();
+        if size > max_size {
+            return Err(UpstreamError::Failed(Failure::Lost(format!(
+                "{method} is larger than the limit of {max_size} bytes"
+            ))));
+        }
         let page = Object::open_or_empty(Some(&page));
         all.extend(page.read::<Vec<Raw>>(member).unwrap_or_default());
         // An empty string is a valid cursor.

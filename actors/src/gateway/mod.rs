@@ -9,6 +9,7 @@ mod handshake;
 mod http;
 mod link;
 mod listing;
+mod pacing;
 mod pending;
 mod plain;
 mod questions;
@@ -22,7 +23,7 @@ mod watching;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::broadcast;
+use tokio::sync::{Semaphore, broadcast};
 
 pub(crate) use plain::PlainServer;
 pub(crate) use runner::RunnerServer;
@@ -32,6 +33,9 @@ pub(crate) use stdio::supervisor::Gateways;
 use crate::protocol::mcp::Revision;
 use crate::redact::Secrets;
 use crate::types::tool::ServerEvent;
+
+/// How many large messages are read at once from one server over HTTP. The others wait in their sockets.
+const MAX_LARGE_MESSAGES: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UpstreamSettings {
@@ -51,11 +55,21 @@ pub(crate) struct Upstream {
     settings: UpstreamSettings,
     secrets: Secrets,
     events: broadcast::Sender<ServerEvent>,
+    pacer: pacing::Pacer,
+    /// A response takes one of these while it holds part of a large message.
+    large_messages: Arc<Semaphore>,
 }
 
 impl Upstream {
     pub fn new(name: &str, settings: UpstreamSettings, secrets: Secrets) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), settings, secrets, events: broadcast::Sender::new(256) })
+        Arc::new(Self {
+            name: name.into(),
+            settings,
+            secrets,
+            events: broadcast::Sender::new(256),
+            pacer: pacing::Pacer::default(),
+            large_messages: Arc::new(Semaphore::new(MAX_LARGE_MESSAGES)),
+        })
     }
 
     fn emit(&self, event: ServerEvent) {

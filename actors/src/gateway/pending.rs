@@ -107,11 +107,13 @@ impl Pending {
         }
     }
 
-    pub fn finish(&mut self, id: u64, last_message: Incoming) {
-        match self.slots.remove(&id) {
-            Some(slot) => drop(slot.inbox.try_send(last_message)),
-            None => drop(self.abandoned.remove(&id)),
-        }
+    /// Returns whether the request was still waited for.
+    pub fn finish(&mut self, id: u64, last_message: Incoming) -> bool {
+        let Some(slot) = self.slots.remove(&id) else {
+            self.abandoned.remove(&id);
+            return false;
+        };
+        slot.inbox.try_send(last_message).is_ok()
     }
 
     /// Removes a request. Returns whether it was still unanswered.

@@ -1,5 +1,6 @@
 //! Waits for an upstream task to finish, so that the ledger records the real outcome and any caller can receive it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -65,7 +66,8 @@ pub(super) async fn follow_modern(
         let ended = |how: &str| RpcError::new(code::INTERNAL_ERROR, format!("The server's task {how}"));
         // The task may still list a question that was just answered. Do not ask it twice.
         let mut open = state.child("inputRequests");
-        open.retain(|key| !answered.iter().any(|done| done == key));
+        let done: HashSet<_> = answered.iter().map(String::as_str).collect();
+        open.retain(|key| !done.contains(key));
         match state.string("status").as_deref() {
             Some("completed") => {
                 break questions::reply(state.read::<Raw>("result").ok_or_else(|| ended("has no result")));

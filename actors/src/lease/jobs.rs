@@ -10,6 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::call::Pipeline;
 use crate::ledger::{Job, JobKind, JobMetadata, Progress};
+use crate::protocol::json;
+use crate::throttle::Claim;
 use crate::types::error::{Error, Result};
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
@@ -31,6 +33,8 @@ pub(crate) struct JobRegistry {
     /// The ids of recently ended jobs that have already been broadcast.
     announced: Lock<HashSet<String>>,
     endings: broadcast::Sender<Arc<str>>,
+    /// What the plans of the live jobs that were submitted here count against their owners' quota.
+    claims: Arc<Lock<HashMap<String, Claim>>>,
 }
 
 impl JobRegistry {
@@ -41,6 +45,7 @@ impl JobRegistry {
             watchers: Lock::default(),
             announced: Lock::default(),
             endings: broadcast::Sender::new(16_384),
+            claims: Arc::default(),
         }
     }
 
@@ -53,9 +58,17 @@ impl JobRegistry {
         start: impl FnOnce(&Job<K>) + Send + 'static,
     ) -> Result<Job<K>> {
         let (ledger, owner, kind) = (self.pipeline.ledger.clone(), metadata.principal.clone(), K::NAME);
+        let (id, claim) =
+            (job.id.clone(), self.pipeline.throttle.quotas().jobs.claim(&owner, json::text(&job.plan).len())?);
+        let claims = self.claims.clone();
+        claims.lock().insert(id.clone(), claim);
         // Spawned so that a stored job is always started, even if the caller drops this future.
         let started = tokio::spawn(async move {
-            if !ledger.create_job(&job, metadata, max_live).await? {
+            let created = ledger.create_job(&job, metadata, max_live).await;
+            if !matches!(created, Ok(true)) {
+                claims.lock().remove(&id);
+            }
+            if !created? {
                 return Err(Error::Throttled(format!(
                     "{owner} has {max_live} live {kind}s already ({kind}s.max_live); cancel some, or wait for them"
                 )));
@@ -98,6 +111,7 @@ impl JobRegistry {
     fn ended(&self, id: &str) {
         self.running.lock().remove(id).inspect(|stop| stop.cancel());
         self.watchers.lock().remove(id);
+        self.claims.lock().remove(id);
         if self.announced.lock().insert(id.to_owned()) {
             let _ = self.endings.send(id.into());
         }

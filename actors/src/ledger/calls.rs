@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use diesel::prelude::*;
-use diesel::sql_types::Bool;
+use diesel::sql_types::{BigInt, Bool};
 
 use super::connection::{Connection, on};
 use super::event::{CallMoved, CallProposed, EventData};
@@ -15,6 +15,11 @@ use crate::types::error::Result;
 use crate::types::ids::{CallId, NodeId};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
+
+/// How much of one principal's requests is stored while they wait for approval.
+pub(crate) const MAX_HELD_BYTES: usize = 64 << 20;
+/// A smaller request is bounded well enough by the number of held calls.
+const SMALL_REQUEST_BYTES: usize = 16 << 10;
 
 /// A call that is about to be recorded.
 #[derive(Clone)]
@@ -36,6 +41,8 @@ pub(crate) enum Admission {
     Repeats(CallId),
     /// The principal has reached its limit of held calls, so nothing was recorded.
     TooManyHeld,
+    /// The same for [`MAX_HELD_BYTES`].
+    TooMuchHeld,
 }
 
 /// A change of a call's status.
@@ -177,12 +184,23 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
         return Ok(Admission::Repeats(first));
     }
     if is_held {
-        let held = calls::table
-            .filter(is_not_executed())
-            .filter(calls::status.eq(data.status.as_str()))
-            .filter(calls::principal.eq(&*data.principal));
-        if on!(tx.connection, |db| held.count().get_result::<i64>(db))? >= *max_held as i64 {
+        let held = || {
+            calls::table
+                .filter(is_not_executed())
+                .filter(calls::status.eq(data.status.as_str()))
+                .filter(calls::principal.eq(&*data.principal))
+        };
+        if on!(tx.connection, |db| held().count().get_result::<i64>(db))? >= *max_held as i64 {
             return Ok(Admission::TooManyHeld);
+        }
+        if let Some(size) = keep.as_ref().map(SealedValue::size).filter(|size| *size > SMALL_REQUEST_BYTES) {
+            let size_of_request =
+                "SELECT length(data) FROM sentinel_sealed WHERE label = sentinel_calls.id || '/request'";
+            let sum = diesel::dsl::sql::<BigInt>(&format!("CAST(coalesce(sum(({size_of_request})), 0) AS BIGINT)"));
+            let stored: i64 = on!(tx.connection, |db| held().select(sum).get_result(db))?;
+            if stored > 0 && stored as usize + size > MAX_HELD_BYTES {
+                return Ok(Admission::TooMuchHeld);
+            }
         }
     }
     let (id, run, event) =

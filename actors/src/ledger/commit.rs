@@ -18,6 +18,13 @@ use crate::types::ids::NodeId;
 /// time, but may take it again immediately.
 const LOCK_RETRY_DELAY: Duration = Duration::from_micros(500);
 
+/// A write that is not ready to commit by then is rolled back, so that nothing happens after its caller has given up.
+pub(super) const WRITE_TIMEOUT: Duration = Duration::from_secs(12);
+
+pub(super) fn timed_out(timeout: Duration) -> String {
+    format!("the database has not answered for {timeout:?}")
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Durability {
     /// The write survives a crash of the process.
@@ -55,19 +62,21 @@ impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
 pub(super) struct Write {
     change: Box<dyn Change>,
     durability: Durability,
+    deadline: Instant,
 }
 
 impl Write {
     /// Returns the write, and a future that resolves to its result.
     pub fn new<T: Send + 'static>(
         durability: Durability,
+        deadline: Instant,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> (Self, impl Future<Output = Result<T>>) {
         let (reply, answer) = oneshot::channel();
         let outcome = async {
             answer.await.map_or_else(|_| Err(Error::Ledger("its writer stopped".into())), |(outcome, _change)| outcome)
         };
-        (Self { change: Box::new(Queued { change, output: None, reply }), durability }, outcome)
+        (Self { change: Box::new(Queued { change, output: None, reply }), durability, deadline }, outcome)
     }
 }
 
@@ -94,6 +103,8 @@ enum CommitFailure {
     ChangeFailed(usize, Error),
     /// Nothing was written, and no single change caused the failure.
     RolledBack(Error),
+    /// Nothing was written, because one of the writes passed its deadline.
+    Late,
     /// The commit itself failed, and so may have taken effect.
     InDoubt(Error),
 }
@@ -122,9 +133,17 @@ impl Committer {
     pub fn commit(&mut self, mut batch: Vec<Write>) {
         let (began, mut can_retry) = (Instant::now(), true);
         let committed = loop {
+            let now = Instant::now();
+            for late in batch.extract_if(.., |write| write.deadline <= now) {
+                late.change.answer(Err(Error::Ledger(timed_out(WRITE_TIMEOUT))));
+            }
+            if batch.is_empty() {
+                return;
+            }
             let Err(failure) = self.attempt(&mut batch) else { break Ok(()) };
             let has_time = began.elapsed() < LOCK_TIMEOUT / 2;
             match failure {
+                CommitFailure::Late => {}
                 CommitFailure::Locked if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_RETRY_DELAY),
                 CommitFailure::Locked => {
                     break Err(Error::Ledger(format!(
@@ -163,6 +182,8 @@ impl Committer {
                 .map_err(|error| CommitFailure::RolledBack(error.into()))?;
             session.durability = durability;
         }
+        let deadline = batch.iter().map(|write| write.deadline).min();
+        let is_late = || deadline.is_some_and(|deadline| deadline <= Instant::now());
         let (mut has_begun, mut failed_index, mut committing) = (false, None, false);
         let committed = session.connection.transact(|connection| {
             has_begun = true;
@@ -176,6 +197,9 @@ impl Committer {
                 super::wake::notify_peers(connection)?;
             }
             membership.fence(connection, &self.keys)?;
+            if is_late() {
+                return Err(diesel::result::Error::RollbackTransaction);
+            }
             committing = true;
             Ok(membership)
         });
@@ -190,6 +214,7 @@ impl Committer {
                 self.session = Some(session);
                 Err(CommitFailure::Locked)
             }
+            (Err(_), _) if !committing && is_late() => Err(CommitFailure::Late),
             (Err(error), Some(index)) => Err(CommitFailure::ChangeFailed(index, error.into())),
             (Err(error), None) if committing && is_remote => {
                 Err(CommitFailure::InDoubt(Error::CommitInDoubt(error.to_string())))

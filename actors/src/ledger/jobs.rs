@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use diesel::prelude::*;
+use diesel::sql_types::Integer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -73,6 +74,7 @@ pub struct JobFilter {
 
 /// The owner of a job that no node owns. Real nodes are numbered from 1.
 const NO_NODE: i64 = 0;
+const MAX_LIST_BYTES: usize = 64 << 20;
 
 type Row = (String, i64, Option<i64>, Vec<u8>, Vec<u8>);
 const COLUMNS: (jobs::id, jobs::created_at, jobs::ended_at, jobs::plan, jobs::state) =
@@ -213,10 +215,11 @@ impl Ledger {
 
     /// Lists the matching jobs, newest first.
     pub async fn jobs<K: JobKind>(&self, filter: JobFilter) -> Result<Vec<Job<K>>> {
-        let rows: Vec<Row> = self
-            .read(move |connection| {
-                on!(connection, |db| {
-                    let mut query = jobs::table.filter(jobs::kind.eq(K::NAME)).select(COLUMNS).into_boxed();
+        let rows: Option<Vec<Row>> = self
+            .search(filter.principal.clone(), move |connection| {
+                let sizes: Vec<(String, i32)> = on!(connection, |db| {
+                    let size = diesel::dsl::sql::<Integer>("length(plan) + length(state)");
+                    let mut query = jobs::table.filter(jobs::kind.eq(K::NAME)).select((jobs::id, size)).into_boxed();
                     if let Some(principal) = &filter.principal {
                         query = query.filter(jobs::principal.eq(principal));
                     }
@@ -232,10 +235,20 @@ impl Ledger {
                         query = query.filter(jobs::id.lt(after.replace('\0', "")));
                     }
                     query.order(jobs::id.desc()).limit(super::rows(filter.limit)).load(db)
-                })
+                })?;
+                if sizes.iter().skip(1).map(|(_, size)| *size as usize).sum::<usize>() > MAX_LIST_BYTES {
+                    return Ok(None);
+                }
+                let mut rows = Vec::new();
+                for chunk in sizes.chunks(1000) {
+                    let query = jobs::table.filter(jobs::id.eq_any(chunk.iter().map(|(id, _)| id))).select(COLUMNS);
+                    rows.extend(on!(connection, |db| query.order(jobs::id.desc()).load::<Row>(db))?);
+                }
+                Ok(Some(rows))
             })
             .await?;
-        rows.iter().map(|row| self.open_job(row)).collect()
+        let too_large = || format!("these {}s hold more than {MAX_LIST_BYTES} bytes; ask for fewer", K::NAME);
+        rows.ok_or_else(|| Error::Invalid(too_large()))?.into_iter().map(|row| self.open_job(&row)).collect()
     }
 
     /// Returns the number of stored log entries, and up to `limit` of them, oldest first. The page starts at `offset`,
@@ -245,21 +258,25 @@ impl Ledger {
         id: &str,
         offset: Option<u64>,
         limit: usize,
+        max_bytes: usize,
     ) -> Result<(u64, Vec<(u64, K::Entry)>)> {
         let job = id.to_owned();
-        let (kept, rows): (i64, Vec<(i64, Vec<u8>)>) = self
+        let (kept, rows): (i64, Option<Vec<(i64, Vec<u8>)>>) = self
             .read(move |connection| {
                 let log = job_log::table.filter(job_log::job.eq(&job));
                 let kept: i64 = on!(connection, |db| log.count().get_result(db))?;
                 let offset = offset.map_or((kept - super::rows(limit)).max(0), super::rows);
-                let page = log
-                    .select((job_log::number, job_log::entry))
-                    .order(job_log::number)
-                    .offset(offset)
-                    .limit(super::rows(limit));
-                Ok((kept, on!(connection, |db| page.load(db))?))
+                let page = log.order(job_log::number).offset(offset).limit(super::rows(limit));
+                let sizes: Vec<i32> =
+                    on!(connection, |db| page.select(diesel::dsl::sql::<Integer>("length(entry)")).load(db))?;
+                if sizes.into_iter().map(|size| size as usize).sum::<usize>() > max_bytes {
+                    return Ok((kept, None));
+                }
+                Ok((kept, Some(on!(connection, |db| page.select((job_log::number, job_log::entry)).load(db))?)))
             })
             .await?;
+        let rows = rows
+            .ok_or_else(|| Error::Invalid(format!("these entries hold more than {max_bytes} bytes; ask for fewer")))?;
         let entries =
             rows.into_iter().map(|(number, entry)| Ok((number as u64, self.keys().open(&label(id, number), &entry)?)));
         Ok((kept as u64, entries.collect::<Result<_>>()?))

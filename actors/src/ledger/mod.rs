@@ -25,18 +25,20 @@ mod servers;
 mod sinks;
 mod tallies;
 mod tools;
+mod turns;
 mod tx;
 mod verified;
 mod wake;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::ArbiterHandle;
 use diesel::QueryResult;
 use tokio::sync::Semaphore;
 
-pub(crate) use calls::{Admission, NewCall, OpenCall, Transition, TransitionResult};
+pub(crate) use calls::{Admission, MAX_HELD_BYTES, NewCall, OpenCall, Transition, TransitionResult};
 pub(crate) use chain::{EventId, Head};
 use commit::{Committer, Durability};
 use connection::{Connection, Connector};
@@ -64,6 +66,7 @@ use crate::types::ids::NodeId;
 use crate::util::lock::Lock;
 
 const MAX_READERS: u32 = 4;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct LedgerSettings {
     pub database: Database,
@@ -78,7 +81,8 @@ struct Inner {
     writer: Writer,
     readers: r2d2::Pool<Connector>,
     /// A read takes a permit before it takes a blocking thread, so waiting reads use no threads.
-    read_permits: Semaphore,
+    read_permits: Arc<Semaphore>,
+    turns: turns::Turns,
     keys: Arc<Keyring>,
     node: NodeId,
     database_id: String,
@@ -115,7 +119,8 @@ impl Ledger {
         Ok(Self(Arc::new(Inner {
             writer,
             readers,
-            read_permits: Semaphore::new(MAX_READERS as usize),
+            read_permits: Arc::new(Semaphore::new(MAX_READERS as usize)),
+            turns: turns::Turns::default(),
             keys,
             node,
             database_id,
@@ -159,10 +164,16 @@ impl Ledger {
         &self,
         query: impl FnOnce(&mut Connection) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
-        let _permit = self.0.read_permits.acquire().await;
-        let readers = self.0.readers.clone();
-        let read = move || Ok(query(&mut *readers.get().map_err(|error| Error::Ledger(error.to_string()))?)?);
-        tokio::task::spawn_blocking(read).await.map_err(|error| Error::Ledger(error.to_string()))?
+        let read = async {
+            // The permit goes with the query, which runs on even if this future is dropped.
+            let (permit, readers) = (self.0.read_permits.clone().acquire_owned().await, self.0.readers.clone());
+            let read = move || {
+                let _permit = permit;
+                Ok(query(&mut *readers.get().map_err(|error| Error::Ledger(error.to_string()))?)?)
+            };
+            tokio::task::spawn_blocking(read).await.map_err(|error| Error::Ledger(error.to_string()))?
+        };
+        tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| Error::Ledger(commit::timed_out(READ_TIMEOUT)))?
     }
 }
 

@@ -106,6 +106,19 @@ impl CallRecord {
         &self.proposed.args
     }
 
+    /// About how many bytes of text the record holds.
+    #[doc(hidden)]
+    pub fn size(&self) -> usize {
+        let texts = self.timeline().flat_map(|entry| [entry.note, entry.detail]).chain([self.result()]).flatten();
+        texts.chain([self.name(), self.raw_arguments().get(), &self.verdict().reason]).map(str::len).sum()
+    }
+
+    /// Frees the arguments, for a reader that will not show them.
+    #[doc(hidden)]
+    pub fn forget_arguments(&mut self) {
+        self.proposed.args = RawValue::NULL.to_owned();
+    }
+
     #[doc(hidden)]
     pub fn origin(&self) -> &Origin {
         &self.proposed.origin
@@ -204,6 +217,8 @@ pub struct CallFilter {
     pub is_outside_runs: bool,
     pub run: Option<RunId>,
     pub limit: usize,
+    /// The agent that asks, if it is one.
+    pub asking_agent: Option<String>,
 }
 
 pub struct CallPage {
@@ -214,6 +229,9 @@ pub struct CallPage {
 
 /// The most rows that one page scans. Most filters have no index, because each index would slow every call.
 const MAX_SCANNED_ROWS: i64 = 100_000;
+/// A page ends early once its events add up to this.
+const MAX_PAGE_BYTES: usize = 8 << 20;
+const CALLS_PER_QUERY: usize = 50;
 
 impl Ledger {
     pub async fn call(&self, id: CallId) -> Result<Option<CallRecord>> {
@@ -228,21 +246,26 @@ impl Ledger {
                 .order(calls::id)
                 .select(calls::events);
             let lists = on!(connection, |db| query.load(db))?;
-            Ok(records(connection, &lists)?.into_iter().filter(|record| ids.contains(&record.id())).collect())
+            Ok(records(connection, &lists, usize::MAX)?
+                .0
+                .into_iter()
+                .filter(|record| ids.contains(&record.id()))
+                .collect())
         })
         .await
     }
 
     pub async fn calls(&self, filter: CallFilter) -> Result<Vec<CallRecord>> {
-        self.read(move |connection| Ok(page(connection, &filter, None)?.calls)).await
+        let agent = filter.asking_agent.clone();
+        self.search(agent, move |connection| Ok(page(connection, &filter, None, usize::MAX)?.calls)).await
     }
 
-    /// Returns one page of calls. The scan is bounded, so a page may be short or empty even if more pages follow.
+    /// Returns one page of calls. Its scan and its size are bounded, so it may be short or empty even if more follow.
     pub async fn call_page(&self, filter: CallFilter) -> Result<CallPage> {
-        self.read(move |connection| {
+        self.search(filter.asking_agent.clone(), move |connection| {
             let has_index = filter.status.is_some_and(|status| status != CallStatus::Executed);
             let searches = filter.decision.is_some()
-                || filter.principal.is_some()
+                || (filter.principal.is_some() && filter.run.is_none())
                 || filter.name.is_some()
                 || (filter.status.is_some() && !has_index);
             let floor = on!(connection, |db| {
@@ -257,7 +280,7 @@ impl Ledger {
                 }
                 searches.then(|| query.first::<String>(db)).transpose().optional()
             })?;
-            page(connection, &filter, floor.flatten().and_then(|id| id.parse().ok()))
+            page(connection, &filter, floor.flatten().and_then(|id| id.parse().ok()), MAX_PAGE_BYTES)
         })
         .await
     }
@@ -267,7 +290,8 @@ impl CallFilter {
     /// Restricts the filter to the calls that `viewer` may see. Returns `None` if no such call can match.
     pub(crate) fn visible_to(self, viewer: &Principal) -> Option<Self> {
         let Some(own) = viewer.owner_filter() else { return Some(self) };
-        self.principal.as_ref().is_none_or(|asked| *asked == own).then_some(Self { principal: Some(own), ..self })
+        let can_match = self.principal.as_ref().is_none_or(|asked| *asked == own);
+        can_match.then_some(Self { principal: Some(own.clone()), asking_agent: Some(own), ..self })
     }
 
     fn id_upper_bound(&self) -> String {
@@ -280,7 +304,12 @@ impl CallFilter {
 }
 
 /// Reads one page of calls, scanning no further back than the call `floor`.
-fn page(connection: &mut Connection, filter: &CallFilter, floor: Option<CallId>) -> QueryResult<CallPage> {
+fn page(
+    connection: &mut Connection,
+    filter: &CallFilter,
+    floor: Option<CallId>,
+    max_bytes: usize,
+) -> QueryResult<CallPage> {
     let since = filter.since.map(CallId::first_at);
     let mut rows: Vec<(String, String)> = on!(connection, |db| {
         let query = calls::table.select((calls::id, calls::events)).filter(calls::id.lt(filter.id_upper_bound()));
@@ -316,33 +345,39 @@ fn page(connection: &mut Connection, filter: &CallFilter, floor: Option<CallId>)
         };
         query.load(db)
     })?;
-    let is_full = rows.len() > filter.limit;
-    rows.truncate(filter.limit);
-    let next = if is_full {
-        rows.last().and_then(|(id, _)| id.parse().ok()).or(filter.after)
-    } else {
-        floor.filter(|_| floor > since)
+    let lists: Vec<_> = rows.iter_mut().take(filter.limit).map(|(_, events)| std::mem::take(events)).collect();
+    let (calls, taken) = records(connection, &lists, max_bytes)?;
+    let next = match rows.len() > taken {
+        true => rows[..taken].last().and_then(|(id, _)| id.parse().ok()).or(filter.after),
+        false => floor.filter(|_| floor > since),
     };
-    let lists: Vec<_> = rows.into_iter().map(|(_, events)| events).collect();
-    Ok(CallPage { calls: records(connection, &lists)?, next })
+    Ok(CallPage { calls, next })
 }
 
 pub(super) fn event_ids(list: &str) -> impl Iterator<Item = i64> {
     list.split(' ').filter_map(|id| id.parse().ok())
 }
 
-fn records(connection: &mut Connection, lists: &[String]) -> QueryResult<Vec<CallRecord>> {
-    let ids: Vec<i64> = lists.iter().flat_map(|list| event_ids(list)).collect();
-    let mut found = HashMap::new();
-    for chunk in ids.chunks(1000) {
-        let query = events::table.filter(events::id.eq_any(chunk)).select((events::id, events::body));
-        for (id, body) in on!(connection, |db| query.load::<(i64, String)>(db))? {
-            // One unreadable event must not hide the other calls. `audit verify` reports it if it is damaged.
-            found.extend(Event::parse(&body).map(|event| (id, event)));
+/// Reads the calls whose events are listed, until it has about `max_bytes`. Also returns how many lists it took.
+fn records(connection: &mut Connection, lists: &[String], max_bytes: usize) -> QueryResult<(Vec<CallRecord>, usize)> {
+    let (mut records, mut taken, mut bytes) = (Vec::new(), 0, 0);
+    for lists in lists.chunks(CALLS_PER_QUERY) {
+        if bytes >= max_bytes {
+            break;
         }
+        let ids: Vec<i64> = lists.iter().flat_map(|list| event_ids(list)).collect();
+        let mut found = HashMap::new();
+        for chunk in ids.chunks(1000) {
+            let query = events::table.filter(events::id.eq_any(chunk)).select((events::id, events::body));
+            for (id, body) in on!(connection, |db| query.load::<(i64, String)>(db))? {
+                bytes += body.len();
+                // One unreadable event must not hide the other calls. `audit verify` reports it if it is damaged.
+                found.extend(Event::parse(&body).map(|event| (id, event)));
+            }
+        }
+        let record = |list: &String| CallRecord::from_events(event_ids(list).filter_map(|id| found.remove(&id)));
+        records.extend(lists.iter().filter_map(record));
+        taken += lists.len();
     }
-    Ok(lists
-        .iter()
-        .filter_map(|list| CallRecord::from_events(event_ids(list).filter_map(|id| found.remove(&id))))
-        .collect())
+    Ok((records, taken))
 }

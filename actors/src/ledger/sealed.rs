@@ -34,6 +34,10 @@ pub(crate) struct SealedValue {
 }
 
 impl SealedValue {
+    pub(super) fn size(&self) -> usize {
+        self.data.len()
+    }
+
     pub(super) fn store(&self, connection: &mut Connection) -> QueryResult<()> {
         let content = (sealed::data.eq(&self.data), sealed::expires_at.eq(self.until.map(Timestamp::millis)));
         let insert = diesel::insert_into(sealed::table).values((sealed::label.eq(&self.label), content));

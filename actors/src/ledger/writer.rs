@@ -4,12 +4,13 @@
 //! load and a single write never waits for a timer.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, ArbiterHandle, Context, Handler};
 use diesel::QueryResult;
 
 use super::checkpoint::Checkpointer;
-use super::commit::{Committer, Durability, Write};
+use super::commit::{Committer, Durability, WRITE_TIMEOUT, Write, timed_out};
 use super::connection::Connector;
 use super::tx::Tx;
 use crate::types::error::{Error, Result};
@@ -20,12 +21,16 @@ const MAX_QUEUED_WRITES: usize = 16_384;
 /// A group of this size spreads the fixed cost of a commit well enough. Waiting for more writes would only leave the
 /// actor idle.
 const TARGET_GROUP_SIZE: usize = 10;
+/// How long past its deadline a write is waited for, since its commit may have begun just in time.
+const COMMIT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Queue {
     writes: Vec<Write>,
     /// Whether a `Flush` has been sent and not yet handled.
     is_flush_pending: bool,
+    /// When the commit that is in progress began.
+    committing_since: Option<Instant>,
 }
 
 struct Shared {
@@ -58,15 +63,19 @@ impl Writer {
     }
 
     /// Queues a write and waits for its commit. After the first poll, the write is committed even if this future is
-    /// dropped.
+    /// dropped, but never begins to commit after [`WRITE_TIMEOUT`].
     pub async fn write<T: Send + 'static>(
         &self,
         durability: Durability,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
-        let (write, outcome) = Write::new(durability.max(self.min_durability), change);
+        let now = Instant::now();
+        let (write, outcome) = Write::new(durability.max(self.min_durability), now + WRITE_TIMEOUT, change);
         let queued = {
-            let writes = &mut self.shared.queue.lock().writes;
+            let Queue { writes, committing_since, .. } = &mut *self.shared.queue.lock();
+            if committing_since.is_some_and(|since| now > since + WRITE_TIMEOUT) {
+                return Err(Error::Ledger(timed_out(WRITE_TIMEOUT)));
+            }
             if writes.len() >= MAX_QUEUED_WRITES {
                 return Err(Error::Ledger(format!("{MAX_QUEUED_WRITES} writes are waiting already")));
             }
@@ -79,7 +88,11 @@ impl Writer {
             tokio::task::yield_now().await;
         }
         drop(flush_guard);
-        outcome.await
+        tokio::time::timeout_at((now + WRITE_TIMEOUT + COMMIT_GRACE).into(), outcome).await.unwrap_or_else(|_| {
+            let why = timed_out(WRITE_TIMEOUT);
+            log::error!("{why}; calls are refused until it does");
+            Err(Error::CommitInDoubt(why))
+        })
     }
 }
 
@@ -115,11 +128,13 @@ impl Handler<Flush> for LedgerActor {
 
     fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
         let mut committer = self.0.committer.lock();
-        let writes = std::mem::take(&mut *self.0.queue.lock()).writes;
+        let committing = Queue { committing_since: Some(Instant::now()), ..Queue::default() };
+        let writes = std::mem::replace(&mut *self.0.queue.lock(), committing).writes;
         if !writes.is_empty() {
             self.0.checkpointer.committed(writes.len());
             committer.commit(writes);
         }
+        self.0.queue.lock().committing_since = None;
     }
 }
 

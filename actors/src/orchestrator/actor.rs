@@ -34,7 +34,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub async fn journal(&self, id: &str, steps: u64) -> Result<Vec<RunStep>> {
-        let (_, entries) = self.calls.pipeline.ledger.job_log::<Run>(id, Some(0), steps as usize).await?;
+        let (_, entries) = self.calls.pipeline.ledger.job_log::<Run>(id, Some(0), steps as usize, usize::MAX).await?;
         Ok(entries.into_iter().map(|(_, step)| step).collect())
     }
 

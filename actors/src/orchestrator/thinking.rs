@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::catalog::Target;
 use globset::GlobSet;
 
 use super::model::{self, Function, Model, RequestedCall};
@@ -9,7 +10,6 @@ use super::moves::{Turn, compile_globs};
 use super::record::State;
 use super::step::{RunStep, ToolRequest};
 use crate::call::Pipeline;
-use crate::catalog::Target;
 use crate::protocol::json::{self, Object};
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
@@ -31,9 +31,8 @@ pub(super) async fn ask(
     let (model, allowed, role) =
         (model.ok_or(model::NO_MODEL_MESSAGE)?, compile_globs(&turn.tools)?, turn.role.clone());
     let index = pipeline.catalog.index_after_startup().await;
-    let is_usable = |target: &Target| pipeline.could_permit(principal, &role, target);
-    let offered =
-        index.items(Kind::Tool).iter().filter(|tool| allowed.is_match(&*tool.name) && is_usable(&tool.target()));
+    let usable = pipeline.offered(principal, &role, index.items(Kind::Tool)).await;
+    let offered = usable.iter().filter(|tool| allowed.is_match(&*tool.name));
     let functions: Vec<_> = offered.map(|tool| Function::of(&tool.exposed, tool.definition())).collect();
     if functions.len() > MAX_TOOLS {
         return Err(format!(

@@ -140,23 +140,6 @@ impl Policy {
         };
         Verdict { rule_key: Some(DEFAULT_KEY.into()), ..Rule::new(self.default).reason(reason).verdict }
     }
-
-    /// Whether some arguments could get the subject past the rules. When in doubt it says yes, so it decides no call.
-    pub(crate) fn could_permit(&self, subject: &Subject) -> bool {
-        std::iter::once(subject.name).chain(subject.alias).all(|name| {
-            let subject = Subject { name, ..*subject };
-            let mut scope = Scope::new(&subject, None);
-            for rule in self.covering(&subject, |set| set.positions(subject.kind, name)) {
-                let permits = rule.verdict.decision != Decision::Block;
-                match rule.applies(&mut scope) {
-                    Ok(true) => return permits,
-                    Err(_) if permits => return true,
-                    Ok(false) | Err(_) => {}
-                }
-            }
-            self.default != Decision::Block
-        })
-    }
 }
 
 impl Evaluation<'_> {

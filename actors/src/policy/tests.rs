@@ -112,7 +112,9 @@ fn knows_which_tools_a_caller_could_never_call() {
         Rule::new(ApprovalRequired).tool("c").when("has(args.x)"),
     ]);
     let listed = |principal| {
-        ["a", "b", "c", "d"].map(|name| policy.could_permit(&Subject { name, principal, ..Subject::default() }))
+        let mut offers = super::Offers::default();
+        ["a", "b", "c", "d"]
+            .map(|name| policy.could_permit(&Subject { name, principal, ..Subject::default() }, &mut offers))
     };
     assert_eq!(listed("ci"), [true, false, true, false]);
     assert_eq!(listed("ops"), [true, true, true, false]);

@@ -32,6 +32,7 @@ use crate::types::principal::{Principal, Role};
 use crate::types::time::Timestamp;
 
 const MAX_LOG_PAGE_ENTRIES: usize = 1000;
+const MAX_LOG_PAGE_BYTES: usize = 32 << 20;
 /// How long after a task's deadline readers wait for the owning node to end it.
 const OWNER_GRACE_PERIOD: Duration = Duration::from_secs(3);
 
@@ -178,8 +179,9 @@ impl Polls {
     }
 
     pub async fn log(&self, poll: &PollRecord, offset: Option<u64>, limit: usize) -> Result<PollLog> {
+        let (ledger, id) = (&self.0.jobs.pipeline.ledger, &poll.0.id);
         let (retained, entries) =
-            self.0.jobs.pipeline.ledger.job_log::<Poll>(&poll.0.id, offset, limit.min(MAX_LOG_PAGE_ENTRIES)).await?;
+            ledger.job_log::<Poll>(id, offset, limit.min(MAX_LOG_PAGE_ENTRIES), MAX_LOG_PAGE_BYTES).await?;
         Ok(PollLog { retained, entries: entries.into_iter().map(|(_, entry)| entry).collect() })
     }
 

@@ -18,6 +18,18 @@ const MAX_FAILURES: u32 = 5;
 const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 const MAX_ENTRY_BYTES: usize = 256 * 1024;
+const MAX_VALUES: usize = 250_000;
+
+/// A parsed value takes up to a hundred times the memory of its text, so the values are counted first.
+fn is_too_complex(json: &RawValue) -> bool {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let starts_value = |byte: &u8| {
+        in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        !in_string && matches!(byte, b',' | b'[' | b'{')
+    };
+    json.get().len() > MAX_VALUES && json.get().bytes().filter(starts_value).count() > MAX_VALUES
+}
 
 pub(super) enum Tick {
     /// The call was throttled or could not be recorded. It counts as neither a result nor a failure.
@@ -32,6 +44,11 @@ impl Tick {
         match (outcome.status(), &outcome.reply) {
             (CallStatus::Executed, Some(Reply::Result(result))) => {
                 let (value, structure) = normalize(result);
+                if [Some(&*value), structure].into_iter().flatten().any(is_too_complex) {
+                    return Self::Failed(format!(
+                        "The result has more than {MAX_VALUES} values, too many for a condition"
+                    ));
+                }
                 let read = |raw: &RawValue| json::read::<Value>(raw).unwrap_or_default();
                 let evaluation = condition.evaluate(&read(&value), structure.map(read).as_ref());
                 Self::Answered(value, evaluation)

@@ -3,6 +3,7 @@
 
 mod budget;
 mod limit;
+mod quota;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,15 +14,22 @@ use actix::{Actor, ArbiterHandle, AsyncContext, Context};
 use budget::{Budgets, Charged};
 pub(crate) use budget::{Charge, LimitExceeded};
 pub use limit::Limit;
+pub use quota::{Account, Claim, Quota, QuotaExceeded, QuotaLimits, Quotas};
 
 use crate::util::lock::Lock;
 use crate::util::supervise::Supervised;
+use crate::util::token_bucket::TokenBucket;
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+
+const REFUSAL_BYTES_PER_MINUTE: usize = 2 << 20;
 
 #[derive(Default)]
 struct Shared {
     budgets: Lock<Budgets>,
+    /// For each principal, how many more bytes of its refused calls are recorded.
+    refusals: Lock<HashMap<String, TokenBucket>>,
+    quotas: Quotas,
     /// When each cool-down ends, by key.
     cool_downs: Lock<HashMap<String, Instant>>,
 }
@@ -39,6 +47,17 @@ impl Throttle {
         Self { _actor: Supervised::start("Throttle", arbiter, move || ThrottleActor(owned.clone())), shared }
     }
 
+    pub fn quotas(&self) -> &Quotas {
+        &self.shared.quotas
+    }
+
+    /// Whether a refused call is recorded with its arguments. Past the allowance only its name and verdict are.
+    pub fn may_record_refusal(&self, principal: &str, bytes: usize) -> bool {
+        let mut refusals = self.shared.refusals.lock();
+        let new = || TokenBucket::new(REFUSAL_BYTES_PER_MINUTE, Duration::from_secs(60));
+        refusals.entry(principal.into()).or_insert_with(new).try_take(bytes, Instant::now())
+    }
+
     /// Starts a cool-down of length `pause` for `what`. Returns `false` if one is already active.
     pub fn begin_cool_down(&self, what: &str, pause: Duration) -> bool {
         let (mut cool_downs, now) = (self.shared.cool_downs.lock(), Instant::now());
@@ -52,7 +71,7 @@ impl Throttle {
         self.shared.cool_downs.lock().remove(what);
     }
 
-    /// Charges every limit that covers the call, or none. `limits` are those of the call's snapshot, with its version.
+    /// Charges every limit that covers one of the call's names, or none. `limits` are those of the call's snapshot, with its version.
     pub fn admit(
         &self,
         (version, limits): (u64, &[Limit]),
@@ -98,6 +117,7 @@ impl Actor for ThrottleActor {
         context.run_interval(PRUNE_INTERVAL, |Self(shared), _| {
             let now = Instant::now();
             shared.budgets.lock().prune_idle(now);
+            shared.refusals.lock().retain(|_, allowance| !allowance.is_full(now));
             shared.cool_downs.lock().retain(|_, until| *until > now);
         });
     }

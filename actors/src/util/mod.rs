@@ -1,12 +1,14 @@
 //! Utilities that are independent of calls and policy: outgoing HTTP, processes, backoff and actor restarts.
 
 pub mod backoff;
+pub mod bulk;
 pub mod lock;
 pub mod net;
 pub mod paths;
 pub mod process;
 pub mod random;
 pub mod supervise;
+pub mod token_bucket;
 pub mod visible;
 
 /// Formats an error with its chain of causes, because libraries often put the useful detail in a cause.

@@ -46,6 +46,21 @@ class Cluster:
 
         until("postgres to accept connections", is_ready)
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its processes are stopped, so connections stay open and nothing is answered."""
+        assert self._server
+        self._server.send_signal(signal.SIGSTOP)
+        listed = subprocess.check_output(["pgrep", "--parent", str(self._server.pid)])
+        children = [int(pid) for pid in listed.split()]
+        try:
+            for pid in children:
+                os.kill(pid, signal.SIGSTOP)
+            yield
+        finally:
+            for pid in [*children, self._server.pid]:
+                os.kill(pid, signal.SIGCONT)
+
     def stop(self, how: signal.Signals = signal.SIGINT) -> None:
         """SIGINT is an orderly end, and SIGQUIT a crash."""
         if self._server:

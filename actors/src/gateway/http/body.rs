@@ -1,21 +1,27 @@
 //! Splits a server's HTTP response body into messages.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT, HeaderValue};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::post::spawn_background;
 use crate::gateway::Upstream;
 use crate::protocol::json::RawValue;
 use crate::protocol::mcp::framing::{Event, Events};
+use crate::util::bulk;
 use crate::util::net::{self, Endpoint, NetError, Response};
+
+const LARGE_MESSAGE_BYTES: usize = 512 * 1024;
 
 pub(in crate::gateway) struct Body {
     incoming: net::Body,
     format: Format,
-    limit: usize,
+    upstream: Arc<Upstream>,
+    large_permit: Option<OwnedSemaphorePermit>,
 }
 
 enum Format {
@@ -25,20 +31,31 @@ enum Format {
 }
 
 impl Body {
-    pub fn of(response: Response, upstream: &Upstream) -> Self {
+    pub fn of(response: Response, upstream: &Arc<Upstream>) -> Self {
         let limit = upstream.settings.max_message_size;
         let format = if net::is_event_stream(&response) {
             Format::Events(Box::new(Events::new(limit)))
         } else {
             Format::Json(Vec::new())
         };
-        Self { incoming: response.into_body(), format, limit }
+        Self { incoming: response.into_body(), format, upstream: upstream.clone(), large_permit: None }
     }
 
     /// Reads one chunk, and passes each completed message to `on_message`. Returns `false` at the end of the body.
     pub async fn read(&mut self, mut on_message: impl FnMut(&str, &[u8])) -> Result<bool, NetError> {
+        self.upstream.pacer.wait().await;
+        let buffered = match &self.format {
+            Format::Events(events) => events.buffered(),
+            Format::Json(text) => text.len(),
+        };
+        if buffered < LARGE_MESSAGE_BYTES {
+            self.large_permit = None;
+        } else if self.large_permit.is_none() {
+            self.large_permit = self.upstream.large_messages.clone().acquire_owned().await.ok();
+            bulk::move_if_large(buffered).await;
+        }
         let chunk = self.incoming.chunk().await?.unwrap_or_default();
-        let has_more = !self.incoming.has_ended();
+        let (has_more, limit) = (!self.incoming.has_ended(), self.upstream.settings.max_message_size);
         match &mut self.format {
             Format::Events(events) => {
                 events.push(&chunk);
@@ -47,7 +64,7 @@ impl Body {
                     on_message(&name, &data);
                 }
             }
-            Format::Json(text) if text.len() + chunk.len() > self.limit => return Err(NetError::TooLarge(self.limit)),
+            Format::Json(text) if text.len() + chunk.len() > limit => return Err(NetError::TooLarge(limit)),
             Format::Json(text) if !has_more && text.is_empty() && !chunk.trim_ascii().contains(&b'\n') => {
                 on_message("", &chunk)
             }
@@ -58,6 +75,8 @@ impl Body {
                     values.by_ref().map_while(Result::ok).for_each(|value| on_message("", value.get().as_bytes()));
                     let taken = values.byte_offset();
                     text.drain(..taken);
+                    // What is left will be parsed again, which a server could cause with every few bytes.
+                    self.upstream.pacer.charge(0, text.len());
                 }
             }
         }

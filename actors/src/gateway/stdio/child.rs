@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use futures_util::FutureExt;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +21,6 @@ use crate::util::backoff::Backoff;
 use crate::util::process::{self, Pipes, Process, Program};
 use crate::util::supervise::message;
 
-const MAX_QUEUED_MESSAGES: usize = 4096;
 const MAX_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A child that ran this long was not in a crash loop, so its restart backoff is reset.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
@@ -188,7 +187,7 @@ async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
         }
     };
     child.status.send_modify(|status| status.pid = process.id());
-    let (outbox, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
+    let (outbox, outgoing) = pipe::channel(child.upstream.settings.max_message_size);
     let link = Link::new(child.upstream.clone(), Transport::Pipe(outbox));
     let writer = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(pipe::write(stdin, outgoing)));
     let (reading, draining) = (link.clone(), child.clone());

@@ -2,6 +2,6 @@
 
 mod child;
 mod docker;
-mod pipe;
+pub(super) mod pipe;
 mod stderr;
 pub(super) mod supervisor;

@@ -1,6 +1,6 @@
 //! The stdio transport: one message per line.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use regex::bytes::Regex;
@@ -10,17 +10,46 @@ use tokio::sync::mpsc;
 
 use crate::gateway::link::Link;
 use crate::protocol::mcp::framing::{Lines, TooLarge};
+use crate::throttle::{Claim, Quota, QuotaLimits};
+use crate::util::bulk;
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of an oversized line before treating it as endless.
 const OVERSIZED_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A shorter line is parsed in less time than it may wait for the bulk thread, and the lines behind it wait as well.
+const MIN_OFFLOADED_BYTES: usize = 2 << 20;
+const MAX_QUEUED_MESSAGES: usize = 4096;
+
+type Queued = (Vec<u8>, Claim);
+
+/// The queue of messages for a child. A call that times out leaves its message here, so the queue has its own bound.
+pub(in crate::gateway) struct PipeSender {
+    queue: mpsc::Sender<Queued>,
+    unread: Quota,
+}
+
+pub(in crate::gateway) fn channel(max_message_size: usize) -> (PipeSender, mpsc::Receiver<Queued>) {
+    let (queue, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
+    let unit = max_message_size.max(16 << 20);
+    let limits = QuotaLimits { reserved: 2 << 20, per_principal: 3 * unit, total: 4 * unit };
+    (PipeSender { queue, unread: Quota::new("bytes that the server has yet to read", limits) }, outgoing)
+}
+
+impl PipeSender {
+    pub fn send(&self, principal: Option<&str>, message: Vec<u8>) -> Result<(), String> {
+        let claim = self.unread.claim(principal.unwrap_or("Sentinel"), message.len());
+        let queued = (message, claim.map_err(|exceeded| exceeded.to_string())?);
+        self.queue.try_send(queued).map_err(|_| "the server is not reading its input".into())
+    }
+}
+
 /// Writes messages until the child closes its input. Queued messages are batched into one write.
-pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mpsc::Receiver<Vec<u8>>) {
+pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mpsc::Receiver<Queued>) {
     let Some(mut stdin) = stdin else { return };
-    while let Some(mut batch) = outbox.recv().await {
+    while let Some((mut batch, _claim)) = outbox.recv().await {
         batch.push(b'\n');
-        while let Some(message) = (batch.len() < CHUNK_BYTES).then(|| outbox.try_recv().ok()).flatten() {
+        while let Some((message, _)) = (batch.len() < CHUNK_BYTES).then(|| outbox.try_recv().ok()).flatten() {
             batch.extend_from_slice(&message);
             batch.push(b'\n');
         }
@@ -31,16 +60,21 @@ pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mps
 }
 
 /// Reads and routes messages until the output ends. Fails on an oversized line that matches no request id.
-pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Link) -> Result<(), TooLarge> {
+pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> Result<(), TooLarge> {
     let mut reader =
         Reader { stdout, chunk: vec![0; CHUNK_BYTES], lines: Lines::new(link.upstream.settings.max_message_size) };
     loop {
         let is_open = reader.fill().await;
         while let Some(line) = reader.lines.pop() {
             match line {
+                Ok(line) if line.len() >= MIN_OFFLOADED_BYTES => {
+                    let link = link.clone();
+                    bulk::run(line.len(), move || link.receive(&line, None)).await;
+                }
                 Ok(line) => link.receive(&line, None),
                 Err(oversized) => reader.skip(oversized, link).await?,
             }
+            link.upstream.pacer.wait().await;
         }
         if !is_open {
             return Ok(());

@@ -27,6 +27,8 @@ impl StderrTail {
                     log::debug!("server {}: {}", upstream.name, upstream.sanitize(&line));
                 }
             }
+            upstream.pacer.charge(1, length);
+            upstream.pacer.wait().await;
         }
     }
 

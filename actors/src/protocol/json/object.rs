@@ -98,6 +98,13 @@ impl<'a> Object<'a> {
     }
 }
 
+/// The keys must differ. Unlike [`Object::set`], this does not search the members for each.
+impl<'a, K: Into<Cow<'a, str>>> FromIterator<(K, Cow<'a, RawValue>)> for Object<'a> {
+    fn from_iter<I: IntoIterator<Item = (K, Cow<'a, RawValue>)>>(members: I) -> Self {
+        Self(members.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+}
+
 impl Serialize for Object<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.iter())

@@ -137,6 +137,11 @@ impl Events {
         self.lines.push(bytes);
     }
 
+    /// How many bytes are held of an event that is not complete.
+    pub(crate) fn buffered(&self) -> usize {
+        self.lines.buffer.len() + self.data.as_ref().map_or(0, Bytes::len)
+    }
+
     pub fn pop(&mut self) -> Option<Result<Event, TooLarge>> {
         loop {
             let line = match self.lines.pop()? {

@@ -28,6 +28,11 @@ impl CallsApi<'_> {
         self.0.calls.watch(viewer, call, None, |status| status != from).await
     }
 
+    /// Waits until a call has ended or has a question, without loading its result.
+    pub async fn wait_for_end(self, viewer: &Principal, call: CallId) -> Result<CallRecord> {
+        self.0.calls.watch(viewer, call, None, |status| !status.is_in_progress()).await
+    }
+
     /// Notes that the caller has the outcome of its held call, so that a repeat of the request is a new call.
     pub async fn collected(self, call: CallId) -> Result<()> {
         self.0.ledger().stop_joining(call).await

@@ -106,16 +106,12 @@ impl<'a> CatalogApi<'a> {
 
     /// The items that `viewer` could get past policy with some arguments.
     pub async fn offered(self, viewer: &Principal, kind: Kind) -> Vec<Arc<Item>> {
-        self.permitted(viewer, self.catalog().index_after_startup().await.items(kind))
+        self.0.calls.pipeline.offered(viewer, "", self.catalog().index_after_startup().await.items(kind)).await
     }
 
     /// A template is judged as if it were a URI, so a glob that ends in `*` covers its expressions.
     pub async fn offered_templates(self, viewer: &Principal) -> Vec<Arc<Item>> {
-        self.permitted(viewer, self.catalog().index_after_startup().await.templates())
-    }
-
-    fn permitted(self, viewer: &Principal, items: &[Arc<Item>]) -> Vec<Arc<Item>> {
-        items.iter().filter(|item| self.0.calls.pipeline.could_permit(viewer, "", &item.target())).cloned().collect()
+        self.0.calls.pipeline.offered(viewer, "", self.catalog().index_after_startup().await.templates()).await
     }
 
     pub async fn tool_changes(self, viewer: &Principal) -> Result<Vec<ToolChange>> {

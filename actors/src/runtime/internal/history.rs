@@ -12,6 +12,9 @@ use crate::types::error::{Error, Result};
 use crate::types::principal::{Principal, Role};
 use crate::types::time::Timestamp;
 
+const MAX_PAGE_BYTES: usize = 8 << 20;
+const EVENTS_PER_QUERY: usize = 200;
+
 impl HistoryApi<'_> {
     pub async fn calls(self, viewer: &Principal, filter: CallFilter) -> Result<Vec<CallRecord>> {
         match filter.visible_to(viewer) {
@@ -49,9 +52,17 @@ impl HistoryApi<'_> {
         limit: usize,
     ) -> Result<Vec<AuditRecord>> {
         viewer.require(Role::Approver, "read history")?;
-        let after =
+        let mut after =
             after.map(str::parse).transpose().map_err(|_| Error::Invalid("a record's id is NODE:NUMBER".into()))?;
-        Ok(self.0.ledger().events(after, None, limit).await?.iter().map(AuditRecord::of).collect())
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while records.len() < limit && bytes < MAX_PAGE_BYTES {
+            let events = self.0.ledger().events(after, None, EVENTS_PER_QUERY.min(limit - records.len())).await?;
+            let Some(last) = events.last() else { break };
+            after = Some(last.id);
+            bytes += events.iter().map(|event| event.body.len()).sum::<usize>();
+            records.extend(events.iter().map(AuditRecord::of));
+        }
+        Ok(records)
     }
 
     pub async fn audit_record_count(self, viewer: &Principal) -> Result<u64> {

@@ -1,20 +1,34 @@
 //! This process as one of the nodes that share a database.
 
+use std::time::Duration;
+
 use tokio_util::sync::CancellationToken;
 
 use super::{CatalogApi, NodeApi};
 use crate::catalog::ServerListing;
 use crate::lease::LeaseState;
+use crate::throttle::Quotas;
 use crate::types::error::{Error, Result};
 use crate::types::tool::{Kind, ServerState};
+
+const READINESS_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl<'a> NodeApi<'a> {
     pub fn stopping(self) -> &'a CancellationToken {
         self.0.calls.stopping()
     }
 
+    pub fn quotas(self) -> &'a Quotas {
+        self.0.calls.pipeline.throttle.quotas()
+    }
+
     /// Succeeds if the node can take calls now.
     pub async fn readiness(self) -> Result<()> {
+        let late = |_| Err(Error::Unavailable(format!("the database has not answered within {READINESS_TIMEOUT:?}")));
+        tokio::time::timeout(READINESS_TIMEOUT, self.check_lease()).await.unwrap_or_else(late)
+    }
+
+    async fn check_lease(self) -> Result<()> {
         match self.0.heartbeat.lease_state().await {
             LeaseState::Held(()) if !self.stopping().is_cancelled() => self.0.ledger().peers().await.map(drop),
             LeaseState::Stale((), why) | LeaseState::Vacant(Some(why)) => Err(Error::Unavailable(why)),
