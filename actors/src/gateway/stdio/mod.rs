@@ -3,5 +3,6 @@
 mod child;
 mod docker;
 pub(super) mod pipe;
+mod reply_id;
 mod stderr;
 pub(super) mod supervisor;
