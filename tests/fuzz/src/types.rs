@@ -1,0 +1,8 @@
+#[path = "../../../actors/src/types/arguments.rs"]
+pub mod arguments;
+
+pub mod error {
+    pub enum Error {
+        Invalid(String),
+    }
+}
