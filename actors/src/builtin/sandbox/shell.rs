@@ -44,6 +44,7 @@ impl Line {
         let is_within_limits =
             count(&["$(", "${", "$[", "`"]) <= MAX_EXPANSIONS && count(&["(", "{", "["]) <= MAX_BRACKETS;
         line.has_other_syntax |= !is_within_limits || line.read(text).is_none();
+        line.commands.retain(|words| !words.is_empty());
         line
     }
 
@@ -67,7 +68,6 @@ impl Line {
             }
         }
         self.commands.push(words);
-        self.commands.retain(|words| !words.is_empty());
         Some(())
     }
 
@@ -196,6 +196,11 @@ mod tests {
         for line in lines.into_iter().chain(more) {
             assert_eq!(classification(line), Classification::Unlisted, "{line}");
         }
+    }
+
+    #[test]
+    fn an_empty_command_before_unreadable_text_is_skipped() {
+        assert_eq!(classification("(ls `'`)"), Classification::Unlisted);
     }
 
     #[test]
