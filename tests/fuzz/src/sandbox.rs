@@ -3,8 +3,24 @@ mod profile;
 #[path = "../../../actors/src/builtin/sandbox/shell.rs"]
 mod shell;
 
+use std::panic;
+use std::sync::Once;
+
 use profile::Profile;
-use shell::Classification::{Denied, Listed};
+use shell::Classification::{Denied, Listed, Unlisted};
+
+/// brush-parser panics on some lines, and the sandbox takes those for unlisted. Any other panic stops the fuzzer.
+fn tolerate_library_panics() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let abort = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !panic.location().is_some_and(|place| place.file().contains("brush-parser")) {
+                abort(panic);
+            }
+        }));
+    });
+}
 
 /// No line hides a command that comes before or after it, and quoted text is never a command. Nothing is run.
 pub fn shell_line(input: &[u8]) {
@@ -13,7 +29,8 @@ pub fn shell_line(input: &[u8]) {
         auto_approve: ["ls", "cat", "git status"].map(String::from).into(),
         always_deny: ["halt -f", "> log"].map(String::from).into(),
     };
-    let classify = |line: &str| shell::classify(line, &profile);
+    tolerate_library_panics();
+    let classify = |line: &str| panic::catch_unwind(|| shell::classify(line, &profile)).unwrap_or(Unlisted);
     if classify(line) == Listed {
         assert_ne!(classify(&format!("touch x; {line}")), Listed);
         assert_ne!(classify(&format!("{line}\n\ntouch x")), Listed);
