@@ -49,7 +49,7 @@ impl Line {
     }
 
     fn read(&mut self, text: &str) -> Option<()> {
-        let tokens = brush_parser::tokenize_str(text).ok()?;
+        let tokens = tokenize(text)?;
         self.tokens.extend(tokens.iter().map(|token| token.to_str().to_owned()));
         let (mut tokens, mut words) = (tokens.iter().peekable(), Vec::new());
         while let Some(token) = tokens.next() {
@@ -108,6 +108,18 @@ impl Line {
                 || (runs_text && words[1..].iter().any(|text| Self::parse(text).matches_deny_entry(entry, depth + 1)))
         })
     }
+}
+
+/// The tokenizer allocates without end if the text stops on the line that opens a here-document with an empty
+/// delimiter. A final line break prevents that, provided that no backslash escapes it.
+fn tokenize(text: &str) -> Option<Vec<Token>> {
+    if !text.contains("<<") {
+        return brush_parser::tokenize_str(text).ok();
+    }
+    let ending = if text.ends_with('\\') { " \n" } else { "\n" };
+    let mut tokens = brush_parser::tokenize_str(&format!("{text}{ending}")).ok()?;
+    tokens.pop_if(|last| last.to_str() == "\n");
+    Some(tokens)
 }
 
 fn file_name(word: &str) -> &str {
@@ -201,6 +213,15 @@ mod tests {
     #[test]
     fn an_empty_command_before_unreadable_text_is_skipped() {
         assert_eq!(classification("(ls `'`)"), Classification::Unlisted);
+    }
+
+    #[test]
+    fn a_here_document_with_an_empty_delimiter_ends() {
+        for line in ["cat <<'' ", "cat <<\"\" && ", "cat <<'' \\", "cat <<'' \\\n", "cat <<'' #", "ls $(cat <<  a "] {
+            assert_eq!(classification(line), Classification::Unlisted, "{line}");
+        }
+        assert_eq!(classification("mkfs <<E\ny\nE"), Classification::Denied("mkfs".into()));
+        assert_eq!(classification("grep '<<' a"), Classification::Listed);
     }
 
     #[test]
