@@ -37,7 +37,7 @@ pub fn shell_line(input: &[u8]) {
         assert!(matches!(classify(&format!("{line}\n\nhalt -f")), Denied(_)));
     }
     // Brackets and backquotes count towards the limits on nesting even inside quotes.
-    if line.matches(['(', '{', '[', '`']).count() <= 12 {
+    if line.matches(['(', '{', '[', '`']).count() <= 3 {
         assert_eq!(classify(&format!("cat '{}'", line.replace('\'', r"'\''"))), Listed);
     }
 }

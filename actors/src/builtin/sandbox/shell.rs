@@ -8,6 +8,8 @@ use super::profile::Profile;
 /// Nesting is limited because the parser recurses, and backtracks over nested expansions.
 const MAX_EXPANSIONS: usize = 12;
 const MAX_BRACKETS: usize = 200;
+/// Inside an expansion, each bracket can multiply the parser's work by three, and an array's index by twenty.
+const MAX_EXPANSION_WEIGHT: usize = 10;
 const MAX_SHELL_DEPTH: usize = 4;
 const SYSTEM_FOLDERS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "su", "eval"];
@@ -72,6 +74,10 @@ impl Line {
     }
 
     fn unquote(&mut self, written: &str) -> Option<String> {
+        if expansion_weight(written) > MAX_EXPANSION_WEIGHT {
+            self.has_other_syntax = true;
+            return Some(UNKNOWN.into());
+        }
         let pieces = word::parse(written, &ParserOptions::default()).ok()?;
         self.join(written, pieces)
     }
@@ -120,6 +126,13 @@ fn tokenize(text: &str) -> Option<Vec<Token>> {
     let mut tokens = brush_parser::tokenize_str(&format!("{text}{ending}")).ok()?;
     tokens.pop_if(|last| last.to_str() == "\n");
     Some(tokens)
+}
+
+/// Counts the opening brackets from a word's first expansion on. A square one counts as three.
+fn expansion_weight(word: &str) -> usize {
+    let start = ["$(", "${", "$["].iter().filter_map(|mark| word.find(mark)).min();
+    let rest = &word[start.unwrap_or(word.len())..];
+    rest.matches(['(', '{']).count() + 3 * rest.matches('[').count()
 }
 
 fn file_name(word: &str) -> &str {
@@ -222,6 +235,14 @@ mod tests {
         }
         assert_eq!(classification("mkfs <<E\ny\nE"), Classification::Denied("mkfs".into()));
         assert_eq!(classification("grep '<<' a"), Classification::Listed);
+    }
+
+    #[test]
+    fn a_word_that_would_take_exponential_time_is_not_parsed() {
+        for word in [format!("$(ls ${{{}}})", "(".repeat(60)), "${a[".repeat(12) + &"]}".repeat(12)] {
+            assert_eq!(classification(&format!("ls {word}")), Classification::Unlisted);
+            assert_eq!(classification(&format!("ls {word}; mkfs")), Classification::Denied("mkfs".into()));
+        }
     }
 
     #[test]
