@@ -2,6 +2,7 @@
 
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
+mod allocator;
 mod cli;
 mod config;
 mod http;
@@ -17,11 +18,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// A call makes many small allocations. The system allocator would be slower, and would save little memory.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::free_large_blocks_at_once();
     sentinel_actors::internal::disable_sqlite_mutexes();
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
@@ -36,7 +34,7 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     let outcome = actix_web::rt::System::new().block_on(async {
-        sentinel_actors::internal::bulk::start()?;
+        sentinel_actors::internal::bulk::enable();
         if std::process::id() == 1 { reaper::run().await } else { cli.run().await }
     });
     outcome.unwrap_or_else(|error| {

@@ -34,7 +34,7 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
     };
     let read = async {
         let (body, claim) = body::read(&state, &caller.principal, &request, payload).await?;
-        let parsed = bulk::run(body.len(), move || parse(is_document, &body)).await;
+        let parsed = bulk::run(caller.principal.name(), body.len(), move || parse(is_document, &body)).await;
         Ok((parsed.map_err(|why| (StatusCode::BAD_REQUEST, why))?, claim))
     };
     match read.await {
@@ -114,19 +114,23 @@ fn answer_anonymously(refusal: Refusal, operation: &Request) -> HttpResponse {
 
 async fn answer(state: &State, caller: Caller, body: Body, only_queries: bool) -> HttpResponse {
     let unread = state.node.runtime.node().quotas().replies.account(caller.principal.name());
+    let owner = caller.principal.shared_name();
     let context = Context::new(state.node.runtime.clone(), caller);
-    let executed = bulk::movable(Box::pin(async move {
-        match body {
-            Body::One(operation) => execute(&operation, &context, only_queries).await,
-            Body::Batch(operations) => {
-                let mut bodies = Vec::new();
-                for operation in &operations {
-                    bodies.push(execute(operation, &context, only_queries).await.body);
+    let executed = bulk::movable(
+        owner,
+        Box::pin(async move {
+            match body {
+                Body::One(operation) => execute(&operation, &context, only_queries).await,
+                Body::Batch(operations) => {
+                    let mut bodies = Vec::new();
+                    for operation in &operations {
+                        bodies.push(execute(operation, &context, only_queries).await.body);
+                    }
+                    Response { body: json::raw(&bodies), refusal: None }
                 }
-                Response { body: json::raw(&bodies), refusal: None }
             }
-        }
-    }));
+        }),
+    );
     let Response { body, refusal } = executed.await;
     let claim = unread.claim_anyway(body.get().len());
     stream::json(HttpResponse::build(status_of(refusal)), Box::<str>::from(body).into_string().into(), claim)

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use actix_web::http::header::{self, AsHeaderName, HeaderName};
+use actix_web::http::header::{self, AsHeaderName, HeaderMap, HeaderName};
 use actix_web::http::{Method, StatusCode};
 use actix_web::web;
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
@@ -55,9 +55,13 @@ impl Refusal {
     }
 }
 
-/// Returns a header's value. A value that is not text is returned as U+FFFD, so that it matches nothing.
 pub fn text(request: &HttpRequest, name: impl AsHeaderName) -> Option<&str> {
-    request.headers().get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
+    header_text(request.headers(), name)
+}
+
+/// Returns a header's value. A value that is not text is returned as U+FFFD, so that it matches nothing.
+pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
 }
 
 pub fn is_listed(origins: &[String], origin: &str) -> bool {

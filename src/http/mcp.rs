@@ -5,18 +5,18 @@
 use std::sync::Arc;
 
 use actix_web::http::StatusCode;
-use actix_web::http::header::{self, HeaderName};
+use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
 use futures_util::{StreamExt, stream};
-use sentinel_actors::internal::bulk;
-use sentinel_actors::json::{self, Object, RawValue};
+use sentinel_actors::internal::{Claim, bulk};
+use sentinel_actors::json::{Object, RawValue};
 use sentinel_actors::mcp::headers::{self, MirroredArgument};
 use sentinel_actors::mcp::{Era, Message, Revision, RpcError, code, encode};
 use sentinel_actors::{Kind, Principal};
 use tokio::sync::mpsc;
 use tokio_util::sync::DropGuard;
 
-use super::guard::{self, text};
+use super::guard::{self, header_text, text};
 use super::stream::{KEEP_ALIVE, events};
 use super::{State, body};
 use crate::mcp::{self, Inbound, Outbound, Outbox, Queued, Request, Session};
@@ -28,8 +28,22 @@ fn refusal(mut response: HttpResponseBuilder, id: &RawValue, error: &RpcError) -
     response.content_type(header::ContentType::json()).body(encode::response(id, Err(error)))
 }
 
-fn bad_request(id: &RawValue, error: &RpcError) -> HttpResponse {
-    refusal(HttpResponse::BadRequest(), id, error)
+/// A response that is known at once. Unlike an `HttpResponse`, it can pass between threads.
+struct Immediate(StatusCode, Vec<u8>);
+
+const ACCEPTED: Immediate = Immediate(StatusCode::ACCEPTED, Vec::new());
+
+impl From<Immediate> for HttpResponse {
+    fn from(Immediate(status, message): Immediate) -> Self {
+        match message.is_empty() {
+            true => Self::new(status),
+            false => Self::build(status).content_type(header::ContentType::json()).body(message),
+        }
+    }
+}
+
+fn bad_request(id: &RawValue, error: &RpcError) -> Immediate {
+    Immediate(StatusCode::BAD_REQUEST, encode::response(id, Err(error)))
 }
 
 fn principal(state: &State, request: &HttpRequest) -> Result<Principal, HttpResponse> {
@@ -39,29 +53,19 @@ fn principal(state: &State, request: &HttpRequest) -> Result<Principal, HttpResp
     guard::identify(state, request).map(|caller| caller.principal).map_err(refuse)
 }
 
-fn session(
-    state: &State,
-    request: &HttpRequest,
-    principal: &Principal,
-    id: &RawValue,
-) -> Result<Arc<Session>, HttpResponse> {
+fn session(state: &State, head: &HeaderMap, principal: &Principal, id: &RawValue) -> Result<Arc<Session>, Immediate> {
     let missing =
         || bad_request(id, &RpcError::invalid_request("The Mcp-Session-Id header is missing; send initialize first"));
     let unknown = || {
-        refusal(
-            HttpResponse::NotFound(),
-            id,
-            &RpcError::invalid_request("The session is unknown or has ended; send initialize again"),
-        )
+        let error = RpcError::invalid_request("The session is unknown or has ended; send initialize again");
+        Immediate(StatusCode::NOT_FOUND, encode::response(id, Err(&error)))
     };
-    state
-        .sessions
-        .find(&state.node.runtime, principal, text(request, SESSION_ID).ok_or_else(missing)?)
-        .ok_or_else(unknown)
+    let given = header_text(head, SESSION_ID).ok_or_else(missing)?;
+    state.sessions.find(&state.node.runtime, principal, given).ok_or_else(unknown)
 }
 
-fn has_modern_header(request: &HttpRequest) -> bool {
-    text(request, PROTOCOL_VERSION)
+fn has_modern_header(head: &HeaderMap) -> bool {
+    header_text(head, PROTOCOL_VERSION)
         .is_some_and(|version| Revision::parse(version).is_none_or(|revision| revision.era() == Era::Modern))
 }
 
@@ -73,24 +77,13 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
                 if status == StatusCode::TOO_MANY_REQUESTS { code::NOT_CARRIED_OUT } else { code::INVALID_REQUEST };
             refusal(HttpResponse::build(status), RawValue::NULL, &RpcError::new(code, why))
         })?;
-        let (body, checked) = bulk::run(body.len(), move || {
-            let checked = json::check(&body);
-            (body, checked)
-        })
-        .await;
-        // The request makes a claim of its own when it starts.
-        drop(claim);
-        match Inbound::parse_checked(&body, checked).map_err(|(id, error)| bad_request(id, &error))? {
-            Inbound::One(Message::Request { id, method, params })
-                if mcp::is_modern(params) || has_modern_header(&request) =>
-            {
-                modern(&state, &request, principal, id, &method, params)
-            }
-            Inbound::One(_) if has_modern_header(&request) && !request.headers().contains_key(SESSION_ID) => {
-                Err(HttpResponse::Accepted().finish())
-            }
-            inbound => legacy(&state, &request, principal, inbound),
-        }
+        let started = if body.len() < bulk::LARGE_BYTES {
+            start(&state, request.headers(), principal, &body, claim)
+        } else {
+            let (state, head, owner) = (state.clone(), request.headers().clone(), principal.shared_name());
+            bulk::run(&owner, body.len(), move || start(&state, &head, principal, &body, claim)).await
+        };
+        started.map_err(HttpResponse::from)
     };
     match started.await {
         Ok(started) => reply(&state, &request, started).await,
@@ -98,10 +91,30 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
     }
 }
 
+fn start(
+    state: &State,
+    head: &HeaderMap,
+    principal: Principal,
+    body: &[u8],
+    claim: Option<Claim>,
+) -> Result<Started, Immediate> {
+    let inbound = Inbound::parse(body).map_err(|(id, error)| bad_request(id, &error))?;
+    // The request makes a claim of its own when it starts.
+    drop(claim);
+    match inbound {
+        Inbound::One(Message::Request { id, method, params }) if mcp::is_modern(params) || has_modern_header(head) => {
+            modern(state, head, principal, id, &method, params)
+        }
+        Inbound::One(_) if has_modern_header(head) && !head.contains_key(SESSION_ID) => Err(ACCEPTED),
+        inbound => legacy(state, head, principal, inbound),
+    }
+}
+
 /// A request whose answer is on its way.
 struct Started {
     principal: Principal,
-    response: HttpResponseBuilder,
+    /// The id of the session that the request has opened.
+    new_session: Option<String>,
     outbound: mpsc::Receiver<Queued>,
     /// Only a modern request has this. It cancels the request if the client disconnects before the answer.
     guard: Option<DropGuard>,
@@ -111,52 +124,47 @@ fn outbox(state: &State, principal: &Principal) -> (Outbox, mpsc::Receiver<Queue
     mcp::outbox(state.node.runtime.node().quotas().replies.account(principal.name()))
 }
 
-fn legacy(
-    state: &web::Data<State>,
-    request: &HttpRequest,
-    principal: Principal,
-    inbound: Inbound<'_>,
-) -> Result<Started, HttpResponse> {
-    let mut response = HttpResponse::Ok();
+fn legacy(state: &State, head: &HeaderMap, principal: Principal, inbound: Inbound<'_>) -> Result<Started, Immediate> {
+    let mut new_session = None;
     let session = match &inbound {
         Inbound::One(Message::Request { method, params, .. }) if method == "initialize" => {
             let session = Session::new(principal, mcp::legacy_client(*params));
-            response.insert_header((SESSION_ID, state.sessions.add(&state.node.runtime, session.clone())));
+            new_session = Some(state.sessions.add(&state.node.runtime, session.clone()));
             session
         }
-        Inbound::One(Message::Request { id, .. }) => session(state, request, &principal, id)?,
-        _ => session(state, request, &principal, RawValue::NULL)?,
+        Inbound::One(Message::Request { id, .. }) => session(state, head, &principal, id)?,
+        _ => session(state, head, &principal, RawValue::NULL)?,
     };
     let (outbox, outbound) = outbox(state, &session.principal);
     match session.receive(&state.node, inbound, outbox) {
-        Ok(true) => Ok(Started { principal: session.principal.clone(), response, outbound, guard: None }),
-        Ok(false) => Err(HttpResponse::Accepted().finish()),
+        Ok(true) => Ok(Started { principal: session.principal.clone(), new_session, outbound, guard: None }),
+        Ok(false) => Err(ACCEPTED),
         Err(error) => Err(bad_request(RawValue::NULL, &error)),
     }
 }
 
 fn modern(
-    state: &web::Data<State>,
-    request: &HttpRequest,
+    state: &State,
+    head: &HeaderMap,
     principal: Principal,
     id: &RawValue,
     method: &str,
     params: Option<&RawValue>,
-) -> Result<Started, HttpResponse> {
+) -> Result<Started, Immediate> {
     let members = Object::open_or_empty(params);
     let stated = mcp::stated_version(&members).map_err(|error| bad_request(id, &error))?;
     let mismatch = |why: String| bad_request(id, &RpcError::new(code::HEADER_MISMATCH, why));
-    check_header(request, headers::PROTOCOL_VERSION, Some(&stated)).map_err(mismatch)?;
+    check_header(head, headers::PROTOCOL_VERSION, Some(&stated)).map_err(mismatch)?;
     let client = mcp::modern_client(&members).map_err(|error| bad_request(id, &error))?;
-    check_header(request, headers::METHOD, Some(method)).map_err(mismatch)?;
+    check_header(head, headers::METHOD, Some(method)).map_err(mismatch)?;
     if let Some(name) = headers::name_member(method).and_then(|member| members.string(member)) {
-        check_header(request, headers::NAME, Some(&name)).map_err(mismatch)?;
+        check_header(head, headers::NAME, Some(&name)).map_err(mismatch)?;
         let tool = state.node.runtime.catalog().listed(Kind::Tool, &name).filter(|_| method == Kind::Tool.method());
         for mirrored in
             tool.and_then(|tool| MirroredArgument::from_definition(tool.definition()).ok()).unwrap_or_default()
         {
             check_header(
-                request,
+                head,
                 &mirrored.header,
                 members.get("arguments").and_then(|arguments| mirrored.value(arguments)).as_deref(),
             )
@@ -167,13 +175,13 @@ fn modern(
     let work = Request::new(&state.node, principal.clone(), Arc::new(client), id, outbox);
     let cancel_on_disconnect = work.cancel.clone().drop_guard();
     work.start(method, params);
-    Ok(Started { principal, response: HttpResponse::Ok(), outbound, guard: Some(cancel_on_disconnect) })
+    Ok(Started { principal, new_session: None, outbound, guard: Some(cancel_on_disconnect) })
 }
 
 /// Checks that a header matches the body. A modern request repeats parts of its body in headers for routers to read,
 /// and the two must not differ.
-fn check_header(request: &HttpRequest, name: &str, expected: Option<&str>) -> Result<(), String> {
-    let stated = text(request, name).map(headers::decode);
+fn check_header(head: &HeaderMap, name: &str, expected: Option<&str>) -> Result<(), String> {
+    let stated = header_text(head, name).map(headers::decode);
     match (stated.as_ref().map(Option::as_deref), expected) {
         (None, None) => Ok(()),
         (Some(stated), Some(_)) if stated == expected => Ok(()),
@@ -185,7 +193,11 @@ fn check_header(request: &HttpRequest, name: &str, expected: Option<&str>) -> Re
 /// Responds with plain JSON if the answer is the first message and arrives within `KEEP_ALIVE`, or if the client does
 /// not accept events. Otherwise responds with an event stream.
 async fn reply(state: &web::Data<State>, request: &HttpRequest, started: Started) -> HttpResponse {
-    let Started { principal, mut response, mut outbound, guard } = started;
+    let Started { principal, new_session, mut outbound, guard } = started;
+    let mut response = HttpResponse::Ok();
+    if let Some(id) = new_session {
+        response.insert_header((SESSION_ID, id));
+    }
     let accepts_events = text(request, header::ACCEPT)
         .is_none_or(|accepted| accepted.contains("text/event-stream") || accepted.contains("*/*"));
     let first = loop {
@@ -231,7 +243,7 @@ fn legacy_session(state: &State, request: &HttpRequest) -> Result<Arc<Session>, 
             &RpcError::invalid_request("Without a session, /mcp takes only POST (streamable HTTP)"),
         ));
     }
-    session(state, request, &principal, RawValue::NULL)
+    Ok(session(state, request.headers(), &principal, RawValue::NULL)?)
 }
 
 /// Opens the session's event stream, which carries the messages that belong to no request.

@@ -176,7 +176,8 @@ impl Connection {
         let task = actix_web::rt::spawn(async move {
             // The operation may move to another thread, which the socket cannot.
             let (results, mut received) = tokio::sync::mpsc::channel(1);
-            let running = bulk::movable(Box::pin(subscribe(request, context, results)));
+            let running =
+                bulk::movable(context.caller.principal.shared_name(), Box::pin(subscribe(request, context, results)));
             let relaying = async {
                 while let Some((payload, _claim)) = received.recv().await {
                     socket.send(message("next").with("payload", &payload)).await;

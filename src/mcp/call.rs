@@ -1,7 +1,7 @@
 //! Handles `tools/call`, `prompts/get` and `resources/read`, including waits for approval and the tool's questions.
 
 use sentinel_actors::internal::{Answers, CallOptions, CallSource, Detach, Frontend, Payload};
-use sentinel_actors::json::{Object, RawValue};
+use sentinel_actors::json::{Object, Raw, RawValue};
 use sentinel_actors::mcp::{Answer, Era, RpcError, meta, translate};
 use sentinel_actors::{Arguments, Error, Kind, Outcome, Proposal};
 
@@ -17,42 +17,57 @@ pub(super) fn forwarded_params(mut params: Object) -> Object {
     params
 }
 
-pub(super) async fn handle_call(request: &Request, kind: Kind, mut params: Object<'_>) -> Answer {
-    let name = required(&params, kind.name_member())?;
-    params.take(kind.name_member());
-    let arguments = match params.take("arguments").filter(|arguments| arguments.get() != "null") {
-        Some(arguments) => {
-            Arguments::try_from(arguments.into_owned()).map_err(|error| RpcError::invalid_params(error.to_string()))?
+/// What a client's call says.
+pub(super) struct CallParams {
+    name: String,
+    payload: Payload,
+    progress_token: Option<Raw>,
+    asks_for_task: bool,
+    /// These two continue a call whose tool has asked a question.
+    ticket: Option<String>,
+    answers: Option<Raw>,
+}
+
+impl CallParams {
+    pub fn read(request: &Request, kind: Kind, mut params: Object) -> Result<Self, RpcError> {
+        let name = required(&params, kind.name_member())?;
+        params.take(kind.name_member());
+        let arguments = match params.take("arguments").filter(|arguments| arguments.get() != "null") {
+            Some(arguments) => Arguments::try_from(arguments.into_owned())
+                .map_err(|error| RpcError::invalid_params(error.to_string()))?,
+            None => Arguments::default(),
+        };
+        let progress_token = params.child("_meta").get(meta::PROGRESS_TOKEN).map(RawValue::to_owned);
+        let asks_for_task = params.get("task").is_some_and(|task| task.get().starts_with('{'));
+        if let Some(given) = params.get("inputResponses") {
+            let answers = well_formed_answers(given)?;
+            params.set("inputResponses", &answers);
         }
-        None => Arguments::default(),
-    };
-    let (name, arguments) = match &*name {
-        _ if kind != Kind::Tool || !request.node.settings.load().tools_by_search => (name, arguments),
-        search::SEARCH => return Ok(Box::pin(search::search(request, &arguments)).await),
-        search::CALL => match search::inner_call(&arguments) {
-            Ok(inner) => inner,
+        let ticket = params.has("requestState").then(|| required(&params, "requestState")).transpose()?;
+        let answers =
+            params.take("requestState").and_then(|_| params.take("inputResponses")).map(|answers| answers.into_owned());
+        let payload = Payload {
+            arguments,
+            extra: forwarded_params(params).to_raw_if_any(),
+            client: Some(request.client.clone()),
+            wants_progress: progress_token.is_some(),
+        };
+        Ok(Self { name, payload, progress_token, asks_for_task, ticket, answers })
+    }
+}
+
+pub(super) async fn handle_call(request: &Request, kind: Kind, params: CallParams) -> Answer {
+    let CallParams { mut name, mut payload, progress_token, asks_for_task, ticket, answers } = params;
+    match &*name {
+        _ if kind != Kind::Tool || !request.node.settings.load().tools_by_search => {}
+        search::SEARCH => return Ok(Box::pin(search::search(request, &payload.arguments)).await),
+        search::CALL => match search::inner_call(&payload.arguments) {
+            Ok(inner) => (name, payload.arguments) = inner,
             Err(why) => return Ok(render::tool_error(&why)),
         },
-        _ => (name, arguments),
-    };
-    let token = params.child("_meta").get(meta::PROGRESS_TOKEN).map(RawValue::to_owned);
-    let wants_progress = token.is_some();
-    let relay =
-        CallRelay::new(request, kind, token, params.get("task").is_some_and(|task| task.get().starts_with('{')));
-    if let Some(given) = params.get("inputResponses") {
-        let answers = well_formed_answers(given)?;
-        params.set("inputResponses", &answers);
+        _ => {}
     }
-    let ticket = params.has("requestState").then(|| required(&params, "requestState")).transpose()?;
-    let answers =
-        params.take("requestState").and_then(|_| params.take("inputResponses")).map(|answers| answers.into_owned());
-    let payload = Payload {
-        arguments,
-        extra: forwarded_params(params).to_raw_if_any(),
-        client: Some(request.client.clone()),
-        wants_progress,
-    };
-
+    let relay = CallRelay::new(request, kind, progress_token, asks_for_task);
     let (runtime, principal, options) = (request.runtime(), request.principal.clone(), relay.options());
     let is_await = kind == Kind::Tool && name == held::AWAIT;
     let outcome = match ticket {

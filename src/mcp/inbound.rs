@@ -1,6 +1,6 @@
 //! Parses a client's messages, and the version and capabilities that it declares.
 
-use sentinel_actors::json::{self, JsonError, Object, RawValue};
+use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::{Client, Era, Message, Revision, RpcError, code, meta};
 
 const MAX_BATCH_MESSAGES: usize = 64;
@@ -13,13 +13,8 @@ pub enum Inbound<'a> {
 impl<'a> Inbound<'a> {
     /// Parses a message or a batch. An error includes the id for the response, which is null if no id can be read.
     pub fn parse(text: &'a [u8]) -> Result<Self, (&'a RawValue, RpcError)> {
-        Self::parse_checked(text, json::check(text))
-    }
-
-    /// The same, for a caller that has run [`json::check`] itself.
-    pub fn parse_checked(text: &'a [u8], checked: Result<(), JsonError>) -> Result<Self, (&'a RawValue, RpcError)> {
         let refuse = |error| (id_in(text).unwrap_or(RawValue::NULL), error);
-        checked.map_err(|error| refuse(RpcError::new(code::PARSE_ERROR, format!("Parse error: {error}"))))?;
+        json::check(text).map_err(|error| refuse(RpcError::new(code::PARSE_ERROR, format!("Parse error: {error}"))))?;
         if !text.trim_ascii_start().starts_with(b"[") {
             return Message::parse(text).map(Self::One).map_err(refuse);
         }

@@ -2,7 +2,7 @@
 
 use sentinel_actors::Kind;
 use sentinel_actors::internal::bulk;
-use sentinel_actors::json::{self, Object, RawValue};
+use sentinel_actors::json::{self, Object, Raw, RawValue};
 use sentinel_actors::mcp::{Answer, Era, Revision, RpcError, code, encode, translate};
 
 use super::request::required;
@@ -26,34 +26,40 @@ impl Request {
         };
         let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
         // The future is boxed because spawning would otherwise copy its kilobytes of state several times.
-        tokio::spawn(bulk::movable(Box::pin(async move {
+        let owner = self.principal.shared_name();
+        let work = Box::pin(async move {
             let _claim = claim;
             bulk::move_if_large(size).await;
-            let answer = match params.as_deref().map_or(Some(Object::new()), Object::open) {
-                Some(params) => self.answer(&method, params).await,
-                None => Err(RpcError::invalid_params("params must be an object")),
-            };
-            drop(params);
+            let answer = self.answer(&method, params).await;
             if self.cancel.is_cancelled() {
                 return;
             }
-            bulk::move_if_large(answer.as_ref().map_or(0, |result| result.get().len())).await;
+            let size = answer.as_ref().map_or(0, |result| result.get().len());
+            let backlog = bulk::Backlog::of(size);
+            bulk::move_if_large(size).await;
             let answer = answer.map(|result| translate::result(result, &method, self.client.revision));
             let answer = answer.map_err(|error| translate::error(error, self.era()));
             let outbound = Outbound::Answer {
                 message: encode::response(&self.id, answer.as_deref()),
                 error: answer.err().map(|error| error.code),
             };
+            drop(backlog);
             self.outbox.answer(&self.id, outbound).await;
-        })));
+        });
+        tokio::spawn(bulk::movable(owner, work));
     }
 
-    async fn answer(&self, method: &str, params: Object<'_>) -> Answer {
-        match Kind::ALL.into_iter().find(|kind| kind.method() == method) {
-            Some(kind) => call::handle_call(self, kind, params).await,
+    async fn answer(&self, method: &str, text: Option<Raw>) -> Answer {
+        let params = text.as_deref().map_or(Some(Object::new()), Object::open);
+        let params = params.ok_or_else(|| RpcError::invalid_params("params must be an object"))?;
+        let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.method() == method) else {
             // Boxing keeps the state of the other methods out of an ordinary call's future.
-            None => Box::pin(self.answer_other(method, &params)).await,
-        }
+            return Box::pin(self.answer_other(method, &params)).await;
+        };
+        let call = call::CallParams::read(self, kind, params)?;
+        // The call has its own copy, and may take long.
+        drop(text);
+        call::handle_call(self, kind, call).await
     }
 
     async fn answer_other(&self, method: &str, params: &Object<'_>) -> Answer {

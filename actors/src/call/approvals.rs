@@ -171,26 +171,30 @@ impl ApprovalsActor {
 
     fn spawn_action(&self, action: Action, call: &OpenCall, context: &mut Context<Self>) {
         let (pipeline, id, from, round) = (self.pipeline.clone(), call.id, call.status, call.round);
+        let owner = Arc::from(&*call.principal);
         let is_adopted = call.node != pipeline.ledger.node();
         // The task belongs to the runtime and not to this actor, so that a panic here does not drop a running call.
-        let task = self.pipeline.tasks.spawn(bulk::movable(Box::pin(async move {
-            let began = Instant::now();
-            let done = match action {
-                Action::Claim => pipeline.approved_call(id, is_adopted).await.map(|()| false),
-                Action::Revoke(why) => revoke(&pipeline, id, &why).await,
-                Action::End(status, why) => {
-                    let step = Transition::after_waiting(from, round, CallMoved::new(id, status).because(why));
-                    pipeline.ledger.step(step).await.inspect(|_| pipeline.waiters.wake(id)).map(|_| false)
+        let task = self.pipeline.tasks.spawn(bulk::movable(
+            owner,
+            Box::pin(async move {
+                let began = Instant::now();
+                let done = match action {
+                    Action::Claim => pipeline.approved_call(id, is_adopted).await.map(|()| false),
+                    Action::Revoke(why) => revoke(&pipeline, id, &why).await,
+                    Action::End(status, why) => {
+                        let step = Transition::after_waiting(from, round, CallMoved::new(id, status).because(why));
+                        pipeline.ledger.step(step).await.inspect(|_| pipeline.waiters.wake(id)).map(|_| false)
+                    }
+                };
+                if let Err(error) = &done {
+                    log::debug!("call {id} will be tried again: {error}");
+                    // Many or large calls that wait for their turn must not keep the node busy with deciding them again.
+                    let delay = (began.elapsed() * 10).clamp(RETRY_DELAY, MAX_RETRY_DELAY);
+                    pipeline.stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
                 }
-            };
-            if let Err(error) = &done {
-                log::debug!("call {id} will be tried again: {error}");
-                // Many or large calls that wait for their turn must not keep the node busy with deciding them again.
-                let delay = (began.elapsed() * 10).clamp(RETRY_DELAY, MAX_RETRY_DELAY);
-                pipeline.stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
-            }
-            done.unwrap_or(false)
-        })));
+                done.unwrap_or(false)
+            }),
+        ));
         context.spawn(task.into_actor(self).map(move |is_embedded, this, _| {
             this.in_progress.remove(&id);
             this.embedded.extend(is_embedded.unwrap_or(false).then_some(id));

@@ -73,13 +73,15 @@ impl Calls {
     pub async fn submit(&self, proposal: Proposal) -> Result<Outcome> {
         proposal.principal.require(Role::Agent, "call a tool")?;
         let (pipeline, mode) = (self.pipeline.clone(), proposal.source.options.task_mode());
-        self.pipeline.run_to_completion(mode, |early| Box::pin(pipeline.new_call(proposal, early))).await
+        let owner = proposal.principal.shared_name();
+        self.pipeline.run_to_completion(owner, mode, |early| Box::pin(pipeline.new_call(proposal, early))).await
     }
 
     /// Continues a call with its caller's answers to the tool's question.
     pub async fn answer(&self, answers: Answers) -> Result<Outcome> {
         let (pipeline, mode) = (self.pipeline.clone(), answers.options.task_mode());
-        self.pipeline.run_to_completion(mode, |early| Box::pin(pipeline.answered_call(answers, early))).await
+        let owner = answers.principal.shared_name();
+        self.pipeline.run_to_completion(owner, mode, |early| Box::pin(pipeline.answered_call(answers, early))).await
     }
 
     pub fn stopping(&self) -> &CancellationToken {

@@ -90,6 +90,7 @@ impl Pipeline {
     /// A call that is recorded as running. It is sent once, and its outcome is recorded before the caller gets it.
     async fn run(self: &Arc<Self>, mut call: RunningCall, options: CallOptions, early: EarlyReply) -> Outcome {
         let response = send(self, &mut call, options, early).await;
+        let _backlog = bulk::Backlog::of(response.size());
         bulk::move_if_large(response.size()).await;
         let (event, reply) = filter(&mut call, response);
         record::outcome(self, call, event, reply).await

@@ -1,6 +1,7 @@
 //! What the stages of the pipeline share.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use actix::ArbiterHandle;
 use futures_util::FutureExt;
@@ -54,6 +55,7 @@ impl Pipeline {
     /// several kilobytes, which every move would copy.
     pub(super) async fn run_to_completion(
         &self,
+        owner: Arc<str>,
         task_mode: TaskMode,
         work: impl FnOnce(EarlyReply) -> BoxFuture<'static, Result<Outcome>>,
     ) -> Result<Outcome> {
@@ -65,7 +67,7 @@ impl Pipeline {
         let done = if task_mode == TaskMode::InPlace {
             AssertUnwindSafe(self.tasks.track_future(work)).catch_unwind().await.ok()
         } else {
-            let task = self.tasks.spawn(bulk::movable(work));
+            let task = self.tasks.spawn(bulk::movable(owner, work));
             if let Some(Ok(running)) = OptionFuture::from(detached).await {
                 return Ok(running);
             }

@@ -35,7 +35,7 @@ use crate::redact::Secrets;
 use crate::types::tool::ServerEvent;
 
 /// How many large messages are read at once from one server over HTTP. The others wait in their sockets.
-const MAX_LARGE_MESSAGES: usize = 4;
+const MAX_LARGE_MESSAGES: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UpstreamSettings {

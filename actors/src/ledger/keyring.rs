@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use chacha20poly1305::aead::{Aead, KeyInit, Payload};
-use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use chacha20poly1305::aead::{Aead, AeadInOut, KeyInit, Payload};
+use chacha20poly1305::{Tag, XChaCha20Poly1305, XNonce};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -75,10 +75,14 @@ impl Keyring {
     /// Encrypts a value. It can be decrypted only with the same `label`.
     pub fn seal(&self, label: &str, value: &impl Serialize) -> Vec<u8> {
         let nonce = random::<NONCE_BYTES>();
-        let plain = json::text(value);
-        let payload = Payload { msg: plain.as_bytes(), aad: label.as_bytes() };
-        let cipher = self.cipher.encrypt(&nonce.into(), payload).expect("messages are far below the cipher's limit");
-        [&[SEAL_VERSION][..], &nonce, &cipher].concat()
+        let mut sealed = Vec::with_capacity(1 + NONCE_BYTES + json::size(value) + size_of::<Tag>());
+        sealed.push(SEAL_VERSION);
+        sealed.extend(nonce);
+        serde_json::to_writer(&mut sealed, value).expect("our own types serialize, and a Vec takes any write");
+        let plain = &mut sealed[1 + NONCE_BYTES..];
+        let tag = self.cipher.encrypt_inout_detached(&nonce.into(), label.as_bytes(), plain.into());
+        sealed.extend(tag.expect("messages are far below the cipher's limit"));
+        sealed
     }
 
     pub fn open<T: DeserializeOwned>(&self, label: &str, sealed: &[u8]) -> Result<T> {

@@ -151,8 +151,8 @@ impl Default for Quotas {
             Quota::new(what, QuotaLimits { reserved: 2 * MIB, per_principal: per_principal * MIB, total: total * MIB })
         };
         Self {
-            requests: mebibytes("bytes of requests in flight", [40, 64]),
-            replies: mebibytes("bytes of replies that are not read yet", [64, 96]),
+            requests: mebibytes("bytes of requests in flight", [34, 52]),
+            replies: mebibytes("bytes of replies that are not read yet", [64, 80]),
             sessions: mebibytes("bytes of subscriptions and client details", [16, 32]),
             jobs: mebibytes("bytes of arguments and tasks in live polls and runs", [32, 64]),
         }

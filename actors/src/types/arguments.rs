@@ -9,7 +9,7 @@ use crate::protocol::json::{self, JsonError, Object, Raw, RawValue};
 /// A call's arguments: a JSON object without duplicate keys, kept exactly as the caller wrote it.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "Raw")]
-pub struct Arguments(Arc<RawValue>);
+pub struct Arguments(Arc<Raw>);
 
 impl Arguments {
     /// Creates arguments from anything that serializes as a JSON object, such as `serde_json::json!({…})`.
@@ -34,7 +34,7 @@ impl Arguments {
 
     #[doc(hidden)]
     pub fn members(&self) -> Object<'_> {
-        Object::open_or_empty(Some(&self.0))
+        Object::open_or_empty(Some(self.raw()))
     }
 }
 

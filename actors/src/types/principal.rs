@@ -56,7 +56,8 @@ impl Principal {
         self.role
     }
 
-    pub(crate) fn shared_name(&self) -> Arc<str> {
+    #[doc(hidden)]
+    pub fn shared_name(&self) -> Arc<str> {
         self.name.clone()
     }
 

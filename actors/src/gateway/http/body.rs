@@ -52,7 +52,12 @@ impl Body {
             self.large_permit = None;
         } else if self.large_permit.is_none() {
             self.large_permit = self.upstream.large_messages.clone().acquire_owned().await.ok();
+            bulk::Backlog::wait_for_room().await;
             bulk::move_if_large(buffered).await;
+            if let Format::Json(text) = &mut self.format {
+                // Growing step by step would copy the text, and so hold it twice.
+                text.reserve_exact(self.incoming.remaining().min(self.upstream.settings.max_message_size));
+            }
         }
         let chunk = self.incoming.chunk().await?.unwrap_or_default();
         let (has_more, limit) = (!self.incoming.has_ended(), self.upstream.settings.max_message_size);

@@ -17,7 +17,7 @@ const CHUNK_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of an oversized line before treating it as endless.
 const OVERSIZED_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A shorter line is parsed in less time than it may wait for the bulk thread, and the lines behind it wait as well.
+/// A shorter line is parsed in less time than it may wait for a bulk thread, and the lines behind it wait as well.
 const MIN_OFFLOADED_BYTES: usize = 2 << 20;
 const MAX_QUEUED_MESSAGES: usize = 4096;
 
@@ -68,8 +68,9 @@ pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> R
         while let Some(line) = reader.lines.pop() {
             match line {
                 Ok(line) if line.len() >= MIN_OFFLOADED_BYTES => {
-                    let link = link.clone();
-                    bulk::run(line.len(), move || link.receive(&line, None)).await;
+                    bulk::Backlog::wait_for_room().await;
+                    let owned = link.clone();
+                    bulk::run(&link.upstream.name, line.len(), move || owned.receive(&line, None)).await;
                 }
                 Ok(line) => link.receive(&line, None),
                 Err(oversized) => reader.skip(oversized, link).await?,

@@ -37,6 +37,23 @@ pub(crate) fn text_with_capacity<T: Serialize + ?Sized>(capacity: usize, value: 
         .expect("our own types serialize, as UTF-8")
 }
 
+/// The length of a value's text. A large value is measured first, because a growing buffer would hold it twice.
+pub(crate) fn size<T: Serialize + ?Sized>(value: &T) -> usize {
+    struct Counter(usize);
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+}
+
 /// Parses a value as `T`. Returns `None` if it has another shape.
 pub fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
     serde_json::from_str(value.get()).ok()

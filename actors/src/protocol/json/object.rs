@@ -89,7 +89,11 @@ impl<'a> Object<'a> {
     }
 
     pub fn to_raw(&self) -> Raw {
-        super::raw(self)
+        if self.iter().all(|(_, value)| value.get().len() < 1 << 20) {
+            return super::raw(self);
+        }
+        // A buffer of the exact size is never copied, so a large member is not held three times.
+        RawValue::from_string(super::text_with_capacity(super::size(self), self)).unwrap_or_else(|_| super::raw(self))
     }
 
     /// Serializes the object, or returns `None` if it is empty, so that optional members such as `_meta` are omitted.

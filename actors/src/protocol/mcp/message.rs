@@ -140,10 +140,11 @@ fn is_id(id: &RawValue) -> bool {
 
 /// Encodes complete messages. The output has no line breaks, so it suits both stdio and event streams.
 pub mod encode {
-    use super::{RawValue, RpcError, Serialize};
+    use super::{RawValue, RpcError, Serialize, json};
 
     pub fn request(id: &(impl Serialize + ?Sized), method: &str, params: &(impl Serialize + ?Sized)) -> Vec<u8> {
-        Line::new(512).member("id", id).member("method", method).member("params", params).end()
+        let capacity = json::size(params) + method.len() + 96;
+        Line::new(capacity).member("id", id).member("method", method).member("params", params).end()
     }
 
     pub fn notification(method: &str, params: &(impl Serialize + ?Sized)) -> Vec<u8> {

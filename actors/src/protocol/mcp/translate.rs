@@ -29,15 +29,21 @@ pub fn set_meta(members: &mut Object, edit: impl FnOnce(&mut Object)) {
 
 /// Adapts the result of `method` for a client that uses `revision`.
 pub fn result(result: Raw, method: &str, revision: Revision) -> Raw {
-    let fits = revision.era() == Era::Legacy
-        && revision >= Revision::V2025_06_18
-        && !result.get().contains("\"structuredContent\"");
+    let needs_wrapping = || {
+        result.get().contains("\"structuredContent\"")
+            && Object::open_or_empty(Some(&result)).get("structuredContent").is_some_and(is_not_object)
+    };
+    let fits = revision.era() == Era::Legacy && revision >= Revision::V2025_06_18 && !needs_wrapping();
     let Some(mut members) = (!fits).then(|| Object::open(&result)).flatten() else { return result };
     match revision.era() {
         Era::Modern => modernize(&mut members, method),
         Era::Legacy => downgrade(&mut members, revision),
     }
     members.to_raw()
+}
+
+fn is_not_object(value: &RawValue) -> bool {
+    !value.get().starts_with('{')
 }
 
 fn modernize(result: &mut Object, method: &str) {
@@ -57,7 +63,7 @@ fn modernize(result: &mut Object, method: &str) {
 
 fn downgrade(result: &mut Object, revision: Revision) {
     // Legacy structured content must be an object; `tool` wraps the output schema to match.
-    if let Some(value) = result.get("structuredContent").filter(|value| !value.get().starts_with('{')) {
+    if let Some(value) = result.get("structuredContent").filter(|value| is_not_object(value)) {
         let wrapped = Object::new().with("result", value);
         result.set("structuredContent", &wrapped);
     }

@@ -33,6 +33,11 @@ impl Body {
         self.connection.is_none()
     }
 
+    /// How many bytes the server has announced and not yet sent.
+    pub(crate) fn remaining(&self) -> usize {
+        self.incoming.size_hint().lower().try_into().unwrap_or(usize::MAX)
+    }
+
     /// Returns the next chunk, or `None` at the end of the body.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, NetError> {
         while let Some(connection) = &mut self.connection {
