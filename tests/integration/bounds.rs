@@ -130,11 +130,11 @@ fn held_calls_are_bounded_in_bytes_for_each_principal() {
 #[test]
 fn half_sent_bodies_use_up_only_their_own_principals_room() {
     let sentinel = Rig::new().serve();
-    let half_sent = [(); 4].map(|()| declare_body(&sentinel, 10 * MIB));
+    let half_sent = [(); 4].map(|()| declare_body(&sentinel, 17 * MIB / 2));
     let query = json!({"query": "{ ping }", "padding": "x".repeat(8000)}).to_string();
     let post = |headers: &[(&str, &str)]| sentinel.post("/graphql", headers, &query);
     let refused = wait_for("the room to be used up", || Some(post(&[])).filter(|response| response.status == 429));
-    assert_mentions(refused.body, &["local has reached the limit of 41943040 bytes of requests in flight"]);
+    assert_mentions(refused.body, &["local has reached the limit of 35651584 bytes of requests in flight"]);
     assert_eq!(post(&[("authorization", &format!("Bearer {}", sentinel.admin_key))]).status, 200);
     drop(half_sent);
     wait_for("the room to be free", || Some(post(&[])).filter(|response| response.status == 200));
