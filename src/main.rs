@@ -33,10 +33,8 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    let outcome = actix_web::rt::System::new().block_on(async {
-        sentinel_actors::internal::bulk::enable();
-        if std::process::id() == 1 { reaper::run().await } else { cli.run().await }
-    });
+    let outcome = actix_web::rt::System::new()
+        .block_on(async { if std::process::id() == 1 { reaper::run().await } else { cli.run().await } });
     outcome.unwrap_or_else(|error| {
         eprintln!("sentinel: {}", terminal::visible_lines(&format!("{error:#}")));
         ExitCode::FAILURE

@@ -35,8 +35,15 @@ impl Budget {
     }
 
     /// The operations of a batch share one budget.
-    pub fn begin(&self, document: Arc<Document>) {
+    pub async fn begin(&self, document: Arc<Document>) -> Result<(), Error> {
+        // juniper answers introspection itself, so that is charged beforehand.
+        let bytes = document.shape.introspected.saturating_mul(FIELD_BYTES);
         self.spent.lock().document = Some(document);
+        if bytes > 0 {
+            self.spend(bytes, 0)?;
+            bulk::move_if_large(bytes).await;
+        }
+        Ok(())
     }
 
     /// Replaces what was charged for a result by its real size, and starts anew for the next.
@@ -56,7 +63,8 @@ impl Budget {
         *searched += searches;
         if claim.amount().saturating_add(bytes).saturating_add(*searched * SEARCH_BYTES) > limit {
             refusal.get_or_insert(Error::Invalid(format!(
-                "The request reads more than the limit of {limit} bytes; ask for fewer rows, fields or aliases"
+                "The request reads more than the limit of {limit} bytes; ask for fewer rows, fields or aliases, or \
+                 page through `toolCalls`"
             )));
         }
         if refusal.is_none() {

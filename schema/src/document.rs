@@ -19,6 +19,8 @@ use crate::subscription::Subscription;
 const MAX_DEPTH: usize = 32;
 const MAX_TOKENS: usize = 5_000;
 const MAX_FIELDS: usize = 1_000;
+/// An alias is copied into every row.
+const MAX_ALIAS_BYTES: usize = 128;
 const MAX_CACHED_DOCUMENTS: usize = 256;
 const MAX_CACHED_DOCUMENT_BYTES: usize = 4096;
 
@@ -67,6 +69,9 @@ impl Document {
             parse_document_source(validated.borrow_owner(), &SCHEMA.schema).map_err(GraphQLError::from)?;
         let shape = Shape::of(&definitions, operation);
         drop(definitions);
+        if shape.longest_alias > MAX_ALIAS_BYTES {
+            return Err(format!("An alias is longer than the limit of {MAX_ALIAS_BYTES} characters").into());
+        }
         let document = Arc::new(Self { validated, shape });
         if is_reusable {
             let mut cache = CACHE.lock();

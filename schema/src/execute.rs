@@ -87,7 +87,9 @@ pub async fn execute(request: &Request, context: &Context, only_queries: bool) -
     if only_queries && document.operation().operation_type() != OperationType::Query {
         return Response::refusing(Refusal::NotAQuery, "GET takes only queries; send a mutation by POST");
     }
-    context.budget.begin(document.clone());
+    if let Err(error) = context.budget.begin(document.clone()).await {
+        return Response::refusing(Refusal::Malformed, &error.to_string());
+    }
     Response::of(&GraphQLResponse::from_result(document.operation().execute(&variables, context).await))
 }
 
@@ -113,7 +115,7 @@ pub async fn subscribe(request: Request, context: Context, results: mpsc::Sender
     if document.shape.most_copies() > MAX_SUBSCRIPTION_COPIES {
         return Err(refuse(format!("A subscription may select one field at most {MAX_SUBSCRIPTION_COPIES} times")));
     }
-    context.budget.begin(document.clone());
+    context.budget.begin(document.clone()).await.map_err(|error| refuse(error.to_string()))?;
     let resolved = document.operation().resolve_into_stream(&variables, &context).await;
     let (streams, errors) =
         resolved.map_err(|error| errors_of(Response::of(&GraphQLResponse::from_result(Err(error)))))?;

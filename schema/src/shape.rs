@@ -21,6 +21,9 @@ pub(crate) struct Shape {
     selected: HashMap<String, Selected>,
     variable_uses: HashMap<String, usize>,
     literal_bytes: usize,
+    pub longest_alias: usize,
+    /// About how many values the document reads of the schema itself.
+    pub introspected: usize,
 }
 
 type Selections<'a> = [Selection<'a, Scalar>];
@@ -45,7 +48,8 @@ impl Shape {
             }
         }
         let Some(root) = root else { return walk.shape };
-        walk.paths(&root.selection_set);
+        let paths = walk.paths(&root.selection_set);
+        walk.shape.introspected = paths.iter().map(|path| introspected_values(path)).fold(0, usize::saturating_add);
         for (name, variable) in root.variables_definition.iter().flat_map(|all| &all.item.items) {
             let uses = walk.shape.variable_uses.get(name.item).copied().unwrap_or(0);
             walk.shape.literal_bytes += uses * variable.default_value.as_ref().map_or(0, |it| text_bytes(&it.item));
@@ -68,6 +72,18 @@ impl Shape {
     }
 }
 
+/// Multiplies the usual lengths of the lists on a path into the schema.
+fn introspected_values(path: &str) -> usize {
+    let Some(start) = ["/__schema/", "/__type/"].iter().find_map(|root| path.find(root)) else { return 0 };
+    let length = |field| match field {
+        "types" => 64,
+        "fields" | "directives" => 8,
+        "args" | "inputFields" | "enumValues" => 2,
+        _ => 1,
+    };
+    path[start..].split('/').map(length).fold(1, usize::saturating_mul)
+}
+
 fn text_bytes(value: &InputValue<Scalar>) -> usize {
     if let InputValue::Scalar(Scalar::String(text)) = value { text.len() } else { 0 }
 }
@@ -88,6 +104,7 @@ impl<'a> Walk<'a> {
                     continue;
                 }
             };
+            self.shape.longest_alias = self.shape.longest_alias.max(field.alias.map_or(0, |alias| alias.item.len()));
             for (_, value) in field.arguments.iter().flat_map(|arguments| &arguments.item.items) {
                 self.shape.literal_bytes += text_bytes(&value.item);
                 if let InputValue::Variable(name) = &value.item {

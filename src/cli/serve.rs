@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use sentinel_actors::internal::Lifespan;
+use sentinel_actors::internal::{Lifespan, bulk};
 
 use super::signal::stop_signal;
 use crate::config::{Config, Search, locate};
@@ -55,6 +55,7 @@ pub fn log_config_path(config: Option<&Path>) {
 
 pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> {
     let stop = stop_signal()?;
+    bulk::enable();
     let path = locate(config, Search::Everywhere);
     log_config_path(path.as_deref());
     if path.is_none() {

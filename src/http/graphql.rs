@@ -122,6 +122,7 @@ async fn answer(state: &State, caller: Caller, body: Body, only_queries: bool) -
             match body {
                 Body::One(operation) => execute(&operation, &context, only_queries).await,
                 Body::Batch(operations) => {
+                    bulk::move_if_large(operations.iter().map(Request::size).sum()).await;
                     let mut bodies = Vec::new();
                     for operation in &operations {
                         bodies.push(execute(operation, &context, only_queries).await.body);

@@ -19,9 +19,10 @@ mod websocket;
 use std::net::TcpListener;
 use std::time::Duration;
 
-use actix_web::dev::Server;
+use actix_web::dev::{Server, Service};
 use actix_web::middleware::{Condition, from_fn};
 use actix_web::{App, HttpServer, web};
+use futures_util::TryFutureExt;
 
 use crate::node::Node;
 use connections::Connections;
@@ -72,6 +73,7 @@ pub fn serve(
     let server = HttpServer::new(move || {
         App::new()
             .app_data(state.clone())
+            .wrap_fn(|request, service| service.call(request).map_ok(stream::with_back_pressure))
             .wrap(Condition::new(has_cors, from_fn(cors::middleware)))
             .service(mcp("/mcp"))
             .service(graphql("/graphql"))

@@ -3,7 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use actix_web::body::SizedStream;
+use actix_web::body::{BodySize, BodyStream, BoxBody, MessageBody, SizedStream};
+use actix_web::dev::ServiceResponse;
 use actix_web::http::header;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
@@ -23,6 +24,15 @@ const PIECE_BYTES: usize = 32 * 1024;
 pub fn pieces<C>(message: Bytes, claims: C) -> impl Stream<Item = Bytes> {
     stream::unfold((message, claims), async |(mut rest, claims)| {
         (!rest.is_empty()).then(|| (rest.split_to(rest.len().min(PIECE_BYTES)), (rest, claims)))
+    })
+}
+
+/// actix waits for a slow reader only while it writes a body. So an empty body becomes an empty stream, or else a
+/// client that sends requests and never reads would fill the memory with responses.
+pub fn with_back_pressure(response: ServiceResponse) -> ServiceResponse {
+    response.map_body(|_, body| match body.size() {
+        BodySize::None | BodySize::Sized(0) => BoxBody::new(BodyStream::new(stream::empty::<Result<_, Infallible>>())),
+        _ => body,
     })
 }
 

@@ -10,6 +10,7 @@ use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReaso
 use sentinel_actors::Principal;
 use sentinel_actors::internal::bulk;
 use sentinel_actors::json::{self, Object, Raw};
+use sentinel_actors::mcp::MAX_ID_BYTES;
 use sentinel_schema::{Context, Request, subscribe};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
@@ -131,6 +132,9 @@ impl Connection {
         let Message { kind, id, payload } =
             json::check(text.as_bytes()).ok().and_then(|()| serde_json::from_str(text).ok()).ok_or_else(malformed)?;
         match (&*kind, id) {
+            (_, Some(id)) if id.len() > MAX_ID_BYTES => {
+                return Err((4400, format!("An id is longer than the limit of {MAX_ID_BYTES} bytes")));
+            }
             ("connection_init", _) if self.key.is_some() => {
                 return Err((4429, "Too many initialisation requests".into()));
             }

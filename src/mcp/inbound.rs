@@ -65,7 +65,7 @@ pub fn stated_version(params: &Object) -> Result<String, RpcError> {
 pub fn modern_client(params: &Object) -> Result<Client, RpcError> {
     let requested = stated_version(params)?;
     let Some(revision) = Revision::parse(&requested).filter(|revision| revision.era() == Era::Modern) else {
-        let versions = serde_json::json!({"supported": [Revision::MODERN], "requested": requested});
+        let versions = serde_json::json!({"supported": [Revision::MODERN], "requested": format!("{requested:.100}")});
         return Err(RpcError::new(
             code::UNSUPPORTED_VERSION,
             "Unsupported protocol version; older revisions open with initialize",

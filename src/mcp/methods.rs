@@ -17,7 +17,8 @@ impl Request {
         let size = method.len() + self.id.get().len() + params.map_or(0, |params| params.get().len());
         let claim = self.runtime().node().quotas().requests.claim(self.principal.name(), size + TASK_BYTES);
         let claim = match claim.and_then(|claim| self.outbox.check_room_for_answer().map(|()| claim)) {
-            Ok(claim) => claim,
+            Ok(claim) => Some(claim),
+            Err(_) if self.outbox.is_only_client => None,
             Err(exceeded) => {
                 self.outbox
                     .try_send(Outbound::error(&self.id, &RpcError::new(code::NOT_CARRIED_OUT, exceeded.to_string())));

@@ -40,11 +40,13 @@ pub type Queued = (Outbound, Claim);
 pub struct Outbox {
     queue: mpsc::Sender<Queued>,
     pub(super) unread: Account,
+    /// The process has no other client to protect, so no request or answer is refused for the sake of a quota.
+    pub is_only_client: bool,
 }
 
 pub fn outbox(unread: Account) -> (Outbox, mpsc::Receiver<Queued>) {
     let (queue, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
-    (Outbox { queue, unread }, outgoing)
+    (Outbox { queue, unread, is_only_client: false }, outgoing)
 }
 
 impl Outbox {
@@ -63,7 +65,7 @@ impl Outbox {
     pub(super) async fn answer(&self, id: &RawValue, answer: Outbound) {
         let size = answer.size();
         let answer = match self.unread.claim(size) {
-            Err(exceeded) if size > SMALL_MESSAGE_BYTES => {
+            Err(exceeded) if size > SMALL_MESSAGE_BYTES && !self.is_only_client => {
                 let why =
                     format!("The request was carried out, but its answer of {size} bytes was dropped: {exceeded}");
                 Outbound::error(id, &RpcError::new(code::INTERNAL_ERROR, why))
@@ -93,15 +95,15 @@ impl Outbox {
     }
 
     pub(super) fn downgrade(&self) -> WeakOutbox {
-        WeakOutbox(self.queue.downgrade(), self.unread.clone())
+        WeakOutbox(self.queue.downgrade(), self.unread.clone(), self.is_only_client)
     }
 }
 
 /// An outbox that does not keep its client's stream open.
-pub(super) struct WeakOutbox(mpsc::WeakSender<Queued>, Account);
+pub(super) struct WeakOutbox(mpsc::WeakSender<Queued>, Account, bool);
 
 impl WeakOutbox {
     pub fn upgrade(&self) -> Option<Outbox> {
-        Some(Outbox { queue: self.0.upgrade()?, unread: self.1.clone() })
+        Some(Outbox { queue: self.0.upgrade()?, unread: self.1.clone(), is_only_client: self.2 })
     }
 }

@@ -26,8 +26,9 @@ impl Streams {
     fn open(limit: usize) -> Self {
         let quotas = Quotas::default();
         quotas.set_max_message_size(limit);
-        let ((sender, lines), (outbox, outbound), (done, written)) =
+        let ((sender, lines), (mut outbox, outbound), (done, written)) =
             (mpsc::channel(16), mcp::outbox(quotas.replies.account("the client")), oneshot::channel());
+        outbox.is_only_client = true;
         std::thread::spawn(move || read(&sender, limit));
         std::thread::spawn(move || {
             let _ = write(outbound);

@@ -9,7 +9,7 @@ use crate::fixture::{Fixture, MODERN, Quirk};
 use crate::support::mcp::{Client, NEWEST_LEGACY, reply, text};
 use crate::support::rig::{RULES, Rig};
 use crate::support::websocket::Socket;
-use crate::support::{Home, Sentinel, assert_mentions, data, stdout, wait_for};
+use crate::support::{Home, Sentinel, assert_mentions, column, data, stdout, wait_for};
 
 const MIB: usize = 1 << 20;
 
@@ -215,4 +215,43 @@ fn an_approved_call_that_waits_for_its_turn_says_so() {
         assert_mentions(&approved["reason"], &["waiting for its turn"]);
     });
     sentinel.wait_for_status(&held, "EXECUTED");
+}
+
+#[test]
+fn introspection_is_charged_and_an_alias_is_short() {
+    let sentinel = Rig::new().serve();
+    let schema = |fields: String| format!("{{ __schema {{ types {{ fields {{ {fields} }} }} }} }}");
+    assert_eq!(first_error(&sentinel, &schema(aliases(20, "name")), json!({})), Value::Null);
+    assert_mentions(first_error(&sentinel, &schema(aliases(900, "name")), json!({})), &["limit of 41943040 bytes"]);
+    let long = schema(format!("{}: name", "a".repeat(200)));
+    assert_mentions(first_error(&sentinel, &long, json!({})), &["limit of 128 characters"]);
+}
+
+#[test]
+fn a_long_id_is_not_repeated() {
+    let sentinel = Rig::new().serve();
+    let refused =
+        sentinel.post("/mcp", &[], &json!({"jsonrpc": "2.0", "id": "x".repeat(MIB), "method": "ping"}).to_string());
+    assert_eq!((refused.status, &refused.json()["id"]), (400, &Value::Null));
+    assert_mentions(refused.body, &["limit of 1024 bytes"]);
+}
+
+#[test]
+fn calls_that_outlive_their_requests_are_bounded_in_bytes() {
+    let rig = Rig::new();
+    let sentinel = rig.serve();
+    let client = Client::connect(&sentinel, NEWEST_LEGACY);
+    for _ in 0..5 {
+        let params = json!({"name": "t__wait_for", "arguments": padded(rig.gated(), 14 * MIB), "task": {}});
+        client.send(&client.message("tools/call", params));
+    }
+    let records = sentinel.records();
+    assert_eq!(column(&json!(records), "status"), ["THROTTLED", "RUNNING", "RUNNING", "RUNNING", "RUNNING"]);
+    assert_mentions(&records[0]["detail"], &["bytes of arguments in running calls"]);
+    rig.open_gate();
+}
+
+#[test]
+fn a_response_without_a_body_is_streamed_so_that_a_client_must_read_it() {
+    assert_eq!(Rig::new().serve().get("/nothing", &[]).header("transfer-encoding"), Some("chunked"));
 }

@@ -8,8 +8,9 @@ use super::Pipeline;
 use super::context::CallContext;
 use crate::catalog::{Mount, Resolution, Target};
 use crate::ledger::Frontend;
-use crate::throttle::{Charge, LimitExceeded, Permit};
+use crate::throttle::{Charge, Claim, LimitExceeded, Permit};
 use crate::types::decision::{Decision, Verdict};
+use crate::util::bulk;
 
 /// What is to happen to a new call.
 pub(super) enum Action {
@@ -49,6 +50,8 @@ fn check_spare_capacity(mount: &Mount) -> Result<(), LimitExceeded> {
 /// Counts a call as running until it is dropped.
 pub(super) struct CallPermit {
     _slot: Option<OwnedSemaphorePermit>,
+    /// A call can outlive its request, and then nothing else counts its arguments.
+    _memory: Option<Claim>,
     limits: Permit,
 }
 
@@ -64,15 +67,21 @@ impl CallPermit {
             let reason = format!("The server {name} has {max_in_flight} calls in flight already (max_in_flight)");
             LimitExceeded::new(reason, Duration::from_secs(1))
         })?;
+        let size = call.request.payload.size();
+        let claim = || pipeline.throttle.quotas().running.claim(call.request.principal.name(), size);
+        let memory = (slot.is_some() && size >= bulk::LARGE_BYTES).then(claim).transpose();
+        let memory = memory.map_err(|exceeded| LimitExceeded::new(exceeded.to_string(), Duration::from_secs(1)))?;
         // The poll tools only wait. An `attach` that counted as running could keep its own task from ever calling.
         let charge = match charge {
-            Charge::Concurrency if !is_pollable => return Ok(Self { _slot: slot, limits: Permit::default() }),
+            Charge::Concurrency if !is_pollable => {
+                return Ok(Self { _slot: slot, _memory: memory, limits: Permit::default() });
+            }
             Charge::Both if !is_pollable => Charge::Rate,
             charge => charge,
         };
         let (limits, principal) = ((call.snapshot.version, &*call.snapshot.limits), call.request.principal.name());
         let names = [&*target.name, target.subject(principal).alias.unwrap_or(&target.name)];
-        Ok(Self { _slot: slot, limits: pipeline.throttle.admit(limits, &names, principal, charge)? })
+        Ok(Self { _slot: slot, _memory: memory, limits: pipeline.throttle.admit(limits, &names, principal, charge)? })
     }
 
     /// Gives back the charge to the rates, for a call that was not recorded.

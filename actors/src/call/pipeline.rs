@@ -28,7 +28,7 @@ use crate::util::bulk;
 impl Pipeline {
     /// The stages that every request goes through, whether or not it is then recorded and sent.
     pub(super) async fn judge(&self, request: CallRequest) -> (CallContext, Arc<Verdict>) {
-        bulk::move_if_large(request.payload.arguments.raw().get().len()).await;
+        bulk::move_if_large(request.payload.size()).await;
         let mut call = resolve(self, request).await;
         inspect(&mut call);
         let verdict = decide(&call);

@@ -10,7 +10,8 @@ use super::stored::{StoredRequest, WaitingCall, request_digest};
 use super::{Outcome, Pipeline, ticket};
 use crate::catalog::Resolution;
 use crate::ledger::{
-    Admission, CallMoved, CallProposed, MAX_HELD_BYTES, NewCall, Origin, Slot, Transition, TransitionResult,
+    Admission, CallMoved, CallProposed, MAX_HELD_BYTES, NewCall, Origin, SealedValue, Slot, Transition,
+    TransitionResult,
 };
 use crate::redact::{self, Secrets};
 use crate::throttle::LimitExceeded;
@@ -22,6 +23,7 @@ use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::{Kind, QUESTION_TIMEOUT, Reply};
 use crate::util::backoff::Backoff;
+use crate::util::bulk;
 
 const MAX_RECORDED_NAME_BYTES: usize = 2048;
 /// A refusal with a name and arguments of this size costs little more to record than one without.
@@ -250,7 +252,11 @@ pub(super) async fn outcome(
         question.state = Some(ticket::issue(pipeline, id, call.round + 1));
     } else if call.is_detached {
         let until = Timestamp::now() + pipeline.policy.snapshot().approvals.expire.max(MIN_REPLY_LIFETIME);
-        step.keep.extend(reply.as_ref().map(|reply| ledger.seal(id, Slot::Reply, reply, Some(until))));
+        let has_room = |sealed: &SealedValue| {
+            let principal = call.request.principal.name();
+            sealed.size() < bulk::LARGE_BYTES || pipeline.throttle.may_store_reply(principal, sealed.size())
+        };
+        step.keep.extend(reply.as_ref().map(|reply| ledger.seal(id, Slot::Reply, reply, Some(until))).filter(has_room));
         step.expires_at = Some(until);
     }
     let outcome = Outcome { status: step.data.status, detail: step.data.detail.clone(), reply, ..call.outcome };

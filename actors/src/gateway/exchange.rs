@@ -160,7 +160,7 @@ impl Exchange {
             }
         };
         match incoming.unwrap_or_else(|| Incoming::Lost("the connection closed".into())) {
-            Incoming::Answer(answer) => {
+            Incoming::Answer(answer, _backlog) => {
                 self.stream.take().into_iter().for_each(ReplyStream::finish);
                 Ok(Received::Answer(answer))
             }

@@ -14,6 +14,7 @@ use super::stdio::pipe::PipeSender;
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
 use crate::types::tool::{Kind, Report, ServerEvent};
+use crate::util::bulk::Backlog;
 use crate::util::lock::Lock;
 
 /// A session that has been quiet for this long is pinged before a call is sent on it.
@@ -143,7 +144,7 @@ impl Link {
         *self.last_received.lock() = Some(Instant::now());
         match message {
             Message::Response { id, answer } => {
-                let answer = Incoming::Answer(answer.map(RawValue::to_owned));
+                let answer = Incoming::Answer(answer.map(RawValue::to_owned), Backlog::of(size));
                 if !parse_request_id(id).or(via_request).is_some_and(|id| self.pending.lock().finish(id, answer)) {
                     self.upstream.pacer.charge(1, size);
                 }

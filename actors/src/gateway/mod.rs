@@ -13,6 +13,7 @@ mod pacing;
 mod pending;
 mod plain;
 mod questions;
+mod read_budget;
 mod runner;
 mod server;
 mod stdio;
@@ -23,7 +24,7 @@ mod watching;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, broadcast};
+use tokio::sync::broadcast;
 
 pub(crate) use plain::PlainServer;
 pub(crate) use runner::RunnerServer;
@@ -33,9 +34,6 @@ pub(crate) use stdio::supervisor::Gateways;
 use crate::protocol::mcp::Revision;
 use crate::redact::Secrets;
 use crate::types::tool::ServerEvent;
-
-/// How many large messages are read at once from one server over HTTP. The others wait in their sockets.
-const MAX_LARGE_MESSAGES: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UpstreamSettings {
@@ -56,8 +54,7 @@ pub(crate) struct Upstream {
     secrets: Secrets,
     events: broadcast::Sender<ServerEvent>,
     pacer: pacing::Pacer,
-    /// A response takes one of these while it holds part of a large message.
-    large_messages: Arc<Semaphore>,
+    read_budget: read_budget::ReadBudget,
 }
 
 impl Upstream {
@@ -68,7 +65,7 @@ impl Upstream {
             secrets,
             events: broadcast::Sender::new(256),
             pacer: pacing::Pacer::default(),
-            large_messages: Arc::new(Semaphore::new(MAX_LARGE_MESSAGES)),
+            read_budget: read_budget::ReadBudget::default(),
         })
     }
 

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use crate::protocol::json::Raw;
 use crate::protocol::mcp::{Answer, Client};
 use crate::types::tool::Observer;
+use crate::util::bulk::Backlog;
 
 /// How long a cancelled call is remembered. The server may keep running it, and its questions must not reach another
 /// caller.
@@ -31,7 +32,7 @@ impl Caller {
 }
 
 pub(super) enum Incoming {
-    Answer(Answer),
+    Answer(Answer, Option<Backlog>),
     /// The server sent a request of its own before answering.
     ServerRequest {
         id: Raw,

@@ -145,8 +145,8 @@ impl Ledger {
                 calls::principal,
             );
             let query = calls::table.filter(is_not_executed()).filter(calls::status.eq_any(open)).select(columns);
-            let rows: Vec<(String, String, i32, i64, i64, Option<String>, String)> =
-                on!(connection, |db| query.load(db))?;
+            type Row = (String, String, i32, i64, i64, Option<String>, String);
+            let rows: Vec<Row> = on!(connection, |db| query.load(db))?;
             let call =
                 |(id, status, round, node, expires_at, fingerprint, principal): (String, String, _, _, _, _, _)| {
                     Ok(OpenCall {

@@ -261,7 +261,8 @@ impl Ledger {
         max_bytes: usize,
     ) -> Result<(u64, Vec<(u64, K::Entry)>)> {
         let job = id.to_owned();
-        let (kept, rows): (i64, Option<Vec<(i64, Vec<u8>)>>) = self
+        type Rows = Vec<(i64, Vec<u8>)>;
+        let (kept, rows): (i64, Option<Rows>) = self
             .read(move |connection| {
                 let log = job_log::table.filter(job_log::job.eq(&job));
                 let kept: i64 = on!(connection, |db| log.count().get_result(db))?;

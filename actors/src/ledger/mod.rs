@@ -52,7 +52,7 @@ pub(crate) use membership::LEASE_DURATION;
 pub(crate) use metrics::{LedgerMetrics, seconds};
 pub(crate) use nodes::Renewal;
 pub use records::{CallFilter, CallPage, CallRecord, Review, TimelineEntry};
-pub(crate) use sealed::Slot;
+pub(crate) use sealed::{SealedValue, Slot};
 pub(crate) use servers::StoredServer;
 pub(crate) use sinks::Cursors;
 pub(crate) use tools::StoredTool;

@@ -34,7 +34,7 @@ pub(crate) struct SealedValue {
 }
 
 impl SealedValue {
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.data.len()
     }
 

@@ -23,12 +23,15 @@ use crate::util::token_bucket::TokenBucket;
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
 const REFUSAL_BYTES_PER_MINUTE: usize = 2 << 20;
+const STORED_REPLY_BYTES_PER_HOUR: usize = 256 << 20;
 
 #[derive(Default)]
 struct Shared {
     budgets: Lock<Budgets>,
     /// For each principal, how many more bytes of its refused calls are recorded.
     refusals: Lock<HashMap<String, TokenBucket>>,
+    /// The same for its large replies that are stored to be collected later.
+    stored_replies: Lock<HashMap<String, TokenBucket>>,
     quotas: Quotas,
     /// When each cool-down ends, by key.
     cool_downs: Lock<HashMap<String, Instant>>,
@@ -56,6 +59,12 @@ impl Throttle {
         let mut refusals = self.shared.refusals.lock();
         let new = || TokenBucket::new(REFUSAL_BYTES_PER_MINUTE, Duration::from_secs(60));
         refusals.entry(principal.into()).or_insert_with(new).try_take(bytes, Instant::now())
+    }
+
+    pub fn may_store_reply(&self, principal: &str, bytes: usize) -> bool {
+        let mut stored = self.shared.stored_replies.lock();
+        let new = || TokenBucket::new(STORED_REPLY_BYTES_PER_HOUR, Duration::from_hours(1));
+        stored.entry(principal.into()).or_insert_with(new).try_take(bytes, Instant::now())
     }
 
     /// Starts a cool-down of length `pause` for `what`. Returns `false` if one is already active.
@@ -117,7 +126,9 @@ impl Actor for ThrottleActor {
         context.run_interval(PRUNE_INTERVAL, |Self(shared), _| {
             let now = Instant::now();
             shared.budgets.lock().prune_idle(now);
-            shared.refusals.lock().retain(|_, allowance| !allowance.is_full(now));
+            for allowances in [&shared.refusals, &shared.stored_replies] {
+                allowances.lock().retain(|_, allowance| !allowance.is_full(now));
+            }
             shared.cool_downs.lock().retain(|_, until| *until > now);
         });
     }

@@ -142,6 +142,7 @@ pub struct Quotas {
     pub requests: Quota,
     pub replies: Quota,
     pub sessions: Quota,
+    pub(crate) running: Quota,
     pub(crate) jobs: Quota,
 }
 
@@ -154,6 +155,7 @@ impl Default for Quotas {
             requests: mebibytes("bytes of requests in flight", [34, 52]),
             replies: mebibytes("bytes of replies that are not read yet", [64, 80]),
             sessions: mebibytes("bytes of subscriptions and client details", [16, 32]),
+            running: mebibytes("bytes of arguments in running calls", [64, 96]),
             jobs: mebibytes("bytes of arguments and tasks in live polls and runs", [32, 64]),
         }
     }
@@ -162,7 +164,7 @@ impl Default for Quotas {
 impl Quotas {
     /// The limits are made for messages of 16 MiB, and grow with a larger `max_message_size`.
     pub fn set_max_message_size(&self, bytes: usize) {
-        for quota in [&self.requests, &self.replies, &self.jobs] {
+        for quota in [&self.requests, &self.replies, &self.running, &self.jobs] {
             quota.pool.scale.store(bytes.div_ceil(16 * MIB).max(1), Relaxed);
         }
     }

@@ -81,6 +81,12 @@ pub struct Payload {
     pub wants_progress: bool,
 }
 
+impl Payload {
+    pub(crate) fn size(&self) -> usize {
+        self.arguments.as_str().len() + self.extra.as_ref().map_or(0, |extra| extra.get().len())
+    }
+}
+
 /// A notification that a tool sends during a call.
 #[derive(Clone, Debug)]
 pub enum Report {

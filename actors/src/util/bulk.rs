@@ -26,6 +26,8 @@ const SLOW: Duration = Duration::from_millis(2);
 const MAX_THREADS: usize = 8;
 /// No more large results are read while those that wait to be recorded hold this much.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
+/// A result that nobody collects must not stop the others for good.
+const MAX_BACKLOG_WAIT: Duration = Duration::from_secs(3);
 
 static IS_ENABLED: AtomicBool = AtomicBool::new(false);
 static THREADS: LazyLock<Lock<Vec<Thread>>> = LazyLock::new(Lock::default);
@@ -49,7 +51,7 @@ thread_local! {
     static CURRENT: Cell<Task> = const { Cell::new(Task::Fixed) };
 }
 
-/// Without this nothing moves, which suits a program that embeds Sentinel in its own runtime.
+/// Without this nothing moves, which suits a process that has one client or that embeds Sentinel in its own runtime.
 pub fn enable() {
     IS_ENABLED.store(true, Relaxed);
 }
@@ -126,8 +128,11 @@ impl Backlog {
     }
 
     /// Call this before reading a large result, so that results do not arrive faster than they are recorded.
-    pub async fn wait_for_room() {
-        let _ = BACKLOG.subscribe().wait_for(|total| *total < MAX_BACKLOG_BYTES).await;
+    pub async fn wait_for_room(bytes: usize) {
+        if bytes >= LARGE_BYTES {
+            let mut backlog = BACKLOG.subscribe();
+            let _ = tokio::time::timeout(MAX_BACKLOG_WAIT, backlog.wait_for(|total| *total < MAX_BACKLOG_BYTES)).await;
+        }
     }
 }
 

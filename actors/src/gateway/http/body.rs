@@ -6,22 +6,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Method;
 use http::header::{ACCEPT, HeaderValue};
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::post::spawn_background;
 use crate::gateway::Upstream;
+use crate::gateway::read_budget::Share;
 use crate::protocol::json::RawValue;
 use crate::protocol::mcp::framing::{Event, Events};
 use crate::util::bulk;
 use crate::util::net::{self, Endpoint, NetError, Response};
 
-const LARGE_MESSAGE_BYTES: usize = 512 * 1024;
-
 pub(in crate::gateway) struct Body {
     incoming: net::Body,
     format: Format,
     upstream: Arc<Upstream>,
-    large_permit: Option<OwnedSemaphorePermit>,
+    share: Share,
 }
 
 enum Format {
@@ -38,26 +36,19 @@ impl Body {
         } else {
             Format::Json(Vec::new())
         };
-        Self { incoming: response.into_body(), format, upstream: upstream.clone(), large_permit: None }
+        Self { incoming: response.into_body(), format, upstream: upstream.clone(), share: Share::default() }
     }
 
     /// Reads one chunk, and passes each completed message to `on_message`. Returns `false` at the end of the body.
     pub async fn read(&mut self, mut on_message: impl FnMut(&str, &[u8])) -> Result<bool, NetError> {
         self.upstream.pacer.wait().await;
-        let buffered = match &self.format {
-            Format::Events(events) => events.buffered(),
-            Format::Json(text) => text.len(),
-        };
-        if buffered < LARGE_MESSAGE_BYTES {
-            self.large_permit = None;
-        } else if self.large_permit.is_none() {
-            self.large_permit = self.upstream.large_messages.clone().acquire_owned().await.ok();
-            bulk::Backlog::wait_for_room().await;
-            bulk::move_if_large(buffered).await;
+        let buffered = self.buffered();
+        if buffered >= bulk::LARGE_BYTES {
             if let Format::Json(text) = &mut self.format {
-                // Growing step by step would copy the text, and so hold it twice.
+                // Growing step by step would copy the text, and so hold it twice. Unused capacity takes no memory.
                 text.reserve_exact(self.incoming.remaining().min(self.upstream.settings.max_message_size));
             }
+            Box::pin(self.share.grow(&self.upstream.read_budget, buffered)).await;
         }
         let chunk = self.incoming.chunk().await?.unwrap_or_default();
         let (has_more, limit) = (!self.incoming.has_ended(), self.upstream.settings.max_message_size);
@@ -85,7 +76,15 @@ impl Body {
                 }
             }
         }
+        self.share.shrink(self.buffered());
         Ok(has_more)
+    }
+
+    fn buffered(&self) -> usize {
+        match &self.format {
+            Format::Events(events) => events.buffered(),
+            Format::Json(text) => text.len(),
+        }
     }
 
     /// Reads to the end, so that the connection goes back to its pool.

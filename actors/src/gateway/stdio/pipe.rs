@@ -66,9 +66,9 @@ pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> R
     loop {
         let is_open = reader.fill().await;
         while let Some(line) = reader.lines.pop() {
+            bulk::Backlog::wait_for_room(line.as_ref().map_or(0, |line| line.len())).await;
             match line {
                 Ok(line) if line.len() >= MIN_OFFLOADED_BYTES => {
-                    bulk::Backlog::wait_for_room().await;
                     let owned = link.clone();
                     bulk::run(&link.upstream.name, line.len(), move || owned.receive(&line, None)).await;
                 }

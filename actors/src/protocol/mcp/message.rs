@@ -6,6 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::protocol::json::{self, Raw, RawValue};
 
+/// An id is repeated in every answer, also in a refusal that no quota can hold back.
+pub const MAX_ID_BYTES: usize = 1024;
+
 pub mod code {
     pub const PARSE_ERROR: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
@@ -119,6 +122,9 @@ impl<'a> Message<'a> {
             let method = json::string(method).ok_or_else(|| invalid("\"method\" must be a string"))?;
             return match id {
                 None => Ok(Self::Notification { method, params }),
+                Some(id) if id.get().len() > MAX_ID_BYTES => {
+                    Err(invalid(&format!("\"id\" is longer than the limit of {MAX_ID_BYTES} bytes")))
+                }
                 Some(id) if is_id(id) => Ok(Self::Request { id, method, params }),
                 Some(_) => Err(invalid("\"id\" must be a string or an integer")),
             };

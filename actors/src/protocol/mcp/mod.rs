@@ -11,7 +11,7 @@ mod revision;
 pub mod translate;
 
 pub use client::{Abilities, Client, LogLevel};
-pub use message::{Answer, Message, RpcError, code, encode};
+pub use message::{Answer, MAX_ID_BYTES, Message, RpcError, code, encode};
 pub use revision::{Era, Revision};
 
 /// The default size limit for one message, in either direction.
