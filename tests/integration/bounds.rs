@@ -29,7 +29,7 @@ fn aliases(count: usize, field: &str) -> String {
 }
 
 fn first_error(sentinel: &Sentinel, query: &str, variables: Value) -> Value {
-    sentinel.graphql(query, variables)["errors"][0]["message"].take()
+    sentinel.graphql(query, variables)["errors"][0]["message"].clone()
 }
 
 /// Sends the head of a request to `/mcp` that declares a body of this size.

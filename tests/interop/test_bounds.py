@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
+
 from harness import postgres, sentinel
 from harness.wait import PATIENCE_SECONDS, until
 

@@ -19,7 +19,8 @@ def rules_in(page: str, folder: Path) -> str:
 def call(sentinel: Any, tool: str, **arguments: Any) -> Any:
     text = json.dumps(json.dumps(arguments))
     fields = "toolCallId finalStatus reason result"
-    return sentinel.query(f'mutation {{ it: proposeToolCall(tool: "files.{tool}", args: {text}) {{ {fields} }} }}')["it"]
+    mutation = f'mutation {{ it: proposeToolCall(tool: "files.{tool}", args: {text}) {{ {fields} }} }}'
+    return sentinel.query(mutation)["it"]
 
 
 def test_the_readme_reads_freely_and_holds_a_write(serve: Any, documents: Path) -> None:
