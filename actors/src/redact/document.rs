@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::patterns::is_surely_secret_name;
-use super::{REDACTED, Secrets, is_secret_name, truncated};
+use super::names::Secrecy;
+use super::{REDACTED, Secrets, truncated};
 use crate::protocol::json::{self, Object, Raw, RawValue};
 
 const MAX_STRING_BYTES: usize = 4 * 1024;
@@ -38,7 +38,7 @@ impl Secrets {
     fn learn_all(&mut self, document: &str, depth: usize) {
         for part in parts(document) {
             match part {
-                Part::Secret { value, is_sure: true } => self.learn(value),
+                Part::Secret { value, secrecy } if secrecy.spreads(value.trim_matches('"')) => self.learn(value),
                 Part::String(literal) if depth < MAX_ENCODING_DEPTH && literal.contains('{') => {
                     Some(content(literal)).filter(|text| is_json(text)).inspect(|text| self.learn_all(text, depth + 1));
                 }
@@ -137,7 +137,7 @@ enum Rewritten {
 #[derive(Clone, Copy)]
 enum Part<'a> {
     /// A whole value, of any type, whose key names a secret.
-    Secret { value: &'a str, is_sure: bool },
+    Secret { value: &'a str, secrecy: Secrecy },
     /// Any other string or key, with its quotes.
     String(&'a str),
 }
@@ -148,11 +148,27 @@ fn parts(document: &str) -> impl Iterator<Item = Part<'_>> {
     std::iter::from_fn(move || {
         let (literal, rest) = literals(unread).next()?;
         unread = rest;
-        let value = rest.trim_start().strip_prefix(':').filter(|_| is_secret_name(&content(literal)));
-        let Some(value) = value.map(str::trim_start) else { return Some(Part::String(literal)) };
+        let rest = rest.trim_start();
+        // In a list of a program's arguments, an option's value is the next member.
+        let of_option = rest.strip_prefix(',').filter(|_| literal.starts_with("\"--") && !literal.contains(['=', ' ']));
+        let is_argument = |next: &&str| {
+            literals(next).next().is_some_and(|(word, after)| {
+                next.trim_start().starts_with(word) && !word.starts_with("\"-") && !after.trim_start().starts_with(':')
+            })
+        };
+        // A list of variables or headers often has members of the form `{"name": …, "value": …}`.
+        let of_pair =
+            || rest.strip_prefix(',')?.trim_start().strip_prefix(r#""value""#)?.trim_start().strip_prefix(':');
+        let is_name = || !literal.contains(' ') && Secrecy::of(literal) >= Secrecy::Likely;
+        let value =
+            rest.strip_prefix(':').or(of_option.filter(is_argument)).or_else(|| of_pair().filter(|_| is_name()));
+        let named = value.map(|value| (value.trim_start(), Secrecy::of(&content(literal))));
+        let Some((value, secrecy)) = named.filter(|(_, secrecy)| *secrecy != Secrecy::Plain) else {
+            return Some(Part::String(literal));
+        };
         let length = serde_json::Deserializer::from_str(value).into_iter::<&RawValue>().next()?.ok()?.get().len();
         unread = &value[length..];
-        Some(Part::Secret { value: &value[..length], is_sure: is_surely_secret_name(&content(literal)) })
+        Some(Part::Secret { value: &value[..length], secrecy })
     })
 }
 

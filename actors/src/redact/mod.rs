@@ -1,6 +1,7 @@
 //! Removes secrets from the copies that are shown, logged and audited. The call that runs is never redacted.
 
 mod document;
+mod names;
 mod patterns;
 
 use std::borrow::Cow;
@@ -8,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use document::omitted;
-pub(crate) use patterns::is_secret_name;
+pub(crate) use names::is_secret_name;
 
 pub(crate) const REDACTED: &str = "***REDACTED***";
 
@@ -52,19 +53,7 @@ impl Secrets {
     /// Replaces the known secrets in one pass, so that no secret is matched inside the marker that replaced another.
     fn without_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let could_fit = self.0.iter().take_while(|secret| secret.len().min(MAX_SEARCHED_BYTES - 3) <= text.len());
-        let mut found: Vec<_> = could_fit.flat_map(|secret| occurrences(secret, text)).collect();
-        if found.is_empty() {
-            return Cow::Borrowed(text);
-        }
-        found.sort_unstable_by_key(|range| range.start);
-        let (mut clean, mut copied) = (String::new(), 0);
-        for Range { start, end } in found {
-            if start >= copied {
-                clean.extend([&text[copied..start], REDACTED]);
-            }
-            copied = copied.max(end);
-        }
-        Cow::Owned(clean + &text[copied..])
+        hide(text, could_fit.flat_map(|secret| occurrences(secret, text)).collect()).map_or(text.into(), Cow::Owned)
     }
 
     /// Returns about the first `limit` bytes of `text`, scrubbed. A truncated text ends with a note of its full size.
@@ -89,6 +78,22 @@ impl Secrets {
         };
         truncated(&clean[..clean.floor_char_boundary(limit)], text.len()).into()
     }
+}
+
+/// Replaces these parts of the text, which may overlap. Returns `None` if there are none.
+fn hide(text: &str, mut parts: Vec<Range<usize>>) -> Option<String> {
+    if parts.is_empty() {
+        return None;
+    }
+    parts.sort_unstable_by_key(|range| range.start);
+    let (mut clean, mut copied) = (String::new(), 0);
+    for Range { start, end } in parts {
+        if start >= copied {
+            clean.extend([&text[copied..start], REDACTED]);
+        }
+        copied = copied.max(end);
+    }
+    Some(clean + &text[copied..])
 }
 
 /// Where a secret appears. A long secret's match goes on for as long as the text agrees with it.

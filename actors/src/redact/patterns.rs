@@ -1,45 +1,13 @@
-//! Recognizes secrets by their key names and by known token formats.
+//! Recognizes secrets in text: by known token formats, and by the name or option that they follow.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Regex;
 
-use super::REDACTED;
-
-#[rustfmt::skip]
-const SECRET_WORDS: &[&str] = &[
-    "accesskey", "accesstoken", "apikey", "apikeys", "apitoken", "auth", "authorization", "authtoken", "bearer",
-    "clientsecret", "cookie", "cookies", "credential", "credentials", "jwt", "key", "pass", "passphrase", "passwd",
-    "password", "passwords", "privatekey", "pwd", "secret", "secretkey", "secrets", "token",
-];
-
-/// Whether a key names a secret. Only whole words match: `apiKey` and `DB_PASSWORD` do, `keyword` does not.
-pub(crate) fn is_secret_name(name: &str) -> bool {
-    words(name).any(|word| SECRET_WORDS.iter().any(|secret| secret.eq_ignore_ascii_case(word)))
-}
-
-/// Like [`is_secret_name`], but excludes a bare `key`. Its value is often a path or a lookup key, which must not be
-/// redacted from the surrounding text.
-pub(super) fn is_surely_secret_name(name: &str) -> bool {
-    is_secret_name(name) && !name.eq_ignore_ascii_case("key")
-}
-
-/// Splits a name at non-letters and at the case changes in `camelCase` and `APIKey`.
-fn words(name: &str) -> impl Iterator<Item = &str> {
-    name.split(|letter: char| !letter.is_ascii_alphabetic()).flat_map(|mut run| {
-        std::iter::from_fn(move || {
-            let letters = run.as_bytes();
-            let starts_word = |at: &usize| {
-                letters[*at].is_ascii_uppercase()
-                    && (letters[at - 1].is_ascii_lowercase() || letters.get(at + 1).is_some_and(u8::is_ascii_lowercase))
-            };
-            let (word, rest) = run.split_at((1..letters.len()).find(starts_word).unwrap_or(letters.len()));
-            run = rest;
-            (!word.is_empty()).then_some(word)
-        })
-    })
-}
+use super::names::{Secrecy, looks_random};
+use super::{REDACTED, hide};
 
 /// The number of bytes that is enough to recognize any token format.
 pub(super) const MAX_TOKEN_BYTES: usize = 1024;
@@ -52,29 +20,153 @@ static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
              | glpat-[\w-]{16,} | xox[abeprs]-[\w-]{10,} | (?:AKIA|ASIA)[0-9A-Z]{16} | AIza[\w-]{30,}
              | npm_\w{30,} | hf_\w{30,} | snt_[0-9a-f]{64} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
         | (?<scheme>\b(?:(?i:bearer)|Basic)\x20+)[\w.~+/=-]{12,}
-        | (?<user>://[\w.%+-]*:)(?u:[^\x00-\x20@/])+(?<at>@)
+        | (?<hook>hooks\.slack\.com/\w+/ | discord(?:app)?\.com/api/webhooks/ | webhook\.office\.com/\w+/
+             | api\.telegram\.org/bot | [?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)[\w/@:%+=-]{8,}
+        | (?<user>://[\w.%+-]*:)(?u:[^\x00-\x20@/])+(?:@(?u:[^\x00-\x20@/"',;?])+)*(?<at>@)
+        | (?<open>\b(?:PASSWORD|(?i:with\x20password|identified\x20by))\x20' | (?i:<(?:password|secret|token)>)
+             | \b(?i:cookie):\x20)(?u:[^\n"'<])+
     "#;
     Regex::new(shapes).expect("the pattern is valid")
 });
 
-/// Matches `NAME=value`, `name: value` and `"name": "value"`, where the name contains part of a secret word.
-static ASSIGNMENTS: LazyLock<Regex> = LazyLock::new(|| {
-    let shape = r#"(?xi-u) (?<lead>(?<name>[\w-]{0,40}(?:pass|secret|token|key|authorization|credential|cookie)[\w-]{0,20})
-                   \\?["']?\x20*[:=]\x20*\\?["']?(?:(?:bearer|basic)\x20)?) (?u:[^\x00-\x20&"'\\]){4,}"#;
+/// Matches what comes before the value in `NAME=value`, `name: value`, `"name": "value"` and `--name value`, where the
+/// name contains part of a secret word.
+static NAMES: LazyLock<Regex> = LazyLock::new(|| {
+    let shape = r#"(?xi-u) (?<name>[\w-]{0,40}(?:pass|pwd|secret|token|key|auth|credential|cookie)[\w-]{0,20})
+                   (?:\\?["']?\x20*(?<sign>=>?|:)\x20*|\x20+)"#;
     Regex::new(shape).expect("the pattern is valid")
 });
+
+/// Programs that take a password after a short option, and that option.
+const PASSWORD_OPTIONS: &[(&str, &str)] = &[
+    ("mysql", " -p"),
+    ("mariadb", " -p"),
+    ("sshpass", " -p "),
+    ("sshpass", " -p"),
+    ("docker login", " -p "),
+    ("mongo", " -p "),
+    ("redis-cli", " -a "),
+    ("sqlcmd", " -P "),
+    ("curl", " -u "),
+    ("curl", " -u"),
+    ("curl", " --user "),
+    ("curl", " --user="),
+];
+/// How far after a program's name its options are looked for.
+const MAX_COMMAND_BYTES: usize = 256;
 
 pub(super) fn without_tokens(text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
     if TOKENS.is_match(&text) {
-        text = TOKENS.replace_all(&text, format!("${{scheme}}${{user}}{REDACTED}${{at}}")).into_owned().into();
+        text = TOKENS
+            .replace_all(&text, format!("${{scheme}}${{user}}${{hook}}${{open}}{REDACTED}${{at}}"))
+            .into_owned()
+            .into();
     }
-    if memchr::memchr2(b':', b'=', text.as_bytes()).is_some() && ASSIGNMENTS.is_match(&text) {
-        let hide = |found: &Captures| match is_surely_secret_name(&found["name"]) {
-            true => format!("{}{REDACTED}", &found["lead"]),
-            false => found[0].to_owned(),
-        };
-        text = ASSIGNMENTS.replace_all(&text, hide).into_owned().into();
+    let mut found = Vec::new();
+    if (memchr::memchr3(b':', b'=', b'-', text.as_bytes()).is_some() || text.contains('_')) && NAMES.is_match(&text) {
+        found.extend(named_values(&text));
     }
-    text
+    if text.contains(" -") {
+        found.extend(PASSWORD_OPTIONS.iter().flat_map(|(program, option)| option_values(&text, program, option)));
+    }
+    hide(&text, found).map_or(text, Cow::Owned)
+}
+
+fn named_values(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let found = NAMES.captures_at(text, from)?;
+            from = found.get(0)?.end();
+            let (name, sign, rest) = (&found["name"], found.name("sign").map(|sign| sign.as_str()), &text[from..]);
+            let is_value = match sign {
+                None if name.starts_with('-') => !rest.starts_with('-'),
+                None => name.contains('_') && looks_random(first_word(rest)),
+                // A shell's PWD is the working folder.
+                Some(_) => !(name == "PWD" && rest.starts_with('/')),
+            };
+            let least = if looks_random(first_word(rest)) { Secrecy::Possible } else { Secrecy::Likely };
+            if !is_value || Secrecy::of(name) < least {
+                continue;
+            }
+            let value = value_at(text, from);
+            from = value.end;
+            // In prose, a colon is often followed by a short word.
+            if value.len() >= if sign == Some(":") { super::MIN_SECRET_BYTES } else { 1 } {
+                return Some(value);
+            }
+        }
+    })
+}
+
+/// Reads only a little, because it is asked about every name in a text.
+fn first_word(text: &str) -> &str {
+    text[..text.floor_char_boundary(48)]
+        .trim_start_matches(['"', '\'', '\\'])
+        .split([' ', '"', '\'', '\\', ';', '&', '\n'])
+        .next()
+        .unwrap_or_default()
+}
+
+fn option_values<'a>(text: &'a str, program: &'a str, option: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+    let mut read = 0;
+    text.match_indices(program).filter_map(move |(start, _)| {
+        // The name may be that of a folder, as in /var/lib/mysql.
+        if text[..start].ends_with('/') && !text[..start].ends_with("bin/") {
+            return None;
+        }
+        let command = text.get(start.max(read)..text.floor_char_boundary(start + MAX_COMMAND_BYTES))?;
+        let command = command.split(['\n', '|', ';', '&']).next()?;
+        let at = start.max(read) + command.find(option)? + option.len();
+        let value = value_at(text, at);
+        read = value.end;
+        let is_ports = text[value.clone()]
+            .split_once(':')
+            .is_some_and(|(one, other)| [one, other].iter().all(|port| port.parse::<u16>().is_ok()));
+        Some(value).filter(|value| !value.is_empty() && !is_ports)
+    })
+}
+
+/// Finds the value that starts here. It is what quotes or braces enclose, or else one word.
+fn value_at(text: &str, at: usize) -> Range<usize> {
+    const PAIRS: [[&str; 2]; 4] = [["\\\"", "\\\""], ["\"", "\""], ["'", "'"], ["{", "}"]];
+    let pair = PAIRS.into_iter().find(|[opening, _]| text[at..].starts_with(opening));
+    // Only a connection string puts a value in braces, and it goes on with a semicolon.
+    let pair = pair.filter(|[opening, _]| *opening != "{" || is_in_braces(&text[at..]));
+    if pair.is_some_and(|[quote, _]| is_closing_quote(text, at, quote)) {
+        return at..at;
+    }
+    let mut start = at + pair.map_or(0, |[opening, _]| opening.len());
+    for scheme in ["bearer ", "basic ", "token ", "apikey "] {
+        let has_scheme = text.get(start..start + scheme.len()).is_some_and(|word| word.eq_ignore_ascii_case(scheme));
+        start += if has_scheme { scheme.len() } else { 0 };
+    }
+    let rest = &text[start..];
+    let ends_value = |(at, letter): &(usize, char)| match pair {
+        Some([_, closing]) => *letter == '\n' || (rest[*at..].starts_with(closing) && !rest[..*at].ends_with('\\')),
+        None if *letter == ';' => starts_with_setting(&rest[at + 1..]),
+        None => *letter <= ' ' || "&\"'\\".contains(*letter),
+    };
+    start..start + rest.char_indices().find(ends_value).map_or(rest.len(), |(at, _)| at)
+}
+
+fn is_in_braces(text: &str) -> bool {
+    let start = &text[..text.floor_char_boundary(MAX_COMMAND_BYTES)];
+    start.split_once('}').is_none_or(|(_, after)| after.is_empty() || after.starts_with([';', ' ', '"', '\'', '\n']))
+}
+
+/// Whether this quote ends a word that began before the name, as in `grep 'password=' file`.
+fn is_closing_quote(text: &str, at: usize, quote: &str) -> bool {
+    let before = text[text.floor_char_boundary(at.saturating_sub(MAX_COMMAND_BYTES))..at].rsplit('\n').next();
+    let ends_word = text[at + quote.len()..].starts_with([' ', ';', '|', ')', ',']);
+    quote != "{" && ends_word && before.is_some_and(|before| before.matches(quote).count() % 2 == 1)
+}
+
+/// Whether a connection string goes on here with its next `Name=`, or has ended.
+fn starts_with_setting(text: &str) -> bool {
+    let after_name = text.trim_start_matches(|letter: char| letter.is_ascii_alphabetic() || letter == ' ');
+    text.is_empty()
+        || text.starts_with([' ', '"', '\'', '\n'])
+        || (after_name.len() < text.len() && after_name.starts_with('='))
 }

@@ -134,3 +134,79 @@ fn a_large_answer_shows_its_start_without_a_secret_that_is_named_at_its_end() {
     assert!(shown.starts_with(&format!(r#"{{"first":"{REDACTED}","rows":["r","#)), "{shown:.60}");
     assert!(shown.ends_with(&format!("{} bytes in all]", answer.len())) && shown.len() < 5000);
 }
+
+#[test]
+fn secrets_in_commands_connection_strings_and_urls_are_hidden() {
+    for (text, expected) in [
+        ("Server=db;Uid=me;Pwd=a;b;User Id=x;", "Server=db;Uid=me;Pwd=*;User Id=x;"),
+        ("Pwd={a;b=c};Token=t", "Pwd={*};Token=*"),
+        ("host=db password='two words' port=1", "host=db password='*' port=1"),
+        (r#"say "password": "two \" words" now"#, r#"say "password": "*" now"#),
+        ("PWD=/srv PGPASSWORD=abc psql", "PWD=/srv PGPASSWORD=* psql"),
+        ("mysql -u root -phunter2 shop; mkdir -p a", "mysql -u root -p* shop; mkdir -p a"),
+        ("mysqldump -p shop && mysql -p'a b'", "mysqldump -p shop && mysql -p'*'"),
+        (
+            "tool --password hunter2 --api-key \"a b\" --token --verbose",
+            "tool --password * --api-key \"*\" --token --verbose",
+        ),
+        ("sshpass -p hunter2 ssh a | curl -u me:pw b", "sshpass -p * ssh a | curl -u * b"),
+        (
+            "grep 'password=' a && rm -rf b; grep \"token:\" c | sh",
+            "grep 'password=' a && rm -rf b; grep \"token:\" c | sh",
+        ),
+        (
+            "find /var/lib/mysql -print; docker run --name mongo -p 1:1",
+            "find /var/lib/mysql -print; docker run --name mongo -p 1:1",
+        ),
+        ("COSMOS_PRIMARY_KEY=Ab3dEf6hIj9lMn2pQr== primary_key=id", "COSMOS_PRIMARY_KEY=* primary_key=id"),
+        ("password={a}b12 AUTH=abc author=me", "password=* AUTH=* author=me"),
+        (
+            "curl -uadmin:pw -H 'Authorization: Token abcdef' -H 'Cookie: a=1; b=2' x",
+            "curl -u* -H 'Authorization: Token *' -H 'Cookie: *' x",
+        ),
+        (
+            "WITH PASSWORD 'a b'; identified by 'c' <password>d</password>",
+            "WITH PASSWORD '*'; identified by '*' <password>*</password>",
+        ),
+        ("aws configure set aws_secret_access_key Ab3dEf6hIj9lMn2pQr", "aws configure set aws_secret_access_key *"),
+        ("postgres://u:p@ss2word@h/db", "postgres://u:*@h/db"),
+        ("https://hooks.slack.com/services/T000/B000/XXXXXXXX now", "https://hooks.slack.com/services/* now"),
+        (
+            "the password is long; docker login --password-stdin hub",
+            "the password is long; docker login --password-stdin hub",
+        ),
+    ] {
+        assert_eq!(Secrets::default().scrub(text).replace(REDACTED, "*"), expected);
+    }
+    assert_eq!(shown(r#"["--password", "hunter2", "--token", "-v"]"#), r#"["--password", "*", "--token", "-v"]"#);
+}
+
+#[test]
+fn counts_and_identifiers_stay_readable_in_other_text() {
+    assert_eq!(
+        shown(
+            r#"{"token_count":1200,"project_key":"SHOP","team_key":"ENGS","summary":"SHOP-12 of ENGS uses 1200 tokens"}"#
+        ),
+        r#"{"token_count":1200,"project_key":"*","team_key":"*","summary":"SHOP-12 of ENGS uses 1200 tokens"}"#
+    );
+    assert_eq!(
+        shown(r#"{"s3_key":"logs/a.txt","max_token":4096,"a":"logs/a.txt"}"#),
+        r#"{"s3_key":"*","max_token":4096,"a":"logs/a.txt"}"#
+    );
+    assert_eq!(shown(r#"{"primaryKey":"Ab3dEf6hIj9lMn2p","a":"Ab3dEf6hIj9lMn2p"}"#), r#"{"primaryKey":"*","a":"*"}"#);
+    assert_eq!(shown(r#"{"name":"DB_PASSWORD","value":"hunter2"}"#), r#"{"name":"DB_PASSWORD","value":"*"}"#);
+    assert_eq!(shown(r#"{"stripe_key":"abcd1234","note":"abcd1234"}"#), r#"{"stripe_key":"*","note":"*"}"#);
+}
+
+proptest::proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_quoted_password_is_hidden_wherever_it_stands(
+        before in "(mysql|curl| -p| -u |token|key|=|:|é| |;|\\\\){0,6}",
+        secret in "Z[Z ;&=é\"]{0,8}Z",
+    ) {
+        let text = format!("{before}\npassword='{secret}'");
+        proptest::prop_assert!(!Secrets::default().scrub(&text).contains('Z'));
+    }
+}
