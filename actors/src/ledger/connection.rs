@@ -139,7 +139,7 @@ impl Connection {
     #[allow(unsafe_code, reason = "SQLite offers its file only through its C interface")]
     pub fn flush_file(&mut self) -> Result<()> {
         use libsqlite3_sys::{
-            self as ffi, SQLITE_FCNTL_FILE_POINTER, SQLITE_OK, SQLITE_SYNC_NORMAL, sqlite3_file_control,
+            self as ffi, SQLITE_FCNTL_FILE_POINTER, SQLITE_OK, SQLITE_SYNC_FULL, sqlite3_file_control,
         };
         let Self::Sqlite(db) = self else { return Ok(()) };
         let mut file: *mut ffi::sqlite3_file = std::ptr::null_mut();
@@ -149,7 +149,7 @@ impl Connection {
             db.with_raw_connection(|db| {
                 sqlite3_file_control(db, c"main".as_ptr(), SQLITE_FCNTL_FILE_POINTER, (&raw mut file).cast());
                 let sync = file.as_ref().and_then(|file| file.pMethods.as_ref()?.xSync);
-                sync.map_or(ffi::SQLITE_MISUSE, |sync| sync(file, SQLITE_SYNC_NORMAL))
+                sync.map_or(ffi::SQLITE_MISUSE, |sync| sync(file, SQLITE_SYNC_FULL))
             })
         };
         match code {
@@ -241,6 +241,8 @@ fn open_sqlite(path: &Path) -> Result<Connection, BoxError> {
         }
         std::thread::sleep(Duration::from_millis(10));
     }
+    // On macOS a plain fsync leaves the data in the drive's cache.
+    db.batch_execute("PRAGMA fullfsync = ON")?;
     db.batch_execute(
         "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 32000; PRAGMA journal_size_limit = 67108864",
     )?;
