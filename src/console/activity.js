@@ -114,7 +114,7 @@ export function activity({ viewer, signal }) {
     whenEmpty: () =>
       filters.isSet()
         ? empty("search", "No call matches", "The whole history was searched. Loosen or clear the filters.")
-        : empty("activity", "No calls yet", "Point an MCP client at this address:", `${location.origin}/mcp`),
+        : empty("activity", "No calls yet", "Point an MCP client at this address:", new URL("mcp", location.href).href),
     isPaused: () => isPaused,
     when: { on: () => true },
   });

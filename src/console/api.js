@@ -58,7 +58,7 @@ async function post(path, body, key) {
 /** @param {string} query @param {object} [variables] @returns {Promise<any>} */
 export async function ask(query, variables = {}) {
   try {
-    return (await post("/graphql", { query, variables }, storedKey())).data;
+    return (await post("graphql", { query, variables }, storedKey())).data;
   } catch (error) {
     if (error instanceof Refused) access.dispatchEvent(new Event("refused"));
     throw error;
@@ -66,10 +66,10 @@ export async function ask(query, variables = {}) {
 }
 
 /** @param {string | null} key @returns {Promise<import("./types.js").Viewer>} */
-export const holderOf = async (key) => (await post("/graphql", { query: "{ viewer { name role } }" }, key)).data.viewer;
+export const holderOf = async (key) => (await post("graphql", { query: "{ viewer { name role } }" }, key)).data.viewer;
 
 /** Trades the token of a one-time link for a key. @param {string} token @returns {Promise<string>} */
-export const redeem = async (token) => (await post("/console/login", { token }, null)).key;
+export const redeem = async (token) => (await post("console/login", { token }, null)).key;
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

@@ -31,7 +31,7 @@ export const wasHeld = (call) => call.decision.decision === "APPROVAL_REQUIRED";
 /** Stays connected until `signal` aborts. @param {AbortSignal} signal */
 export function connect(signal, retryMs = 500) {
   if (signal.aborted) return;
-  const socket = new WebSocket(`${location.origin.replace(/^http/, "ws")}/graphql`, "graphql-transport-ws");
+  const socket = new WebSocket(new URL("graphql", location.href).href.replace(/^http/, "ws"), "graphql-transport-ws");
   const send = (/** @type {object} */ message) => socket.send(JSON.stringify(message));
   const close = () => socket.close();
   signal.addEventListener("abort", close);

@@ -149,7 +149,7 @@ export function shell(visit, signOut) {
   countWhatWaits(visit, nav);
   route();
 
-  const brand = h("div", "brand", h("img", { src: "/assets/icon.svg", alt: "", width: 24, height: 24 }), "Sentinel");
+  const brand = h("div", "brand", h("img", { src: "assets/icon.svg", alt: "", width: 24, height: 24 }), "Sentinel");
   const toasts = h("div", { id: "toasts", role: "status" });
   return h("div", "shell", brand, nav, account(visit, signOut, help), trouble, main, help, toasts);
 }

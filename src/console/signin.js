@@ -30,7 +30,7 @@ export function signInPage(problem, onSignedIn) {
   const form = h(
     "form",
     { class: "stack", onsubmit: submit },
-    h("img", { src: "/assets/icon.svg", alt: "", width: 40, height: 40 }),
+    h("img", { src: "assets/icon.svg", alt: "", width: 40, height: 40 }),
     h("h1", "", "Sign in to Sentinel"),
     alert,
     field("Key", key),
