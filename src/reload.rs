@@ -18,18 +18,18 @@ fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
 }
 
 /// The contents of a config's files before the node starts. Starting takes a while, and they may change meanwhile.
-pub struct Loaded(Vec<PathBuf>, Vec<Option<Vec<u8>>>);
+pub struct Loaded(Vec<PathBuf>, Vec<Option<Vec<u8>>>, String);
 
 impl Loaded {
     pub fn of(config: &Config) -> Self {
-        Self(config.files.clone(), contents(&config.files))
+        Self(config.files.clone(), contents(&config.files), config.essence.clone())
     }
 }
 
 /// Reloads on SIGHUP, and when one of the files changes. The signal handler is installed before this returns.
 pub fn follow(
     node: Node,
-    Loaded(mut files, mut loaded): Loaded,
+    Loaded(mut files, mut loaded, mut in_force): Loaded,
     load: impl Fn() -> Result<Config> + 'static,
 ) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
@@ -47,7 +47,16 @@ pub fn follow(
                 continue;
             }
             loaded = now;
-            match async { apply(&node, refuse_emptied(&files, &loaded).and_then(|()| load())?).await }.await {
+            let reloading = async {
+                let config = refuse_emptied(&files, &loaded).and_then(|()| load())?;
+                let (read, essence) = (config.files.clone(), config.essence.clone());
+                if is_asked || failure.is_some() || essence != in_force || read != files {
+                    apply(&node, config).await?;
+                    in_force = essence;
+                }
+                anyhow::Ok(read)
+            };
+            match reloading.await {
                 Ok(read) => {
                     failure = None;
                     // A newly followed file may have changed since it was read, so it is read once more.
@@ -89,9 +98,9 @@ fn refuse_emptied(files: &[PathBuf], contents: &[Option<Vec<u8>>]) -> Result<()>
     }
 }
 
-async fn apply(node: &Node, Config { setup, settings, files, .. }: Config) -> Result<Vec<PathBuf>> {
+async fn apply(node: &Node, Config { setup, settings, files, .. }: Config) -> Result<()> {
     node.runtime.config().apply(setup).await?;
     node.settings.store(Arc::new(settings));
     log::info!("{}", if files.is_empty() { "there is no config file to reload" } else { "reloaded the config" });
-    Ok(files)
+    Ok(())
 }

@@ -72,7 +72,8 @@ pub mod internal {
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{SandboxPrograms, SandboxSettings};
     pub use crate::call::{Answers, CallOptions, CallSource, Detach, Explanation, Replay, Replayed, Subscription};
-    pub use crate::catalog::{Item, Notice};
+    pub use crate::catalog::{Item, Notice, as_clients_spell};
+    pub use crate::gateway::{CALLER_NAME, InstanceSettings, Sharing, SoleClient};
     pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{
         CallFilter, CallPage, Frontend, JobFilter, Origin, Review, TimelineEntry, disable_sqlite_mutexes,
@@ -85,16 +86,17 @@ pub mod internal {
     pub use crate::poll::PollSettings;
     pub use crate::runtime::remote::{only_field, route};
     pub use crate::runtime::{
-        HttpRegistration, Lifespan, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway, ToolRunner, secret_file,
+        DATABASE_FILE, HttpRegistration, Lifespan, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway, ToolRunner,
+        secret_file,
     };
     pub use crate::throttle::{Account, Claim, Quota, QuotaExceeded, QuotaLimits, Quotas};
     pub use crate::types::tool::{
-        Health, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,
+        Health, InstanceHealth, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,
     };
-    pub use crate::util::bulk;
     pub use crate::util::lock::Lock;
     pub use crate::util::random::random_token;
     pub use crate::util::visible::{visible, visible_lines};
+    pub use crate::util::{bulk, wildcard};
 }
 
 /// Property tests draw the same cases on every run.

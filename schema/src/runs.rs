@@ -116,6 +116,11 @@ impl RunType {
         Some(self.agent()?.task())
     }
 
+    /// Why its answer may not be reliable.
+    fn warning(&self) -> Option<&str> {
+        self.agent()?.warning()
+    }
+
     /// Exact for the run's owner, and redacted for anybody else.
     async fn answer(&self, context: &Context) -> Result<Option<String>> {
         match self.agent() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use juniper::{GraphQLObject, graphql_object};
-use sentinel_actors::internal::{Item, ServerInfo, ToolChange};
+use sentinel_actors::internal::{InstanceHealth, Item, ServerInfo, ToolChange};
 use sentinel_actors::json::Object;
 
 use crate::budget::Weight;
@@ -32,6 +32,37 @@ pub(crate) struct ServerType {
     exit_code: Option<i32>,
     /// The end of a stdio server's error output, redacted.
     stderr_tail: String,
+    /// The copies that run on this node for one principal or session each.
+    instances: Vec<InstanceType>,
+}
+
+/// A copy of a server that serves one caller. The other fields are as for the server.
+#[derive(GraphQLObject)]
+#[graphql(name = "MCPServerInstance", scalar = Scalar)]
+struct InstanceType {
+    principal: String,
+    session: Option<String>,
+    state: String,
+    error: Option<String>,
+    pid: Option<i32>,
+    restarts: i32,
+    exit_code: Option<i32>,
+    stderr_tail: String,
+}
+
+impl From<InstanceHealth> for InstanceType {
+    fn from(InstanceHealth { principal, session, health }: InstanceHealth) -> Self {
+        Self {
+            principal,
+            session,
+            state: health.state.to_string(),
+            error: health.error,
+            pid: health.pid.map(int),
+            restarts: int(health.restarts),
+            exit_code: health.exit_code,
+            stderr_tail: health.stderr_tail,
+        }
+    }
 }
 
 impl From<ServerInfo> for ServerType {
@@ -49,13 +80,14 @@ impl From<ServerInfo> for ServerType {
             restarts: int(health.restarts),
             exit_code: health.exit_code,
             stderr_tail: health.stderr_tail,
+            instances: health.instances.into_iter().map(Into::into).collect(),
         }
     }
 }
 
 impl Weight for ServerType {
     fn bytes(&self) -> usize {
-        self.stderr_tail.len()
+        self.stderr_tail.len() + self.instances.iter().map(|instance| instance.stderr_tail.len()).sum::<usize>()
     }
 }
 

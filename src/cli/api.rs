@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
-use sentinel_actors::internal::{Lifespan, only_field};
+use sentinel_actors::internal::{Lifespan, only_field, route};
 use sentinel_actors::json::{Object, Raw};
 use sentinel_actors::{Remote, Runtime, Server};
 
@@ -15,6 +15,8 @@ use crate::node::Node;
 pub struct Api {
     backend: Backend,
     pub wants_json: bool,
+    /// The ledger that is read, or the URL that is asked.
+    pub place: String,
 }
 
 enum Backend {
@@ -43,35 +45,37 @@ impl Api {
             .url
             .clone()
             .or_else(|| ["GATEWAY_GRAPHQL_URL", "SENTINEL_GRAPHQL_URL"].into_iter().find_map(variable));
-        let backend = match url {
+        let (backend, place) = match url {
             Some(url) => {
                 // The admin key in this machine's data folder is never sent to another machine.
-                let key = key
-                    .or_else(|| variable("SENTINEL_ADMIN_KEY").map(Into::into))
-                    .or_else(|| config::stored_admin_key().filter(|_| is_loopback_url(&url)));
-                remote(&url, key.as_ref())?
+                let key = key.or_else(|| variable("SENTINEL_ADMIN_KEY").map(Into::into)).or_else(|| {
+                    config::stored_admin_key(locate(global.config.clone(), Search::Everywhere).as_deref())
+                        .filter(|_| is_loopback_url(&url))
+                });
+                (remote(&url, key.as_ref())?, route(&url, "")?.shown())
             }
             None => Self::find_local(global, key, may_approve).await?,
         };
-        Ok(Self { backend, wants_json: global.json })
+        Ok(Self { backend, wants_json: global.json, place })
     }
 
-    async fn find_local(global: &Global, key: Option<SecretString>, may_approve: bool) -> Result<Backend> {
+    async fn find_local(global: &Global, key: Option<SecretString>, may_approve: bool) -> Result<(Backend, String)> {
         let mut config = Config::load(locate(global.config.clone(), Search::Everywhere).as_deref())?;
         if may_approve && !config.setup.servers.iter().any(Server::is_sandbox) {
             config.setup.servers.push(Server::sandbox(config.sandbox.clone()));
         }
         let key = key.unwrap_or_else(|| config.admin_key.clone());
+        let place = config.storage.ledger_place();
         let Node { runtime, .. } = Node::start(config, Lifespan::Short).await?;
         let backend = match runtime.node().serving_peers().await?.first() {
             Some(url) => remote(url, Some(&key)),
             None => match runtime.config().snapshot().access.holder_of(key.expose_secret()).map(Into::into) {
-                Some(caller) => return Ok(Backend::InProcess(runtime, caller)),
+                Some(caller) => return Ok((Backend::InProcess(runtime, caller), place)),
                 None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),
             },
         };
         runtime.shutdown().await;
-        backend
+        Ok((backend?, place))
     }
 
     pub async fn close(self) {

@@ -45,7 +45,11 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
                 ("RISK", "decision.risk"),
                 ("ARGUMENTS", "argsRedacted"),
             ];
-            api.print_table(&pending, &columns, "Nothing is waiting for approval.");
+            api.print_table(
+                &pending,
+                &columns,
+                &format!("Nothing is waiting for approval. The ledger is at {}", api.place),
+            );
             Ok(ExitCode::SUCCESS)
         }
         Action::Show { id } => show(api, &id).await,

@@ -36,12 +36,12 @@ enum Harness {
 pub async fn servers(Options { mcp_config, harness }: Options) -> Result<Vec<Entry>> {
     let here = std::env::current_dir()?;
     match (harness, mcp_config) {
-        (None | Some(Harness::Custom), Some(file)) => import::read(&file),
+        (None | Some(Harness::Custom), Some(file)) => Ok(import::read(&file, &[], None)?.entries),
         (Some(Harness::Custom), None) => bail!("--harness custom needs --mcp-config FILE"),
         (None | Some(Harness::None), _) => Ok(Vec::new()),
         (Some(Harness::Opencode), _) => import::entries(
             &here.join("opencode.json"),
-            &run_for_json(Path::new("opencode"), &["debug", "config"]).await?,
+            run_for_json(Path::new("opencode"), &["debug", "config"]).await?,
         ),
         (Some(Harness::Codex), _) => {
             let listed = run_for_json(&codex(), &["mcp", "list", "--json"]).await?;
@@ -58,7 +58,7 @@ pub async fn servers(Options { mcp_config, harness }: Options) -> Result<Vec<Ent
                 .iter()
                 .filter_map(entry)
                 .collect();
-            import::entries(&here.join("codex"), &json!({"mcp_servers": servers}))
+            import::entries(&here.join("codex"), json!({"mcp_servers": servers}))
         }
     }
 }

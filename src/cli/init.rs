@@ -56,7 +56,7 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
             target.display()
         );
     }
-    let entries = collect_entries(files)?;
+    let entries = collect_entries(files, &target)?;
     let servers = entries.iter().filter(|entry| entry.is_enabled).map(config::imported_server).collect();
     let probes = probe_servers(Setup { servers, ..Setup::default() }, &timeout).await?;
     probes.iter().for_each(|probe| terminal::print(&probe.line()));
@@ -64,7 +64,11 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
         terminal::print(&format!("off     {}: switched off in its client", terminal::visible(&entry.name)));
     }
 
-    let mut text = HEADING.to_owned();
+    let mut text = format!("{HEADING}{}", search_path());
+    text += &format!(
+        "\n# Every command that reads this file then finds the same calls.\n{}",
+        config::ledger::table_for_environment()?
+    );
     text.extend(entries.iter().map(server_section));
     text.push_str(RULES_HEADING);
     text.extend(
@@ -86,12 +90,13 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
 
 /// Collects the servers of the clients' files. A server that several clients share is kept once, and a different server
 /// with the same name gets a numeric suffix.
-fn collect_entries(named: Vec<PathBuf>) -> Result<Vec<Entry>> {
+fn collect_entries(named: Vec<PathBuf>, target: &Path) -> Result<Vec<Entry>> {
     let are_named = !named.is_empty();
     let mut entries: Vec<Entry> = Vec::new();
-    for file in if are_named { named } else { import::discover()? } {
-        let found = match import::read(&file) {
-            Ok(found) => found,
+    let files = if are_named { named } else { import::discover()? };
+    for file in &files {
+        let found = match import::read(file, &files, Some(target)) {
+            Ok(found) => found.entries,
             Err(error) if are_named => return Err(error),
             Err(error) => {
                 terminal::print(&format!("skipped {error:#}"));
@@ -114,6 +119,18 @@ fn collect_entries(named: Vec<PathBuf>) -> Result<Vec<Entry>> {
         }
     }
     Ok(entries)
+}
+
+fn search_path() -> String {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut seen = BTreeSet::new();
+    let folders = std::env::split_paths(&path)
+        .filter(|folder| folder.is_absolute() && folder.is_dir() && seen.insert(folder.clone()));
+    let lines: String =
+        folders.map(|folder| format!("    {},\n", json::text(&config::escape(&folder.to_string_lossy())))).collect();
+    format!(
+        "\n# Where servers' programs are looked for first. A desktop client has a shorter PATH than your shell.\nsearch_path = [\n{lines}]\n"
+    )
 }
 
 fn server_section(entry: &Entry) -> String {
@@ -169,7 +186,7 @@ fn variables(entries: &[Entry]) -> BTreeSet<String> {
     let tables: String = entries.iter().filter(|entry| entry.is_enabled).flat_map(Entry::to_toml).collect();
     let references = tables.match_indices("${").filter(|(at, _)| !tables[..*at].ends_with('$'));
     let insides = references.filter_map(|(at, _)| Some(tables[at + 2..].split_once('}')?.0));
-    let names = insides.map(|inside| inside.split_once(":-").map_or(inside, |(name, _)| name));
+    let names = insides.map(|inside| inside.split_once(":-").map_or(inside, |(name, _)| name).trim_end_matches('?'));
     names
         .filter(|name| !name.contains([':', '$']) && !["HOME", "PATH", "USER"].contains(name))
         .map(str::to_owned)
@@ -193,7 +210,9 @@ fn next_steps(target: &Path, entries: &[Entry]) -> Result<String> {
     };
     let mut text = format!(
         "\nWrote {target}. {note}\n\nIn your client's config, {step}:\n\n{snippet}\n\n\
-         VS Code calls the outer key \"servers\". For Codex:\n\n[mcp_servers.sentinel]\ncommand = {program}\nargs = {args}\n"
+         VS Code calls the outer key \"servers\". For Codex:\n\n[mcp_servers.sentinel]\ncommand = {program}\nargs = {args}\n\
+         # Codex then waits for Sentinel, and leaves the decision on each call to Sentinel's policy alone.\n\
+         required = true\ndefault_tools_approval_mode = \"approve\"\n"
     );
     let needed = Vec::from_iter(variables(entries));
     if !needed.is_empty() {

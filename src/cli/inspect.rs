@@ -9,8 +9,8 @@ use super::Api;
 use super::output::text_at;
 use crate::terminal;
 
-const SERVERS: &str =
-    "{ mcpServers(settle: true) { name state baseUrl toolPrefix toolCount pid restarts exitCode error stderrTail } }";
+const SERVERS: &str = "{ mcpServers(settle: true) { name state baseUrl toolPrefix toolCount pid restarts exitCode error stderrTail \
+     instances { principal session state pid restarts exitCode error stderrTail } } }";
 
 pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {
     let fields = "{ name mcpName serverName description inputSchema annotations }";
@@ -47,6 +47,12 @@ pub async fn servers(api: &Api) -> Result<ExitCode> {
     api.print_table(&servers, &columns, "No servers. Add one under [servers] in sentinel.toml.");
     for server in json::read::<Vec<Object>>(&servers).unwrap_or_default().iter().filter(|_| !api.wants_json) {
         server.string("error").inspect(|error| terminal::print(&format!("\n{}: {error}", text_at(server, "name"))));
+        if let Some(instances) = server.get("instances").filter(|instances| instances.get() != "[]") {
+            terminal::print(&format!("\nInstances of {}:", terminal::visible(&text_at(server, "name"))));
+            let columns =
+                [("FOR", "principal"), ("SESSION", "session"), columns[1], columns[3], columns[4], ("ERROR", "error")];
+            api.print_table(instances, &columns, "");
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

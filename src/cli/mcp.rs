@@ -5,8 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
 
-use sentinel_actors::internal::Access;
-use sentinel_actors::internal::{Lifespan, route};
+use sentinel_actors::internal::{Access, Lifespan, SoleClient, route};
 
 use super::signal::stop_signal;
 use super::{Global, harness};
@@ -39,7 +38,8 @@ pub async fn serve(load: impl Fn() -> Result<Config> + 'static) -> Result<stdio:
             config
         })
     };
-    let (stop, config) = (stop_signal()?, load()?);
+    let (stop, mut config) = (stop_signal()?, load()?);
+    config.setup.sole_client = Some(SoleClient::default());
     let key = variable("SENTINEL_KEY");
     let identify = move |access: &Access| match &key {
         Some(key) => access.holder_of(key).context("SENTINEL_KEY is none of the keys in the config"),

@@ -18,6 +18,7 @@ mod polls;
 mod probe;
 mod progress;
 mod run;
+mod runs;
 mod serve;
 mod signal;
 mod standalone;
@@ -77,6 +78,11 @@ enum ClientCommand {
     Call(call::Options),
     /// Give an agent a task, and show its steps as they are made
     Run(run::Options),
+    /// List, show and cancel agent runs
+    Runs {
+        #[command(subcommand)]
+        action: Option<runs::Action>,
+    },
     /// List the tools
     Tools {
         /// Only this server's
@@ -151,6 +157,7 @@ impl ClientCommand {
         match self {
             Self::Call(options) => call::run(api, options).await,
             Self::Run(options) => run::run(api, options).await,
+            Self::Runs { action } => runs::run(api, action.unwrap_or(runs::Action::List)).await,
             Self::Tools { server } => inspect::tools(api, server).await,
             Self::Polls { action } => polls::run(api, action.unwrap_or(polls::Action::List)).await,
             Self::Servers => inspect::servers(api).await,

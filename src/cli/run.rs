@@ -1,18 +1,23 @@
 //! `sentinel run`.
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sentinel_actors::RunStatus;
 use sentinel_actors::json::Object;
 
 use super::Api;
 use super::output::{print_json, text_at};
+use super::progress::Progress;
 use crate::terminal;
 
-const RUN: &str = "id status orchestrator answer error heldCallIds inputTokens outputTokens stepCount";
-const STEP: &str = "number kind role stage text toolName toolCallId status requests { toolName argsRedacted }";
+pub(super) const RUN: &str =
+    "id status orchestrator answer warning error heldCallIds inputTokens outputTokens stepCount";
+pub(super) const STEP: &str =
+    "number kind role stage text toolName toolCallId status requests { toolName argsRedacted }";
 const MAX_LINES: usize = 12;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,23 +39,37 @@ pub async fn run(api: &Api, options: Options) -> Result<ExitCode> {
     let follow = format!(
         "query($id: String!, $seen: Int!, $from: Int!) {{ awaitRun(id: $id, steps: $seen) {{ {RUN} steps(after: $from) {{ {STEP} }} }} }}"
     );
+    if !api.wants_json {
+        eprintln!("Run {id} has started.");
+    }
+    let (mut status, mut last_step) = (RunStatus::Running, Instant::now());
     loop {
-        let answer = api
-            .ask(
-                &follow,
-                Object::new().with("id", &id).with("seen", &seen).with("from", &if api.wants_json { 0 } else { seen }),
-            )
-            .await?;
+        let variables =
+            Object::new().with("id", &id).with("seen", &seen).with("from", &if api.wants_json { 0 } else { seen });
+        let answer = tokio::select! {
+            answer = api.ask(&follow, variables) => answer,
+            () = show_progress(last_step), if status == RunStatus::Running && !api.wants_json => continue,
+        };
+        let answer = answer.with_context(|| {
+            format!("the run {id} could not be followed, but may go on; see `sentinel runs show {id}`")
+        })?;
         let run = Object::open_or_empty(Some(&answer));
         seen = run.read("stepCount").unwrap_or(seen);
-        run.read::<Vec<Object>>("steps").iter().flatten().filter(|_| !api.wants_json).for_each(print_step);
-        let status = run.read("status").unwrap_or(RunStatus::Failed);
+        // The steps go to standard error, so that standard output holds only the answer.
+        for step in run.read::<Vec<Object>>("steps").iter().flatten().filter(|_| !api.wants_json) {
+            step_lines(step).iter().for_each(|line| eprintln!("{line}"));
+            last_step = Instant::now();
+        }
+        status = run.read("status").unwrap_or(RunStatus::Failed);
         if status == RunStatus::Running || (status == RunStatus::Suspended && options.wait) {
             continue;
         }
         match status {
             _ if api.wants_json => print_json(&answer),
-            RunStatus::Completed => terminal::print(&text_at(&run, "answer")),
+            RunStatus::Completed => {
+                terminal::print(&text_at(&run, "answer"));
+                run.string("warning").inspect(|warning| eprintln!("sentinel: {}", terminal::visible(warning)));
+            }
             RunStatus::Suspended => eprintln!(
                 "Run {id} is suspended. `sentinel serve` takes it on once the call is decided; --wait would wait here."
             ),
@@ -64,11 +83,20 @@ pub async fn run(api: &Api, options: Options) -> Result<ExitCode> {
     }
 }
 
-/// Prints a step to standard error, so that standard output holds only the answer.
-fn print_step(step: &Object) {
+/// Says for as long as it is awaited that the run is still at work.
+async fn show_progress(since: Instant) {
+    let mut progress = Progress::start();
+    loop {
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+        progress.show(format_args!("Working on the next step ({} s)", since.elapsed().as_secs()));
+    }
+}
+
+pub(super) fn step_lines(step: &Object) -> Vec<String> {
     let [role, text, tool, status, call] =
         ["role", "text", "toolName", "status", "toolCallId"].map(|field| text_at(step, field));
-    let say = |line: String| eprintln!("{}", terminal::visible(&line));
+    let mut lines = Vec::new();
+    let mut say = |line: String| lines.push(terminal::visible(&line));
     if !tool.is_empty() {
         say(format!("[{role}] {tool}: {status}"));
     } else if !text.is_empty() {
@@ -82,4 +110,5 @@ fn print_step(step: &Object) {
     if text_at(step, "kind") == "held" {
         say(format!("    To let it run: sentinel approvals approve {call}"));
     }
+    lines
 }

@@ -12,7 +12,14 @@ pub enum ExpandError {
     Unreadable(String),
     #[error("a `${{` is not followed by a variable's name and `}}`; write `$${{` for the characters themselves")]
     Malformed,
+    #[error(
+        "${{caller:name}} works only in a server's args, env and cwd, with instances = \"per-principal\" or \"per-session\""
+    )]
+    NoCaller,
 }
+
+/// The reference to the name of the caller that an instance serves.
+pub const CALLER: &str = "caller:name";
 
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
@@ -30,7 +37,9 @@ pub fn expand(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
         }
         let (reference, after) = after.split_once('}').ok_or(ExpandError::Malformed)?;
         rest = after;
-        if let Some(text) = special(reference) {
+        if let Some(text) =
+            special(reference).or_else(|| (reference == CALLER).then(|| lookup(CALLER).ok_or(ExpandError::NoCaller)))
+        {
             expanded.extend([before, &text?]);
             continue;
         }
@@ -57,8 +66,24 @@ fn special(reference: &str) -> Option<Result<String, ExpandError>> {
     Some(text.map(|text| text.trim().to_owned()).ok_or_else(|| ExpandError::Unreadable(path.into())))
 }
 
+/// Returns the text that expands to `literal`.
+pub fn escape(literal: &str) -> String {
+    literal.replace("${", "$${")
+}
+
 pub fn from_environment(text: &str) -> Result<String, ExpandError> {
     expand(text, |name| std::env::var(name).ok())
+}
+
+/// Expands a path that must be there, and resolves it.
+pub fn path(source: &Source, written: &Spanned<String>) -> anyhow::Result<std::path::PathBuf> {
+    let path = from_environment(written.get_ref()).map_err(anyhow::Error::from).and_then(|path| source.resolve(&path));
+    path.map_err(|problem| source.error_at(written.span(), problem))
+}
+
+/// Returns `NAME` for a value that is just `${NAME?}`, which is left out if that variable is not set.
+pub fn optional_variable(text: &str) -> Option<&str> {
+    text.strip_prefix("${")?.strip_suffix("?}").filter(|name| is_variable_name(name))
 }
 
 /// Expands an optional setting. If it refers to an unset variable or an unreadable file, returns `None` and adds the

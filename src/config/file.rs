@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sentinel_actors::Role;
 use sentinel_actors::internal::PolicyTable;
-use sentinel_actors::internal::{Chat, Crew, Graph, OneOrMany};
+use sentinel_actors::internal::{Chat, Crew, Graph, OneOrMany, Sharing};
 use sentinel_actors::mcp::Revision;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -15,6 +15,7 @@ use toml::Spanned;
 #[serde(default, deny_unknown_fields)]
 pub struct File {
     pub import: Vec<Spanned<String>>,
+    pub search_path: Vec<Spanned<String>>,
     pub servers: BTreeMap<Spanned<String>, ServerTable>,
     pub policy: PolicyTable,
     pub limits: Vec<Spanned<LimitTable>>,
@@ -56,6 +57,9 @@ pub struct ServerTable {
     pub startup_timeout: Option<HumanDuration>,
     pub health_interval: Option<HumanDuration>,
     pub max_in_flight: Option<std::num::NonZeroU32>,
+    pub instances: Sharing,
+    pub idle_timeout: Option<HumanDuration>,
+    pub max_instances: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -114,6 +118,8 @@ pub enum FolderOrSwitch {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ledger {
+    pub folder: Option<Spanned<String>>,
+    pub url: Option<Spanned<String>>,
     pub durability: Durability,
     pub retain: Option<HumanDuration>,
 }
@@ -147,6 +153,7 @@ pub enum Durability {
 pub struct Mcp {
     pub max_message_size: Option<ByteSize>,
     pub tools: ToolListing,
+    pub startup_wait: Option<HumanDuration>,
 }
 
 #[derive(Default, PartialEq, Eq, Deserialize)]

@@ -8,6 +8,7 @@ mod expand;
 mod file;
 pub mod import;
 mod keys;
+pub mod ledger;
 mod limits;
 mod locate;
 mod private;
@@ -26,11 +27,12 @@ use sentinel_actors::internal::{SandboxSettings, Setup, secret_file};
 use sentinel_actors::{Database, Policy, SecretKey, Server};
 
 pub use environment::variable;
+pub use expand::escape;
 use file::File;
 pub use keys::check_name as check_key_name;
 pub use locate::{Search, locate};
 use sentinel_actors::internal::StdioGateway;
-use sentinel_actors::internal::{Access, KEY_PREFIX};
+use sentinel_actors::internal::{Access, DATABASE_FILE, KEY_PREFIX};
 pub use servers::{import_problem, imported_server};
 use source::Source;
 pub use source::toml_key;
@@ -47,6 +49,8 @@ pub struct Config {
     pub sandbox: SandboxSettings,
     /// The files that the config was read from.
     pub files: Vec<PathBuf>,
+    /// What those files said that matters. A client rewrites its own files often, mostly without changing this.
+    pub essence: String,
     /// The unset variables and unreadable files, as messages. Affected servers are down, and affected keys omitted.
     pub unresolved: Vec<String>,
 }
@@ -59,6 +63,15 @@ pub struct Storage {
     pub flush_every_commit: bool,
     pub retain: Option<Duration>,
     pub audit_outputs: audit_outputs::AuditOutputs,
+}
+
+impl Storage {
+    /// Where the ledger is, without any password.
+    pub fn ledger_place(&self) -> String {
+        self.database
+            .as_ref()
+            .map_or_else(|| self.folder.join(DATABASE_FILE).display().to_string(), Database::to_string)
+    }
 }
 
 /// The settings that the front ends read.
@@ -84,20 +97,13 @@ impl Config {
         let file: File = source.parse_toml()?;
         let mut unresolved = Vec::new();
         let mut setup = Setup { hidden: path.into_iter().map(Path::to_owned).collect(), ..Setup::default() };
-        setup.servers = servers::configured(&source, &file, &mut unresolved)?;
-        for written in &file.import {
-            let path = expand::from_environment(written.get_ref())
-                .map_err(anyhow::Error::from)
-                .and_then(|path| source.resolve(&path));
-            let path = path.map_err(|problem| source.error_at(written.span(), problem))?;
-            let entries =
-                import::read(&path).map_err(|problem| source.error_at(written.span(), format!("{problem:#}")))?;
-            // A `[servers]` table overrides an imported entry of that name, even if it only says `enabled = false`.
-            let is_overridden = |name: &str| file.servers.keys().any(|own| own.get_ref() == name);
-            servers::add_imported(&mut setup.servers, entries.into_iter().filter(|entry| !is_overridden(&entry.name)));
-            setup.hidden.push(path);
-        }
+        let (imported, client_files) = servers::imported(&source, &file)?;
+        setup.servers = servers::all(&source, &file, &imported, &mut unresolved)?;
+        setup.hidden.extend(client_files);
         servers::add_imported(&mut setup.servers, found.iter().cloned());
+        let search_path =
+            file.search_path.iter().map(|written| expand::path(&source, written)).collect::<Result<Vec<_>>>()?;
+        setup.servers = setup.servers.into_iter().map(|server| server.search_path(&search_path)).collect();
         let has_no_servers = found.is_empty() && file.servers.is_empty() && file.import.is_empty();
         variables::add_backend(&mut setup, builtins::files(&source, &file)?, has_no_servers)?;
         setup.policy = rules::policy(&source, &file.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
@@ -108,13 +114,14 @@ impl Config {
         setup.max_held = file.approvals.max_pending.unwrap_or(setup.max_held);
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
+        setup.startup_wait = file.mcp.startup_wait.map_or(setup.startup_wait, |span| span.0);
         setup.registrable_hosts = file.registration.allow_hosts.clone();
 
         let named_keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut unresolved)).transpose()?;
         let audit_outputs = audit_outputs::AuditOutputs::read(&source, &file, &mut unresolved)?;
         let storage = Storage {
-            folder: locate::data_folder()?,
-            database: environment::parsed("DATABASE_URL")?,
+            folder: ledger::folder(&source, &file)?,
+            database: ledger::database(&source, &file)?,
             secret_key: environment::parsed("SENTINEL_SECRET_KEY")?,
             flush_every_commit: file.ledger.durability == file::Durability::Full,
             // A node that skipped a sink cannot tell which records that sink still needs, so it must not prune.
@@ -141,7 +148,20 @@ impl Config {
         };
         let files = setup.hidden.clone();
         setup.hidden.extend(storage.audit_outputs.file());
-        Ok(Self { files, storage, setup, settings, admin_key, sandbox: builtins::sandbox(&source, &file)?, unresolved })
+        let enabled = imported.iter().filter(|entry| entry.is_enabled);
+        let essence = enabled
+            .map(|entry| entry.to_toml().unwrap_or_else(|why| why))
+            .fold(source.text.clone(), |all, next| all + &next);
+        Ok(Self {
+            essence,
+            files,
+            storage,
+            setup,
+            settings,
+            admin_key,
+            sandbox: builtins::sandbox(&source, &file)?,
+            unresolved,
+        })
     }
 
     /// Replaces all servers with `server`, and keeps the rules, keys and ledger.
@@ -179,6 +199,12 @@ pub fn tool_runner(path: Option<&Path>) -> Result<(StdioGateway, usize)> {
 }
 
 /// The admin key of this machine's data folder, if it has one.
-pub fn stored_admin_key() -> Option<SecretString> {
-    std::fs::read_to_string(locate::data_folder().ok()?.join(ADMIN_KEY_FILE)).ok().map(Into::into)
+pub fn stored_admin_key(path: Option<&Path>) -> Option<SecretString> {
+    let configured = path.and_then(|path| {
+        let source = Source::read(path).ok()?;
+        ledger::folder(&source, &source.parse_toml().ok()?).ok()
+    });
+    std::fs::read_to_string(configured.or_else(|| locate::data_folder().ok())?.join(ADMIN_KEY_FILE))
+        .ok()
+        .map(Into::into)
 }

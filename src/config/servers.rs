@@ -1,20 +1,63 @@
 //! `[servers]`.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use sentinel_actors::Server;
+use sentinel_actors::internal::{CALLER_NAME, InstanceSettings, Sharing};
 use sentinel_actors::net::Endpoint;
 use toml::Spanned;
 
 use super::expand::{self, ExpandError};
-use super::file::{File, ServerTable, Transport};
-use super::import::Entry;
+use super::file::{File, Scalar, ServerTable, Transport};
+use super::import::{self, Entry};
 use super::source::Source;
 
-/// Builds the enabled servers in the file's order, which decides the winner when two offer the same name.
-pub fn configured(source: &Source, file: &File, unresolved: &mut Vec<String>) -> Result<Vec<Server>> {
-    let mut tables: Vec<_> = file.servers.iter().filter(|(_, table)| table.enabled != Some(false)).collect();
+/// The entries of the files that `import` names, and the files that they depend on.
+pub fn imported(source: &Source, file: &File) -> Result<(Vec<Entry>, Vec<PathBuf>)> {
+    let paths = file.import.iter().map(|written| expand::path(source, written)).collect::<Result<Vec<_>>>()?;
+    let (mut entries, mut files) = (Vec::new(), Vec::new());
+    for (written, path) in file.import.iter().zip(&paths) {
+        let found = import::read(path, &paths, Some(&source.path))
+            .map_err(|problem| source.error_at(written.span(), format!("{problem:#}")))?;
+        entries.extend(found.entries);
+        files.extend(found.files);
+    }
+    Ok((entries, files))
+}
+
+/// Builds the enabled servers: those of `[servers]`, and then the imported ones. The order decides the winner when two
+/// offer the same name.
+pub fn all(source: &Source, file: &File, imported: &[Entry], unresolved: &mut Vec<String>) -> Result<Vec<Server>> {
+    // A table without a command or a URL adds its keys to the imported entry of that name. Any other replaces it.
+    let adjusts = |name: &str, table: &ServerTable| {
+        table.command.is_none() && table.url.is_none() && imported.iter().any(|entry| entry.name == name)
+    };
+    let mut servers =
+        configured(source, file.servers.iter().filter(|(name, table)| !adjusts(name.get_ref(), table)), unresolved)?;
+    let written: toml::Table = source.parse_toml()?;
+    for entry in imported.iter().filter(|entry| entry.is_enabled) {
+        let entry = match file.servers.iter().find(|(name, _)| *name.get_ref() == entry.name) {
+            Some((_, table)) if table.enabled == Some(false) || !adjusts(&entry.name, table) => continue,
+            Some(_) => {
+                let own = written.get("servers").and_then(|servers| servers.get(&entry.name)?.as_table());
+                own.into_iter().fold(entry.clone(), |entry, own| entry.adjusted(&source.path, own))
+            }
+            None => entry.clone(),
+        };
+        add_imported(&mut servers, [entry].into_iter());
+    }
+    Ok(servers)
+}
+
+fn configured<'a>(
+    source: &Source,
+    tables: impl Iterator<Item = (&'a Spanned<String>, &'a ServerTable)>,
+    unresolved: &mut Vec<String>,
+) -> Result<Vec<Server>> {
+    let mut tables: Vec<_> = tables.filter(|(_, table)| table.enabled != Some(false)).collect();
     tables.sort_by_key(|(name, _)| name.span().start);
     let server = |(name, table): (&Spanned<String>, &ServerTable)| {
         let mut reader = Reader { source, name, unset: Vec::new() };
@@ -50,7 +93,7 @@ fn read_imported(entry: &Entry) -> Result<Server, String> {
     let (source, mut unresolved) = (Source { path: entry.file.clone(), text, is_derived: true }, Vec::new());
     let servers = source
         .parse_toml()
-        .and_then(|file| configured(&source, &file, &mut unresolved))
+        .and_then(|file: File| configured(&source, file.servers.iter(), &mut unresolved))
         .map_err(|error| format!("{error:#}"))?;
     servers.into_iter().next().filter(|_| unresolved.is_empty()).ok_or_else(|| unresolved.join("; "))
 }
@@ -67,7 +110,14 @@ impl Reader<'_> {
     }
 
     fn expand(&mut self, span: Range<usize>, text: &str) -> Result<String> {
-        match expand::from_environment(text) {
+        self.expand_for(None, span, text)
+    }
+
+    /// `caller` is what `${caller:name}` becomes, where that is allowed.
+    fn expand_for(&mut self, caller: Option<&str>, span: Range<usize>, text: &str) -> Result<String> {
+        let lookup =
+            |name: &str| if name == expand::CALLER { caller.map(Into::into) } else { std::env::var(name).ok() };
+        match expand::expand(text, lookup) {
             Ok(expanded) => return Ok(expanded),
             Err(problem @ (ExpandError::Unset(_) | ExpandError::Unreadable(_))) => {
                 self.unset.push(self.error(span, problem).to_string())
@@ -77,17 +127,41 @@ impl Reader<'_> {
         Ok(String::new())
     }
 
+    /// Expands `env` or `headers`.
+    fn pairs(
+        &mut self,
+        caller: Option<&str>,
+        written: &BTreeMap<String, Spanned<Scalar>>,
+    ) -> Result<Vec<(String, String)>> {
+        let mut pairs = Vec::new();
+        for (name, value) in written {
+            let value = match expand::optional_variable(&value.get_ref().0) {
+                Some(optional) => super::environment::variable(optional),
+                None => Some(self.expand_for(caller, value.span(), &value.get_ref().0)?),
+            };
+            pairs.extend(value.map(|value| (name.clone(), value)));
+        }
+        Ok(pairs)
+    }
+
     fn server(&mut self, table: &ServerTable) -> Result<Server> {
         let has_process_keys =
             !table.args.is_empty() || !table.env.is_empty() || table.cwd.is_some() || table.env_file.is_some();
         let has_http_keys = !table.headers.is_empty() || table.transport.is_some();
-        let is_zero =
-            [table.timeout, table.startup_timeout, table.health_interval].iter().flatten().any(|span| span.0.is_zero());
+        let is_zero = [table.timeout, table.startup_timeout, table.health_interval, table.idle_timeout]
+            .iter()
+            .flatten()
+            .any(|span| span.0.is_zero());
         let problem = match (&table.command, &table.url) {
             _ if self.name.get_ref().is_empty() || self.name.get_ref().contains(char::is_control) => {
                 "its name is not usable"
             }
             _ if is_zero => "its time limits must be longer than zero",
+            _ if table.instances == Sharing::Shared
+                && (table.idle_timeout.is_some() || table.max_instances.is_some()) =>
+            {
+                "`idle_timeout` and `max_instances` go with instances = \"per-principal\" or \"per-session\""
+            }
             (Some(command), None) if !has_http_keys => return self.child(command, table),
             (None, Some(url)) if !has_process_keys => return self.remote(url, table),
             (Some(_), None) => "`headers` and `transport` go with `url`, not with `command`",
@@ -102,16 +176,20 @@ impl Reader<'_> {
         if program.contains('/') {
             program = self.source.resolve(&program)?.to_string_lossy().into_owned();
         }
-        let args =
-            table.args.iter().map(|word| self.expand(word.span(), &word.get_ref().0)).collect::<Result<Vec<_>>>()?;
-        let folder =
-            table.cwd.as_ref().map_or(Ok(".".into()), |folder| self.expand(folder.span(), folder.get_ref()))?;
+        let caller = (table.instances != Sharing::Shared).then_some(CALLER_NAME);
+        let args = table
+            .args
+            .iter()
+            .map(|word| self.expand_for(caller, word.span(), &word.get_ref().0))
+            .collect::<Result<Vec<_>>>()?;
+        let folder = table
+            .cwd
+            .as_ref()
+            .map_or(Ok(".".into()), |folder| self.expand_for(caller, folder.span(), folder.get_ref()))?;
         let server = Server::stdio(self.name.get_ref(), program, args).cwd(self.source.resolve(&folder)?);
         let from_file = table.env_file.as_ref().map(|file| self.env_file(file)).transpose()?.unwrap_or_default();
-        let server = from_file.into_iter().fold(server, |server, (name, value)| server.env(name, value));
-        table.env.iter().try_fold(server, |server, (name, value)| {
-            Ok(server.env(name, self.expand(value.span(), &value.get_ref().0)?))
-        })
+        let variables = from_file.into_iter().chain(self.pairs(caller, &table.env)?);
+        Ok(variables.fold(server, |server, (name, value)| server.env(name, value)))
     }
 
     fn env_file(&mut self, written: &Spanned<String>) -> Result<Vec<(String, String)>> {
@@ -124,11 +202,9 @@ impl Reader<'_> {
 
     fn remote(&mut self, written: &Spanned<String>, table: &ServerTable) -> Result<Server> {
         let url = self.expand(written.span(), written.get_ref())?;
-        let headers =
-            table.headers.iter().map(|(name, value)| Ok((name, self.expand(value.span(), &value.get_ref().0)?)));
-        let headers = headers.collect::<Result<Vec<_>>>()?;
+        let headers = self.pairs(None, &table.headers)?;
         if self.unset.is_empty() {
-            Endpoint::new(&url, headers.iter().map(|(name, value)| (&***name, &**value)))
+            Endpoint::new(&url, headers.iter().map(|(name, value)| (&**name, &**value)))
                 .map_err(|problem| self.error(written.span(), problem))?;
         }
         let server = headers
@@ -145,5 +221,11 @@ fn with_options(server: Server, table: &ServerTable) -> Server {
     let server = table.startup_timeout.iter().fold(server, |server, span| server.startup_timeout(span.0));
     let server = table.health_interval.iter().fold(server, |server, span| server.health_interval(span.0));
     let server = table.max_in_flight.iter().fold(server, |server, max| server.max_in_flight(max.get() as usize));
+    let usual = InstanceSettings::default();
+    let server = server.instances(InstanceSettings {
+        sharing: table.instances,
+        idle_timeout: table.idle_timeout.map_or(usual.idle_timeout, |span| span.0),
+        max: table.max_instances.map_or(usual.max, Into::into),
+    });
     server.pin(table.pin != Some(false)).tools(table.only_tools.clone(), table.except_tools.clone())
 }

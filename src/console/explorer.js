@@ -6,7 +6,7 @@ const field = (id) => /** @type {HTMLInputElement} */ (document.getElementById(i
 async function run() {
   const key = field("key").value.trim();
   try {
-    const response = await fetch("/graphql", {
+    const response = await fetch(new URL("../graphql", import.meta.url), {
       method: "POST",
       headers: { "content-type": "application/json", ...(key ? { authorization: `Bearer ${key}` } : {}) },
       // The variables go as typed, so that big numbers keep their digits.
@@ -22,4 +22,4 @@ field("run").addEventListener("click", run);
 document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run();
 });
-field("schema").textContent = await (await fetch("/assets/schema.graphql")).text();
+field("schema").textContent = await (await fetch(new URL("schema.graphql", import.meta.url))).text();

@@ -20,13 +20,16 @@ import { actionButton, badge, empty, facts, muted, notice, section } from "./wid
  * @property {number} restarts
  * @property {number?} exitCode
  * @property {string} stderrTail
+ * @property {Instance[]} instances
  */
+/** @typedef {{principal: string, session: string?, state: string, pid: number?, restarts: number, error: string?}} Instance */
 /** @typedef {{serverName: string, toolName: string, pin: string, seenAt: string, diff: string}} Change */
 /** @typedef {{name: string, description: string?, inputSchema: unknown, annotations: Record<string, unknown>?}} Tool */
 
 const EVERY_MS = 3000;
 const LIST = "{ mcpServers { name baseUrl state toolCount restarts } toolChanges { serverName } }";
-const DETAIL = `{ mcpServers { name baseUrl toolPrefix state error toolCount pid restarts exitCode stderrTail }
+const DETAIL = `{ mcpServers { name baseUrl toolPrefix state error toolCount pid restarts exitCode stderrTail
+  instances { principal session state pid restarts error } }
   toolChanges { serverName toolName pin seenAt diff } }`;
 const TOOLS = "query($name: String!) { mcpTools(serverName: $name) { name description inputSchema annotations } }";
 const SYNC = "mutation($name: String!) { syncMcpTools(serverName: $name) { toolCount } }";
@@ -54,6 +57,12 @@ function drawChange({ serverName, toolName, pin, seenAt, diff }) {
   const heading = h("header", "warn", h("span", "", words), actionButton("Accept change", accept, "primary"));
   return h("section", "change", heading, diffBlock(diff));
 }
+
+/** @param {Instance} instance */
+const drawInstance = ({ principal, session, state, pid, restarts, error }) => [
+  facts({ For: principal, Session: session, State: badge(state), Process: pid, Restarts: restarts }),
+  error && notice("bad", lines(error)),
+];
 
 /** @param {Tool} tool */
 function drawTool({ name, description, inputSchema, annotations }) {
@@ -88,6 +97,8 @@ function serverDetail(name, { viewer, signal }) {
         Restarts: server.restarts,
         "Last exit code": server.exitCode,
       }),
+      server.instances.length > 0 &&
+        section("Instances", "each serves one caller", h("div", "stack", server.instances.map(drawInstance))),
     ];
   });
   const showOutput = drawer(output, (/** @type {string} */ tail) => {

@@ -51,7 +51,7 @@ async fn parameters(
     if query.task.is_some() || body.is_empty() {
         return Ok(query);
     }
-    let sent: Parameters = serde_json::from_slice(&body)
+    let sent: Parameters = serde_json::from_slice(&sentinel_actors::json::mend(&body))
         .map_err(|error| unreadable(format!("the body is not that, at column {}", error.column())))?;
     Ok(Parameters { task: sent.task, orchestrator: query.orchestrator.or(sent.orchestrator) })
 }
@@ -100,6 +100,9 @@ async fn answer(
         None => decision,
     };
     (reply["run_id"], reply["status"], reply["answer"]) = (json!(run.id()), json!(run.status()), json!(run.answer()));
+    if let Some(warning) = run.warning() {
+        reply["warning"] = warning.into();
+    }
     HttpResponse::build(if is_run_error { StatusCode::BAD_GATEWAY } else { StatusCode::OK }).json(reply)
 }
 

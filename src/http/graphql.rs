@@ -52,6 +52,7 @@ fn parse(is_document: bool, body: &[u8]) -> Result<Body, String> {
     if is_document {
         return Ok(Body::One(Request { query: String::from_utf8_lossy(body).into_owned(), ..Request::default() }));
     }
+    let body = &*json::mend(body);
     json::check(body).map_err(|error| format!("The body is not valid JSON: {error}"))?;
     let wrong_shape = |_| r#"The body must be {"query": "…", "variables": {…}}, or a list of those"#.to_owned();
     if !body.trim_ascii_start().starts_with(b"[") {
@@ -85,13 +86,15 @@ pub async fn get(
     let Some(query) = query else {
         let is_browser = guard::text(&request, header::ACCEPT).is_some_and(|accepted| accepted.contains("text/html"));
         return if is_browser {
-            pages::explorer()
+            pages::explorer(request.path())
         } else {
             error(HttpResponse::BadRequest(), "Give a `query` parameter, or POST one")
         };
     };
-    let read =
-        |text: String| json::check(text.as_bytes()).ok().and_then(|()| RawValue::from_string(text).ok()).ok_or(());
+    let read = |text: String| {
+        let text = json::mend_str(&text).into_owned();
+        json::check(text.as_bytes()).ok().and_then(|()| RawValue::from_string(text).ok()).ok_or(())
+    };
     match variables.filter(|text| !text.is_empty() && text != "null").map(read).transpose() {
         Ok(variables) => {
             let operation = Request { query, operation_name, variables };

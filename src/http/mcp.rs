@@ -9,7 +9,7 @@ use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
 use futures_util::{StreamExt, stream};
 use sentinel_actors::internal::{Claim, bulk};
-use sentinel_actors::json::{Object, RawValue};
+use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::headers::{self, MirroredArgument};
 use sentinel_actors::mcp::{Era, Message, Revision, RpcError, code, encode};
 use sentinel_actors::{Kind, Principal};
@@ -24,7 +24,7 @@ use crate::mcp::{self, Inbound, Outbound, Outbox, Queued, Request, Session};
 const SESSION_ID: HeaderName = HeaderName::from_static(headers::SESSION_ID);
 const PROTOCOL_VERSION: HeaderName = HeaderName::from_static(headers::PROTOCOL_VERSION);
 
-fn refusal(mut response: HttpResponseBuilder, id: &RawValue, error: &RpcError) -> HttpResponse {
+pub(super) fn refusal(mut response: HttpResponseBuilder, id: &RawValue, error: &RpcError) -> HttpResponse {
     response.content_type(header::ContentType::json()).body(encode::response(id, Err(error)))
 }
 
@@ -46,7 +46,7 @@ fn bad_request(id: &RawValue, error: &RpcError) -> Immediate {
     Immediate(StatusCode::BAD_REQUEST, encode::response(id, Err(error)))
 }
 
-fn principal(state: &State, request: &HttpRequest) -> Result<Principal, HttpResponse> {
+pub(super) fn principal(state: &State, request: &HttpRequest) -> Result<Principal, HttpResponse> {
     let refuse = |why: guard::Refusal| {
         refusal(why.response(), RawValue::NULL, &RpcError::new(code::NOT_CARRIED_OUT, why.message()))
     };
@@ -69,14 +69,22 @@ fn has_modern_header(head: &HeaderMap) -> bool {
         .is_some_and(|version| Revision::parse(version).is_none_or(|revision| revision.era() == Era::Modern))
 }
 
+pub(super) async fn read_body(
+    state: &State,
+    principal: &Principal,
+    request: &HttpRequest,
+    payload: web::Payload,
+) -> Result<(web::Bytes, Option<Claim>), HttpResponse> {
+    body::read(state, principal, request, payload).await.map_err(|(status, why)| {
+        let code = if status == StatusCode::TOO_MANY_REQUESTS { code::NOT_CARRIED_OUT } else { code::INVALID_REQUEST };
+        refusal(HttpResponse::build(status), RawValue::NULL, &RpcError::new(code, why))
+    })
+}
+
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let started = async {
         let principal = principal(&state, &request)?;
-        let (body, claim) = body::read(&state, &principal, &request, payload).await.map_err(|(status, why)| {
-            let code =
-                if status == StatusCode::TOO_MANY_REQUESTS { code::NOT_CARRIED_OUT } else { code::INVALID_REQUEST };
-            refusal(HttpResponse::build(status), RawValue::NULL, &RpcError::new(code, why))
-        })?;
+        let (body, claim) = read_body(&state, &principal, &request, payload).await?;
         let started = if body.len() < bulk::LARGE_BYTES {
             start(&state, request.headers(), principal, &body, claim)
         } else {
@@ -98,7 +106,8 @@ fn start(
     body: &[u8],
     claim: Option<Claim>,
 ) -> Result<Started, Immediate> {
-    let inbound = Inbound::parse(body).map_err(|(id, error)| bad_request(id, &error))?;
+    let body = json::mend(body);
+    let inbound = Inbound::parse(&body).map_err(|(id, error)| bad_request(id, &error))?;
     // The request makes a claim of its own when it starts.
     drop(claim);
     match inbound {
@@ -120,7 +129,7 @@ struct Started {
     guard: Option<DropGuard>,
 }
 
-fn outbox(state: &State, principal: &Principal) -> (Outbox, mpsc::Receiver<Queued>) {
+pub(super) fn outbox(state: &State, principal: &Principal) -> (Outbox, mpsc::Receiver<Queued>) {
     mcp::outbox(state.node.runtime.node().quotas().replies.account(principal.name()))
 }
 
@@ -240,7 +249,9 @@ fn legacy_session(state: &State, request: &HttpRequest) -> Result<Arc<Session>, 
         return Err(refusal(
             response,
             RawValue::NULL,
-            &RpcError::invalid_request("Without a session, /mcp takes only POST (streamable HTTP)"),
+            &RpcError::invalid_request(
+                "Without a session, /mcp takes only POST (streamable HTTP); for HTTP+SSE, use /sse",
+            ),
         ));
     }
     Ok(session(state, request.headers(), &principal, RawValue::NULL)?)

@@ -13,6 +13,7 @@ mod pages;
 pub mod runner;
 mod sessions;
 mod socket;
+mod sse;
 mod stream;
 mod websocket;
 
@@ -37,6 +38,7 @@ pub struct State {
     node: Node,
     connections: Connections,
     sessions: Sessions,
+    sse_streams: sse::Streams,
     login_link: LoginLink,
     /// Whether the listener is bound to a loopback address, which only this machine can reach.
     is_loopback: bool,
@@ -53,6 +55,7 @@ pub fn serve(
         node,
         connections: Connections::new(),
         sessions: Sessions::default(),
+        sse_streams: sse::Streams::default(),
         login_link,
         is_loopback: listener.local_addr()?.ip().is_loopback(),
     });
@@ -79,6 +82,8 @@ pub fn serve(
             .service(graphql("/graphql"))
             .service(mcp("/mcp/"))
             .service(graphql("/graphql/"))
+            .service(web::resource("/sse").get(sse::open))
+            .service(web::resource("/messages").post(sse::post))
             .service(web::resource("/agent/run").get(agent::run).post(agent::run))
             .service(web::resource("/agent/crew/run").get(agent::crew).post(agent::crew))
             .service(web::resource("/agent/autogen/run").get(agent::autogen).post(agent::autogen))

@@ -57,8 +57,10 @@ pub fn console() -> HttpResponse {
     page("text/html", include_str!("../console/index.html"))
 }
 
-pub fn explorer() -> HttpResponse {
-    page("text/html", include_str!("../console/explorer.html"))
+/// The page's addresses are relative to `path`, which may end in a slash.
+pub fn explorer(path: &str) -> HttpResponse {
+    let assets = if path.ends_with('/') { "\"../assets/" } else { "\"assets/" };
+    page("text/html", include_str!("../console/explorer.html").replace("\"assets/", assets))
 }
 
 pub async fn asset(name: web::Path<String>) -> HttpResponse {

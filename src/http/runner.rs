@@ -111,6 +111,7 @@ async fn read_request(runner: &Runner, request: &HttpRequest, payload: web::Payl
             &format!("The body must be a JSON object with tool_name, args, command or timeout: {why}"),
         )
     };
+    let body = json::mend(&body);
     json::check(&body).map_err(|error| unreadable(error.to_string()))?;
     serde_json::from_slice(&body).map_err(|error| unreadable(format!("something else is at column {}", error.column())))
 }

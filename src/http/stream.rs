@@ -18,6 +18,7 @@ use crate::mcp::Queued;
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 const PIECE_BYTES: usize = 32 * 1024;
+const COMMENT: Bytes = Bytes::from_static(b":\n\n");
 
 /// Hands a message to actix a piece at a time, and holds `claims` until the last is taken. Given the whole, actix would
 /// copy it into its own buffer at once, where nothing counts it.
@@ -44,8 +45,16 @@ pub fn json(mut response: HttpResponseBuilder, message: Vec<u8>, claim: Claim) -
     response.body(SizedStream::new(message.len() as u64, pieces(message.into(), claim).map(Ok::<_, Infallible>)))
 }
 
-pub fn events(mut response: HttpResponseBuilder, messages: impl Stream<Item = Queued> + 'static) -> HttpResponse {
-    const COMMENT: Bytes = Bytes::from_static(b":\n\n");
+pub fn events(response: HttpResponseBuilder, messages: impl Stream<Item = Queued> + 'static) -> HttpResponse {
+    events_after(COMMENT, response, messages)
+}
+
+/// `first` is sent at once, and makes proxies pass the headers on.
+pub fn events_after(
+    first: Bytes,
+    mut response: HttpResponseBuilder,
+    messages: impl Stream<Item = Queued> + 'static,
+) -> HttpResponse {
     let body = stream::unfold(Box::pin(messages), async |mut messages| {
         let next = tokio::time::timeout(KEEP_ALIVE, messages.next()).await;
         let pieces = match next {
@@ -57,8 +66,8 @@ pub fn events(mut response: HttpResponseBuilder, messages: impl Stream<Item = Qu
         Some((pieces, messages))
     });
     response
-        .content_type("text/event-stream")
+        .content_type("text/event-stream; charset=utf-8")
         .insert_header((header::CACHE_CONTROL, "no-cache"))
         .insert_header(("x-accel-buffering", "no"))
-        .streaming(stream::iter([COMMENT]).chain(body.flatten()).map(Ok::<_, Infallible>))
+        .streaming(stream::iter([first]).chain(body.flatten()).map(Ok::<_, Infallible>))
 }

@@ -92,7 +92,7 @@ impl Connection {
                 () = runtime.node().stopping().cancelled() => Err((1001, "Sentinel is shutting down".into())),
                 _ = keep_alive.tick() => self.keep_alive().await,
                 message = messages.recv() => match message.inspect(|_| self.socket.received_message()) {
-                    Some(Ok(AggregatedMessage::Text(text))) => self.receive(&text).await,
+                    Some(Ok(AggregatedMessage::Text(text))) => self.receive(&json::mend_str(&text)).await,
                     Some(Ok(AggregatedMessage::Ping(bytes))) => self.socket.session.pong(&bytes).await.map_err(|_| (1000, String::new())),
                     Some(Ok(AggregatedMessage::Pong(_))) => Ok(()),
                     Some(Ok(AggregatedMessage::Binary(_)) | Err(_)) => Err((4400, format!("Messages are JSON text of at most {MAX_MESSAGE_BYTES} bytes"))),

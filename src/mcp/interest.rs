@@ -29,8 +29,11 @@ impl Interest {
             Notice::ListChanged(kind) if self.lists.contains(kind) => {
                 vec![(format!("notifications/{kind}s/list_changed"), Object::new())]
             }
-            Notice::ResourceUpdated { server, uri } => {
-                let watched = self.resources.iter().filter(|(_, (subscription, _))| subscription.covers(server, uri));
+            Notice::ResourceUpdated { server, uri, only_for } => {
+                let watched = self
+                    .resources
+                    .iter()
+                    .filter(|(_, (subscription, _))| subscription.covers(server, uri, only_for.as_deref()));
                 watched
                     .map(|(known_as, _)| {
                         ("notifications/resources/updated".into(), Object::new().with("uri", known_as))

@@ -1,6 +1,7 @@
 //! Discovery: the server's capabilities and its lists of tools, prompts and resources.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sentinel_actors::Kind;
 use sentinel_actors::internal::Item;
@@ -9,6 +10,9 @@ use sentinel_actors::mcp::{self, Answer, Era, Revision, RpcError, meta};
 use serde_json::json;
 
 use super::{Request, held, render, search};
+
+/// Some clients give up on a slow handshake. It waits for starting servers only to pass on their instructions.
+const MAX_HANDSHAKE_WAIT: Duration = Duration::from_millis(900);
 
 /// Builds the result of `initialize` or `server/discover`.
 pub(super) async fn describe_server(request: &Request) -> Raw {
@@ -27,6 +31,9 @@ pub(super) async fn describe_server(request: &Request) -> Raw {
         Revision::V2026_07_28 => capabilities["extensions"] = json!({meta::TASKS_EXTENSION: {}}),
         _ => {}
     }
+    if request.client.abilities.views {
+        capabilities["extensions"][meta::UI_EXTENSION] = json!({});
+    }
     let mut result = match revision.era() {
         Era::Legacy => Object::new().with("protocolVersion", &revision).with("serverInfo", &mcp::implementation()),
         Era::Modern => Object::new().with("supportedVersions", &Revision::NEWEST_FIRST),
@@ -40,7 +47,7 @@ pub(super) async fn describe_server(request: &Request) -> Raw {
 
 /// Joins the instructions of the servers whose tools this caller can use.
 async fn instructions(request: &Request) -> Option<String> {
-    let tools = request.runtime().catalog().offered(&request.principal, Kind::Tool).await;
+    let tools = request.runtime().catalog().offered_within(&request.principal, MAX_HANDSHAKE_WAIT).await;
     let sections = request.runtime().catalog().servers().into_iter().filter_map(|server| {
         let text = server.instructions.filter(|_| tools.iter().any(|tool| tool.server() == server.name))?;
         Some(if server.prefix.is_empty() { text } else { format!("About the tools of {}:\n{text}", server.name) })

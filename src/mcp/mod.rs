@@ -2,6 +2,7 @@
 //! replies. It never exposes approval or administration.
 
 mod call;
+mod channel;
 mod held;
 mod inbound;
 mod interest;

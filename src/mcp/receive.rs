@@ -37,15 +37,25 @@ impl Session {
                     self.reinitialize(legacy_client(params), &node.runtime.node().quotas().sessions);
                 }
                 match modern.map_or_else(|| Ok(self.client()), |client| client.map(Arc::new)) {
-                    Ok(client) => Request::new(node, self.principal.clone(), client, id, outbox)
-                        .in_session(self)
-                        .start(&method, params),
+                    Ok(client) => {
+                        if let Some(sole) =
+                            node.sole_client.as_ref().filter(|sole| method == "initialize" || sole.get().is_none())
+                        {
+                            sole.set(client.clone());
+                        }
+                        Request::new(node, self.principal.clone(), client, id, outbox)
+                            .in_session(self)
+                            .start(&method, params);
+                    }
                     Err(error) => _ = outbox.try_send(Outbound::error(id, &error)),
                 }
                 return true;
             }
             Message::Notification { method, params } if method == "notifications/cancelled" => {
                 Object::open_or_empty(params).get("requestId").inspect(|id| self.cancel(id));
+            }
+            Message::Notification { method, .. } if method == "notifications/roots/list_changed" => {
+                self.roots_changed.notify_waiters();
             }
             Message::Notification { .. } => {}
             Message::Response { id, answer } => self.deliver_answer(id, answer.map(RawValue::to_owned)),

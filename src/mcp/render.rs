@@ -90,5 +90,5 @@ pub(super) fn tool_definition(request: &Request, tool: &Item) -> Raw {
 }
 
 pub(super) fn exposed<'a>(item: &'a Item, name_member: &'static str) -> Object<'a> {
-    Object::open_or_empty(Some(item.definition())).with(name_member, &item.exposed)
+    Object::open_or_empty(Some(item.definition_for_clients())).with(name_member, &item.exposed)
 }

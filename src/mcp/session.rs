@@ -12,6 +12,7 @@ use sentinel_actors::{CallId, Principal};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::channel::SessionChannel;
 use super::interest::Interest;
 use super::outbox::WeakOutbox;
 use super::{Outbound, Outbox};
@@ -35,6 +36,8 @@ pub struct Session {
     pub(super) tasks: Lock<VecDeque<CallId>>,
     pub(super) closed: CancellationToken,
     finished: Notify,
+    has_unsolicited_outbox: Notify,
+    pub(super) roots_changed: Arc<Notify>,
 }
 
 /// A client of which nothing is known but what Sentinel itself acts on.
@@ -53,10 +56,16 @@ fn with_all_logs(client: Client) -> Arc<Client> {
 
 impl Session {
     pub fn new(principal: Principal, client: Client) -> Arc<Self> {
-        Arc::new(Self {
+        let (closed, roots_changed) = (CancellationToken::new(), Arc::<Notify>::default());
+        Arc::new_cyclic(|session| Self {
             principal,
             client: ArcSwap::new(with_all_logs(Client {
                 session: client.session.or_else(|| Some(random_token()[..24].into())),
+                channel: Some(Arc::new(SessionChannel {
+                    session: session.clone(),
+                    closed: closed.clone(),
+                    roots_changed: roots_changed.clone(),
+                })),
                 ..client
             })),
             client_claim: Lock::default(),
@@ -66,8 +75,10 @@ impl Session {
             interest: Arc::new(Lock::new(Interest::in_all_lists())),
             unsolicited: Lock::default(),
             tasks: Lock::default(),
-            closed: CancellationToken::new(),
+            closed,
             finished: Notify::new(),
+            has_unsolicited_outbox: Notify::new(),
+            roots_changed,
         })
     }
 
@@ -106,12 +117,13 @@ impl Session {
             client = bare_client(client.revision, client.abilities, client.has_tasks());
         }
         *self.client_claim.lock() = claim;
-        self.client.store(with_all_logs(Client { session: self.client().session.clone(), ..client }));
+        let Client { session, channel, .. } = &*self.client();
+        self.client.store(with_all_logs(Client { session: session.clone(), channel: channel.clone(), ..client }));
     }
 
     /// Delivers the client's answer to the request of ours that is waiting for it.
     pub(super) fn deliver_answer(&self, id: &RawValue, answer: Answer) {
-        if let Some(waiter) = json::read(id).and_then(|id: u64| self.awaiting_answer.lock().remove(&id)) {
+        if let Some(waiter) = json::own_id(id).and_then(|id| self.awaiting_answer.lock().remove(&id)) {
             let _ = waiter.send(answer);
         }
     }
@@ -119,7 +131,8 @@ impl Session {
     /// Cancels the request with this id. If several requests share the id, none is cancelled.
     pub(super) fn cancel(&self, id: &RawValue) {
         let in_flight = self.in_flight.lock();
-        let mut named = in_flight.values().filter(|(own, _)| **own == *id.get());
+        let mut named =
+            in_flight.values().filter(|(own, _)| own.trim_end_matches(".0") == id.get().trim_end_matches(".0"));
         if let (Some((_, cancel)), None) = (named.next(), named.next()) {
             cancel.cancel();
         }
@@ -147,7 +160,19 @@ impl Session {
     pub(super) fn redirect_unsolicited(&self, outbox: &Outbox) -> CancellationToken {
         let stop = self.closed.child_token();
         self.unsolicited.lock().replace((outbox.downgrade(), stop.clone())).inspect(|(_, earlier)| earlier.cancel());
+        self.has_unsolicited_outbox.notify_waiters();
         stop
+    }
+
+    /// Returns `None` if the session ends first.
+    pub(super) async fn wait_for_unsolicited_outbox(&self) -> Option<Outbox> {
+        loop {
+            let opened = self.has_unsolicited_outbox.notified();
+            if let Some(outbox) = self.unsolicited_outbox() {
+                return Some(outbox);
+            }
+            self.closed.run_until_cancelled(opened).await?;
+        }
     }
 
     pub(super) fn unsolicited_outbox(&self) -> Option<Outbox> {
@@ -160,6 +185,12 @@ impl Session {
             tasks.truncate(MAX_REMEMBERED_TASKS - 1);
             tasks.push_front(call);
         }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.closed.cancel();
     }
 }
 

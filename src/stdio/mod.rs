@@ -3,11 +3,12 @@
 pub mod bridge;
 pub mod server;
 
+use std::borrow::Cow;
 use std::io::{BufWriter, Read, Write};
 
 use bytes::Bytes;
 use sentinel_actors::internal::Quotas;
-use sentinel_actors::json::RawValue;
+use sentinel_actors::json::{self, RawValue};
 use sentinel_actors::mcp::framing::{Lines, TooLarge};
 use sentinel_actors::mcp::{RpcError, encode};
 use tokio::sync::{mpsc, oneshot};
@@ -43,7 +44,12 @@ impl Streams {
         loop {
             match self.lines.recv().await? {
                 Ok(line) if line.trim_ascii().is_empty() => {}
-                Ok(line) => return Some(line),
+                Ok(line) => {
+                    return Some(match json::mend(&line) {
+                        Cow::Borrowed(part) => line.slice_ref(part),
+                        Cow::Owned(mended) => mended.into(),
+                    });
+                }
                 Err(oversized) => {
                     let id = sentinel_actors::mcp::framing::id_at_start(&oversized.start);
                     refuse(

@@ -10,6 +10,7 @@ mod bad_requests;
 mod bounds;
 mod children;
 mod commands;
+mod compatibility;
 mod config;
 mod config_secrets;
 mod files;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::AuditRecord;
 use crate::protocol::json;
@@ -14,6 +15,20 @@ use crate::util::net::{self, Endpoint};
 
 /// The error from a sink's write. It is logged, and the same records are retried.
 pub type SinkError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The error of a sink whose receiver answers over HTTP.
+#[derive(Debug, thiserror::Error)]
+#[error("it answered HTTP {status}")]
+pub(super) struct Rejected {
+    status: http::StatusCode,
+    pub retry_after: Option<Duration>,
+}
+
+impl Rejected {
+    pub fn of(response: &net::Response) -> Self {
+        Self { status: response.status(), retry_after: net::retry_after(response) }
+    }
+}
 
 /// Receives every record of the ledger, in order for each node. Delivery resumes where it stopped after a failure or a
 /// restart. A record can arrive twice, with the same [id](AuditRecord::id). A slow sink never slows a call.
@@ -95,8 +110,8 @@ impl HttpSink {
 impl AuditSink for HttpSink {
     async fn write(&self, records: &[AuditRecord]) -> Result<(), SinkError> {
         let response = self.0.post(lines(records)).await?;
-        let status = response.status();
+        let rejected = Rejected::of(&response);
         let _ = net::read_body(response, 64 * 1024).await;
-        if status.is_success() { Ok(()) } else { Err(format!("it answered HTTP {status}").into()) }
+        if rejected.status.is_success() { Ok(()) } else { Err(rejected.into()) }
     }
 }

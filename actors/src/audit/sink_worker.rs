@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::follow::Follower;
+use super::sink::Rejected;
 use super::{AuditRecord, AuditSink, SinkError};
 use crate::audit::metrics::Metrics;
 use crate::ledger::Ledger;
@@ -19,6 +20,7 @@ use crate::util::backoff::Backoff;
 
 const BATCH_SIZE: usize = 1000;
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long shutdown waits for final deliveries. The next node to own the sink delivers the rest.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -94,7 +96,10 @@ impl SinkWorker {
                     backoff.reset();
                     CHECK_INTERVAL
                 }
-                Err(_) => backoff.next(),
+                Err(error) => {
+                    let asked = error.downcast_ref::<Rejected>().and_then(|rejected| rejected.retry_after);
+                    backoff.next().max(asked.unwrap_or_default().min(MAX_RETRY_AFTER))
+                }
             };
             closing.run_until_cancelled(tokio::time::sleep(pause)).await;
         }

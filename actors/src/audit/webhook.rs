@@ -1,12 +1,14 @@
 //! Notifies people that a call awaits approval. The message uses Slack's format and a Standard Webhooks signature.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use base64::prelude::*;
 use http::StatusCode;
 use ring::hmac;
 use serde_json::json;
 
+use super::sink::Rejected;
 use super::{AuditRecord, AuditSink, NamedSink, SinkError};
 use crate::ledger::{CallProposed, CallRecord, Ledger};
 use crate::types::error::{Error, Result};
@@ -29,6 +31,12 @@ pub struct Webhook {
 impl Webhook {
     /// If the secret starts with `whsec_`, the rest of it is decoded as base64.
     pub fn new(url: &str, secret: Option<&str>, console_url: Option<String>) -> Result<Self> {
+        if secret.is_some_and(|secret| !secret.starts_with("whsec_")) {
+            log::warn!(
+                "the webhook's secret does not start with whsec_, so its own bytes sign each notice. A Standard Webhooks \
+                 library would decode it as base64; to use one, put whsec_ before it"
+            );
+        }
         let bytes = |secret: &str| {
             secret.strip_prefix("whsec_").map_or(Ok(secret.into()), |encoded| BASE64_STANDARD.decode(encoded))
         };
@@ -41,7 +49,10 @@ impl Webhook {
     }
 
     pub(crate) fn into_sink(self, ledger: Ledger) -> NamedSink {
-        let mut sink = NamedSink::new(SINK_NAME.into(), Notifier { webhook: self, ledger, sent: Lock::default() });
+        let mut sink = NamedSink::new(
+            SINK_NAME.into(),
+            Notifier { webhook: self, ledger, sent: Lock::default(), is_gone: AtomicBool::new(false) },
+        );
         sink.skips_backlog = true;
         sink
     }
@@ -52,6 +63,7 @@ struct Notifier {
     ledger: Ledger,
     /// The calls of the current batch that were already notified. A failure retries the whole batch.
     sent: Lock<HashSet<CallId>>,
+    is_gone: AtomicBool,
 }
 
 /// Builds the message body. Text from an agent is either escaped or put in fields where Slack ignores markup.
@@ -93,14 +105,18 @@ impl Notifier {
             endpoint.set_header("webhook-signature", &format!("v1,{}", BASE64_STANDARD.encode(signature)))?;
         }
         let response = endpoint.send(Method::POST, body).await?;
-        let status = response.status();
+        let (status, rejected) = (response.status(), Rejected::of(&response));
         let _ = net::read_body(response, 64 * 1024).await;
         match status {
             // A retry would be rejected too, so drop this message rather than block the later ones.
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
                 log::warn!("the webhook refused the notice of call {id} with HTTP {status}")
             }
-            _ if !status.is_success() => return Err(format!("it answered HTTP {status}").into()),
+            StatusCode::GONE => {
+                log::error!("the webhook answered HTTP {status}, so it gets no more notices until Sentinel restarts");
+                self.is_gone.store(true, Relaxed);
+            }
+            _ if !status.is_success() => return Err(rejected.into()),
             _ => {}
         }
         Ok(())
@@ -122,7 +138,7 @@ impl AuditSink for Notifier {
                 .call(id)
                 .await?
                 .filter(|call| call.status() == CallStatus::Pending && !self.sent.lock().contains(&id));
-            if let Some(call) = call {
+            if let Some(call) = call.filter(|_| !self.is_gone.load(Relaxed)) {
                 self.notify(&call).await?;
                 self.sent.lock().insert(id);
             }

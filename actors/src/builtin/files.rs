@@ -22,7 +22,8 @@ const MAX_FILE_BYTES: u64 = 8 * 1024 * 1024;
 const NONBLOCK: i32 = rustix::fs::OFlags::NONBLOCK.bits() as i32;
 
 pub(crate) fn definitions() -> Vec<Raw> {
-    let path = json!({"type": "string", "description": "A path under /sandbox; a relative one is taken from there"});
+    let path = json!({"type": "string", "description": "The file's name or path"});
+    let folder = json!({"type": "string", "description": "The folder's name or path; leave it out for the top folder"});
     let tool = |name, description, properties, required: &[&str], read_only: bool| {
         json::raw(&json!({
             "name": name,
@@ -32,7 +33,7 @@ pub(crate) fn definitions() -> Vec<Raw> {
         }))
     };
     vec![
-        tool("list_dir", "List the names in a folder, by default /sandbox", json!({"path": path}), &[], true),
+        tool("list_dir", "List the names of the files in a folder", json!({"path": folder}), &[], true),
         tool("read_file", "Read a text file", json!({"path": path}), &["path"], true),
         tool(
             "write_file",

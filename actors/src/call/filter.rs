@@ -2,6 +2,7 @@
 
 use super::context::RunningCall;
 use super::send::Response;
+use crate::catalog::{Catalog, links};
 use crate::ledger::CallMoved;
 use crate::protocol::mcp::content::ResultView;
 use crate::redact::Secrets;
@@ -11,12 +12,17 @@ use crate::types::tool::{Failure, Reply};
 const MAX_ROUNDS: i32 = 32;
 const MAX_DETAIL_BYTES: usize = 500;
 
-pub(super) fn filter(call: &mut RunningCall, response: Response) -> (CallMoved, Option<Reply>) {
+pub(super) fn filter(catalog: &Catalog, call: &mut RunningCall, response: Response) -> (CallMoved, Option<Reply>) {
     let (mount, secrets) = (&call.target.mount, &mut call.secrets);
     let moved = |status| CallMoved::new(call.outcome.id, status);
     let excerpt = |secrets: &Secrets, text: &str| secrets.excerpt(text, MAX_DETAIL_BYTES).into_owned();
     match response {
         Response::Replied(Reply::Result(result)) => {
+            let relinked = links::may_have_uris(&result).then(|| {
+                let index = catalog.index();
+                links::replace_in_result(&result, &|uri| index.uri_for_clients(mount, uri))
+            });
+            let result = relinked.flatten().unwrap_or(result);
             let view = ResultView::of(&result);
             let shown = secrets.redact_answer(&view.summary(&result));
             let event = match view.is_error() {

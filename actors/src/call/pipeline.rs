@@ -92,7 +92,7 @@ impl Pipeline {
         let response = send(self, &mut call, options, early).await;
         let _backlog = bulk::Backlog::of(response.size());
         bulk::move_if_large(response.size()).await;
-        let (event, reply) = filter(&mut call, response);
+        let (event, reply) = filter(&self.catalog, &mut call, response);
         record::outcome(self, call, event, reply).await
     }
 }

@@ -24,7 +24,7 @@ pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Ca
     // The server and the rules must come from the same config, also if a reload happens meanwhile.
     let (snapshot, resolution) = loop {
         let snapshot = pipeline.policy.snapshot();
-        let resolution = pipeline.catalog.resolve(request.kind, &request.spelling).await;
+        let resolution = pipeline.catalog.resolve(&request.principal, request.kind, &request.spelling).await;
         let needed = resolution.target().map_or(0, |target| target.mount.config_version);
         if needed <= snapshot.version && pipeline.policy.version() == snapshot.version {
             break (snapshot, resolution);

@@ -102,7 +102,7 @@ async fn invoke(call: &mut RunningCall, observer: Option<Observer>, cancel: Opti
         Ok(Ok(answered)) => answered.map_or_else(Response::Failed, Response::Replied),
         Ok(Err(panic)) => Response::Failed(Failure::Lost(format!("it panicked: {}", panic_text(&*panic)))),
         Err(_) => {
-            mount.server.request_health_check();
+            mount.server.request_health_check(&call.request.principal);
             let timeout = humantime::format_duration(mount.timeout);
             Response::Failed(Failure::Lost(format!("it did not answer within {timeout} (timeout)")))
         }

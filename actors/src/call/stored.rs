@@ -93,7 +93,8 @@ impl WaitingCall {
                 changed("its server was reconfigured")
             }
             Resolution::Found(target)
-                if target.definition_digest() != definition.as_deref() || target.withheld().is_some() =>
+                if (!target.mount.is_built_in && target.definition_digest() != definition.as_deref())
+                    || target.withheld().is_some() =>
             {
                 changed(&format!("the {kind}'s definition changed"))
             }

@@ -22,17 +22,18 @@ pub struct Subscription {
     mount: Weak<Mount>,
     server: Arc<str>,
     own_uri: Arc<str>,
+    principal: Arc<str>,
 }
 
 impl Subscription {
-    pub fn covers(&self, server: &str, uri: &str) -> bool {
-        *self.server == *server && *self.own_uri == *uri
+    pub fn covers(&self, server: &str, uri: &str, only_for: Option<&str>) -> bool {
+        *self.server == *server && *self.own_uri == *uri && only_for.is_none_or(|name| *name == *self.principal)
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.mount.upgrade().inspect(|mount| mount.server.unwatch(&self.own_uri));
+        self.mount.upgrade().inspect(|mount| mount.server.unwatch(&self.own_uri, &self.principal));
     }
 }
 
@@ -101,8 +102,9 @@ impl Pipeline {
             Refusal::Unreachable(error) => error,
             Refusal::NotAllowed(why) => RpcError::new(code::NOT_CARRIED_OUT, format!("Blocked by Sentinel: {why}")),
         })?;
+        let principal = requester.principal.shared_name();
         target.mount.server.watch(target.own_name.to_string(), requester).await?;
         let (mount, server) = (Arc::downgrade(&target.mount), target.mount.name.clone());
-        Ok(Subscription { mount, server, own_uri: target.own_name })
+        Ok(Subscription { mount, server, own_uri: target.own_name, principal })
     }
 }

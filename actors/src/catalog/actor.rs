@@ -5,39 +5,46 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::{Actor, ArbiterHandle, AsyncContext, Context, Handler, SpawnHandle, WrapFuture};
-use futures_util::future::join_all;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::refresher::{ListRequest, ListResult, ListingRefresher};
 use super::server_listing::Descriptors;
-use super::{Index, ListingState, Mount, Notice, Resolution, ServerListing, StartMode};
+use super::{Index, ListingState, Mount, Notice, ServerListing, StartMode};
 use crate::ledger::Ledger;
 use crate::types::error::{Error, Result};
 use crate::types::tool::Kind;
+use crate::util::lock::Lock;
 use crate::util::supervise::{Supervised, message};
 
 /// How long a list request waits for a starting server. A slower server causes a list-changed notice once it is ready.
-const STARTUP_WAIT: Duration = Duration::from_secs(8);
+pub(crate) const DEFAULT_STARTUP_WAIT: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
 pub(crate) struct Catalog {
     actor: Supervised<CatalogActor>,
-    index: watch::Receiver<Arc<Index>>,
+    pub(super) index: watch::Receiver<Arc<Index>>,
     notices: broadcast::Sender<Notice>,
+    pub(super) startup_wait: Arc<Lock<Duration>>,
 }
 
 impl Catalog {
     pub fn start(arbiter: &ArbiterHandle, ledger: Ledger) -> Self {
         let (published, index) = watch::channel(Arc::default());
         let notices = broadcast::Sender::new(1024);
-        let announce = notices.clone();
+        let startup_wait = Arc::new(Lock::new(DEFAULT_STARTUP_WAIT));
+        let (announce, wait) = (notices.clone(), startup_wait.clone());
         let create = move || CatalogActor {
             ledger: ledger.clone(),
             published: published.clone(),
             notices: announce.clone(),
             refreshers: HashMap::new(),
+            startup_wait: wait.clone(),
         };
-        Self { actor: Supervised::start("Catalog", arbiter, create), index, notices }
+        Self { actor: Supervised::start("Catalog", arbiter, create), index, notices, startup_wait }
+    }
+
+    pub fn set_startup_wait(&self, wait: Duration) {
+        *self.startup_wait.lock() = wait;
     }
 
     pub fn index(&self) -> Arc<Index> {
@@ -72,59 +79,10 @@ impl Catalog {
         Ok(self.index().server_listing(server).map_or(0, |listing| descriptors.tool_count(&listing.mount)))
     }
 
-    async fn request(&self, server: Arc<str>, fresh: bool) -> Option<ListResult> {
+    pub(super) async fn request(&self, server: Arc<str>, fresh: bool) -> Option<ListResult> {
         let (done, listed) = oneshot::channel();
         self.actor.tell(List { server, request: ListRequest { done: Some(done), fresh } });
         listed.await.ok()
-    }
-
-    /// Returns the index after waiting up to `STARTUP_WAIT` for servers that are starting.
-    pub async fn index_after_startup(&self) -> Arc<Index> {
-        let index = self.index();
-        join_all(index.listings.iter().map(|listing| self.wait_for_startup(listing))).await;
-        self.index()
-    }
-
-    pub async fn wait_for_startup(&self, listing: &ServerListing) {
-        let timeout = match listing.state {
-            ListingState::Listing(since) => STARTUP_WAIT.saturating_sub(since.elapsed()),
-            ListingState::Unlisted if listing.mount.start != StartMode::OnSync => STARTUP_WAIT,
-            _ => return,
-        };
-        if !timeout.is_zero() {
-            let _ = tokio::time::timeout(timeout, self.request(listing.mount.name.clone(), false)).await;
-        }
-    }
-
-    /// Resolves a name to its target, first waiting for any unlisted servers that might offer it.
-    pub async fn resolve(&self, kind: Kind, name: &str) -> Resolution {
-        loop {
-            let index = self.index();
-            if let Some(item) = index.listed(kind, name) {
-                return Resolution::Found(item.target());
-            }
-            let candidates = index.unlisted_candidates(kind, name);
-            match candidates[..] {
-                [only] if kind != Kind::Resource => {
-                    // Waiting counts against `max_in_flight`, so that calls cannot pile up on a server that never
-                    // starts.
-                    let Ok(_permit) = only.mount.slots.try_acquire() else { break };
-                    let listed =
-                        tokio::time::timeout(only.mount.timeout, self.request(only.mount.name.clone(), false)).await;
-                    let replaced = || {
-                        self.index()
-                            .server_listing(&only.mount.name)
-                            .is_some_and(|now| !Arc::ptr_eq(&now.mount, &only.mount))
-                    };
-                    if matches!(listed, Ok(None)) && replaced() {
-                        continue;
-                    }
-                }
-                _ => drop(join_all(candidates.iter().map(|listing| self.wait_for_startup(listing))).await),
-            }
-            break;
-        }
-        self.index().resolve(kind, name)
     }
 }
 
@@ -134,6 +92,7 @@ struct CatalogActor {
     published: watch::Sender<Arc<Index>>,
     notices: broadcast::Sender<Notice>,
     refreshers: HashMap<Arc<str>, (SpawnHandle, mpsc::UnboundedSender<ListRequest>)>,
+    startup_wait: Arc<Lock<Duration>>,
 }
 
 impl Actor for CatalogActor {
@@ -241,11 +200,18 @@ impl Handler<Refresh> for CatalogActor {
         let Some(listing) = listings.iter_mut().find(|listing| Arc::ptr_eq(&listing.mount, &mount)) else {
             return;
         };
-        let was_awaited = matches!(listing.state, ListingState::Listing(since) if since.elapsed() < STARTUP_WAIT && mount.start != StartMode::OnSync);
+        let was_awaited = matches!(listing.state, ListingState::Listing(since) if since.elapsed() < *self.startup_wait.lock() && mount.start != StartMode::OnSync);
         let before = listing.descriptors().cloned();
         match &listed {
             Ok(descriptors) if before.is_none() => {
-                log::info!("server {} offers {} tools", mount.name, descriptors.tool_count(&mount))
+                log::info!("server {} offers {} tools", mount.name, descriptors.tool_count(&mount));
+                if !descriptors.withheld_management.is_empty() {
+                    log::warn!(
+                        "server {}: {} of Docker's gateway can go round the rules, so they are withheld; see only_tools in the docs",
+                        mount.name,
+                        descriptors.withheld_management.join(", ")
+                    );
+                }
             }
             Err(error) if listing.error() != Some(error) => {
                 log::warn!("server {} could not be listed: {error}", mount.name)

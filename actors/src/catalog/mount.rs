@@ -3,10 +3,9 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::names;
+use super::{Selection, names};
 use crate::ledger::StoredServer;
 use crate::policy::RuleSet;
-use crate::protocol::json::Object;
 use crate::redact::Secrets;
 use crate::types::tool::ToolServer;
 
@@ -27,6 +26,10 @@ pub(crate) struct Mount {
     pub stored: StoredServer,
     pub start: StartMode,
     pub selection: Selection,
+    /// Whether Sentinel itself defines its tools. A new release may reword them without changing what they do.
+    pub is_built_in: bool,
+    /// Whether its command starts Docker's MCP gateway.
+    pub is_docker_gateway: bool,
     /// Whether the server also receives calls to names that it does not list.
     pub accepts_unlisted: bool,
     pub timeout: Duration,
@@ -72,46 +75,5 @@ impl Mount {
         prefixes
             .find_map(|prefix| name.strip_prefix(prefix))
             .or_else(|| name.strip_prefix(&names::exposed_stem(&self.prefix)))
-    }
-}
-
-/// Which of a server's tools the catalogue includes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Selection {
-    Named {
-        only: Option<Vec<String>>,
-        except: Vec<String>,
-    },
-    /// The tools whose name, title or description contains one of the markers, ignoring case.
-    Marked {
-        markers: Vec<String>,
-        all_if_none: bool,
-    },
-}
-
-impl Default for Selection {
-    fn default() -> Self {
-        Self::Named { only: None, except: Vec::new() }
-    }
-}
-
-impl Selection {
-    pub(super) fn includes_name(&self, name: &str) -> bool {
-        let Self::Named { only, except } = self else { return false };
-        only.as_ref().is_none_or(|only| only.iter().any(|included| included == name))
-            && !except.iter().any(|excluded| excluded == name)
-    }
-
-    pub(super) fn includes(&self, definition: &Object) -> bool {
-        let Self::Marked { markers, .. } = self else {
-            return definition.string("name").is_some_and(|name| self.includes_name(&name));
-        };
-        let annotations = definition.child("annotations");
-        let texts = ["name", "title", "description"]
-            .map(|key| definition.string(key))
-            .into_iter()
-            .chain([annotations.string("title")]);
-        let texts: Vec<_> = texts.flatten().map(|text| text.to_lowercase()).collect();
-        markers.iter().any(|marker| texts.iter().any(|text| text.contains(&marker.to_lowercase())))
     }
 }

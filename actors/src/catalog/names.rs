@@ -16,6 +16,11 @@ fn sanitize(text: &str) -> impl Iterator<Item = char> {
     text.chars().map(|letter| if is_safe(letter) { letter } else { '_' })
 }
 
+/// Clients replace the characters that model APIs refuse, and their users write rules for the result.
+pub fn as_clients_spell(name: &str) -> String {
+    sanitize(name).collect()
+}
+
 /// Returns the text that every exposed name with this prefix starts with.
 pub(super) fn exposed_stem(prefix: &str) -> String {
     let bare = prefix.strip_suffix('.').unwrap_or(prefix);
@@ -32,6 +37,15 @@ pub(super) fn exposed(prefix: &str, name: &str) -> String {
     if stem_is_exact && name.chars().all(is_safe) && stem.len() + name.len() <= MAX_NAME_CHARS {
         return stem + name;
     }
+    hashed(&stem, prefix, name)
+}
+
+/// The name of an unprefixed server's tool stays as it is, unless it is too long.
+pub(super) fn exposed_without_prefix(name: &str) -> String {
+    if name.len() <= MAX_NAME_CHARS { name.into() } else { hashed("", "", name) }
+}
+
+fn hashed(stem: &str, prefix: &str, name: &str) -> String {
     let hash = blake3::hash(format!("{}:{prefix}{name}", prefix.len()).as_bytes()).to_hex();
     let readable: String = stem.chars().chain(sanitize(name)).take(MAX_NAME_CHARS - HASH_DIGITS - 1).collect();
     format!("{readable}_{}", &hash[..HASH_DIGITS])

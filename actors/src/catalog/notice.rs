@@ -10,6 +10,7 @@ pub enum Notice {
     ResourceUpdated {
         server: Arc<str>,
         uri: String,
+        only_for: Option<Arc<str>>,
     },
     /// A log message for one of a principal's sessions, or for all of them if `session` is `None`.
     Log {

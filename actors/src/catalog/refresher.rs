@@ -124,8 +124,8 @@ impl ListingRefresher {
         let Some(mut events) = self.mount.server.events() else { return std::future::pending().await };
         loop {
             let notice = match events.recv().await {
-                Ok(ServerEvent::ResourceUpdated(uri)) => {
-                    Notice::ResourceUpdated { server: self.mount.name.clone(), uri }
+                Ok(ServerEvent::ResourceUpdated { uri, only_for }) => {
+                    Notice::ResourceUpdated { server: self.mount.name.clone(), uri, only_for }
                 }
                 Ok(ServerEvent::Log(principal, params)) => Notice::Log { principal, session: None, params },
                 Ok(ServerEvent::ListChanged(changed)) => {

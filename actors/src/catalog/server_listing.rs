@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::{Mount, Selection};
+use super::freshness::Freshness;
+use super::{Mount, Selection, docker, links, uris};
 use crate::ledger::StoredTool;
 use crate::protocol::json::{self, Object, Raw};
 use crate::types::tool::{Kind, Listing};
@@ -35,6 +36,10 @@ impl ServerListing {
         }
     }
 
+    pub(super) fn serves_resources(&self) -> bool {
+        self.descriptors().is_some_and(|descriptors| descriptors.serves_resources)
+    }
+
     pub fn error(&self) -> Option<&str> {
         match &self.state {
             ListingState::Failed(error) | ListingState::Listed(_, Some(error)) => Some(error),
@@ -49,6 +54,15 @@ pub(crate) struct Descriptors {
     pub by_kind: [Vec<Arc<Descriptor>>; 3],
     pub templates: Vec<Arc<Descriptor>>,
     pub instructions: Option<String>,
+    pub freshness: Freshness,
+    /// A list other than the tools is still to come.
+    pub is_partial: bool,
+    serves_resources: bool,
+    /// It has pages for hosts to show, as the MCP Apps extension describes.
+    pub has_views: bool,
+    pub is_docker_gateway: bool,
+    /// The gateway's management tools that were left out.
+    pub withheld_management: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -66,11 +80,37 @@ pub(crate) struct Descriptor {
 impl Descriptors {
     /// Keeps the entries that are selected and well formed, and logs the malformed ones.
     pub(super) fn from(listing: Listing, mount: &Mount) -> Self {
-        let Listing { tools, prompts, resources, templates, instructions } = listing;
+        let Listing { tools, prompts, resources, templates, instructions, serves_resources, is_partial, lifetime } =
+            listing;
+        let names: Vec<String> =
+            tools.iter().map(|tool| Object::open_or_empty(Some(tool)).read("name").unwrap_or_default()).collect();
+        let is_docker_gateway =
+            mount.is_docker_gateway || docker::is_gateway_listing(|tool| names.iter().any(|name| name == tool));
+        let (management, tools): (Vec<_>, Vec<_>) = names
+            .into_iter()
+            .zip(tools)
+            .partition(|(name, _)| is_docker_gateway && docker::is_withheld(name, &mount.selection));
+        let tools = tools.into_iter().map(|(_, tool)| tool).collect();
         let tools = select(tools, &mount.selection);
         let by_kind = [(Kind::Tool, tools), (Kind::Prompt, prompts), (Kind::Resource, resources)]
             .map(|(kind, definitions)| descriptors(definitions, kind.name_member(), kind == Kind::Tool, &mount.name));
-        Self { by_kind, templates: descriptors(templates, "uriTemplate", false, &mount.name), instructions }
+        let templates = descriptors(templates, "uriTemplate", false, &mount.name);
+        let has_views = by_kind[Kind::Tool as usize].iter().any(|tool| links::has_view(&tool.definition))
+            || by_kind[Kind::Resource as usize]
+                .iter()
+                .chain(&templates)
+                .any(|resource| uris::is_view(&resource.own_name));
+        Self {
+            by_kind,
+            templates,
+            instructions,
+            freshness: Freshness::of(lifetime),
+            is_partial,
+            serves_resources,
+            has_views,
+            is_docker_gateway,
+            withheld_management: management.into_iter().map(|(name, _)| name).collect(),
+        }
     }
 
     pub fn of(&self, kind: Kind) -> &[Arc<Descriptor>] {

@@ -1,5 +1,9 @@
 //! Request errors, classified by whether the server may have acted on the request.
 
+use std::time::Duration;
+
+use http::StatusCode;
+
 use super::Upstream;
 use crate::types::tool::Failure;
 use crate::util::net::NetError;
@@ -14,7 +18,31 @@ pub(super) enum UpstreamError {
     BadRequest(String),
     /// The server refused the request, and a new session would not help: HTTP 404 or 405, or a list error.
     Rejected(String),
+    /// The server answered with another HTTP error status, and perhaps said when to try again.
+    Status {
+        status: StatusCode,
+        retry_after: Option<Duration>,
+        failure: Failure,
+    },
     Failed(Failure),
+}
+
+impl UpstreamError {
+    /// Whether it is what some server answers for a session that it has forgotten.
+    pub fn may_be_about_session(&self) -> bool {
+        matches!(self, Self::Stale(_) | Self::BadRequest(_) | Self::Status { status: StatusCode::UNAUTHORIZED, .. })
+    }
+
+    /// If the fault may pass, returns the least time to wait. Only a request without effects may then be sent again.
+    pub fn retry_delay(&self) -> Option<Duration> {
+        match self {
+            Self::Status { status, retry_after, .. } if matches!(status.as_u16(), 408 | 429 | 500..) => {
+                Some(retry_after.unwrap_or_default())
+            }
+            Self::Failed(_) => Some(Duration::ZERO),
+            _ => None,
+        }
+    }
 }
 
 impl From<UpstreamError> for Failure {
@@ -22,7 +50,7 @@ impl From<UpstreamError> for Failure {
         match error {
             UpstreamError::Stale(why) | UpstreamError::Rejected(why) => Self::NotSent(why),
             UpstreamError::BadRequest(why) => Self::Lost(why),
-            UpstreamError::Failed(failure) => failure,
+            UpstreamError::Status { failure, .. } | UpstreamError::Failed(failure) => failure,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! One request to a server, from sending to response. Dropping an unanswered [`Exchange`] cancels the request.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
@@ -10,7 +10,7 @@ use super::http::request::ReplyStream;
 use super::link::{Link, Transport};
 use super::pending::{Caller, Incoming, PendingRequest};
 use crate::protocol::json::{Object, Raw};
-use crate::protocol::mcp::{self, Abilities, Answer, Era, Revision, encode, headers, meta, translate};
+use crate::protocol::mcp::{self, Abilities, Answer, Client, Era, Revision, encode, headers, meta, translate};
 use crate::types::tool::Failure;
 
 const MAX_UNANSWERED_QUESTIONS: usize = 32;
@@ -55,7 +55,7 @@ impl Link {
         let answer = self.ask(Outgoing::new("ping", Object::new()), Duration::from_secs(5)).await;
         match answer {
             Ok(answer) => answer.is_err_and(|error| error.code != mcp::code::METHOD_NOT_FOUND),
-            Err(error) => matches!(error, UpstreamError::Stale(_) | UpstreamError::BadRequest(_)),
+            Err(error) => error.may_be_about_session(),
         }
     }
 
@@ -78,7 +78,7 @@ impl Link {
                     entries.set(meta::PROGRESS_TOKEN, &id);
                 }
                 if is_modern {
-                    add_client_meta(entries, caller.as_ref());
+                    add_client_meta(entries, caller.as_ref(), self.upstream.client());
                 }
             });
         }
@@ -93,7 +93,10 @@ impl Link {
         let not_sent = |why: String| UpstreamError::Failed(Failure::NotSent(why));
         let principal = caller.as_ref().map(|caller| caller.principal.clone());
         let (sender, inbox) = mpsc::channel(MAX_UNANSWERED_QUESTIONS);
-        self.pending.lock().insert(id, PendingRequest { inbox: sender, caller, task }).map_err(UpstreamError::Stale)?;
+        self.pending
+            .lock()
+            .insert(id, PendingRequest { inbox: sender, caller, task, sent_at: Instant::now() })
+            .map_err(UpstreamError::Stale)?;
         // Modern HTTP cancels by closing the connection, and a handshake cannot be cancelled at all.
         let cancel_by_message =
             self.handshake_result.get().is_some() && !(is_modern && matches!(self.transport, Transport::Http(_)));
@@ -121,19 +124,19 @@ impl Link {
 }
 
 /// Adds the `_meta` entries that describe the client. The modern era sends them in place of a handshake.
-fn add_client_meta(entries: &mut Object, caller: Option<&Caller>) {
+fn add_client_meta(entries: &mut Object, caller: Option<&Caller>, sole_client: Option<Arc<Client>>) {
     entries.set(meta::PROTOCOL_VERSION, &Revision::MODERN);
-    let client = caller.and_then(|caller| caller.client.as_deref());
+    let client = caller.map_or(sole_client.as_deref(), |caller| caller.client.as_deref());
     match client {
         Some(client) if client.revision.era() == Era::Modern => {
             entries.set(meta::CLIENT_CAPABILITIES, &client.capabilities)
         }
         // Declare the tasks extension, because Sentinel waits for tasks on behalf of callers that cannot use them.
         _ => {
-            let abilities =
-                caller.map_or(Abilities::ALL, |_| client.map(|client| client.abilities).unwrap_or_default());
-            let extensions = Object::new().with(meta::TASKS_EXTENSION, &Object::new());
-            entries.set(meta::CLIENT_CAPABILITIES, &abilities.to_capabilities().with("extensions", &extensions));
+            let unknown = || if caller.is_some() { Object::new() } else { Abilities::ALL.to_capabilities() };
+            let capabilities = client.map_or_else(unknown, Client::relayed_capabilities);
+            let extensions = capabilities.child("extensions").with(meta::TASKS_EXTENSION, &Object::new()).to_raw();
+            entries.set(meta::CLIENT_CAPABILITIES, &capabilities.with("extensions", &extensions));
         }
     }
     match client.and_then(|client| client.info.as_ref()) {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::error::UpstreamError;
 use super::exchange::{Exchange, Outgoing};
 use super::link::{Handshake, Link, Transport};
-use crate::protocol::json::{Object, RawValue};
-use crate::protocol::mcp::{self, Abilities, Answer, Era, Revision, encode};
+use crate::protocol::json::{self, Object, RawValue};
+use crate::protocol::mcp::{self, Abilities, Answer, Client, Era, Revision, encode};
 use crate::types::tool::Failure;
 
 /// How long to wait for a child to answer `server/discover` before also sending `initialize`.
@@ -15,6 +15,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const SETUP_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) async fn start_discovery(link: &Arc<Link>) -> Result<Exchange, UpstreamError> {
+    link.upstream.wait_for_client().await;
     link.start_in(Some(Revision::MODERN), Outgoing::new("server/discover", Object::new())).await
 }
 
@@ -42,10 +43,13 @@ pub(super) async fn initialize(link: &Arc<Link>, abilities: Abilities) -> Result
         .revision
         .filter(|revision| revision.era() == Era::Legacy)
         .unwrap_or(Revision::NEWEST_LEGACY);
-    let params = Object::new()
-        .with("protocolVersion", &offered)
-        .with("capabilities", &abilities.to_capabilities())
-        .with("clientInfo", &mcp::implementation());
+    link.upstream.wait_for_client().await;
+    let client = link.upstream.client();
+    let capabilities = client.as_deref().map_or_else(|| abilities.to_capabilities(), Client::relayed_capabilities);
+    let info =
+        client.as_ref().and_then(|client| client.info.clone()).unwrap_or_else(|| json::raw(&mcp::implementation()));
+    let params =
+        Object::new().with("protocolVersion", &offered).with("capabilities", &capabilities).with("clientInfo", &info);
     let result = match link.start_in(None, Outgoing::new("initialize", params)).await?.answer().await? {
         Ok(result) => result,
         Err(error) => {
@@ -62,6 +66,7 @@ pub(super) async fn initialize(link: &Arc<Link>, abilities: Abilities) -> Result
             super::http::streams::listen(link).await;
         }
     }
+    link.upstream.sole_client.iter().for_each(|client| client.follow_roots(link));
     if link.capabilities().has("logging") {
         // Callers want different log levels, so the server sends everything and each front end filters.
         let _ = link

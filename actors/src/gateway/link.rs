@@ -1,17 +1,18 @@
 //! One connection to a server, and the routing of what the server sends on it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
 use super::Upstream;
-use super::http::post::HttpSender;
+use super::http::post::{HttpSender, spawn_background};
 use super::pacing::REQUEST_UNITS;
-use super::pending::{Incoming, Pending};
+use super::pending::{Caller, Incoming, Pending};
 use super::stdio::pipe::PipeSender;
 use crate::protocol::json::{self, Object, Raw, RawValue};
+use crate::protocol::mcp::salvage::{Salvaged, salvage};
 use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta, translate};
 use crate::types::tool::{Kind, Report, ServerEvent};
 use crate::util::bulk::Backlog;
@@ -19,9 +20,10 @@ use crate::util::lock::Lock;
 
 /// A session that has been quiet for this long is pinged before a call is sent on it.
 const QUIET_SESSION_AGE: Duration = Duration::from_secs(1);
-const MAX_BATCH_MESSAGES: usize = 1024;
 /// Events are queued for every listener, so a larger log message or URI that belongs to no call is dropped.
 const MAX_EVENT_BYTES: usize = 32 * 1024;
+/// What looks like a broken reply may be a shortened copy in a log line, which the real reply follows at once.
+const BROKEN_REPLY_DELAY: Duration = Duration::from_millis(250);
 
 pub(super) enum Transport {
     Pipe(PipeSender),
@@ -37,6 +39,7 @@ pub(super) struct Handshake {
 }
 
 pub(super) struct Link {
+    pub this: Weak<Self>,
     pub upstream: Arc<Upstream>,
     pub transport: Transport,
     pub pending: Lock<Pending>,
@@ -46,6 +49,8 @@ pub(super) struct Link {
     pub has_stream: AtomicBool,
     /// When the server last showed that it knows the session. `None` after an answer that suggests it does not.
     pub last_received: Lock<Option<Instant>>,
+    /// A notification was sent after the last answer, so an error without an id may be about that.
+    has_just_notified: AtomicBool,
     next_id: AtomicU64,
     messages_received: AtomicU64,
 }
@@ -53,7 +58,8 @@ pub(super) struct Link {
 impl Link {
     pub fn new(upstream: Arc<Upstream>, transport: Transport) -> Arc<Self> {
         let (next_id, messages_received) = (AtomicU64::new(1), AtomicU64::new(0));
-        Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             upstream,
             transport,
             pending: Lock::default(),
@@ -61,6 +67,7 @@ impl Link {
             closed: CancellationToken::new(),
             has_stream: AtomicBool::new(false),
             last_received: Lock::new(Some(Instant::now())),
+            has_just_notified: AtomicBool::new(true),
             next_id,
             messages_received,
         })
@@ -77,9 +84,26 @@ impl Link {
 
     /// Whether the server could have restarted, or dropped this HTTP session, without that being noticed.
     pub fn session_may_have_expired(&self) -> bool {
-        matches!(&self.transport, Transport::Http(post) if post.session.get().is_some())
+        self.has_session()
             && !self.has_stream.load(Ordering::Relaxed)
             && self.last_received.lock().is_none_or(|at| at.elapsed() > QUIET_SESSION_AGE)
+    }
+
+    pub fn has_session(&self) -> bool {
+        matches!(&self.transport, Transport::Http(post) if post.session.get().is_some())
+    }
+
+    pub fn is_child(&self) -> bool {
+        matches!(self.transport, Transport::Pipe(_))
+    }
+
+    /// Whether the server has a way to say that its tools have changed.
+    pub fn announces_changes(&self) -> bool {
+        match &self.transport {
+            _ if self.era() == Era::Modern => self.capabilities().child("tools").is_true("listChanged"),
+            Transport::Http(post) => post.is_sse || self.has_stream.load(Ordering::Relaxed),
+            Transport::Pipe(_) => true,
+        }
     }
 
     pub fn revision(&self) -> Option<Revision> {
@@ -105,6 +129,7 @@ impl Link {
 
     /// Sends a notification or a response, without waiting to see whether it arrives.
     pub fn tell(&self, message: Vec<u8>) {
+        self.has_just_notified.store(true, Ordering::Relaxed);
         match &self.transport {
             Transport::Pipe(outbox) => drop(outbox.send(None, message)),
             Transport::Http(post) => post.send_in_background(self.revision(), message),
@@ -112,20 +137,50 @@ impl Link {
     }
 
     /// Handles one line or event from the server. `via_request` is the request whose HTTP response contained it.
-    pub fn receive(&self, text: &[u8], via_request: Option<u64>) {
-        match Message::parse(text) {
-            Ok(message) => self.route(message, text.len(), via_request),
-            Err(_) => {
-                self.upstream.pacer.charge(1, text.len());
-                let batch = serde_json::from_slice::<Vec<&RawValue>>(text).unwrap_or_default();
-                let mut messages =
-                    batch.iter().filter_map(|member| Message::parse(member.get().as_bytes()).ok()).peekable();
-                if messages.peek().is_none() && !text.trim_ascii().is_empty() {
-                    // Send no error response, because it could provoke more invalid output.
-                    self.log_noise(text);
+    /// Returns `false` for text that has nothing to do with the protocol.
+    pub fn receive(&self, text: &[u8], via_request: Option<u64>) -> bool {
+        let text = json::mend(text);
+        if let Ok(message) = Message::parse(&text) {
+            self.route(message, text.len(), via_request);
+            return true;
+        }
+        self.upstream.pacer.charge(1, text.len());
+        let readable = String::from_utf8_lossy(&text);
+        let found = salvage(&readable);
+        let is_noise = found.is_empty() && !text.trim_ascii().is_empty();
+        if is_noise {
+            // Send no error response, because it could provoke more invalid output.
+            self.log_noise(&text);
+        }
+        for part in found {
+            match part {
+                Salvaged::Message(message) => self.route(message, 0, via_request),
+                Salvaged::Reply(id, answer) => self.deliver(Some(id), Incoming::Answer(answer, None), 0),
+                Salvaged::Broken(id) if self.pending.lock().get(id).is_none() => {}
+                Salvaged::Broken(id) => {
+                    let why = format!("its reply is not valid JSON-RPC: {}", self.upstream.sanitize(&text));
+                    // A line that is cut short may run into the reply to another principal.
+                    let is_private = via_request.is_some() || !self.pending.lock().is_shared();
+                    let why = if is_private { why } else { "its reply is not valid JSON-RPC".into() };
+                    if self.is_child() { self.fail_soon(id, why) } else { self.fail(id, why) }
                 }
-                messages.take(MAX_BATCH_MESSAGES).for_each(|message| self.route(message, 0, via_request));
             }
+        }
+        !is_noise
+    }
+
+    fn fail_soon(&self, id: u64, reason: String) {
+        let link = self.this.clone();
+        spawn_background(async move {
+            tokio::time::sleep(BROKEN_REPLY_DELAY).await;
+            link.upgrade().inspect(|link| link.deliver(Some(id), Incoming::Lost(reason), 0));
+        });
+    }
+
+    fn deliver(&self, id: Option<u64>, last_message: Incoming, size: usize) {
+        self.messages_received.fetch_add(1, Ordering::Relaxed);
+        if !id.is_some_and(|id| self.pending.lock().finish(id, last_message)) {
+            self.upstream.pacer.charge(1, size);
         }
     }
 
@@ -143,11 +198,19 @@ impl Link {
         self.messages_received.fetch_add(1, Ordering::Relaxed);
         *self.last_received.lock() = Some(Instant::now());
         match message {
+            // A server that could not read a request cannot give its id. With one call in flight, that is plain.
+            Message::Response { id, answer: Err(error) } if id.get() == "null" && via_request.is_none() => {
+                let is_about_call = !self.has_just_notified.swap(false, Ordering::Relaxed)
+                    || [code::PARSE_ERROR, code::INVALID_REQUEST].contains(&error.code);
+                let why = format!("it reported: {}", self.upstream.sanitize(error.to_string().as_bytes()));
+                let call =
+                    self.pending.lock().only_call().filter(|_| is_about_call && error.code != code::METHOD_NOT_FOUND);
+                self.deliver(call, Incoming::Lost(why), size);
+            }
             Message::Response { id, answer } => {
+                self.has_just_notified.store(false, Ordering::Relaxed);
                 let answer = Incoming::Answer(answer.map(RawValue::to_owned), Backlog::of(size));
-                if !parse_request_id(id).or(via_request).is_some_and(|id| self.pending.lock().finish(id, answer)) {
-                    self.upstream.pacer.charge(1, size);
-                }
+                self.deliver(json::own_id(id).or(via_request), answer, size);
             }
             Message::Request { id, method, params } => {
                 self.upstream.pacer.charge(REQUEST_UNITS, size);
@@ -178,12 +241,21 @@ impl Link {
         let refuse =
             |code, why: &str| Some(Err(RpcError::new(code, format!("Sentinel did not relay {method:.100}: {why}"))));
         let pending = self.pending.lock();
-        let Some((slot, caller)) =
-            pending.owner(via_request, task.as_deref()).and_then(|slot| Some((slot, slot.caller.as_ref()?)))
-        else {
+        let owner = pending.owner(via_request, task.as_deref()).and_then(|slot| Some((slot, slot.caller.as_ref()?)));
+        let can_answer =
+            |caller: &Caller| caller.client.as_ref().is_some_and(|client| client.abilities.can_answer(method, &params));
+        // Roots belong to the client and not to a call, and a server may ask for them while a call is ending.
+        if (owner.is_none() || method == "roots/list")
+            && !pending.is_shared()
+            && let Some(sole) = &self.upstream.sole_client
+            && sole.relay(self, id, method, &params).is_some()
+        {
+            return None;
+        }
+        let Some((slot, caller)) = owner else {
             return refuse(code::NOT_CARRIED_OUT, "it cannot be tied to one caller");
         };
-        if !caller.client.as_ref().is_some_and(|client| client.abilities.can_answer(method, &params)) {
+        if !can_answer(caller) {
             return refuse(code::METHOD_NOT_FOUND, "the caller does not support it");
         }
         let request = Object::new().with("method", method).with("params", &params).to_raw();
@@ -204,18 +276,18 @@ impl Link {
             "resources/updated" => params
                 .string("uri")
                 .filter(|uri| uri.len() <= MAX_EVENT_BYTES)
-                .map(|uri| ServerEvent::ResourceUpdated(uri.into_owned())),
+                .map(|uri| ServerEvent::ResourceUpdated { uri: uri.into_owned(), only_for: None }),
             "message" => self.relay_log(params, via_request),
             "progress" => return self.relay_progress(params),
             "subscriptions/acknowledged" => {
-                let id = via_request.or_else(|| parse_request_id(params.child("_meta").get(meta::SUBSCRIPTION_ID)?));
+                let id = via_request.or_else(|| json::own_id(params.child("_meta").get(meta::SUBSCRIPTION_ID)?));
                 id.and_then(|id| self.pending.lock().get(id)?.inbox.try_send(Incoming::Subscribed).ok());
                 None
             }
             "cancelled" if self.era() == Era::Modern => {
                 params
                     .get("requestId")
-                    .and_then(parse_request_id)
+                    .and_then(json::own_id)
                     .inspect(|id| self.fail(*id, "the server ended the request".into()));
                 None
             }
@@ -228,7 +300,7 @@ impl Link {
     }
 
     fn relay_progress(&self, params: &Object) {
-        let token = params.get(meta::PROGRESS_TOKEN).and_then(parse_request_id);
+        let token = params.get(meta::PROGRESS_TOKEN).and_then(json::own_id);
         let caller = token.and_then(|token| self.pending.lock().by_progress_token(token)?.caller.clone());
         if let Some(observer) = caller.and_then(|caller| caller.observer) {
             observer(Report::Progress(params.to_raw()));
@@ -271,11 +343,6 @@ impl Drop for Link {
             post.end_session(self.revision());
         }
     }
-}
-
-/// Parses a request id that Sentinel generated. Some servers return the number as a string.
-fn parse_request_id(id: &RawValue) -> Option<u64> {
-    json::read(id).or_else(|| json::string(id)?.parse().ok())
 }
 
 fn related_task(params: &Object) -> Option<String> {

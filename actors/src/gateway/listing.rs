@@ -2,17 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::error::UpstreamError;
 use super::exchange::Outgoing;
 use super::link::{Link, Transport};
+use super::side_lists::SideLists;
 use crate::protocol::json::{Object, Raw};
 use crate::protocol::mcp::headers::MirroredArgument;
 use crate::protocol::mcp::{Era, code};
-use crate::types::tool::{Failure, Kind, Listing};
+use crate::types::tool::{Failure, Kind, Lifetime, Listing};
 
 /// All the pages of a list may be as large as this many messages.
 const MAX_LIST_MESSAGES: usize = 4;
+/// A list is kept at least this long, whatever its `ttlMs`.
+const MIN_LIFETIME: Duration = Duration::from_secs(1);
 
 /// What a server's definitions say about how to call it.
 #[derive(Default)]
@@ -22,18 +26,15 @@ pub(super) struct CallHints {
     pub needs_task: HashMap<String, bool>,
     /// For a server that supports both eras, the names that only one era offers.
     pub only_in: HashMap<(Kind, String), Era>,
-    /// The last good prompt, resource and template lists. They are reused if fetching one fails, so that the failure
-    /// does not also hide the tools.
-    fallback: Listing,
 }
 
 pub(super) async fn list(
     links: &[Arc<Link>],
-    before: &CallHints,
+    side_lists: &[SideLists; 2],
 ) -> Result<(Listing, CallHints), (Arc<Link>, UpstreamError)> {
     let (mut all, mut hints) = (Listing::default(), CallHints::default());
     for (position, link) in links.iter().enumerate() {
-        let mut listing = list_one(link, &before.fallback).await.map_err(|error| (link.clone(), error))?;
+        let mut listing = list_one(link, &side_lists[position.min(1)]).await.map_err(|error| (link.clone(), error))?;
         listing.tools.retain(|tool| hints.record_tool(link, tool));
         let lists = [
             (Kind::Tool, &mut all.tools, listing.tools),
@@ -53,15 +54,11 @@ pub(super) async fn list(
             merged.extend(definitions);
         }
         all.templates.extend(listing.templates);
+        all.is_partial |= listing.is_partial;
+        all.serves_resources |= listing.serves_resources;
+        all.lifetime = all.lifetime.or(listing.lifetime);
         all.instructions = all.instructions.or_else(|| link.handshake_result.get()?.instructions.clone());
     }
-    hints.fallback = Listing {
-        tools: Vec::new(),
-        prompts: all.prompts.clone(),
-        resources: all.resources.clone(),
-        templates: all.templates.clone(),
-        instructions: None,
-    };
     Ok((all, hints))
 }
 
@@ -86,38 +83,49 @@ impl CallHints {
     }
 }
 
-async fn list_one(link: &Arc<Link>, fallback: &Listing) -> Result<Listing, UpstreamError> {
-    let optional = async |capability: &str, method, member, before: &Vec<Raw>| {
-        if !link.capabilities().has(capability) {
-            return Vec::new();
-        }
-        fetch_all_pages(link, method, member).await.unwrap_or_else(|error| {
-            log::warn!(
-                "server {}: keeping the previous answer to {method}: {}",
-                link.upstream.name,
-                Failure::from(error)
-            );
-            before.clone()
-        })
-    };
+async fn list_one(link: &Arc<Link>, side_lists: &SideLists) -> Result<Listing, UpstreamError> {
     let tools = match fetch_all_pages(link, "tools/list", "tools").await {
         Err(UpstreamError::Rejected(_) | UpstreamError::BadRequest(_)) if !link.capabilities().has("tools") => {
-            Vec::new()
+            Pages::default()
         }
         tools => tools?,
     };
+    let ([prompts, resources, templates], is_partial) = side_lists.fetch(link).await;
     Ok(Listing {
-        tools,
-        prompts: optional("prompts", "prompts/list", "prompts", &fallback.prompts).await,
-        resources: optional("resources", "resources/list", "resources", &fallback.resources).await,
-        templates: optional("resources", "resources/templates/list", "resourceTemplates", &fallback.templates).await,
+        lifetime: lifetime(link, tools.ttl),
+        serves_resources: link.capabilities().has("resources"),
+        tools: tools.definitions,
+        prompts,
+        resources,
+        templates,
+        is_partial,
         instructions: None,
     })
 }
 
-async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str) -> Result<Vec<Raw>, UpstreamError> {
+fn lifetime(link: &Link, ttl: Option<Duration>) -> Option<Lifetime> {
+    let interval = link.upstream.settings.health_interval;
+    match ttl {
+        Some(ttl) if !ttl.is_zero() => {
+            Some(Lifetime { for_lists: ttl.max(MIN_LIFETIME), for_calls: ttl.max(MIN_LIFETIME) })
+        }
+        _ if link.announces_changes() => None,
+        // Zero is many SDKs' default, and to obey it would put a listing in front of nearly every call.
+        Some(_) => Some(Lifetime { for_lists: MIN_LIFETIME, for_calls: interval }),
+        None => (!link.is_child()).then_some(Lifetime { for_lists: interval, for_calls: interval }),
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pages {
+    pub definitions: Vec<Raw>,
+    /// The shortest `ttlMs` of the pages.
+    ttl: Option<Duration>,
+}
+
+pub(super) async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str) -> Result<Pages, UpstreamError> {
     let upstream = &link.upstream;
-    let (mut all, mut cursors, mut params) = (Vec::new(), HashSet::new(), Object::new());
+    let (mut all, mut cursors, mut params) = (Pages::default(), HashSet::new(), Object::new());
     let (mut size, max_size) = (0, upstream.settings.max_message_size.saturating_mul(MAX_LIST_MESSAGES));
     loop {
         let page = match link.ask(Outgoing::new(method, params), upstream.settings.startup_timeout).await? {
@@ -137,7 +145,8 @@ async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str) -> Result
             ))));
         }
         let page = Object::open_or_empty(Some(&page));
-        all.extend(page.read::<Vec<Raw>>(member).unwrap_or_default());
+        all.definitions.extend(page.read::<Vec<Raw>>(member).unwrap_or_default());
+        all.ttl = all.ttl.into_iter().chain(page.read("ttlMs").map(Duration::from_millis)).min();
         // An empty string is a valid cursor.
         let Some(cursor) = page.read::<String>("nextCursor") else { return Ok(all) };
         params = Object::new().with("cursor", &cursor);

@@ -7,6 +7,7 @@ mod error;
 mod exchange;
 mod handshake;
 mod http;
+mod instances;
 mod link;
 mod listing;
 mod pacing;
@@ -16,28 +17,36 @@ mod questions;
 mod read_budget;
 mod runner;
 mod server;
+mod side_lists;
+mod sole_client;
 mod stdio;
 mod task_guard;
 mod tasks;
 mod watching;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::broadcast;
 
+pub(crate) use instances::Instances;
+pub use instances::{CALLER_NAME, InstanceSettings, Sharing};
 pub(crate) use plain::PlainServer;
 pub(crate) use runner::RunnerServer;
-pub(crate) use server::McpServer;
+pub(crate) use server::{Address, McpServer};
+pub use sole_client::SoleClient;
 pub(crate) use stdio::supervisor::Gateways;
 
-use crate::protocol::mcp::Revision;
+use crate::protocol::mcp::{Client, Revision};
 use crate::redact::Secrets;
 use crate::types::tool::ServerEvent;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UpstreamSettings {
     pub max_message_size: usize,
+    /// The timeout of a call.
+    pub timeout: Duration,
     /// The timeout for the handshake, and for each page of a list.
     pub startup_timeout: Duration,
     /// How often an idle child gets a health check.
@@ -53,23 +62,41 @@ pub(crate) struct Upstream {
     settings: UpstreamSettings,
     secrets: Secrets,
     events: broadcast::Sender<ServerEvent>,
+    /// How often the server has said that its lists may have changed.
+    list_changes: AtomicU64,
+    sole_client: Option<SoleClient>,
     pacer: pacing::Pacer,
     read_budget: read_budget::ReadBudget,
 }
 
 impl Upstream {
-    pub fn new(name: &str, settings: UpstreamSettings, secrets: Secrets) -> Arc<Self> {
+    pub fn new(name: &str, settings: UpstreamSettings, secrets: Secrets, sole_client: Option<SoleClient>) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             settings,
             secrets,
             events: broadcast::Sender::new(256),
+            list_changes: AtomicU64::new(0),
+            sole_client,
             pacer: pacing::Pacer::default(),
             read_budget: read_budget::ReadBudget::default(),
         })
     }
 
+    fn client(&self) -> Option<Arc<Client>> {
+        self.sole_client.as_ref()?.get()
+    }
+
+    async fn wait_for_client(&self) {
+        if let Some(client) = &self.sole_client {
+            client.wait().await;
+        }
+    }
+
     fn emit(&self, event: ServerEvent) {
+        if matches!(event, ServerEvent::ListChanged(_) | ServerEvent::Connected) {
+            self.list_changes.fetch_add(1, Relaxed);
+        }
         let _ = self.events.send(event);
     }
 

@@ -1,6 +1,6 @@
 //! Tracks the requests in flight on one link, and matches server-initiated messages to them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use crate::util::bulk::Backlog;
 /// How long a cancelled call is remembered. The server may keep running it, and its questions must not reach another
 /// caller.
 const ABANDONED_CALL_TTL: Duration = Duration::from_secs(10);
+const MAX_OWED_CALLS: usize = 64;
 
 /// The caller on whose behalf a request is made.
 #[derive(Clone)]
@@ -48,6 +49,7 @@ pub(super) struct PendingRequest {
     pub caller: Option<Caller>,
     /// The id of the task that this request waits for, and the progress token of the request that created the task.
     pub task: Option<(String, u64)>,
+    pub sent_at: Instant,
 }
 
 /// The principals that have made calls on a link.
@@ -63,6 +65,10 @@ enum Principals {
 pub(super) struct Pending {
     slots: HashMap<u64, PendingRequest>,
     abandoned: HashMap<u64, (Caller, Instant)>,
+    /// When each cancelled call was sent that the server may still be working on.
+    owed: BTreeMap<u64, Instant>,
+    /// Whether a call was in flight when the link closed.
+    closed_with_calls: bool,
     principals: Principals,
     /// Why the link was closed.
     closed: Option<String>,
@@ -110,6 +116,8 @@ impl Pending {
 
     /// Returns whether the request was still waited for.
     pub fn finish(&mut self, id: u64, last_message: Incoming) -> bool {
+        // A server that works in order is done with the earlier calls, and any other is not kept silent by them.
+        self.owed.retain(|owed, _| *owed > id);
         let Some(slot) = self.slots.remove(&id) else {
             self.abandoned.remove(&id);
             return false;
@@ -120,20 +128,40 @@ impl Pending {
     /// Removes a request. Returns whether it was still unanswered.
     pub fn abandon(&mut self, id: u64) -> bool {
         let Some(slot) = self.slots.remove(&id) else { return false };
+        if slot.caller.is_some() && self.owed.len() < MAX_OWED_CALLS {
+            self.owed.insert(id, slot.sent_at);
+        }
         self.abandoned.retain(|_, (_, since)| since.elapsed() < ABANDONED_CALL_TTL);
         self.abandoned.extend(slot.caller.map(|caller| (id, (Caller { observer: None, ..caller }, Instant::now()))));
         true
     }
 
     pub fn close(&mut self, reason: &str) {
+        self.closed_with_calls |= self.has_calls();
         self.closed.get_or_insert_with(|| reason.to_owned());
         for (_, slot) in self.slots.drain() {
             let _ = slot.inbox.try_send(Incoming::Lost(reason.to_owned()));
         }
     }
 
+    /// Whether the link has closed, and no call can have been the cause.
+    pub fn has_closed_by_itself(&self) -> bool {
+        self.closed.is_some() && !self.closed_with_calls
+    }
+
     pub fn has_calls(&self) -> bool {
         self.slots.values().any(|slot| slot.caller.is_some())
+    }
+
+    /// When the oldest call was sent that the server has not answered, whether or not anybody still waits for it.
+    pub fn owes_since(&self) -> Option<Instant> {
+        let live = self.slots.values().filter(|slot| slot.caller.is_some()).map(|slot| slot.sent_at);
+        live.chain(self.owed.values().copied()).min()
+    }
+
+    /// The id of the only request in flight, if that is a call.
+    pub fn only_call(&self) -> Option<u64> {
+        self.slots.iter().next().filter(|(_, slot)| self.slots.len() == 1 && slot.caller.is_some()).map(|(id, _)| *id)
     }
 
     pub fn sole_principal(&self) -> Option<&Arc<str>> {

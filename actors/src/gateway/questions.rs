@@ -13,6 +13,7 @@ use super::task_guard::TaskGuard;
 use crate::protocol::json::{self, Object, Raw, RawValue};
 use crate::protocol::mcp::{Answer, RpcError, code, encode, translate};
 use crate::types::tool::{Failure, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply};
+use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 use crate::util::random::random_token;
 
@@ -60,8 +61,18 @@ pub(super) struct ParkedCalls(Arc<Lock<HashMap<String, Parked>>>);
 impl ParkedCalls {
     /// Waits for a legacy call's answer or next question. A question parks the call.
     pub async fn follow(&self, mut exchange: Exchange, task: Option<TaskGuard>) -> Result<Reply, Failure> {
+        let mut backoff = None;
         loop {
-            match exchange.next().await? {
+            let received = match (exchange.next().await, &task) {
+                (Err(error), Some(task)) => {
+                    let backoff = backoff.get_or_insert_with(|| Box::new(Backoff::for_passing_faults()));
+                    Box::pin(task.wait_out(error, backoff)).await?;
+                    exchange = Box::pin(task.await_result(backoff)).await?;
+                    continue;
+                }
+                (received, _) => received?,
+            };
+            match received {
                 Received::Answer(answer) => {
                     task.into_iter().for_each(TaskGuard::disarm);
                     return Ok(reply(answer));
@@ -95,14 +106,19 @@ impl ParkedCalls {
 
     pub async fn resume(&self, handle: &str, answers: Option<&RawValue>, caller: &Caller) -> Result<Reply, Failure> {
         let gone = || Failure::Lost("the connection on which the server asked its question is gone".into());
-        let Parked { exchange, task, asked, .. } = self.0.lock().remove(handle).ok_or_else(gone)?;
+        let Parked { exchange, mut task, asked, .. } = self.0.lock().remove(handle).ok_or_else(gone)?;
         let given = Object::open_or_empty(answers);
         let Some(answer) = given.get(QUESTION_KEY).filter(|answer| answer.get().starts_with('{')) else {
             return Ok(self.park(exchange, task, asked));
         };
         exchange.link.pending.lock().redirect(exchange.id, caller.observer.clone());
+        task.iter_mut().for_each(|task| task.caller.observer = caller.observer.clone());
         exchange.link.tell(encode::response(&asked.0, refusal(answers).as_ref().map_or(Ok(answer), Err)));
         self.follow(exchange, task).await
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
     }
 
     pub fn abandon(&self, handle: &str) {

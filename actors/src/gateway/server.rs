@@ -1,10 +1,11 @@
 //! An MCP server of any revision, on any transport, as a [`ToolServer`].
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
+use http::StatusCode;
 use tokio::sync::broadcast;
 
 use super::error::UpstreamError;
@@ -14,12 +15,14 @@ use super::link::Link;
 use super::listing::{self, CallHints};
 use super::pending::Caller;
 use super::questions::{self, ParkedCalls, Resume};
+use super::side_lists::SideLists;
 use super::stdio::supervisor::ChildHandle;
 use super::watching::Subscriptions;
 use super::{Gateways, Upstream, tasks};
 use crate::protocol::json::{self, Object};
 use crate::protocol::mcp::{Answer, Era, RpcError, code, encode, translate};
 use crate::types::error::Result;
+use crate::types::principal::Principal;
 use crate::types::tool::{Failure, Health, Kind, Listing, Reply, Request, Requester, Round, ServerEvent, ToolServer};
 use crate::util::net::Endpoint;
 use crate::util::process::Program;
@@ -27,6 +30,9 @@ use crate::util::process::Program;
 /// Limits how often a modern server may ask for a call to be repeated without requesting any input.
 const MAX_EMPTY_ROUNDS: usize = 100;
 const EMPTY_ROUND_DELAY: Duration = Duration::from_millis(100);
+/// How long a call waits for an HTTP server that takes no connection, and may be restarting.
+const MAX_RESTART_WAIT: Duration = Duration::from_secs(3);
+const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 const COMPLETION_TIMEOUT: Duration = Duration::from_secs(10);
 
 enum Connection {
@@ -34,32 +40,49 @@ enum Connection {
     Remote(Box<Remote>),
 }
 
+/// How a server is reached.
+#[derive(Clone)]
+pub(crate) enum Address {
+    Child(Program),
+    /// The flag says that the server is known to use HTTP+SSE.
+    Http(Endpoint, bool),
+}
+
 pub(crate) struct McpServer {
     upstream: Arc<Upstream>,
     connection: Connection,
-    hints: ArcSwap<CallHints>,
-    parked_calls: ParkedCalls,
+    hints: Arc<ArcSwap<CallHints>>,
+    /// One for each era.
+    side_lists: [SideLists; 2],
+    pub(super) parked_calls: ParkedCalls,
     subscriptions: Subscriptions,
 }
 
 impl McpServer {
-    pub async fn child(gateways: &Gateways, upstream: Arc<Upstream>, program: Program) -> Result<Self> {
-        let child = gateways.supervise(upstream.clone(), program).await?;
-        Ok(Self::new(upstream, Connection::Child(child)))
-    }
-
-    pub fn remote(upstream: Arc<Upstream>, endpoint: Endpoint, sse: bool) -> Self {
-        Self::new(upstream.clone(), Connection::Remote(Box::new(Remote::new(upstream, endpoint, sse))))
-    }
-
-    fn new(upstream: Arc<Upstream>, connection: Connection) -> Self {
-        Self {
+    /// Nothing is started or contacted until the first use.
+    pub async fn new(gateways: &Gateways, upstream: Arc<Upstream>, address: Address) -> Result<Self> {
+        let connection = match address {
+            Address::Child(program) => Connection::Child(gateways.supervise(upstream.clone(), program).await?),
+            Address::Http(endpoint, sse) => Connection::Remote(Box::new(Remote::new(upstream.clone(), endpoint, sse))),
+        };
+        Ok(Self {
             upstream,
             connection,
-            hints: ArcSwap::default(),
+            hints: Arc::default(),
+            side_lists: Default::default(),
             parked_calls: ParkedCalls::default(),
             subscriptions: Subscriptions::default(),
-        }
+        })
+    }
+
+    /// Takes the hints that another copy of the server has listed.
+    pub(super) fn sharing_hints(self, hints: Arc<ArcSwap<CallHints>>) -> Self {
+        Self { hints, ..self }
+    }
+
+    /// Takes what earlier copies have learnt of the side lists, such as that one makes the server exit.
+    pub(super) fn sharing_side_lists(self, side_lists: [SideLists; 2]) -> Self {
+        Self { side_lists, ..self }
     }
 
     /// Returns the link for a request. If the server supports both eras, the link is in the caller's era, unless only
@@ -92,15 +115,13 @@ impl McpServer {
                 Connection::Remote(remote) => remote.links().await?,
             };
             self.subscriptions.ensure_listening(&links[0]).await;
-            match listing::list(&links, &self.hints.load_full()).await {
+            match listing::list(&links, &self.side_lists).await {
                 Ok((listing, hints)) => {
                     self.hints.store(Arc::new(hints));
                     self.restore_watches().await;
                     return Ok(listing);
                 }
-                Err((link, UpstreamError::Stale(_) | UpstreamError::BadRequest(_)))
-                    if std::mem::take(&mut may_retry) =>
-                {
+                Err((link, error)) if error.may_be_about_session() && std::mem::take(&mut may_retry) => {
                     self.invalidate(&link)
                 }
                 Err((link, error)) => {
@@ -122,15 +143,15 @@ impl McpServer {
         }
     }
 
-    /// Sends a call, and retries once only if the server provably did not process the first attempt. The `bool` is true
-    /// if the call was sent as a task.
+    /// Sends a call, and sends it again only if the server provably did not process it. The `bool` is true if the call
+    /// was sent as a task.
     async fn send(
         &self,
         request: &Request,
         round: Option<&Round>,
         caller: &Caller,
     ) -> Result<(Exchange, bool), Failure> {
-        let mut may_retry = true;
+        let (mut may_retry, began) = (true, Instant::now());
         loop {
             let mut link = self.link(request.kind, &request.name, caller).await?;
             if link.session_may_have_expired() && Box::pin(link.refuses_ping()).await {
@@ -142,6 +163,18 @@ impl McpServer {
             match link.start(outgoing).await {
                 Ok(exchange) => return Ok((exchange, as_task)),
                 Err(UpstreamError::Stale(_)) if std::mem::take(&mut may_retry) => self.invalidate(&link),
+                // A 401 may come from the tool itself. One that a ping gets too comes before any tool is reached.
+                Err(UpstreamError::Status { status: StatusCode::UNAUTHORIZED, .. })
+                    if link.has_session() && std::mem::take(&mut may_retry) && Box::pin(link.refuses_ping()).await =>
+                {
+                    self.invalidate(&link)
+                }
+                Err(UpstreamError::Failed(Failure::NotSent(_)))
+                    if !link.is_child()
+                        && began.elapsed() < MAX_RESTART_WAIT.min(self.upstream.settings.timeout / 2) =>
+                {
+                    tokio::time::sleep(RECONNECT_DELAY).await
+                }
                 Err(error) => {
                     if matches!(error, UpstreamError::Rejected(_) | UpstreamError::BadRequest(_)) {
                         self.invalidate(&link);
@@ -189,7 +222,9 @@ impl McpServer {
             match (members.string("resultType").as_deref(), members.read("taskId")) {
                 (None | Some("complete"), _) => return Ok(questions::reply(Ok(result))),
                 (Some("task"), Some(task)) => {
-                    return Box::pin(tasks::follow_modern(&exchange.link, task, Vec::new(), None, caller)).await;
+                    let interval = members.read("pollIntervalMs");
+                    return Box::pin(tasks::follow_modern(&exchange.link, task, Vec::new(), None, interval, caller))
+                        .await;
                 }
                 (Some("input_required"), _) => {
                     match (members.child("inputRequests").to_raw_if_any(), members.read("requestState")) {
@@ -222,6 +257,7 @@ impl McpServer {
                     id,
                     answered,
                     answers.as_deref(),
+                    None,
                     caller,
                 )
                 .await
@@ -319,7 +355,7 @@ impl ToolServer for McpServer {
         })
     }
 
-    fn unwatch(&self, uri: &str) {
+    fn unwatch(&self, uri: &str, _: &str) {
         self.subscriptions.remove(uri);
     }
 
@@ -327,7 +363,7 @@ impl ToolServer for McpServer {
         Some(self.upstream.events.subscribe())
     }
 
-    fn request_health_check(&self) {
+    fn request_health_check(&self, _: &Principal) {
         if let Connection::Child(child) = &self.connection {
             child.request_health_check();
         }

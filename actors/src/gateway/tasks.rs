@@ -8,20 +8,17 @@ use super::exchange::Outgoing;
 use super::link::Link;
 use super::pending::Caller;
 use super::questions::{self, ParkedCalls, Resume};
-use super::task_guard::{TaskGuard, task_request};
+use super::task_guard::{TaskGuard, lost, task_request};
 use crate::protocol::json::{Object, Raw, RawValue};
-use crate::protocol::mcp::{Answer, RpcError, code};
+use crate::protocol::mcp::{RpcError, code};
 use crate::types::tool::{Failure, Reply};
+use crate::util::backoff::Backoff;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
-const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// A server throttles with an error, so an error that does not disown the task is tried again this often.
+const MAX_ERRORS_IN_A_ROW: usize = 6;
 
-/// Maps any failure to `Lost`: the call itself was delivered, even if a later request about its task was not.
-fn lost(failure: impl Into<Failure>) -> Failure {
-    Failure::Lost(format!("its task could not be followed: {}", failure.into()))
-}
-
-/// Waits for a 2025-11-25 task. `tasks/result` blocks until the task ends, and carries its questions meanwhile.
+/// Waits for a 2025-11-25 task.
 pub(super) async fn follow_legacy(
     link: &Arc<Link>,
     task: String,
@@ -29,25 +26,22 @@ pub(super) async fn follow_legacy(
     caller: &Caller,
     parked_calls: &ParkedCalls,
 ) -> Result<Reply, Failure> {
-    let guard = TaskGuard::new(link, &task, caller);
-    let waiting =
-        Outgoing { task: Some((task.clone(), first_request)), ..task_request(&task, "tasks/result").by(caller) };
-    parked_calls.follow(link.start(waiting).await.map_err(lost)?, Some(guard)).await
+    let guard = TaskGuard::new(link, &task, first_request, caller);
+    parked_calls.follow(guard.await_result(&mut Backoff::for_passing_faults()).await?, Some(guard)).await
 }
 
-/// Waits for a 2026-07-28 task. Sends `answers`, if any, and then polls `tasks/get`.
+/// Waits for a 2026-07-28 task. Sends `answers`, if any, and then polls `tasks/get`, at first after `interval` ms.
 pub(super) async fn follow_modern(
     link: &Arc<Link>,
     task: String,
     mut answered: Vec<String>,
     answers: Option<&RawValue>,
+    mut interval: Option<u64>,
     caller: &Caller,
 ) -> Result<Reply, Failure> {
-    let guard = TaskGuard::new(link, &task, caller);
+    let guard = TaskGuard::new(link, &task, 0, caller);
     let caller = Caller { wants_progress: false, ..caller.clone() };
-    let ask = async |outgoing: Outgoing| -> Result<Answer, Failure> {
-        link.start(outgoing.by(&caller)).await.map_err(lost)?.answer().await.map_err(lost)
-    };
+    let ask = async |outgoing: Outgoing| link.start(outgoing.by(&caller)).await?.answer().await;
     if let Some(error) = questions::refusal(answers) {
         return Ok(Reply::Error(error));
     }
@@ -55,13 +49,33 @@ pub(super) async fn follow_modern(
         answered.extend(Object::open_or_empty(Some(answers)).iter().map(|(key, _)| key.to_owned()));
         let mut update = task_request(&task, "tasks/update");
         update.params.set_raw("inputResponses", answers);
-        if let Err(error) = ask(update).await? {
+        if let Err(error) = ask(update).await.map_err(lost)? {
             return Ok(Reply::Error(error));
         }
     }
+    let (mut backoff, mut errors) = (Backoff::for_passing_faults(), 0);
     let reply = loop {
-        let state =
-            ask(task_request(&task, "tasks/get")).await?.map_err(|error| lost(Failure::Lost(error.to_string())))?;
+        if let Some(interval) = interval {
+            tokio::time::sleep(Duration::from_millis(interval).max(MIN_POLL_INTERVAL)).await;
+        }
+        let state = match ask(task_request(&task, "tasks/get")).await {
+            Ok(Ok(state)) => state,
+            Ok(Err(error)) => {
+                errors += 1;
+                if errors == MAX_ERRORS_IN_A_ROW || [code::INVALID_PARAMS, code::METHOD_NOT_FOUND].contains(&error.code)
+                {
+                    return Err(lost(Failure::Lost(error.to_string())));
+                }
+                tokio::time::sleep(backoff.next()).await;
+                continue;
+            }
+            Err(error) => {
+                guard.wait_out(error, &mut backoff).await?;
+                continue;
+            }
+        };
+        backoff.reset();
+        errors = 0;
         let state = Object::open_or_empty(Some(&state));
         let ended = |how: &str| RpcError::new(code::INTERNAL_ERROR, format!("The server's task {how}"));
         // The task may still list a question that was just answered. Do not ask it twice.
@@ -72,15 +86,14 @@ pub(super) async fn follow_modern(
             Some("completed") => {
                 break questions::reply(state.read::<Raw>("result").ok_or_else(|| ended("has no result")));
             }
-            Some("failed") => break Reply::Error(state.read("error").unwrap_or_else(|| ended("failed"))),
+            Some("failed") => break Reply::Error(state.get("error").map_or_else(|| ended("failed"), RpcError::read)),
             Some("cancelled") => break Reply::Error(ended("was cancelled")),
             Some("input_required") if !open.is_empty() => {
                 break Resume::Task { id: task.clone(), answered }.ask(open.to_raw());
             }
             _ => {}
         }
-        let interval = Duration::from_millis(state.read("pollIntervalMs").unwrap_or(500));
-        tokio::time::sleep(interval.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
+        interval = state.read("pollIntervalMs").or(interval).or(Some(500));
     };
     guard.disarm();
     Ok(reply)

@@ -113,7 +113,7 @@ impl Subscriptions {
 }
 
 async fn keep_listening(link: Arc<Link>, params: Object<'static>, acknowledged: oneshot::Sender<()>) {
-    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
+    let mut backoff = Backoff::for_passing_faults();
     let mut acknowledged = Some(acknowledged);
     while !link.closed.is_cancelled() {
         if let Ok(mut exchange) = link.start(Outgoing::new("subscriptions/listen", params.clone())).await {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::moves::Next;
 use super::record::{Plan, Run, State, Strategy};
 use super::step::{ToolRequest, exchanges};
-use super::{Move, Orchestrator, RunSettings, RunStatus, RunStep, StepKind, Style, calling, thinking};
+use super::{Move, Orchestrator, RunSettings, RunStatus, RunStep, StepKind, Style, Turn, calling, thinking};
 use crate::call::Calls;
 use crate::lease::jobs::JobRegistry;
 use crate::ledger::Progress;
@@ -24,6 +24,8 @@ use crate::util::supervise::{Supervised, panic_text};
 
 const LEDGER_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_CONSECUTIVE_INVALID: usize = 3;
+const NO_CALL_WARNING: &str = "The model called no tool, so it may have made this answer up. If the task needs tools, check \
+    that the model's server passes them on: its chat template must support tools, and llama-server needs --jinja";
 
 pub(super) struct Shared {
     pub calls: Calls,
@@ -153,9 +155,14 @@ impl<O: Orchestrator + ?Sized> RunActor<O> {
             Next::UseTools { .. } if last.is_none() => {
                 Next::Fail("The orchestrator chose use_tools, but no call was asked for".into())
             }
-            next @ (Next::Ask(_) | Next::Call { .. }) => {
-                exceeded_limit(&self.run.plan, state, steps).map_or(next, Next::Fail)
-            }
+            next @ (Next::Ask(_) | Next::Call { .. }) => match (exceeded_limit(&self.run.plan, state, steps), next) {
+                (None, next) => next,
+                (Some(why), Next::Ask(Turn { answer_so_far: Some(answer), .. })) => Next::Finish {
+                    answer,
+                    warning: Some(format!("This is the last draft, which the chat had not agreed on. {why}")),
+                },
+                (Some(why), _) => Next::Fail(why),
+            },
             Next::Fail(why) if state.worked >= self.run.plan.budget.time => {
                 Next::Fail(format!("{}. {why}", timeout_message(&self.run.plan)))
             }
@@ -206,8 +213,10 @@ impl RunContext {
         let (Journal { state, steps }, began) = (&mut *journal, Instant::now());
         let (shared, plan, time_left) = (&self.shared, &self.plan, self.plan.budget.time.saturating_sub(state.worked));
         let new_steps = match next {
-            Next::Finish(answer) => {
-                state.answer = Some(answer);
+            Next::Finish { answer, warning } => {
+                let is_unfounded = state.was_offered_tools && steps.iter().all(|step| step.requests.is_empty());
+                (state.answer, state.warning) =
+                    (Some(answer), warning.or(is_unfounded.then(|| NO_CALL_WARNING.into())));
                 Ok(Vec::new())
             }
             Next::Fail(why) => Err(why),

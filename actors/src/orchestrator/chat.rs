@@ -3,8 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::moves::{Move, Orchestrator, Turn, compile_globs};
+use super::moves::{Move, Orchestrator, Turn};
 use super::step::{RunStep, awaits_tools, exchanges};
+use super::tool_globs::{DEFAULT_TOOLS, ToolGlobs};
 
 /// The role under which the model chooses a speaker.
 const SELECTOR: &str = "selector";
@@ -39,15 +40,15 @@ enum Choice {
 
 impl Chat {
     pub(super) fn default_definition() -> serde_json::Value {
-        serde_json::json!({"members": [
-            {"name": "assistant", "prompt": "Do the user's task with the tools, and give the answer. Mend what the critic finds.", "tools": ["*"]},
+        serde_json::json!({"max_turns": 3, "members": [
+            {"name": "assistant", "prompt": "Do the user's task with the tools, and give the answer. Mend what the critic finds.", "tools": DEFAULT_TOOLS},
             {"name": "critic", "prompt": "Check the assistant's answer against the task. Say what is missing, or reply TERMINATE if it is done or cannot be done."},
         ]})
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
         for (index, Member { name, tools, .. }) in self.members.iter().enumerate() {
-            compile_globs(tools)?;
+            ToolGlobs::new(tools)?;
             if name.is_empty() || name == SELECTOR || self.members[..index].iter().any(|other| other.name == *name) {
                 return Err(format!("the name `{name}` is taken or empty; each member needs one of its own"));
             }
@@ -58,12 +59,23 @@ impl Chat {
         }
     }
 
-    pub(super) fn tool_role(&self) -> Option<&str> {
-        self.members.iter().find(|member| !member.tools.is_empty()).map(|member| &*member.name)
+    /// The first role that has tools, and those tools.
+    pub(super) fn tool_role(&self) -> Option<(&str, &[String])> {
+        self.members.iter().find(|member| !member.tools.is_empty()).map(|member| (&*member.name, &*member.tools))
     }
 
     fn stop_word(&self) -> &str {
         self.until.as_deref().unwrap_or("TERMINATE")
+    }
+
+    /// The stop word does not count where a member only repeats its own prompt.
+    fn is_stopped_by(&self, message: &RunStep) -> bool {
+        let prompt = self.members.iter().find(|member| member.name == message.role).map_or("", |member| &member.prompt);
+        let in_prompt = surroundings(prompt, self.stop_word());
+        let is_echo = |found: &[Vec<String>; 2]| {
+            in_prompt.iter().any(|own| own.iter().zip(found).any(|(own, found)| own.len() == 2 && own == found))
+        };
+        !surroundings(&message.text, self.stop_word()).iter().all(is_echo)
     }
 
     fn answer(&self, turns: &[&RunStep]) -> String {
@@ -98,7 +110,7 @@ impl Orchestrator for Chat {
             return Move::use_tools();
         }
         let turns: Vec<_> = steps.iter().filter(|step| step.ends_turn() && step.role != SELECTOR).collect();
-        if turns.last().is_some_and(|last| last.text.contains(self.stop_word()))
+        if turns.last().is_some_and(|last| self.is_stopped_by(last))
             || self.max_turns.is_some_and(|max| turns.len() >= max.get())
         {
             return Move::finish(self.answer(&turns));
@@ -122,10 +134,19 @@ impl Orchestrator for Chat {
             _ => next_in_rotation,
         };
         let Member { name, prompt, tools } = &self.members[index];
-        Move::ask(Self::with_history(
-            Turn::new(name, format!("You are {name}, in a group chat. {prompt}")).tools(tools),
-            task,
-            steps,
-        ))
+        let turn = Turn::new(name, format!("You are {name}, in a group chat. {prompt}")).tools(tools);
+        let mut turn = Self::with_history(turn.planning_for(self.tool_role(), steps), task, steps);
+        turn.answer_so_far = Some(self.answer(&turns)).filter(|answer| !answer.is_empty());
+        Move::ask(turn)
     }
+}
+
+/// For each place where `mark` is in the text, the two words before it and the two after it.
+fn surroundings(text: &str, mark: &str) -> Vec<[Vec<String>; 2]> {
+    let is_gap = |letter: char| !letter.is_alphanumeric();
+    let two = |words: &mut dyn Iterator<Item = &str>| {
+        words.filter(|word| !word.is_empty()).take(2).map(str::to_lowercase).collect()
+    };
+    let pieces: Vec<_> = text.split(mark).collect();
+    pieces.windows(2).map(|pair| [two(&mut pair[0].rsplit(is_gap)), two(&mut pair[1].split(is_gap))]).collect()
 }

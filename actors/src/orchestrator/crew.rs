@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::moves::{Move, Orchestrator, Turn, compile_globs};
+use super::moves::{Move, Orchestrator, Turn};
 use super::step::{RunStep, awaits_tools, exchanges, last_text};
+use super::tool_globs::{DEFAULT_TOOLS, ToolGlobs};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +40,7 @@ impl Crew {
         serde_json::json!({
             "agents": {
                 "planner": {"goal": "Turn a request into a short plan that somebody with tools can follow."},
-                "investigator": {"goal": "Carry out plans with the tools, and report the facts.", "tools": ["*"]},
+                "investigator": {"goal": "Carry out plans with the tools, and report the facts.", "tools": DEFAULT_TOOLS},
                 "auditor": {"goal": "Check that a report answers the request and claims only what was found."},
             },
             "tasks": [
@@ -51,7 +52,7 @@ impl Crew {
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        self.agents.values().try_for_each(|agent| compile_globs(&agent.tools).map(drop))?;
+        self.agents.values().try_for_each(|agent| ToolGlobs::new(&agent.tools).map(drop))?;
         for (index, Task { name, agent, context, .. }) in self.tasks.iter().enumerate() {
             let is_earlier = |other: &String| self.tasks[..index].iter().any(|task| task.name == *other);
             if is_earlier(name) {
@@ -68,8 +69,9 @@ impl Crew {
         if self.tasks.is_empty() { Err("it has no tasks".into()) } else { Ok(()) }
     }
 
-    pub(super) fn tool_role(&self) -> Option<&str> {
-        self.agents.iter().find(|(_, agent)| !agent.tools.is_empty()).map(|(role, _)| &**role)
+    /// The first role that has tools, and those tools.
+    pub(super) fn tool_role(&self) -> Option<(&str, &[String])> {
+        self.agents.iter().find(|(_, agent)| !agent.tools.is_empty()).map(|(role, agent)| (&**role, &*agent.tools))
     }
 }
 
@@ -92,7 +94,8 @@ impl Orchestrator for Crew {
             .unwrap_or_else(|| self.tasks[..index].last().map(|before| before.name.clone()).into_iter().collect());
         let turn = Turn::new(&task.agent, format!("You are the {}. Your goal: {}", task.agent, agent.goal))
             .stage(&task.name)
-            .tools(&agent.tools);
+            .tools(&agent.tools)
+            .planning_for(self.tool_role(), steps);
         let turn = context.iter().fold(turn.user(format!("The user's request: {request}")), |turn, name| {
             turn.user(format!("The result of the task {name}:\n{}", result_of(name).unwrap_or_default()))
         });

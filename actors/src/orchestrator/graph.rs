@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::moves::{Move, Next, Orchestrator, Turn, compile_globs};
-use super::step::{RunStep, awaits_tools, exchanges, last_text};
+use super::moves::{Move, Next, Orchestrator, Turn};
+use super::step::{Exchange, RunStep, awaits_tools, exchanges, last_text};
+use super::tool_globs::{DEFAULT_TOOLS, ToolGlobs};
 use crate::types::status::CallStatus;
 
 const END: &str = "end";
@@ -69,7 +70,7 @@ impl Graph {
             "plan": {"prompt": "Write a short numbered plan for the user's task. Do not carry it out yet.", "edges": [{"to": "act"}]},
             "act": {
                 "prompt": "Carry out the plan with the tools. When nothing is left to do, say what you found.",
-                "tools": ["*"],
+                "tools": DEFAULT_TOOLS,
                 "edges": [{"when": "tool_calls", "to": "tools"}, {"to": "answer"}],
             },
             "tools": {"kind": "tools", "edges": [{"to": "act"}]},
@@ -87,7 +88,7 @@ impl Graph {
         }
         let mut reached = BTreeSet::from([&self.start]);
         for (name, node) in &self.nodes {
-            compile_globs(&node.tools)?;
+            ToolGlobs::new(&node.tools)?;
             if let Some(edge) = node.edges.iter().find(|edge| edge.to != END && !self.nodes.contains_key(&edge.to)) {
                 return Err(format!(
                     "an edge of `{name}` leads to `{}`, which is not a node; use `{END}` or one of {}",
@@ -115,8 +116,20 @@ impl Graph {
             .map_or(Ok(()), |name| Err(format!("no path leads from the start to `{name}`")))
     }
 
-    pub(super) fn tool_role(&self) -> Option<&str> {
-        self.nodes.iter().find(|(_, node)| !node.tools.is_empty()).map(|(name, _)| &**name)
+    /// The first role that has tools, and those tools.
+    pub(super) fn tool_role(&self) -> Option<(&str, &[String])> {
+        self.nodes.iter().find(|(_, node)| !node.tools.is_empty()).map(|(name, node)| (&**name, &*node.tools))
+    }
+
+    /// Each node's turn opens with its prompt and the task, because a small model attends to the last message most.
+    fn with_history(&self, turn: Turn, task: &str, steps: &[RunStep]) -> Turn {
+        let open = |turn: Turn, node: &str| {
+            let prompt = self.nodes.get(node).map_or("", |node| &node.prompt);
+            turn.prompt_if_needed(format!("{prompt}\n\n{task}").trim_start())
+        };
+        let speaker = turn.role.clone();
+        let recall = |turn, exchange: Exchange| open(turn, &exchange.message.role).add_own_exchange(exchange);
+        open(exchanges(steps).fold(turn.user(task), recall), &speaker)
     }
 
     fn next_node(&self, name: &str, steps: &[RunStep]) -> &str {
@@ -135,7 +148,8 @@ impl Orchestrator for Graph {
             match self.nodes.get(name) {
                 None => return Move::finish(last_text(steps)),
                 Some(node) if node.kind == NodeKind::Model => {
-                    return Move::ask(Turn::new(name, &node.prompt).tools(&node.tools).user(task).recall(steps));
+                    let turn = Turn::new(name, &node.prompt).tools(&node.tools).planning_for(self.tool_role(), steps);
+                    return Move::ask(self.with_history(turn, task, steps));
                 }
                 Some(_) if awaits_tools(steps) => return Move(Next::UseTools { stage: Some(name.into()) }),
                 Some(_) => name = self.next_node(name, steps),

@@ -16,6 +16,7 @@ mod step;
 mod style;
 mod task;
 mod thinking;
+mod tool_globs;
 
 pub use chat::Chat;
 pub use crew::Crew;

@@ -37,7 +37,7 @@ pub(super) enum Next {
     Ask(Turn),
     Call { role: String, tool: String, arguments: Arguments },
     UseTools { stage: Option<String> },
-    Finish(String),
+    Finish { answer: String, warning: Option<String> },
     Fail(String),
 }
 
@@ -59,7 +59,7 @@ impl Move {
 
     /// Ends the run with its answer.
     pub fn finish(answer: impl Into<String>) -> Self {
-        Self(Next::Finish(answer.into()))
+        Self(Next::Finish { answer: answer.into(), warning: None })
     }
 
     /// Ends the run as failed.
@@ -74,7 +74,11 @@ pub struct Turn {
     pub(super) role: String,
     pub(super) stage: String,
     pub(super) tools: Vec<String>,
-    instructions: String,
+    /// The run ends with this if its budget does not allow the turn.
+    pub(super) answer_so_far: Option<String>,
+    /// A role whose tools the speaker is told of, and that role's globs.
+    pub(super) plans_for: Option<(String, Vec<String>)>,
+    pub(super) instructions: String,
     messages: Vec<ChatMessage>,
 }
 
@@ -91,12 +95,15 @@ impl Turn {
             role: role.into(),
             stage: role.into(),
             tools: Vec::new(),
+            answer_so_far: None,
+            plans_for: None,
             instructions: instructions.into(),
             messages: Vec::new(),
         }
     }
 
-    /// Offers the tools whose names match any of these globs. A call to any other tool is blocked.
+    /// Offers the tools whose names match any of these globs. A call to any other tool is blocked. A glob that
+    /// starts with `!` leaves out the tools that it matches.
     pub fn tools(self, globs: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { tools: globs.into_iter().map(Into::into).collect(), ..self }
     }
@@ -118,6 +125,13 @@ impl Turn {
 
     pub(super) fn stage(self, stage: &str) -> Self {
         Self { stage: stage.into(), ..self }
+    }
+
+    /// A role without tools that speaks before any call is made can only plan, and needs to know what can be done.
+    pub(super) fn planning_for(self, actor: Option<(&str, &[String])>, steps: &[RunStep]) -> Self {
+        let is_planning = self.tools.is_empty()
+            && steps.iter().all(|step| step.requests.is_empty() && actor.is_none_or(|(role, _)| step.role != role));
+        Self { plans_for: actor.filter(|_| is_planning).map(|(role, tools)| (role.into(), tools.into())), ..self }
     }
 
     pub(super) fn add_own_exchange(self, exchange: Exchange) -> Self {
@@ -147,12 +161,14 @@ impl Turn {
         (!text.is_empty()).then(|| format!("{role}: {text}")).into_iter().chain(calls).fold(self, Self::user)
     }
 
+    /// Adds a message from the user, unless the model has a message or a result to respond to already.
+    pub(super) fn prompt_if_needed(self, text: impl Into<String>) -> Self {
+        if matches!(self.messages.last(), Some(ChatMessage::Assistant(_)) | None) { self.user(text) } else { self }
+    }
+
     fn ensure_prompt(self) -> Self {
-        if matches!(self.messages.last(), Some(ChatMessage::Assistant(_)) | None) {
-            self.user("Go on with the next step.")
-        } else {
-            self
-        }
+        let prompt = if self.instructions.is_empty() { "Go on.".into() } else { self.instructions.clone() };
+        self.prompt_if_needed(prompt)
     }
 
     pub(super) fn take_messages(&mut self) -> Vec<Raw> {
@@ -166,13 +182,4 @@ impl Turn {
         });
         (!instructions.is_empty()).then(|| message("system", instructions)).into_iter().chain(rest).collect()
     }
-}
-
-pub(super) fn compile_globs(globs: &[String]) -> Result<globset::GlobSet, String> {
-    globs
-        .iter()
-        .map(|glob| globset::Glob::new(glob))
-        .collect::<Result<Vec<_>, _>>()
-        .and_then(globset::GlobSet::new)
-        .map_err(|error| error.to_string())
 }

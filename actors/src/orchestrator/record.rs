@@ -95,6 +95,8 @@ pub(crate) struct State {
     pub(super) last_call: Option<CallId>,
     pub(super) answer: Option<String>,
     pub(super) error: Option<String>,
+    pub(super) was_offered_tools: bool,
+    pub(super) warning: Option<String>,
 }
 
 /// The status of a run.
@@ -161,6 +163,11 @@ impl RunRecord {
     /// Why the run failed.
     pub fn error(&self) -> Option<&str> {
         self.0.state.error.as_deref()
+    }
+
+    /// Why the answer of a completed run may not be reliable.
+    pub fn warning(&self) -> Option<&str> {
+        self.0.state.warning.as_deref()
     }
 
     /// The held calls that the run is waiting for.

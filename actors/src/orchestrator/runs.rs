@@ -75,7 +75,13 @@ impl Runs {
     }
 
     /// Returns the strategy for the task, and the capability or server fingerprint that a node needs to resume it.
-    async fn strategy(&self, settings: &RunSettings, name: &str, task: &str) -> Result<(Strategy, Option<String>)> {
+    async fn strategy(
+        &self,
+        settings: &RunSettings,
+        principal: &Principal,
+        name: &str,
+        task: &str,
+    ) -> Result<(Strategy, Option<String>)> {
         let Some(style) = settings.styles.get(name).filter(|_| !settings.custom.contains_key(name)) else {
             return Ok((Strategy::Custom, Some(custom_capability(name))));
         };
@@ -86,7 +92,7 @@ impl Runs {
             settings.model.as_ref().ok_or_else(|| Error::Invalid(super::model::NO_MODEL_MESSAGE.into()))?;
             return Ok((Strategy::Style(style.clone()), Some(MODEL_CAPABILITY.into())));
         };
-        let target = catalog.resolve(Kind::Tool, &explicit.tool).await.into_target();
+        let target = catalog.resolve(principal, Kind::Tool, &explicit.tool).await.into_target();
         let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
         let tool = explicit.tool.clone();
         let arguments = explicit.arguments(&definition.child("inputSchema").child("properties")).map_err(unreadable)?;
@@ -103,7 +109,7 @@ impl Runs {
         }
         let settings = self.0.settings.load_full();
         let orchestrator = settings.resolve_name(orchestrator.as_deref())?.to_owned();
-        let (strategy, fingerprint) = self.strategy(&settings, &orchestrator, &task).await?;
+        let (strategy, fingerprint) = self.strategy(&settings, &principal, &orchestrator, &task).await?;
         let plan = Plan { id: RunId::generate(), principal, task, orchestrator, strategy, budget: settings.budget };
         let summary =
             Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.redacted_task()).to_raw();

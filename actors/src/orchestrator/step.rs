@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::json::Raw;
+use crate::protocol::json::{Object, Raw};
 use crate::types::arguments::Arguments;
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
@@ -149,7 +149,18 @@ pub(super) fn awaits_tools(steps: &[RunStep]) -> bool {
     exchanges(steps).next_back().is_some_and(Exchange::has_unanswered)
 }
 
-/// Returns the last text that is not blank, so that a final message without text does not produce an empty answer.
+pub(super) fn looks_like_a_call(text: &str) -> bool {
+    let text = text.trim().trim_matches('`').trim_start_matches("json").trim();
+    let is_call = |call: &Object| call.has("name") && (call.has("arguments") || call.has("parameters"));
+    ["<tool_call>", "[TOOL_CALLS]", "<function=", "<|python_tag|>"].iter().any(|tag| text.starts_with(tag))
+        || ["</tool_call>", "</function>"].iter().any(|tag| text.ends_with(tag))
+        || serde_json::from_str::<Object>(text.trim_matches(['[', ']'])).is_ok_and(|call| is_call(&call))
+}
+
+/// Returns the last text that can be an answer. A final message may be blank, or a call that its role could not make.
 pub(super) fn last_text(steps: &[RunStep]) -> &str {
-    steps.iter().map(RunStep::text).rfind(|text| !text.trim().is_empty()).unwrap_or_default()
+    let is_answer = |step: &&RunStep| {
+        !(step.text.trim().is_empty() || (step.kind == StepKind::Message && looks_like_a_call(&step.text)))
+    };
+    steps.iter().rfind(is_answer).map(RunStep::text).unwrap_or_default()
 }

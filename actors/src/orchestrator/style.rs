@@ -52,7 +52,7 @@ impl Style {
             Self::Crew(crew) => crew.tool_role(),
             Self::Chat(chat) => chat.tool_role(),
         };
-        role.unwrap_or_default()
+        role.unwrap_or_default().0
     }
 }
 

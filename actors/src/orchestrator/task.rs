@@ -74,7 +74,7 @@ pub(super) fn parse(task: &str, has_files: bool) -> Result<Option<ExplicitCall>,
     let source = if rest.starts_with('{') {
         // The padding makes an error's column count from the start of the task.
         let padded = format!("{}{rest}", " ".repeat(column(task, rest) - 1));
-        json::check(padded.as_bytes())
+        json::check(&json::mend(padded.as_bytes()))
             .and_then(|()| rest.parse())
             .map(ArgumentSource::Object)
             .map_err(|error| format!("its JSON is not valid: {error}"))?

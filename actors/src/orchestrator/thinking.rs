@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use crate::catalog::Target;
-use globset::GlobSet;
 
 use super::model::{self, Function, Model, RequestedCall};
-use super::moves::{Turn, compile_globs};
+use super::moves::Turn;
 use super::record::State;
-use super::step::{RunStep, ToolRequest};
+use super::step::{RunStep, ToolRequest, looks_like_a_call};
+use super::tool_globs::ToolGlobs;
 use crate::call::Pipeline;
 use crate::protocol::json::{self, Object};
 use crate::types::arguments::Arguments;
@@ -29,11 +29,15 @@ pub(super) async fn ask(
     time_left: Duration,
 ) -> Result<RunStep, String> {
     let (model, allowed, role) =
-        (model.ok_or(model::NO_MODEL_MESSAGE)?, compile_globs(&turn.tools)?, turn.role.clone());
-    let index = pipeline.catalog.index_after_startup().await;
-    let usable = pipeline.offered(principal, &role, index.items(Kind::Tool)).await;
-    let offered = usable.iter().filter(|tool| allowed.is_match(&*tool.name));
-    let functions: Vec<_> = offered.map(|tool| Function::of(&tool.exposed, tool.definition())).collect();
+        (model.ok_or(model::NO_MODEL_MESSAGE)?, ToolGlobs::new(&turn.tools)?, turn.role.clone());
+    let functions = functions_for(pipeline, principal, &role, &allowed).await;
+    if let Some((actor, globs)) = turn.plans_for.take() {
+        let others = functions_for(pipeline, principal, &actor, &ToolGlobs::new(&globs)?).await;
+        let lines: String =
+            others.iter().take(MAX_TOOLS).map(|function| format!("\n- {}", function.summary())).collect();
+        turn.instructions +=
+            &if lines.is_empty() { lines } else { format!("\n\nThese tools will be there for the task:{lines}") };
+    }
     if functions.len() > MAX_TOOLS {
         return Err(format!(
             "{role} would be offered {} tools, and a model takes {MAX_TOOLS}; narrow its `tools`, or the policy",
@@ -41,9 +45,16 @@ pub(super) async fn ask(
         ));
     }
     let has_tools = !functions.is_empty();
-    let reply = model.complete(&turn.take_messages(), functions, time_left).await?;
+    let reply = model.complete(&turn.take_messages(), functions, time_left, state.steps > 0).await?;
+    state.was_offered_tools |= has_tools;
     state.input_tokens = state.input_tokens.saturating_add(reply.input_tokens);
     state.output_tokens = state.output_tokens.saturating_add(reply.output_tokens);
+    if let Some(reason) = reply.cut_short_by {
+        return Err(format!(
+            "The model's reply was cut short (finish_reason: {reason}), so none of it was used. For `length`, give the \
+             model a larger context or output limit"
+        ));
+    }
     if reply.calls.len() > MAX_CALLS {
         return Err(format!("The model asked for {} calls at once, and the limit is {MAX_CALLS}", reply.calls.len()));
     }
@@ -56,7 +67,7 @@ pub(super) async fn ask(
     }
     let mut requests = Vec::new();
     for wanted in reply.calls {
-        requests.push(validate_call(pipeline, &role, &allowed, wanted).await);
+        requests.push(validate_call(pipeline, principal, &role, &allowed, wanted).await);
     }
     Ok(RunStep {
         role,
@@ -68,21 +79,21 @@ pub(super) async fn ask(
     })
 }
 
-fn looks_like_a_call(text: &str) -> bool {
-    let text = text.trim().trim_matches('`').trim_start_matches("json").trim();
-    let is_call = |call: &Object| call.has("name") && (call.has("arguments") || call.has("parameters"));
-    ["<tool_call>", "[TOOL_CALLS]", "<function=", "<|python_tag|>"].iter().any(|tag| text.starts_with(tag))
-        || ["</tool_call>", "</function>"].iter().any(|tag| text.ends_with(tag))
-        || serde_json::from_str::<Object>(text.trim_matches(['[', ']'])).is_ok_and(|call| is_call(&call))
+async fn functions_for(pipeline: &Pipeline, principal: &Principal, role: &str, allowed: &ToolGlobs) -> Vec<Function> {
+    let index = pipeline.catalog.index_for(principal, Kind::Tool).await;
+    let usable = pipeline.offered(principal, role, index.items(Kind::Tool)).await;
+    let offered = usable.iter().filter(|tool| allowed.allow(&tool.name));
+    offered.map(|tool| Function::of(&tool.exposed, tool.definition())).collect()
 }
 
 async fn validate_call(
     pipeline: &Pipeline,
+    principal: &Principal,
     role: &str,
-    allowed: &GlobSet,
+    allowed: &ToolGlobs,
     RequestedCall { id, name, arguments }: RequestedCall,
 ) -> ToolRequest {
-    let target = pipeline.catalog.resolve(Kind::Tool, &name).await.into_target();
+    let target = pipeline.catalog.resolve(principal, Kind::Tool, &name).await.into_target();
     let definition = Object::open_or_empty(target.as_ref().and_then(Target::definition));
     let missing_argument = |arguments: &Arguments| {
         let required: Vec<String> = json::read(definition.child("inputSchema").get("required")?)?;
@@ -90,7 +101,7 @@ async fn validate_call(
     };
     let flaw = match (&target, &arguments) {
         (None, _) => Some("There is no such tool; use one of those offered".into()),
-        (Some(target), _) if !allowed.is_match(&*target.name) => {
+        (Some(target), _) if !allowed.allow(&target.name) => {
             Some(format!("That tool is not one that the role {role} may use"))
         }
         (_, Err(error)) => Some(format!("The arguments are not a valid JSON object: {error}")),

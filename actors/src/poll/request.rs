@@ -136,14 +136,14 @@ impl PollRequest {
                 format!("the tools of {server} cannot be polled")
             }));
         }
-        pipeline.catalog.wait_for_startup(listing).await;
+        pipeline.catalog.wait_for_listing(listing).await;
         let is_own = |target: &Target| target.mount.name == listing.mount.name;
         let own_name = format!("{}{tool}", listing.mount.prefix);
         let listed = [&*own_name, tool]
             .into_iter()
             .filter_map(|name| Some(pipeline.catalog.index().listed(Kind::Tool, name)?.target()))
             .find(is_own);
-        match listed.map_or(pipeline.catalog.resolve(Kind::Tool, &own_name).await, Resolution::Found) {
+        match listed.map_or(pipeline.catalog.resolve(&self.principal, Kind::Tool, &own_name).await, Resolution::Found) {
             Resolution::Found(target) if is_own(&target) => Ok(target),
             Resolution::Unavailable(_, why) => Err(Error::Unavailable(why)),
             _ => Err(Error::NotFound(format!("unknown tool {tool:?} on the server {server}"))),

@@ -190,7 +190,9 @@ impl Builder {
         };
         let database = match database {
             Some(database) => database,
-            None => data::create_folder(&data_folder).map(|()| Database::sqlite(data_folder.join("sentinel.db")))?,
+            None => {
+                data::create_folder(&data_folder).map(|()| Database::sqlite(data_folder.join(data::DATABASE_FILE)))?
+            }
         };
         let own_files = [Some(&*data_folder), database.file()].into_iter().flatten().map(PathBuf::from).collect();
         let presence = data::create_folder(&data_folder).is_ok().then(|| data_folder.join("nodes"));
@@ -210,7 +212,7 @@ impl Builder {
         let registry = ServerRegistry::start(
             calls.pipeline.clone(),
             own_files,
-            MountFactory::new(gateways.clone(), calls.clone(), polls.clone(), lifespan),
+            MountFactory::new(gateways.clone(), calls.clone(), polls.clone(), lifespan, setup.sole_client.clone()),
         );
         let applied = registry.apply(setup).await;
         // The first renewal marks the calls that a dead node of this machine left running as unknown.

@@ -10,11 +10,14 @@ use secrecy::SecretString;
 use crate::types::error::{Error, Result};
 use crate::util::random::random_token;
 
+/// The name of the ledger in the data folder, unless another database is given.
+pub const DATABASE_FILE: &str = "sentinel.db";
+
 pub(super) fn create_folder(folder: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     created.map_err(|error| {
         Error::Invalid(format!(
-            "cannot create the data folder {}: {error}; set XDG_DATA_HOME to a place you can write",
+            "cannot create the data folder {}: {error}; set XDG_DATA_HOME or ledger.folder to a place you can write",
             folder.display()
         ))
     })

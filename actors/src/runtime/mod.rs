@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::Builder;
-pub use data::secret_file;
+pub use data::{DATABASE_FILE, secret_file};
 pub use internal::{RuleStats, ServerInfo};
 pub use logical::StdioGateway;
 pub use registration::HttpRegistration;

@@ -17,8 +17,10 @@ use crate::builtin::pets::{self, Pets};
 use crate::builtin::poll::{self, PollTools};
 use crate::builtin::sandbox::{self, Sandbox};
 use crate::call::Calls;
-use crate::catalog::{Mount, StartMode};
-use crate::gateway::{Gateways, McpServer, PlainServer, RunnerServer, Upstream};
+use crate::catalog::{Mount, StartMode, docker};
+use crate::gateway::{
+    Address, Gateways, Instances, McpServer, PlainServer, RunnerServer, Sharing, SoleClient, Upstream,
+};
 use crate::ledger::StoredServer;
 use crate::ledger::keyring::Keyring;
 use crate::policy::RuleSet;
@@ -28,7 +30,6 @@ use crate::protocol::mcp::MAX_MESSAGE_SIZE;
 use crate::types::error::{Error, Result};
 use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
 use crate::util::net::Endpoint;
-use crate::util::process::Program;
 
 pub(super) struct MountFactory {
     gateways: Gateways,
@@ -38,12 +39,19 @@ pub(super) struct MountFactory {
     lifespan: Lifespan,
     pub max_message_size: usize,
     pub hidden: Arc<[PathBuf]>,
+    sole_client: Option<SoleClient>,
     /// Logical servers with the same command share one child.
     shared_children: HashMap<String, Weak<McpServer>>,
 }
 
 impl MountFactory {
-    pub fn new(gateways: Gateways, calls: Calls, polls: Polls, lifespan: Lifespan) -> Self {
+    pub fn new(
+        gateways: Gateways,
+        calls: Calls,
+        polls: Polls,
+        lifespan: Lifespan,
+        sole_client: Option<SoleClient>,
+    ) -> Self {
         Self {
             gateways,
             calls,
@@ -52,13 +60,19 @@ impl MountFactory {
             lifespan,
             max_message_size: MAX_MESSAGE_SIZE,
             hidden: Arc::default(),
+            sole_client,
             shared_children: HashMap::new(),
         }
     }
 
     pub async fn mount(&mut self, server: &Server, stored: StoredServer, keys: &Keyring) -> Result<Mount> {
         let secrets = secrets_of(&server.source);
-        let upstream = Upstream::new(&server.name, server.settings(self.max_message_size), secrets.clone());
+        let upstream = Upstream::new(
+            &server.name,
+            server.settings(self.max_message_size),
+            secrets.clone(),
+            self.sole_client.clone(),
+        );
         let is_senteniel_style = matches!(server.provenance, Provenance::Implied | Provenance::Registered);
         let is_files = server.provenance == Provenance::Implied && server.prefix == "fs.";
         let known_tools = if is_files { files::definitions() } else { Vec::new() };
@@ -67,14 +81,15 @@ impl MountFactory {
         let mut speaks_mcp = matches!(server.source, Source::Child(_) | Source::Runner(..) | Source::Http { .. });
         let (tools, location, identity): (Arc<dyn ToolServer>, String, String) = match &server.source {
             Source::Child(program) => (
-                self.child(server, program, upstream).await?,
+                self.mcp(server, Address::Child(program.clone()), upstream).await?,
                 format!("stdio:{}", program.command),
                 json::text(program),
             ),
             Source::Http { url, headers, sse } => {
                 match Endpoint::new(url, headers.iter().map(|(name, value)| (&**name, &**value))) {
                     Ok(endpoint) if !is_senteniel_style || endpoint.uri.path().starts_with("/mcp") => {
-                        (Arc::new(McpServer::remote(upstream, endpoint.clone(), *sse)), endpoint.shown(), url.clone())
+                        let remote = self.mcp(server, Address::Http(endpoint.clone(), *sse), upstream).await?;
+                        (remote, endpoint.shown(), url.clone())
                     }
                     Ok(base) => {
                         (accepts_unlisted, speaks_mcp) = (true, false);
@@ -143,6 +158,7 @@ impl MountFactory {
             }
             Source::Broken(why) => (Arc::new(Broken(why.clone())), String::new(), String::new()),
         };
+        let is_on_demand = self.lifespan == Lifespan::Short || server.instances.sharing != Sharing::Shared;
         Ok(Mount {
             name: (&*server.name).into(),
             prefix: server.prefix.clone(),
@@ -156,12 +172,14 @@ impl MountFactory {
             },
             fingerprint: keys.digest("server", &[&server.prefix, &identity]),
             stored,
-            start: if self.lifespan == Lifespan::Short && server.start == StartMode::Eager {
-                StartMode::OnDemand
-            } else {
-                server.start
-            },
+            start: if is_on_demand && server.start == StartMode::Eager { StartMode::OnDemand } else { server.start },
             selection: server.selection.clone(),
+            is_built_in: !speaks_mcp && !matches!(server.source, Source::Hosted(_)),
+            is_docker_gateway: match &server.source {
+                Source::Child(program) => docker::is_gateway(std::iter::once(&program.command).chain(&program.args)),
+                Source::Runner(command, _) => docker::is_gateway([command]),
+                _ => false,
+            },
             accepts_unlisted,
             timeout: server.timeout,
             max_in_flight: server.max_in_flight,
@@ -184,13 +202,20 @@ impl MountFactory {
         })
     }
 
-    async fn child(&mut self, server: &Server, program: &Program, upstream: Arc<Upstream>) -> Result<Arc<McpServer>> {
-        let key = matches!(server.provenance, Provenance::Logical(_))
-            .then(|| json::text(&(program, &program.private_variables)));
+    async fn mcp(&mut self, server: &Server, address: Address, upstream: Arc<Upstream>) -> Result<Arc<dyn ToolServer>> {
+        if server.instances.sharing != Sharing::Shared {
+            return Ok(Arc::new(Instances::new(self.gateways.clone(), upstream, address, server.instances)));
+        }
+        let key = match (&address, &server.provenance) {
+            (Address::Child(program), Provenance::Logical(_)) => {
+                Some(json::text(&(program, &program.private_variables)))
+            }
+            _ => None,
+        };
         if let Some(shared) = key.as_ref().and_then(|key| self.shared_children.get(key)?.upgrade()) {
             return Ok(shared);
         }
-        let child = Arc::new(McpServer::child(&self.gateways, upstream, program.clone()).await?);
+        let child = Arc::new(McpServer::new(&self.gateways, upstream, address).await?);
         self.shared_children.extend(key.map(|key| (key, Arc::downgrade(&child))));
         Ok(child)
     }

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use super::logical::{self, STARTUP_TIMEOUT, StdioGateway};
 use super::secrets::secrets_of;
 use super::server::{Server, Source};
-use crate::gateway::{Gateways, McpServer, Upstream};
+use crate::gateway::{Address, Gateways, McpServer, Upstream};
 use crate::protocol::json::{Object, Raw};
 use crate::types::principal::Principal;
 use crate::types::tool::{Failure, Kind, Payload, Reply, Request, ToolServer};
@@ -86,9 +86,9 @@ impl ToolRunner {
             max_pages: self.gateway.max_pages,
             ..Server::new(name, Source::Child(program.clone()))
         };
-        let upstream = Upstream::new(name, config.settings(self.max_message_size), secrets_of(&config.source));
+        let upstream = Upstream::new(name, config.settings(self.max_message_size), secrets_of(&config.source), None);
         let child = Arc::new(
-            McpServer::child(&self.supervisor, upstream, program)
+            McpServer::new(&self.supervisor, upstream, Address::Child(program))
                 .await
                 .map_err(|error| RunnerError::NotSent(error.to_string()))?,
         );
@@ -130,7 +130,7 @@ impl ToolRunner {
             observer: None,
         };
         let Ok(reply) = tokio::time::timeout(timeout, child.call(request)).await else {
-            child.request_health_check();
+            child.request_health_check(&Principal::agent("runner"));
             return Err(RunnerError::Lost(format!("it did not answer within {}", humantime::format_duration(timeout))));
         };
         Ok(reply?)

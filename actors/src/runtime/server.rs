@@ -6,7 +6,7 @@ use crate::builtin::hosted::{Hosted, Invoker, Tool};
 use crate::builtin::pets::PetSettings;
 use crate::builtin::sandbox::SandboxSettings;
 use crate::catalog::{Selection, StartMode};
-use crate::gateway::UpstreamSettings;
+use crate::gateway::{InstanceSettings, UpstreamSettings};
 use crate::protocol::mcp::Revision;
 use crate::util::process::Program;
 
@@ -34,6 +34,7 @@ pub struct Server {
     pub(super) revision: Option<Revision>,
     pub(super) start: StartMode,
     pub(super) pins: bool,
+    pub(super) instances: InstanceSettings,
     pub(super) provenance: Provenance,
 }
 
@@ -86,13 +87,14 @@ impl Server {
             revision: None,
             start: StartMode::Eager,
             pins: true,
+            instances: InstanceSettings::default(),
             provenance: Provenance::Configured,
         }
     }
 
     pub(super) fn settings(&self, max_message_size: usize) -> UpstreamSettings {
-        let Self { startup_timeout, health_interval, max_pages, revision, .. } = *self;
-        UpstreamSettings { max_message_size, startup_timeout, health_interval, max_pages, revision }
+        let Self { timeout, startup_timeout, health_interval, max_pages, revision, .. } = *self;
+        UpstreamSettings { max_message_size, timeout, startup_timeout, health_interval, max_pages, revision }
     }
 
     /// Whether the server is given the list of Sentinel's own files when it is mounted, in order to hide them.
@@ -227,6 +229,17 @@ impl Server {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn instances(self, instances: InstanceSettings) -> Self {
+        Self { instances, ..self }
+    }
+
+    pub fn search_path(mut self, folders: &[PathBuf]) -> Self {
+        if let Source::Child(program) = &mut self.source {
+            program.search_path = folders.into();
+        }
+        self
     }
 
     pub fn over_sse(mut self) -> Self {

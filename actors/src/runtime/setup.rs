@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Server, StdioGateway};
+use crate::gateway::SoleClient;
 use crate::orchestrator::RunSettings;
 use crate::policy::{Access, ApprovalSettings, Policy, Settings};
 use crate::poll::PollSettings;
@@ -29,6 +30,10 @@ pub struct Setup {
     pub takes_registered: bool,
     /// Files that the built-in tools must not reach, besides the data folder and the database.
     pub hidden: Vec<PathBuf>,
+    /// Set if the process serves one client. It is read only at start-up.
+    pub sole_client: Option<SoleClient>,
+    /// How long a list request waits for servers that are starting.
+    pub startup_wait: Duration,
 }
 
 impl Default for Setup {
@@ -47,6 +52,8 @@ impl Default for Setup {
             registrable_hosts: Vec::new(),
             takes_registered: true,
             hidden: Vec::new(),
+            sole_client: None,
+            startup_wait: crate::catalog::DEFAULT_STARTUP_WAIT,
         }
     }
 }

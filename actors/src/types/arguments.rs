@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -48,6 +49,10 @@ impl TryFrom<Raw> for Arguments {
     type Error = JsonError;
 
     fn try_from(value: Raw) -> Result<Self, JsonError> {
+        let value = match json::mend_str(value.get()) {
+            Cow::Owned(mended) => RawValue::from_string(mended).map_err(|error| JsonError::new(error.to_string()))?,
+            Cow::Borrowed(_) => value,
+        };
         json::check(value.get().as_bytes())?;
         if !value.get().starts_with('{') {
             return Err(JsonError::new("arguments must be a JSON object"));

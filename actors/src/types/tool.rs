@@ -1,6 +1,7 @@
 //! The trait that every tool server implements, remote or built in, and the types that it uses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,21 @@ pub(crate) struct Listing {
     pub resources: Vec<Raw>,
     pub templates: Vec<Raw>,
     pub instructions: Option<String>,
+    /// The server takes `resources/read`, perhaps for URIs that it does not list.
+    pub serves_resources: bool,
+    /// The tools are complete, but another list is still to come.
+    pub is_partial: bool,
+    /// `None` if the listing holds until the server reports a change.
+    pub lifetime: Option<Lifetime>,
+}
+
+/// How long a listing may be used.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lifetime {
+    /// For answering list requests, and for names that it lacks.
+    pub for_lists: Duration,
+    /// For calls to what it lists.
+    pub for_calls: Duration,
 }
 
 /// Everything that the caller sends. A held call keeps it, encrypted, until it runs.
@@ -167,7 +183,11 @@ pub(crate) enum ServerEvent {
     ListChanged(Kind),
     /// The server connected or reconnected, so its listing may have changed.
     Connected,
-    ResourceUpdated(String),
+    /// `only_for` names the principal whose own instance reported it.
+    ResourceUpdated {
+        uri: String,
+        only_for: Option<Arc<str>>,
+    },
     /// A log message that can only be about this principal's work.
     Log(Arc<str>, Raw),
 }
@@ -194,6 +214,15 @@ pub struct Health {
     pub restarts: u32,
     pub exit_code: Option<i32>,
     pub stderr_tail: String,
+    /// The copies of the server that run for one principal or session each.
+    pub instances: Vec<InstanceHealth>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InstanceHealth {
+    pub principal: String,
+    pub session: Option<String>,
+    pub health: Health,
 }
 
 /// The sender of a request that is not a call.
@@ -222,7 +251,7 @@ pub(crate) trait ToolServer: Send + Sync {
         Box::pin(async { Ok(()) })
     }
 
-    fn unwatch(&self, _uri: &str) {}
+    fn unwatch(&self, _uri: &str, _principal: &str) {}
 
     fn events(&self) -> Option<broadcast::Receiver<ServerEvent>> {
         None
@@ -233,8 +262,11 @@ pub(crate) trait ToolServer: Send + Sync {
         Box::pin(async {})
     }
 
-    /// Reports that a call timed out, so the server may be hung.
-    fn request_health_check(&self) {}
+    /// Says that this principal waits for the server's first listing.
+    fn wanted_by(&self, _principal: &Principal) {}
+
+    /// Reports that one of this principal's calls timed out, so the server may be hung.
+    fn request_health_check(&self, _principal: &Principal) {}
 
     /// Returns the state of the server's process, or `None` if it has no process of its own.
     fn health(&self) -> Option<Health> {

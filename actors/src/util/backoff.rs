@@ -16,6 +16,11 @@ impl Backoff {
         Self { builder, delays: builder.build(), cap }
     }
 
+    /// The delays for a request to a server that is restarting or overloaded.
+    pub fn for_passing_faults() -> Self {
+        Self::new(Duration::from_millis(250), Duration::from_secs(10))
+    }
+
     pub fn next(&mut self) -> Duration {
         self.delays.next().map_or(self.cap, |delay| delay.min(self.cap))
     }

@@ -10,6 +10,7 @@ pub mod random;
 pub mod supervise;
 pub mod token_bucket;
 pub mod visible;
+pub mod wildcard;
 
 /// Formats an error with its chain of causes, because libraries often put the useful detail in a cause.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {

@@ -21,6 +21,8 @@ use crate::util::random::random_token;
 #[rustfmt::skip]
 const INHERITED_VARIABLES: &[&str] = &[
     "HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER",
+    // A server that drives a browser needs a window.
+    "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR",
     // Launchers such as npx and uvx download through the machine's proxy and trust store.
     "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
     "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
@@ -58,9 +60,21 @@ pub(crate) struct Program {
     /// Variables that hold Sentinel's own secrets under names that the operator chose.
     #[serde(skip)]
     pub private_variables: Vec<String>,
+    /// Folders that go before those of the inherited `PATH`.
+    #[serde(skip)]
+    pub search_path: Vec<PathBuf>,
 }
 
 impl Program {
+    fn path(&self) -> Option<std::ffi::OsString> {
+        let inherited = std::env::var_os("PATH").unwrap_or_default();
+        let others = std::env::split_paths(&inherited)
+            .filter(|folder| folder.is_absolute() && !self.search_path.contains(folder));
+        std::env::join_paths(self.search_path.iter().cloned().chain(others))
+            .ok()
+            .filter(|_| !self.search_path.is_empty())
+    }
+
     pub fn inherited_environment(&self) -> impl Iterator<Item = (String, String)> {
         let is_own = move |name: &str| {
             name.starts_with("SENTINEL_")
@@ -106,6 +120,7 @@ impl Process {
             .args(&program.args)
             .env_clear()
             .envs(program.inherited_environment())
+            .envs(program.path().map(|path| ("PATH", path)))
             .envs(&program.env)
             .stdin(Stdio::piped());
         if let Some(folder) = &program.cwd {

@@ -4,18 +4,21 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::config::expand::is_variable_name;
+use crate::config::expand::{escape, is_variable_name};
 use crate::config::locate::home;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// Claude Desktop and Codex expand nothing.
+    /// Claude Desktop, which expands nothing.
     Literal,
+    /// It expands nothing either.
+    Codex,
     ClaudeCode,
-    /// VS Code and Cursor.
     VsCode,
+    Cursor,
     Gemini,
     OpenCode,
+    Roo,
     /// The client could not be identified. Any `${…}` that one of the clients would expand is expanded.
     Unknown,
 }
@@ -26,7 +29,12 @@ fn folder_name(path: &Path) -> &str {
 
 /// Returns the project folder that a client's file belongs to.
 pub fn workspace(path: &Path) -> PathBuf {
-    let levels = if [".cursor", ".vscode", ".gemini", ".codex"].contains(&folder_name(path)) { 2 } else { 1 };
+    let levels =
+        if [".cursor", ".vscode", ".gemini", ".codex", ".opencode", ".roo", ".kilocode"].contains(&folder_name(path)) {
+            2
+        } else {
+            1
+        };
     path.ancestors().nth(levels).unwrap_or(path).to_owned()
 }
 
@@ -37,13 +45,33 @@ impl Dialect {
         match (folder_name(path), name) {
             (_, "claude_desktop_config.json") => Self::Literal,
             (_, ".mcp.json" | ".claude.json") => Self::ClaudeCode,
-            (".cursor" | ".vscode" | "User", _) => Self::VsCode,
+            (".vscode" | "User", _) => Self::VsCode,
+            (".cursor", _) => Self::Cursor,
+            (".roo", _) | ("settings", "mcp_settings.json") => Self::Roo,
             (".gemini", _) => Self::Gemini,
-            (_, "opencode.json" | "opencode.jsonc") => Self::OpenCode,
-            _ if document.get("mcp_servers").is_some() => Self::Literal,
+            (_, "opencode.json" | "opencode.jsonc") | ("opencode", _) => Self::OpenCode,
+            _ if document.get("mcp_servers").is_some() => Self::Codex,
             _ if document.get("mcp").is_some() && document.get("mcpServers").is_none() => Self::OpenCode,
             _ => Self::Unknown,
         }
+    }
+
+    /// Whether a project's entry adds to the user's entry of that name. Otherwise it replaces it.
+    pub fn merges_entries(self) -> bool {
+        matches!(self, Self::Codex | Self::OpenCode)
+    }
+
+    /// Converts the `timeout` of an entry in this file. Where the unit is in doubt, the longer reading is taken.
+    pub fn timeout_in_millis(self, file: &Path, amount: f64) -> f64 {
+        let is_of_cline = ["cline_mcp_settings.json", "mcp_settings.json", ".roo/mcp.json", ".kilocode/mcp.json"];
+        let is_seconds = match self {
+            _ if is_of_cline.iter().any(|name| file.ends_with(name)) => true,
+            Self::Gemini | Self::OpenCode => false,
+            Self::ClaudeCode => amount < 1000.0,
+            // Cline and Roo allow at most an hour.
+            _ => amount <= 3600.0,
+        };
+        if is_seconds { amount * 1000.0 } else { amount }
     }
 
     pub fn translate(self, text: &str, workspace: &Path) -> Result<String, String> {
@@ -84,8 +112,8 @@ impl Dialect {
             return Ok(is_variable_name(name).then(|| (Part::Reference(name.into()), name.len() + 1)));
         };
         let path = |path: &Path| Part::Text(path.to_string_lossy().into_owned());
-        let is_editor = matches!(self, Self::VsCode | Self::Unknown);
-        let is_shell_like = matches!(self, Self::ClaudeCode | Self::Gemini | Self::Unknown);
+        let is_editor = matches!(self, Self::VsCode | Self::Cursor | Self::Roo | Self::Unknown);
+        let is_shell_like = matches!(self, Self::ClaudeCode | Self::Gemini | Self::Roo | Self::Unknown);
         let part = match inside.split_once(':').unwrap_or((inside, "")) {
             ("env", name) if (is_editor || self == Self::OpenCode) && is_variable_name(name) => {
                 Part::Reference(name.into())
@@ -117,10 +145,6 @@ impl Dialect {
 enum Part {
     Text(String),
     Reference(String),
-}
-
-pub fn escape(literal: &str) -> String {
-    literal.replace("${", "$${")
 }
 
 #[cfg(test)]

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use toml::Table;
+use toml::Value::Array;
 
-use super::dialect::{self, Dialect};
+use super::dialect::Dialect;
+use super::switches::Switches;
+use crate::config::expand::escape;
 use crate::config::source::toml_key;
 
 #[derive(Clone)]
@@ -18,13 +21,39 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub(super) fn read(name: &str, written: &Value, document: &Value, dialect: Dialect, file: &Path) -> Self {
-        let reader = Reader { written, dialect, workspace: dialect::workspace(file) };
-        let (is_off, hidden) = switched_off(name, document);
+    pub(super) fn read(
+        name: &str,
+        written: &Value,
+        outer: Switches,
+        dialect: Dialect,
+        file: &Path,
+        workspace: &Path,
+    ) -> Self {
+        let reader = Reader { written, dialect, file, workspace };
         let switches = [("enabled", false), ("disabled", true)].map(|(key, off)| Ok(reader.switch(key)? == Some(off)));
-        let is_enabled = !is_off && !switches.contains(&Ok(true));
-        let table = switches.into_iter().find_map(Result::<_, String>::err).map_or_else(|| reader.table(hidden), Err);
+        let is_enabled = !outer.is_off && !switches.contains(&Ok(true));
+        let table = switches.into_iter().find_map(Result::<_, String>::err).map_or_else(|| reader.table(outer), Err);
         Self { name: name.into(), file: file.into(), table, is_enabled }
+    }
+
+    /// Adds the keys of a `[servers]` table in `config`. It cannot bring back a tool that the client has switched off.
+    pub fn adjusted(mut self, config: &Path, own: &Table) -> Self {
+        if let Ok(table) = &mut self.table {
+            for (key, value) in own {
+                match (&**key, table.get_mut(key), value) {
+                    ("only_tools", Some(Array(only)), Array(own)) => only.retain(|tool| own.contains(tool)),
+                    ("except_tools", Some(Array(except)), Array(own)) => {
+                        except.extend(
+                            own.iter().filter(|tool| tool.as_str().is_none_or(|tool| !tool.starts_with('!'))).cloned(),
+                        );
+                    }
+                    (_, Some(toml::Value::Table(members)), toml::Value::Table(own)) => members.extend(own.clone()),
+                    _ => _ = table.insert(key.clone(), value.clone()),
+                }
+            }
+        }
+        // The entry's own paths are absolute already, and the added ones are relative to the config.
+        Self { file: config.into(), ..self }
     }
 
     /// The table as text, with one line for each key.
@@ -55,28 +84,11 @@ pub(super) fn is_sentinel(name: &str, written: &Value) -> bool {
     is_own(program) && args.contains(&"mcp")
 }
 
-/// Reads the Gemini and OpenCode settings outside a server's own entry. Returns whether the server is disabled, and the
-/// names of its disabled tools.
-fn switched_off(name: &str, document: &Value) -> (bool, Vec<String>) {
-    let lists = |list: &Value| list.as_array().map(|names| names.iter().any(|listed| listed == name));
-    let mut is_off =
-        lists(&document["mcp"]["excluded"]) == Some(true) || lists(&document["mcp"]["allowed"]) == Some(false);
-    let mut hidden = Vec::new();
-    for (pattern, _) in document["tools"].as_object().into_iter().flatten().filter(|(_, on)| **on == false) {
-        let stem = format!("{name}_");
-        match pattern.split_once('*') {
-            // A wildcard cannot become a list of names, and ignoring it would widen access, so it disables the server.
-            Some((start, _)) => is_off |= stem.starts_with(start) || start.starts_with(&stem),
-            None => hidden.extend(pattern.strip_prefix(&stem).map(str::to_owned)),
-        }
-    }
-    (is_off, hidden)
-}
-
 struct Reader<'a> {
     written: &'a Value,
     dialect: Dialect,
-    workspace: PathBuf,
+    file: &'a Path,
+    workspace: &'a Path,
 }
 
 impl Reader<'_> {
@@ -86,7 +98,7 @@ impl Reader<'_> {
 
     fn text(&self, key: &str, value: &Value) -> Result<String, String> {
         match value {
-            Value::String(text) => self.dialect.translate(text, &self.workspace),
+            Value::String(text) => self.dialect.translate(text, self.workspace),
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             _ => Err(format!("its \"{key}\" must hold strings")),
         }
@@ -129,12 +141,12 @@ impl Reader<'_> {
         if path.starts_with(['/', '~', '$']) {
             path.into()
         } else {
-            let (folder, path) = (dialect::escape(&self.workspace.to_string_lossy()), path.trim_start_matches("./"));
+            let (folder, path) = (escape(&self.workspace.to_string_lossy()), path.trim_start_matches("./"));
             if path.is_empty() { folder } else { format!("{folder}/{path}") }
         }
     }
 
-    fn table(&self, mut hidden: Vec<String>) -> Result<Table, String> {
+    fn table(&self, Switches { mut except, mut only, .. }: Switches) -> Result<Table, String> {
         let mut table = match (self.first(&["command"]), self.first(&["httpUrl", "url", "serverUrl"])) {
             (Some((_, command)), _) => self.child(command)?,
             (None, Some((key, url))) => self.remote(self.text(key, url)?)?,
@@ -143,18 +155,23 @@ impl Reader<'_> {
         table.retain(|_, value| {
             !value.as_table().is_some_and(Table::is_empty) && !value.as_array().is_some_and(Vec::is_empty)
         });
-        hidden.extend(self.list(&["excludeTools", "disabled_tools", "disabledTools"])?.unwrap_or_default());
-        table.extend(self.list(&["includeTools", "enabled_tools"])?.map(|only| ("only_tools".into(), only.into())));
-        table.extend((!hidden.is_empty()).then(|| ("except_tools".into(), hidden.into())));
+        except.extend(self.list(&["excludeTools", "disabled_tools", "disabledTools"])?.unwrap_or_default());
+        table.extend((!except.is_empty()).then(|| ("except_tools".into(), except.into())));
+        only.extend(self.list(&["includeTools", "enabled_tools"])?);
+        // Gemini CLI also takes a tool's name with its parameters in brackets.
+        only.iter_mut().flatten().for_each(|tool| tool.truncate(tool.find('(').unwrap_or(tool.len())));
+        let only = only.into_iter().reduce(|all, next| all.into_iter().filter(|tool| next.contains(tool)).collect());
+        table.extend(only.map(|only| ("only_tools".into(), only.into())));
         let own_timeout = if self.dialect == Dialect::OpenCode { "startup_timeout" } else { "timeout" };
+        let from_seconds = |seconds| seconds * 1000.0;
         let limits = [
-            ("timeout", own_timeout, 1.0),
-            ("tool_timeout_sec", "timeout", 1000.0),
-            ("startup_timeout_ms", "startup_timeout", 1.0),
-            ("startup_timeout_sec", "startup_timeout", 1000.0),
+            (own_timeout, self.number("timeout")?.map(|amount| self.dialect.timeout_in_millis(self.file, amount))),
+            ("timeout", self.number("tool_timeout_sec")?.map(from_seconds)),
+            ("startup_timeout", self.number("startup_timeout_ms")?),
+            ("startup_timeout", self.number("startup_timeout_sec")?.map(from_seconds)),
         ];
-        for (key, ours, scale) in limits {
-            let millis = self.number(key)?.map(|amount| (amount * scale) as u64).filter(|millis| *millis > 0);
+        for (ours, millis) in limits {
+            let millis = millis.map(|millis| millis as u64).filter(|millis| *millis > 0);
             table.extend(millis.map(|millis| {
                 (ours.into(), humantime::format_duration(std::time::Duration::from_millis(millis)).to_string().into())
             }));
@@ -174,12 +191,9 @@ impl Reader<'_> {
         for passed in
             self.written["env_vars"].as_array().into_iter().flatten().filter(|passed| passed["source"] != "remote")
         {
-            // Codex passes such a variable on only if it is set, and it then overrides the value in the entry's `env`.
+            // Codex passes such a variable on only if it is set, and the entry's own `env` comes first.
             let name = passed.as_str().or(passed["name"].as_str()).ok_or("its \"env_vars\" must hold names")?;
-            let own = env.get(name).and_then(toml::Value::as_str).map(|own| format!(":-{own}")).unwrap_or_default();
-            if !own.contains('}') {
-                env.insert(name.into(), format!("${{{name}{own}}}").into());
-            }
+            env.entry(name).or_insert(format!("${{{name}?}}").into());
         }
         let folder = self.first(&["cwd"]).map_or(Ok(String::new()), |(key, folder)| self.text(key, folder))?;
         let mut table = Table::from_iter([
@@ -196,11 +210,13 @@ impl Reader<'_> {
 
     fn remote(&self, url: String) -> Result<Table, String> {
         let mut headers = self.map(&["headers", "http_headers"])?;
-        headers.extend(
-            self.map(&["env_http_headers"])?
-                .into_iter()
-                .filter_map(|(header, name)| Some((header, format!("${{{}}}", name.as_str()?).into()))),
-        );
+        for (header, name) in self.map(&["env_http_headers"])? {
+            let name = name.as_str().unwrap_or_default();
+            // A variable that is unset leaves the header as `http_headers` has it.
+            let fixed = headers.get(&header).and_then(toml::Value::as_str).filter(|fixed| !fixed.contains('}'));
+            let otherwise = fixed.map_or("?".into(), |fixed| format!(":-{fixed}"));
+            headers.insert(header, format!("${{{name}{otherwise}}}").into());
+        }
         headers.extend(
             self.written["bearer_token_env_var"]
                 .as_str()

@@ -1,11 +1,9 @@
-#[path = "../../../actors/src/gateway/stdio/reply_id.rs"]
-mod reply_id;
-
 use std::iter::from_fn;
 
 use crate::protocol::json::RawValue;
 use crate::protocol::mcp::framing::{Events, Lines, id_at_start};
 use crate::protocol::mcp::headers::{self, MirroredArgument};
+use crate::protocol::mcp::salvage::{reply_id, salvage};
 use crate::protocol::mcp::{Message, encode};
 
 /// How a stream is divided into reads changes neither its lines nor its events.
@@ -41,7 +39,8 @@ pub fn framing(input: &[u8]) {
 /// A message survives being encoded again, and an id that is found without parsing is the one that parsing finds.
 pub fn message(input: &[u8]) {
     let (start, end) = input.split_at(input.len() / 2);
-    let _ = (id_at_start(start), reply_id::reply_id(start, end));
+    let _ = (id_at_start(start), reply_id(start, end));
+    salvage(&String::from_utf8_lossy(input));
     let Ok(message) = Message::parse(input) else { return };
     let encoded = encoded(&message);
     assert!(!encoded.contains(&b'\n') && !encoded.contains(&b'\r'));
@@ -55,8 +54,8 @@ pub fn message(input: &[u8]) {
         }
         Message::Response { id, .. } if !is_misleading => {
             let number = id.get().parse().ok();
-            assert!(reply_id::reply_id(input, input).is_none_or(|found| Some(found) == number));
-            assert!(number.is_none() || reply_id::reply_id(&encoded, b"") == number);
+            assert!(reply_id(input, input).is_none_or(|found| Some(found) == number));
+            assert!(number.is_none() || reply_id(&encoded, b"") == number);
         }
         _ => {}
     }

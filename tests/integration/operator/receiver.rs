@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -16,6 +17,7 @@ pub struct Post {
     pub body: String,
     /// The status that the receiver answered with.
     pub status: u16,
+    pub at: Instant,
 }
 
 impl Post {
@@ -42,9 +44,11 @@ impl Receiver {
                 let Some(state) = state.upgrade() else { return };
                 let Some((headers, body)) = read(&stream) else { continue };
                 let (status, posts) = &mut *state.lock().unwrap();
-                posts.push(Post { headers, body, status: *status });
+                posts.push(Post { headers, body, status: *status, at: Instant::now() });
                 if *status != HANG_UP {
-                    let _ = write!(stream, "HTTP/1.1 {status} So\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
+                    let pause = if *status == 429 { "retry-after: 2\r\n" } else { "" };
+                    let _ =
+                        write!(stream, "HTTP/1.1 {status} So\r\n{pause}content-length: 0\r\nconnection: close\r\n\r\n");
                 }
             }
         });

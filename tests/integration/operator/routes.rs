@@ -11,6 +11,7 @@ const PUBLIC: Row = [200; 6];
 const ANY_ROLE: Row = [401, 401, 200, 200, 200, 200];
 /// These requests pass authentication, and then get 405 because they have no session.
 const ANY_ROLE_WITH_A_SESSION: Row = [401, 401, 405, 405, 405, 405];
+const ANY_ROLE_WITH_A_STREAM: Row = [401, 401, 404, 404, 404, 404];
 const AGENTS: Row = [401, 401, 200, 200, 403, 200];
 const LOCAL_OR_APPROVERS: Row = [401, 401, 200, 403, 200, 200];
 const NO_KEY_HELPS: Row = [401; 6];
@@ -37,6 +38,8 @@ const ROUTES: &[(&str, &str, &str, Row)] = &[
     ("POST", "/mcp/", INITIALIZE, ANY_ROLE),
     ("GET", "/mcp", "", ANY_ROLE_WITH_A_SESSION),
     ("DELETE", "/mcp", "", ANY_ROLE_WITH_A_SESSION),
+    ("GET", "/sse", "", ANY_ROLE),
+    ("POST", "/messages?sessionId=none", INITIALIZE, ANY_ROLE_WITH_A_STREAM),
     ("GET", "/agent/run?task=t.echo", "", AGENTS),
     ("POST", "/agent/run", TASK, AGENTS),
     ("GET", "/agent/crew/run?task=t.echo", "", AGENTS),

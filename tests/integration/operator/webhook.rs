@@ -116,3 +116,21 @@ fn a_new_webhook_skips_the_past_and_is_called_from_a_command_with_no_server_runn
     let rig = rig.configured(&table(&receiver, "secret = 'whsec_!'"));
     assert_mentions(fails(&rig.home, &["check"]), &["sentinel.toml", "not base64"]);
 }
+
+#[test]
+fn a_receiver_can_ask_for_a_pause_or_for_no_more_notices_and_a_bare_secret_is_warned_of() {
+    let (receiver, audit) = (Receiver::start(), Receiver::start());
+    let rig = rig_with(&format!("{}[audit]\nurl = '{}'\n", table(&receiver, "secret = 'bare'"), audit.url()));
+    let sentinel = rig.serve();
+    assert_mentions(sentinel.log(), &["does not start with whsec_"]);
+    receiver.answer(429);
+    sentinel.hold("t.echo", json!({"held": 1}));
+    receiver.wait_for_answers(429, 1);
+    receiver.answer(410);
+    receiver.wait_for_answers(410, 1);
+    assert!((receiver.answered(410)[0].at - receiver.answered(429)[0].at).as_secs() >= 2);
+    audit.wait_for(&sentinel.hold("t.echo", json!({"held": 2})));
+    // A shutdown delivers whatever is still due.
+    sentinel.terminate();
+    assert_eq!(receiver.answered(410).len(), 1);
+}

@@ -52,7 +52,7 @@ fn counts(peer: &mut Peer) -> [usize; 4] {
 
 #[test]
 fn a_child_that_ignores_the_probe_or_exits_on_it_is_probed_once_and_used() {
-    for quirk in [Quirk::IgnoresDiscovery, Quirk::ExitsOnDiscovery] {
+    for quirk in [Quirk::Ignores("server/discover".into()), Quirk::ExitsOn("server/discover".into())] {
         let home = Home::new();
         let journal = home.path().join("journal");
         let sentinel = home.serve_allowing(Fixture::new().quirk(quirk.clone()).journal_to(&journal).toml("s"));

@@ -8,6 +8,7 @@ mod frontends;
 mod library;
 mod model;
 mod providers;
+mod small_models;
 mod styles;
 
 use serde_json::{Value, json};
@@ -20,7 +21,7 @@ const STYLES: [&str; 3] = ["langgraph", "crewai", "autogen"];
 const TASK: &str = "Do the job for me";
 const START: &str = "mutation($task: String!, $name: String) { startRun(task: $task, orchestrator: $name) { id } }";
 const CANCEL: &str = "mutation($id: String!) { cancelRun(id: $id) { status } }";
-const RUN: &str = "id status orchestrator principal task answer error heldCallIds inputTokens outputTokens endedAt \
+const RUN: &str = "id status orchestrator principal task answer warning error heldCallIds inputTokens outputTokens endedAt \
     steps { number kind role stage text toolName status requests { toolName argsRedacted } } \
     toolCalls { id toolName status agentRole door runId }";
 

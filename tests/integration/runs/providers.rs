@@ -75,11 +75,11 @@ fn a_call_written_as_text_is_never_run() {
 }
 
 #[test]
-fn a_server_with_tools_switched_off_is_quoted_and_asked_a_bounded_number_of_times() {
-    for (status, attempts) in [(400, 1), (500, 4)] {
+fn a_server_with_tools_switched_off_is_quoted_and_not_asked_again() {
+    for status in [400, 500] {
         let model = Model::answering(move |_| refuse(status, "tools param requires --jinja flag"));
         assert_failed(&solo(&rig_with(&model, "").serve()), &[&status.to_string(), "requires --jinja flag"]);
-        assert_eq!(model.requests().len(), attempts);
+        assert_eq!(model.requests().len(), 1);
     }
 }
 
@@ -154,4 +154,51 @@ fn the_key_goes_to_the_model_and_nowhere_else() {
     assert_mentions(model.last().head, &[&format!("authorization: Bearer {key}")]);
     assert_eq!(model.last().body["model"], "scripted");
     assert!(!format!("{run}{}", sentinel.log()).contains(key));
+}
+
+#[test]
+fn a_reply_that_was_cut_short_runs_nothing_and_is_no_answer() {
+    let ending = |reason| json!({"choices": [{"delta": {}, "finish_reason": reason}]});
+    let half_call = delta(json!({"tool_calls": [{"index": 0, "id": "a", "function": {"name": "t__echo"}}]}));
+    let model = Model::scripted([
+        Reply::Stream(events([half_call, ending("length")])),
+        Reply::Stream(events([delta(json!({"content": "It is"})), ending("content_filter")])),
+    ]);
+    let rig = rig_with(&model, "");
+    let sentinel = rig.serve();
+    ["length", "content_filter"].iter().for_each(|reason| assert_failed(&solo(&sentinel), &["cut short", reason]));
+    assert!(rig.received().is_empty());
+}
+
+#[test]
+fn streamed_reasoning_goes_back_in_whole_blocks() {
+    let thought = |more: Value| delta(json!({"reasoning_details": [more]}));
+    let text = |text, signature| json!({"type": "reasoning.text", "index": 0, "format": "f", "text": text, "signature": signature});
+    let sealed = |data| json!({"type": "reasoning.encrypted", "index": 1, "data": data});
+    let fragments = [text("I ", ""), text("think", ""), text("", "signed"), sealed("a"), sealed("b")].map(thought);
+    let call = delta(json!({"tool_calls": [tool_call("a", "t__echo", json!({}))]}));
+    let model =
+        Model::scripted([Reply::Stream(events(fragments.into_iter().chain([call])) + "data: [DONE]\n\n"), say("Done")]);
+    assert_answer(&solo(&rig_with(&model, "").serve()), "Done");
+    assert_eq!(
+        model.last().messages("assistant")[0]["reasoning_details"],
+        json!([text("I think", "signed"), sealed("a"), sealed("b")])
+    );
+}
+
+#[test]
+fn a_router_s_error_keeps_its_provider_s_words() {
+    let error = |raw: &str| {
+        let error = json!({"message": "Provider returned error", "metadata": {"raw": raw, "provider_name": "Acme"}});
+        Reply::Http(400, "", json!({"error": error}).to_string())
+    };
+    let model = Model::scripted([error("bad schema for t__pid"), error("the prompt is too long")]);
+    assert_failed(&solo(&rig_with(&model, "").serve()), &["Acme", "the prompt is too long"]);
+    assert!(!model.last().tools().contains(&"t__pid"));
+}
+
+#[test]
+fn an_overload_is_waited_out() {
+    let model = Model::scripted([vec![refuse(503, "overloaded"); 5], vec![say("Done")]].concat());
+    assert_answer(&solo(&rig_with(&model, "").serve()), "Done");
 }

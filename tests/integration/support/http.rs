@@ -38,7 +38,9 @@ pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: &str) ->
         _ => agent().run(request.body(())?)?,
     };
     let (head, mut body) = response.into_parts();
-    let body = body.with_config().limit(u64::MAX).read_to_string()?;
+    // The event stream of a GET has no end.
+    let is_endless = method == "GET" && body.mime_type() == Some("text/event-stream");
+    let body = if is_endless { String::new() } else { body.with_config().limit(u64::MAX).read_to_string()? };
     Ok(Response { status: head.status.as_u16(), headers: head.headers, body })
 }
 

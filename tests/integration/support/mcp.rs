@@ -1,6 +1,6 @@
 //! A small MCP client for `/mcp`, in any revision.
 
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -162,6 +162,34 @@ impl Client {
 pub struct OpenRequest(BufReader<TcpStream>);
 
 impl OpenRequest {
+    /// Sends a GET. `headers` holds complete lines.
+    pub fn get(sentinel: &Sentinel, path: &str, headers: &str) -> Self {
+        let host = sentinel.url.trim_start_matches("http://");
+        let mut socket = TcpStream::connect(host).unwrap();
+        socket.set_read_timeout(Some(super::TIMEOUT)).unwrap();
+        write!(socket, "GET {path} HTTP/1.1\r\nhost: {host}\r\n{headers}\r\n").unwrap();
+        Self(BufReader::new(socket))
+    }
+
+    /// Reads a response that is not a stream.
+    #[track_caller]
+    pub fn rest_of_body(&mut self) -> String {
+        let mut body = vec![0; self.line_after("content-length:").parse().unwrap()];
+        self.line_after("\r");
+        self.0.read_exact(&mut body).unwrap();
+        String::from_utf8(body).unwrap()
+    }
+
+    /// Returns the rest of the next line that starts like this.
+    #[track_caller]
+    pub fn line_after(&mut self, start: &str) -> String {
+        loop {
+            if let Some(rest) = self.line().strip_prefix(start) {
+                return rest.trim().to_owned();
+            }
+        }
+    }
+
     /// Reads the next message of an event stream. Assumes that no event is split between chunks.
     #[track_caller]
     pub fn next_event(&mut self) -> Value {

@@ -145,7 +145,7 @@ impl PollCall<'_> {
     async fn status(&self) -> Result<Answer> {
         let id = || {
             self.optional::<String>("id", "a string")?
-                .ok_or_else(|| Error::NotFound("Error: id is required for this action".into()))
+                .ok_or_else(|| Error::Invalid("id is required for this action.".into()))
         };
         match self.optional::<String>("action", "a string")?.as_deref() {
             None | Some("status") => {

@@ -25,8 +25,10 @@ pub(super) struct Profiles {
 }
 
 fn read(path: &Path) -> Result<(String, Profile), Box<dyn std::error::Error>> {
-    let text = std::fs::read_to_string(path)?;
-    let members: serde_json::Map<_, _> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    let bytes = std::fs::read(path)?;
+    // A byte order mark selects UTF-16, which PowerShell and Notepad write.
+    let text = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let members: serde_json::Map<_, _> = jsonc_parser::parse_to_serde_value(&text, &Default::default())?;
     Ok((path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), serde_json::from_value(members.into())?))
 }
 
@@ -87,5 +89,21 @@ impl Profiles {
         let (name, profile) = found
             .ok_or_else(|| format!("Unknown profile '{wanted:.80}'; the profiles are {}", self.names().join(", ")))?;
         Ok((name, profile))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_loads_however_it_was_saved() {
+        let text = "\u{feff}{\r\n  // Never.\r\n  \"always_deny\": [\"shred é\",],\r\n}\r\n";
+        let wide = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        for bytes in [text.into(), text.replace("\r\n", "\r").into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+            std::fs::write(&path, bytes).unwrap();
+            assert_eq!(read(&path).unwrap().1.always_deny, ["shred é"]);
+        }
     }
 }

@@ -15,6 +15,8 @@ use crate::protocol::mcp::framing::{Event, Events};
 use crate::util::bulk;
 use crate::util::net::{self, Endpoint, NetError, Response};
 
+const MIN_RETRY: Duration = Duration::from_millis(10);
+
 pub(in crate::gateway) struct Body {
     incoming: net::Body,
     format: Format,
@@ -55,6 +57,9 @@ impl Body {
         match &mut self.format {
             Format::Events(events) => {
                 events.push(&chunk);
+                if !has_more {
+                    events.finish();
+                }
                 while let Some(event) = events.pop() {
                     let Event { name, data } = event.map_err(|oversized| NetError::TooLarge(oversized.limit))?;
                     on_message(&name, &data);
@@ -70,6 +75,9 @@ impl Body {
                     let mut values = serde_json::Deserializer::from_slice(text).into_iter::<&RawValue>();
                     values.by_ref().map_while(Result::ok).for_each(|value| on_message("", value.get().as_bytes()));
                     let taken = values.byte_offset();
+                    if !has_more && !text[taken..].trim_ascii().is_empty() {
+                        on_message("", &text[taken..]);
+                    }
                     text.drain(..taken);
                     // What is left will be parsed again, which a server could cause with every few bytes.
                     self.upstream.pacer.charge(0, text.len());
@@ -94,17 +102,21 @@ impl Body {
         }
     }
 
-    pub fn set_resume_point(&mut self, event: String, pause: Duration) {
-        if let Format::Events(events) = &mut self.format {
-            (events.last_id, events.retry) = (Some(event), Some(pause));
+    /// Moves `point` on by what this stream has said.
+    pub fn update(&self, point: &mut ResumePoint) {
+        if let Format::Events(events) = &self.format {
+            point.event = events.last_id.clone().or(point.event.take());
+            point.retry = events.retry.map(|retry| retry.max(MIN_RETRY)).or(point.retry);
         }
     }
+}
 
-    /// Returns the last event's id, and the delay before reconnecting to resume after it.
-    pub fn resume_point(&self) -> Option<(String, Duration)> {
-        let Format::Events(events) = &self.format else { return None };
-        Some((events.last_id.clone()?, events.retry.unwrap_or(Duration::from_millis(250))))
-    }
+/// Where a dropped stream goes on.
+#[derive(Default)]
+pub(in crate::gateway) struct ResumePoint {
+    pub event: Option<String>,
+    /// How long the server asks its client to wait before it reconnects.
+    pub retry: Option<Duration>,
 }
 
 pub(in crate::gateway) async fn open_stream(mut endpoint: Endpoint, after: Option<&str>) -> Result<Response, NetError> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
 
@@ -14,10 +14,13 @@ use crate::gateway::pending::Caller;
 use crate::gateway::{Upstream, handshake};
 use crate::protocol::mcp::{Abilities, Era};
 use crate::types::tool::Failure;
+use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 use crate::util::net::Endpoint;
 
 const MAX_SESSIONS: usize = 64;
+/// How long a listing waits for a server that is too busy for a handshake. The catalogue tries again by itself.
+const MAX_LISTING_WAIT: Duration = Duration::from_secs(4);
 
 /// Identifies a legacy session. Principals never share one, and each declares only its callers' abilities. `None` is
 /// Sentinel's own session.
@@ -85,13 +88,23 @@ impl Remote {
         if self.sse || self.upstream.settings.revision.is_some_and(|revision| revision.era() == Era::Legacy) {
             return Ok(None);
         }
-        let link = self.new_link();
-        let timeout = self.upstream.settings.startup_timeout.min(std::time::Duration::from_secs(5));
+        let endpoint = self.endpoint.keeping_cookies();
+        let link = self.new_link(endpoint.clone());
+        let timeout = self.upstream.settings.startup_timeout.min(Duration::from_secs(5));
         let answer = tokio::time::timeout(timeout, async { handshake::start_discovery(&link).await?.answer().await });
         match answer.await {
-            Ok(Ok(answer)) => Ok(handshake::accept_discovery(&link, &answer).then_some(link)),
-            // A connection or authentication failure says nothing about the era.
+            Ok(Ok(answer)) => {
+                // All principals share this link, so it must not keep a cookie that one of their calls earns.
+                let link = self.new_link(endpoint.with_fixed_cookies());
+                Ok(handshake::accept_discovery(&link, &answer).then_some(link))
+            }
+            // These failures say nothing about the era.
             Ok(Err(UpstreamError::Failed(failure @ Failure::NotSent(_)))) => Err(failure),
+            Ok(Err(UpstreamError::Status { status, failure, .. }))
+                if matches!(status.as_u16(), 300..=399 | 401 | 403 | 407 | 408 | 429) =>
+            {
+                Err(failure)
+            }
             // Assume legacy. If the failure was temporary, `initialize` fails too, and the probe is repeated.
             Ok(Err(_)) | Err(_) => Ok(None),
         }
@@ -112,9 +125,12 @@ impl Remote {
             *used = Instant::now();
             session.clone()
         };
+        let settings = &self.upstream.settings;
+        let max_wait =
+            if key.is_some() { settings.timeout.min(settings.startup_timeout) / 2 } else { MAX_LISTING_WAIT };
         let abilities = key.map_or(Abilities::ALL, |(_, abilities)| abilities);
         let opened = session
-            .get_or_try_init(|| Box::pin(self.with_startup_timeout(self.open_session(abilities))))
+            .get_or_try_init(|| Box::pin(self.with_startup_timeout(self.open_session(abilities, max_wait))))
             .await
             .cloned();
         opened.inspect_err(|_| {
@@ -125,16 +141,22 @@ impl Remote {
         })
     }
 
-    async fn open_session(&self, abilities: Abilities) -> Result<Arc<Link>, Failure> {
-        let mut refusal = None;
-        if !self.sse {
-            let link = self.new_link();
+    async fn open_session(&self, abilities: Abilities, max_wait: Duration) -> Result<Arc<Link>, Failure> {
+        let (mut refusal, mut backoff, began) = (None, Backoff::for_passing_faults(), Instant::now());
+        while !self.sse && refusal.is_none() {
+            let link = self.new_link(self.endpoint.keeping_cookies());
             match handshake::initialize(&link, abilities).await {
                 Ok(result) => return result.map(|()| link).map_err(Failure::NotSent),
                 Err(UpstreamError::Rejected(why) | UpstreamError::Stale(why) | UpstreamError::BadRequest(why)) => {
                     refusal = Some(why)
                 }
-                Err(UpstreamError::Failed(failure)) => return Err(failure),
+                Err(error @ UpstreamError::Status { .. })
+                    if let Some(pause) = error.retry_delay().map(|pause| pause.max(backoff.next()))
+                        && pause <= max_wait.saturating_sub(began.elapsed()) =>
+                {
+                    tokio::time::sleep(pause).await
+                }
+                Err(error) => return Err(error.into()),
             }
         }
         let link = streams::open_sse(&self.endpoint, &self.upstream)
@@ -143,8 +165,8 @@ impl Remote {
         handshake::initialize(&link, abilities).await?.map(|()| link).map_err(Failure::NotSent)
     }
 
-    fn new_link(&self) -> Arc<Link> {
-        Link::new(self.upstream.clone(), Transport::Http(HttpSender::streamable(self.endpoint.clone())))
+    fn new_link(&self, endpoint: Endpoint) -> Arc<Link> {
+        Link::new(self.upstream.clone(), Transport::Http(HttpSender::streamable(endpoint)))
     }
 
     /// Runs a handshake under the startup timeout. Every failure is `NotSent`, because no call has been sent yet.

@@ -4,9 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use http::StatusCode;
-
-use super::body::{Body, open_stream};
+use super::body::{Body, ResumePoint, open_stream};
 use super::post::HttpSender;
 use crate::gateway::Upstream;
 use crate::gateway::error::failure;
@@ -28,35 +26,41 @@ pub(in crate::gateway) async fn listen(link: &Arc<Link>) {
 
 async fn keep_listening(endpoint: Endpoint, link: Weak<Link>, opened: tokio::sync::oneshot::Sender<()>) -> Option<()> {
     let upstream = link.upgrade()?.upstream.clone();
-    let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
-    let (mut opened, mut resume_point) = (Some(opened), None::<String>);
+    let mut backoff = Backoff::for_passing_faults();
+    let (mut opened, mut resume_point) = (Some(opened), ResumePoint::default());
     loop {
-        let response = open_stream(endpoint.clone(), resume_point.take().as_deref()).await;
-        let is_first = opened.take().is_some();
+        let response = open_stream(endpoint.clone(), resume_point.event.as_deref()).await;
+        let (is_first, mut pause) = (opened.take().is_some(), backoff.next());
         match response {
             Ok(response) if response.status().is_success() && net::is_event_stream(&response) => {
-                if !is_first {
+                // A stream that resumes after an event has missed nothing.
+                if !is_first && resume_point.event.is_none() {
                     upstream.emit(ServerEvent::Connected);
                 }
                 let mut body = Body::of(response, &upstream);
                 link.upgrade()?.has_stream.store(true, Ordering::Relaxed);
                 relay(&mut body, &link).await;
                 link.upgrade()?.has_stream.store(false, Ordering::Relaxed);
-                resume_point = body.resume_point().map(|(event, _)| event);
+                body.update(&mut resume_point);
+                pause = resume_point.retry.unwrap_or(pause);
             }
-            Ok(response) if response.status().is_server_error() || response.status() == StatusCode::CONFLICT => {}
+            Ok(response) if matches!(response.status().as_u16(), 408 | 409 | 429 | 500..) => {
+                pause = pause.max(net::retry_after(&response).unwrap_or_default());
+            }
+            // The server may have forgotten only the event, and then the next attempt starts afresh.
+            Ok(_) if resume_point.event.take().is_some() => {}
             // The server has no such stream, or has forgotten the session, which the next listing will renew.
             Ok(_) => return (!is_first).then(|| upstream.emit(ServerEvent::Connected)),
             Err(_) => {}
         }
-        tokio::time::sleep(backoff.next()).await;
+        tokio::time::sleep(pause).await;
     }
 }
 
 /// Routes a stream's messages until it ends, and returns the reason.
 async fn relay(body: &mut Body, link: &Weak<Link>) -> String {
     loop {
-        match body.read(|_, message| link.upgrade().iter().for_each(|link| link.receive(message, None))).await {
+        match body.read(|_, message| link.upgrade().iter().for_each(|link| _ = link.receive(message, None))).await {
             Ok(true) => {}
             Ok(false) => return "the server closed its event stream".into(),
             Err(error) => return error.to_string(),
@@ -66,7 +70,7 @@ async fn relay(body: &mut Body, link: &Weak<Link>) -> String {
 
 /// Opens an HTTP+SSE link. The stream's `endpoint` event gives the URL to post to.
 pub(in crate::gateway) async fn open_sse(endpoint: &Endpoint, upstream: &Arc<Upstream>) -> Result<Arc<Link>, String> {
-    let sanitize = |error: NetError| failure(upstream, &error).to_string();
+    let (endpoint, sanitize) = (endpoint.keeping_cookies(), |error: NetError| failure(upstream, &error).to_string());
     let response = open_stream(endpoint.clone(), None).await.map_err(sanitize)?;
     if !response.status().is_success() || !net::is_event_stream(&response) {
         return Err(format!("it answered GET with HTTP {} and no event stream", response.status()));
@@ -81,13 +85,8 @@ pub(in crate::gateway) async fn open_sse(endpoint: &Endpoint, upstream: &Arc<Ups
             return Err("its event stream ended without naming an endpoint".into());
         }
     }
-    let base = url::Url::parse(&endpoint.uri.to_string()).map_err(|error| error.to_string())?;
-    // The headers contain credentials, so they must not be sent to another origin.
-    let post_url = post_url
-        .and_then(|post_url| base.join(post_url.trim()).ok())
-        .filter(|post_url| post_url.origin() == base.origin());
-    let uri = Endpoint::new(post_url.ok_or("its event stream names an endpoint on another origin")?.as_str(), [])?.uri;
-    let post = HttpSender::sse(Endpoint { uri, headers: endpoint.headers.clone() });
+    let post = post_url.and_then(|post_url| endpoint.follow(&post_url));
+    let post = HttpSender::sse(post.ok_or("its event stream names an endpoint on another origin")?);
     let link = Link::new(upstream.clone(), Transport::Http(post));
     let weak = Arc::downgrade(&link);
     tokio::spawn(link.closed.clone().run_until_cancelled_owned(async move {

@@ -9,19 +9,16 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::pipe;
 use super::stderr::StderrTail;
-use crate::gateway::exchange::Outgoing;
+use super::{health, pipe};
 use crate::gateway::link::{Link, Transport};
 use crate::gateway::{Upstream, handshake};
-use crate::protocol::json::Object;
 use crate::protocol::mcp::Era;
 use crate::types::tool::ServerEvent;
 use crate::util::backoff::Backoff;
 use crate::util::process::{self, Pipes, Process, Program};
 use crate::util::supervise::message;
 
-const MAX_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A child that ran this long was not in a crash loop, so its restart backoff is reset.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// How long to wait for the remaining output of a child that has exited.
@@ -249,18 +246,5 @@ async fn monitor(child: &Child, link: &Arc<Link>, probe: bool) -> String {
     if child.status.borrow().restarts > 0 {
         child.upstream.emit(ServerEvent::Connected);
     }
-    let probe_timeout = settings.health_interval.min(MAX_PROBE_TIMEOUT);
-    loop {
-        let is_requested = timeout(settings.health_interval, child.check_requested.notified()).await.is_ok();
-        // Skip the check during calls: a server that handles one request at a time would look hung.
-        if !is_requested && link.pending.lock().has_calls() {
-            continue;
-        }
-        let messages_received = link.messages_received();
-        let method = if link.era() == Era::Modern { "server/discover" } else { "ping" };
-        let _ = link.ask(Outgoing::new(method, Object::new()), probe_timeout).await;
-        if link.messages_received() == messages_received {
-            return format!("it hung: no answer to {method} within {}", humantime::format_duration(probe_timeout));
-        }
-    }
+    health::until_hung(link, &child.check_requested).await
 }

@@ -2,7 +2,8 @@
 
 mod child;
 mod docker;
+mod health;
+mod indented;
 pub(super) mod pipe;
-mod reply_id;
 mod stderr;
 pub(super) mod supervisor;

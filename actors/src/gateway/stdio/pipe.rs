@@ -7,9 +7,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 
-use super::reply_id::reply_id;
+use super::indented::Indented;
 use crate::gateway::link::Link;
 use crate::protocol::mcp::framing::{Lines, TooLarge};
+use crate::protocol::mcp::salvage::reply_id;
 use crate::throttle::{Claim, Quota, QuotaLimits};
 use crate::util::bulk;
 
@@ -63,16 +64,21 @@ pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mps
 pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> Result<(), TooLarge> {
     let mut reader =
         Reader { stdout, chunk: vec![0; CHUNK_BYTES], lines: Lines::new(link.upstream.settings.max_message_size) };
+    let mut indented = Indented::default();
     loop {
         let is_open = reader.fill().await;
         while let Some(line) = reader.lines.pop() {
             bulk::Backlog::wait_for_room(line.as_ref().map_or(0, |line| line.len())).await;
+            if let Some(whole) = line.as_ref().ok().and_then(|line| indented.push(line)) {
+                link.receive(&whole, None);
+            }
             match line {
+                _ if indented.has_last_line() => {}
                 Ok(line) if line.len() >= MIN_OFFLOADED_BYTES => {
                     let owned = link.clone();
                     bulk::run(&link.upstream.name, line.len(), move || owned.receive(&line, None)).await;
                 }
-                Ok(line) => link.receive(&line, None),
+                Ok(line) => _ = link.receive(&line, None),
                 Err(oversized) => reader.skip(oversized, link).await?,
             }
             link.upstream.pacer.wait().await;

@@ -142,6 +142,7 @@ impl ChildHandle {
             Phase::Stopped => ServerState::Stopped,
         };
         let error = error.filter(|_| state != ServerState::Ready);
-        Health { state, error, pid, restarts, exit_code, stderr_tail: self.child.stderr.scrubbed(&self.child.upstream) }
+        let stderr_tail = self.child.stderr.scrubbed(&self.child.upstream);
+        Health { state, error, pid, restarts, exit_code, stderr_tail, instances: Vec::new() }
     }
 }

@@ -30,6 +30,11 @@ impl Function {
         Self { name: name.into(), description: definition.read("description").unwrap_or_default(), parameters }
     }
 
+    /// The name and the first line of the description.
+    pub fn summary(&self) -> String {
+        format!("{}: {:.200}", self.name, self.description.trim().lines().next().unwrap_or_default())
+    }
+
     pub fn is_named_in(&self, error: &str) -> bool {
         error
             .split(|character: char| !character.is_alphanumeric() && !"_-".contains(character))

@@ -6,7 +6,6 @@ mod reply;
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
-use http::header::RETRY_AFTER;
 use serde_json::{Value, json};
 
 pub(super) use function::Function;
@@ -23,7 +22,10 @@ use crate::util::net::{self, Endpoint};
 
 pub(super) const NO_MODEL_MESSAGE: &str = "This task needs a model, and none is configured. Start Sentinel with OPENAI_API_BASE and OPENAI_MODEL_NAME set \
     (and OPENAI_API_KEY if the model's server wants one), or spell out the call: TOOL key=value";
-const MAX_ATTEMPTS: usize = 4;
+/// For a model that has not answered yet, whose address may simply be wrong.
+const MAX_FIRST_ATTEMPTS: usize = 4;
+/// For a model that is overloaded, or has answered before.
+const MAX_OUTAGE: Duration = Duration::from_mins(5);
 const MAX_TOOLS_DROPPED: usize = 16;
 /// A model on a CPU can take minutes to process a long prompt.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -39,13 +41,15 @@ pub struct Model {
 }
 
 enum RequestError {
-    /// A retry may succeed. Holds the reason and the server's `Retry-After` delay, if it sent one.
-    Transient(String, Option<Duration>),
+    /// No whole reply came, for this reason.
+    Transient(String),
+    /// The server is there, but cannot answer now. Holds the reason and its `Retry-After` delay, if it sent one.
+    Busy(String, Option<Duration>),
     Refused(StatusCode, String),
 }
 
 fn transient(why: impl ToString) -> RequestError {
-    RequestError::Transient(why.to_string(), None)
+    RequestError::Transient(why.to_string())
 }
 
 impl Model {
@@ -76,26 +80,20 @@ impl Model {
         messages: &[Raw],
         mut functions: Vec<Function>,
         time_left: Duration,
+        mut has_answered: bool,
     ) -> Result<Reply, String> {
         let began = Instant::now();
         let (mut backoff, mut attempts, mut dropped) =
-            (Backoff::new(Duration::from_millis(250), Duration::from_secs(4)), 0, 0);
+            (Backoff::new(Duration::from_millis(250), Duration::from_secs(30)), 0, 0);
         let failure =
             |what: String| format!("The model at {} {}", self.endpoint.shown(), self.secrets.excerpt(&what, 600));
         loop {
-            match self.attempt(messages, &functions).await {
+            let (why, pause) = match self.attempt(messages, &functions).await {
                 Ok(reply) => return Ok(reply),
-                Err(RequestError::Transient(why, pause)) => {
-                    attempts += 1;
-                    if attempts == MAX_ATTEMPTS {
-                        return Err(failure(format!("failed {attempts} times: {why}")));
-                    }
-                    let pause = pause.unwrap_or_else(|| backoff.next());
-                    if pause >= time_left.saturating_sub(began.elapsed()) {
-                        let pause = humantime::format_duration(Duration::from_secs(pause.as_secs().max(1)));
-                        return Err(failure(format!("failed, and a pause of {pause} would pass runs.timeout: {why}")));
-                    }
-                    tokio::time::sleep(pause).await;
+                Err(RequestError::Transient(why)) => (why, None),
+                Err(RequestError::Busy(why, pause)) => {
+                    has_answered = true;
+                    (why, pause)
                 }
                 // If the server rejects one tool's schema, retry without that tool so that the run can use the others.
                 Err(RequestError::Refused(status, why)) => {
@@ -109,11 +107,25 @@ impl Model {
                                     functions.remove(index).name
                                 ))
                             );
+                            continue;
                         }
                         _ => return Err(failure(format!("refused the request with HTTP {status}: {why}"))),
                     }
                 }
+            };
+            attempts += 1;
+            if attempts >= MAX_FIRST_ATTEMPTS && (!has_answered || began.elapsed() > MAX_OUTAGE) {
+                return Err(failure(format!("failed {attempts} times: {why}")));
             }
+            let pause = backoff.next().max(pause.unwrap_or_default());
+            if pause >= time_left.saturating_sub(began.elapsed()) {
+                let pause = humantime::format_duration(Duration::from_secs(pause.as_secs().max(1)));
+                return Err(failure(format!("failed, and a pause of {pause} would pass runs.timeout: {why}")));
+            }
+            if attempts == MAX_FIRST_ATTEMPTS {
+                log::warn!("{}", failure(format!("is failing, and will be tried again: {why}")));
+            }
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -136,9 +148,9 @@ impl Model {
             read_stream(response, &mut builder).await?;
             return Ok(builder.finish(size));
         }
-        let pause = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?));
+        let pause = net::retry_after(&response);
         let body = with_idle_timeout(net::read_body(response, MAX_MESSAGE_SIZE)).await?;
-        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let answer: Value = serde_json::from_slice(&json::mend(&body)).unwrap_or_default();
         let why = || {
             reply::error_in(&answer)
                 .unwrap_or_else(|| String::from_utf8_lossy(&body[..body.len().min(2000)]).into_owned())
@@ -147,7 +159,11 @@ impl Model {
             200..300 if answer["choices"][0]["message"].is_object() => {
                 builder.push(answer).map(|()| builder.finish(size)).map_err(transient)
             }
-            408 | 409 | 429 | 500.. => Err(RequestError::Transient(format!("HTTP {status}: {}", why()), pause)),
+            // OpenAI answers 429 also to an account without credit, which no pause mends.
+            429 if answer["error"]["code"] == "insufficient_quota" => Err(RequestError::Refused(status, why())),
+            // llama-server answers 500 when it was started without tool calling.
+            500 if why().contains("--jinja") => Err(RequestError::Refused(status, why())),
+            408 | 409 | 429 | 500.. => Err(RequestError::Busy(format!("HTTP {status}: {}", why()), pause)),
             _ => Err(RequestError::Refused(status, why())),
         }
     }
@@ -158,13 +174,6 @@ async fn with_idle_timeout<T>(work: impl Future<Output = Result<T, net::NetError
         .await
         .map_err(|_| transient(format!("it was silent for {IDLE_TIMEOUT:?}")))?
         .map_err(transient)
-}
-
-fn retry_after(value: &str) -> Option<Duration> {
-    let until = || {
-        Some(httpdate::parse_http_date(value).ok()?.duration_since(std::time::SystemTime::now()).unwrap_or_default())
-    };
-    value.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until)
 }
 
 async fn read_stream(response: net::Response, builder: &mut ReplyBuilder) -> Result<(), RequestError> {
@@ -180,13 +189,13 @@ async fn read_stream(response: net::Response, builder: &mut ReplyBuilder) -> Res
             }
             builder
                 .push(
-                    serde_json::from_slice(&event.data)
+                    serde_json::from_slice(&json::mend(&event.data))
                         .map_err(|_| transient("it streamed something that is not JSON"))?,
                 )
                 .map_err(transient)?;
         }
         match chunk {
-            None if builder.has_finished => return Ok(()),
+            None if builder.finish_reason.is_some() => return Ok(()),
             None => return Err(transient("its stream ended in the middle of the reply")),
             Some(_) if size > 4 * MAX_MESSAGE_SIZE => {
                 return Err(RequestError::Refused(StatusCode::OK, format!("its stream passed {size} bytes")));

@@ -10,7 +10,9 @@ use crate::util::random::random_token;
 const BYTES_PER_TOKEN: usize = 4;
 const MAX_NAME_CHARS: usize = 64;
 /// These fields arrive complete, possibly more than once. Other strings arrive in fragments that are concatenated.
-const UNFRAGMENTED_FIELDS: [&str; 4] = ["role", "id", "type", "name"];
+const UNFRAGMENTED_FIELDS: [&str; 5] = ["role", "id", "type", "name", "format"];
+/// How many blocks of reasoning may be streamed side by side.
+const MAX_OPEN_BLOCKS: usize = 16;
 
 pub(in crate::orchestrator) struct Reply {
     /// The assistant message, normalized so that it can be sent back in the next request.
@@ -19,6 +21,8 @@ pub(in crate::orchestrator) struct Reply {
     pub calls: Vec<RequestedCall>,
     pub input_tokens: u64,
     pub output_tokens: u64,
+    /// The `finish_reason`, if it says that part of the reply is missing.
+    pub cut_short_by: Option<String>,
 }
 
 pub(in crate::orchestrator) struct RequestedCall {
@@ -33,12 +37,32 @@ pub(super) struct ReplyBuilder {
     /// The tool calls, each with its index in the stream.
     calls: Vec<(Option<Value>, Map<String, Value>)>,
     usage: Value,
-    pub has_finished: bool,
+    pub finish_reason: Option<String>,
 }
 
 pub(super) fn error_in(answer: &Value) -> Option<String> {
     let error = answer.get("error").filter(|error| !error.is_null())?;
-    Some(error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned))
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    // OpenRouter's own message is a fixed phrase. The provider's is in the metadata.
+    let details = ["provider_name", "raw"].into_iter().filter_map(|key| error["metadata"].get(key));
+    let parts = [error.get("message").unwrap_or(error)].into_iter().chain(details).filter(|part| !part.is_null());
+    Some(parts.map(text).collect::<Vec<_>>().join(": "))
+}
+
+/// Joins the fragments in which OpenRouter streams one block of reasoning. An encrypted block is always whole.
+fn join_reasoning(blocks: &mut Vec<Value>, fragments: Vec<Value>) {
+    for fragment in fragments {
+        let continues = |block: &&mut Value| {
+            fragment["type"] != "reasoning.encrypted"
+                && ["type", "index"].iter().all(|key| block[key] == fragment[key])
+                && (block["signature"].as_str().is_none_or(str::is_empty)
+                    || fragment["text"].as_str().is_none_or(str::is_empty))
+        };
+        match (blocks.iter_mut().rev().take(MAX_OPEN_BLOCKS).find(continues), fragment) {
+            (Some(Value::Object(block)), Value::Object(fragment)) => merge(block, fragment),
+            (_, whole) => blocks.push(whole),
+        }
+    }
 }
 
 fn merge(whole: &mut Map<String, Value>, part: Map<String, Value>) {
@@ -67,7 +91,9 @@ impl ReplyBuilder {
         if answer["usage"].is_object() {
             self.usage = answer["usage"].clone();
         }
-        self.has_finished |= answer["choices"][0]["finish_reason"].is_string();
+        if let Some(reason) = answer["choices"][0]["finish_reason"].as_str().filter(|_| !self.is_cut_short()) {
+            self.finish_reason = Some(reason.to_lowercase());
+        }
         let is_delta = answer["choices"][0]["delta"].is_object();
         let part =
             answer.pointer_mut(if is_delta { "/choices/0/delta" } else { "/choices/0/message" }).map(Value::take);
@@ -76,8 +102,19 @@ impl ReplyBuilder {
         {
             self.add_call(call.clone(), is_delta);
         }
+        if is_delta && let Some(Value::Array(fragments)) = part.remove("reasoning_details") {
+            let blocks = self.message.entry("reasoning_details").or_insert(json!([])).as_array_mut();
+            blocks.into_iter().zip([fragments]).for_each(|(blocks, fragments)| join_reasoning(blocks, fragments));
+        }
         merge(&mut self.message, part);
         Ok(())
+    }
+
+    fn is_cut_short(&self) -> bool {
+        matches!(
+            self.finish_reason.as_deref(),
+            Some("length" | "max_tokens" | "model_length" | "content_filter" | "error")
+        )
     }
 
     /// A new id starts a new call, since some servers give every call the index 0.
@@ -94,6 +131,7 @@ impl ReplyBuilder {
     }
 
     pub fn finish(self, request_size: usize) -> Reply {
+        let cut_short_by = self.finish_reason.clone().filter(|_| self.is_cut_short());
         let Self { mut message, calls: drafts, usage, .. } = self;
         let (mut calls, mut echoed) = (Vec::<RequestedCall>::new(), Vec::new());
         for (_, mut call) in drafts {
@@ -141,6 +179,7 @@ impl ReplyBuilder {
             message,
             text,
             calls,
+            cut_short_by,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! JSON kept as its original text, so that unknown fields, key order and big numbers are preserved.
 
 mod canonical;
+mod mend;
 mod object;
 mod pretty;
 mod strict;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use serde_json::value::RawValue;
 
 pub use canonical::canonical;
+pub use mend::{mend, mend_str};
 pub use object::Object;
 pub use pretty::pretty;
 pub use strict::{JsonError, MAX_DEPTH, check};
@@ -62,6 +64,14 @@ pub fn read<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
 /// The content of a JSON string, borrowed unless it has escapes.
 pub fn string(value: &RawValue) -> Option<Cow<'_, str>> {
     read::<Text>(value).map(|text| text.0)
+}
+
+/// Reads an id that Sentinel gave out. Some programs return it as a string, or as `1.0`.
+pub fn own_id(id: &RawValue) -> Option<u64> {
+    let text = id.get().trim_matches('"');
+    text.parse()
+        .ok()
+        .or_else(|| text.parse().ok().filter(|id: &f64| *id >= 0.0 && id.fract() == 0.0).map(|id| id as u64))
 }
 
 /// Whether two different keys are equal to a case-insensitive parser, such as Go's.

@@ -1,8 +1,11 @@
 //! The revision, capabilities and other details that an MCP client has declared.
 
+use std::pin::Pin;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::Revision;
+use super::{Answer, Revision, meta};
 use crate::protocol::json::{Object, Raw, RawValue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,6 +32,22 @@ pub struct Client {
     /// Identifies the client's session, if it has one. This is not a credential.
     #[serde(default)]
     pub session: Option<String>,
+    /// A stored call has none.
+    #[serde(skip)]
+    pub channel: Option<Arc<dyn Channel>>,
+}
+
+pub type Soon<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Reaches a client's session outside any call.
+pub trait Channel: Send + Sync + std::fmt::Debug {
+    /// Returns `None` if the client cannot be reached.
+    fn ask(&self, method: String, params: Raw) -> Soon<Option<Answer>>;
+
+    /// Returns `true` when the client next says that its roots have changed, or `false` when its session ends.
+    fn roots_changed(&self) -> Soon<bool>;
+
+    fn closed(&self) -> Soon<()>;
 }
 
 impl Client {
@@ -41,6 +60,7 @@ impl Client {
             info: info.map(RawValue::to_owned),
             log_level: None,
             session: None,
+            channel: None,
         }
     }
 
@@ -49,9 +69,22 @@ impl Client {
         let capabilities = Object::open_or_empty(Some(&self.capabilities));
         match self.revision {
             Revision::V2025_11_25 => capabilities.has("tasks"),
-            Revision::V2026_07_28 => capabilities.child("extensions").has(super::meta::TASKS_EXTENSION),
+            Revision::V2026_07_28 => capabilities.child("extensions").has(meta::TASKS_EXTENSION),
             _ => false,
         }
+    }
+
+    /// The capabilities that a server may rely on through Sentinel, which itself stands between them for tasks.
+    pub(crate) fn relayed_capabilities(&self) -> Object<'_> {
+        let mut capabilities = Object::open_or_empty(Some(&self.capabilities));
+        capabilities.take("tasks");
+        let mut extensions = capabilities.child("extensions");
+        extensions.take(meta::TASKS_EXTENSION);
+        match extensions.to_raw_if_any() {
+            Some(extensions) => capabilities.set("extensions", &extensions),
+            None => drop(capabilities.take("extensions")),
+        }
+        capabilities
     }
 
     pub fn wants_log(&self, message: &Object) -> bool {
@@ -67,20 +100,26 @@ pub struct Abilities {
     sampling: bool,
     sampling_tools: bool,
     roots: bool,
+    /// It shows the views of MCP Apps.
+    #[serde(default)]
+    pub views: bool,
 }
 
 impl Abilities {
-    pub const ALL: Self = Self { forms: true, urls: true, sampling: true, sampling_tools: true, roots: true };
+    /// What a server is told whose callers differ. It lacks views, whose tools would confuse a model without them.
+    pub const ALL: Self =
+        Self { forms: true, urls: true, sampling: true, sampling_tools: true, roots: true, views: false };
 
     /// Packs the flags into a byte. A session id includes this byte, so any node can recover the flags from the id.
     pub fn to_bits(self) -> u8 {
-        let flags = [self.forms, self.urls, self.sampling, self.sampling_tools, self.roots];
+        let flags = [self.views, self.forms, self.urls, self.sampling, self.sampling_tools, self.roots];
         flags.into_iter().fold(0, |bits, flag| bits << 1 | u8::from(flag))
     }
 
     pub fn from_bits(bits: u8) -> Self {
-        let [forms, urls, sampling, sampling_tools, roots] = [4, 3, 2, 1, 0].map(|place| bits >> place & 1 == 1);
-        Self { forms, urls, sampling, sampling_tools, roots }
+        let [views, forms, urls, sampling, sampling_tools, roots] =
+            [5, 4, 3, 2, 1, 0].map(|place| bits >> place & 1 == 1);
+        Self { forms, urls, sampling, sampling_tools, roots, views }
     }
 
     fn declared_in(capabilities: &Object) -> Self {
@@ -92,6 +131,7 @@ impl Abilities {
             sampling: capabilities.has("sampling"),
             sampling_tools: capabilities.child("sampling").has("tools"),
             roots: capabilities.has("roots"),
+            views: capabilities.child("extensions").has(meta::UI_EXTENSION),
         }
     }
 
@@ -103,7 +143,9 @@ impl Abilities {
         let yes = Object::new();
         let elicitation = declare(&[("form", self.forms, &yes), ("url", self.urls, &yes)]);
         let sampling = declare(&[("tools", self.sampling_tools, &yes)]);
+        let views = Object::new().with("mimeTypes", &["text/html;profile=mcp-app"]);
         declare(&[
+            ("extensions", self.views, &Object::new().with(meta::UI_EXTENSION, &views)),
             ("elicitation", self.forms || self.urls, &elicitation),
             ("sampling", self.sampling, &sampling),
             ("roots", self.roots, &yes),

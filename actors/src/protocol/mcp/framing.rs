@@ -121,6 +121,7 @@ pub struct Events {
     name: String,
     data: Option<Bytes>,
     id: Option<String>,
+    follows_cr: bool,
     /// The last event id, from which a dropped stream can be resumed.
     pub last_id: Option<String>,
     /// How long the server asks a client to wait before it reconnects.
@@ -130,11 +131,33 @@ pub struct Events {
 impl Events {
     pub fn new(limit: usize) -> Self {
         let lines = Lines::new(limit.saturating_add("data: ".len()));
-        Self { lines, limit, name: String::new(), data: None, id: None, last_id: None, retry: None }
+        Self { lines, limit, name: String::new(), data: None, id: None, follows_cr: false, last_id: None, retry: None }
     }
 
+    /// In an event stream, a CR alone ends a line too.
     pub fn push(&mut self, bytes: &[u8]) {
-        self.lines.push(bytes);
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\r', bytes).map(|at| at + 1).chain([bytes.len()]) {
+            let piece = &bytes[std::mem::replace(&mut start, end)..end];
+            if piece.is_empty() {
+                continue;
+            }
+            let piece = piece.strip_prefix(b"\n").filter(|_| self.follows_cr).unwrap_or(piece);
+            self.lines.push(piece);
+            self.follows_cr = piece.ends_with(b"\r");
+            if self.follows_cr {
+                self.lines.push(b"\n");
+            }
+        }
+    }
+
+    /// Ends the stream. A last event that lacks its blank line still counts, if its JSON shows that it is whole.
+    pub(crate) fn finish(&mut self) {
+        let last_line = self.lines.buffer.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+        let data = last_line.strip_prefix(b"data:").or(self.data.as_deref()).unwrap_or_default();
+        if serde_json::from_slice::<&RawValue>(data).is_ok() {
+            self.push(b"\n\n");
+        }
     }
 
     /// How many bytes are held of an event that is not complete.
@@ -169,7 +192,7 @@ impl Events {
         let value = line.get(colon + 1..).unwrap_or_default();
         let value = line.slice_ref(value.strip_prefix(b" ").unwrap_or(value));
         let text = || String::from_utf8_lossy(&value).into_owned();
-        match &line[..colon] {
+        match line[..colon].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line[..colon]) {
             b"event" => self.name = text(),
             b"id" => self.id = Some(text()),
             b"retry" => self.retry = text().parse().ok().map(Duration::from_millis),

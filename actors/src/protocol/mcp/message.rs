@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::protocol::json::{self, Raw, RawValue};
+use crate::protocol::json::{self, Object, Raw, RawValue};
 
 /// An id is repeated in every answer, also in a refusal that no quota can hold back.
 pub const MAX_ID_BYTES: usize = 1024;
@@ -57,6 +57,19 @@ impl RpcError {
     pub fn with_data(mut self, data: &impl Serialize) -> Self {
         self.data = Some(json::raw(data));
         self
+    }
+
+    /// Reads a peer's error, and keeps its text whatever shape it has.
+    pub fn read(error: &RawValue) -> Self {
+        json::read(error).filter(|error: &Self| !error.message.is_empty()).unwrap_or_else(|| {
+            let members = Object::open_or_empty(Some(error));
+            let code = members.get("code").and_then(|code| code.get().trim_matches('"').parse::<f64>().ok());
+            let message = members.get("message").filter(|message| !["null", "\"\""].contains(&message.get()));
+            let message = message.unwrap_or(error);
+            let message = json::string(message).unwrap_or(message.get().into());
+            let data = members.get("data").or(code.is_none().then_some(error)).map(RawValue::to_owned);
+            Self { data, ..Self::new(code.map_or(code::INTERNAL_ERROR, |code| code as i64), message) }
+        })
     }
 
     /// Whether only a modern peer could have sent this.
@@ -118,7 +131,8 @@ impl<'a> Message<'a> {
             return Err(invalid("\"jsonrpc\" must be \"2.0\""));
         }
         let Envelope { id, method, params, result, error, .. } = envelope;
-        if let Some(method) = method {
+        // Some servers repeat the method in their answer.
+        if let Some(method) = method.filter(|_| params.is_some() || (result.is_none() && error.is_none())) {
             let method = json::string(method).ok_or_else(|| invalid("\"method\" must be a string"))?;
             return match id {
                 None => Ok(Self::Notification { method, params }),
@@ -130,9 +144,7 @@ impl<'a> Message<'a> {
             };
         }
         let answer = match (error, result) {
-            (Some(error), _) => Err(json::read(error).unwrap_or_else(|| {
-                RpcError::new(code::INTERNAL_ERROR, "The peer sent a malformed error").with_data(&error)
-            })),
+            (Some(error), _) => Err(RpcError::read(error)),
             (None, Some(result)) => Ok(result),
             (None, None) => return Err(invalid("a message needs \"method\", \"result\" or \"error\"")),
         };
@@ -141,7 +153,7 @@ impl<'a> Message<'a> {
 }
 
 fn is_id(id: &RawValue) -> bool {
-    id.get().starts_with('"') || id.get().bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
+    id.get().starts_with('"') || id.get().parse::<f64>().is_ok_and(|id| id.fract() == 0.0)
 }
 
 /// Encodes complete messages. The output has no line breaks, so it suits both stdio and event streams.
@@ -201,6 +213,19 @@ mod tests {
             let Ok(Message::Request { id: read, .. }) = Message::parse(request.as_bytes()) else { panic!("{id}") };
             let reply = encode::response(read, Ok(&literal("{\r\n}")));
             assert_eq!(String::from_utf8(reply).unwrap(), format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{  }}}}"#));
+        }
+    }
+
+    #[test]
+    fn an_error_keeps_its_text_in_any_shape() {
+        for (error, code, message) in [
+            (r#""disk full""#, code::INTERNAL_ERROR, "disk full"),
+            (r#"{"code":"ENOSPC","message":"disk full"}"#, code::INTERNAL_ERROR, "disk full"),
+            (r#"{"code":-32602.0,"message":{"why":"disk full"}}"#, code::INVALID_PARAMS, r#"{"why":"disk full"}"#),
+            (r#"{"code":"7","detail":"disk full"}"#, 7, r#"{"code":"7","detail":"disk full"}"#),
+        ] {
+            let read = RpcError::read(&literal(error));
+            assert_eq!((read.code, &*read.message), (code, message));
         }
     }
 

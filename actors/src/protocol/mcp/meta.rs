@@ -10,6 +10,8 @@ pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 pub const PROGRESS_TOKEN: &str = "progressToken";
 /// Not a `_meta` key, but the name of the tasks extension among the capabilities.
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+/// The name of the MCP Apps extension.
+pub const UI_EXTENSION: &str = "io.modelcontextprotocol/ui";
 
 /// Whether a key applies to a single hop, and so must not be forwarded.
 pub fn is_per_hop(key: &str) -> bool {

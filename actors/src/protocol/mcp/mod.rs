@@ -8,9 +8,10 @@ pub mod headers;
 mod message;
 pub mod meta;
 mod revision;
+pub(crate) mod salvage;
 pub mod translate;
 
-pub use client::{Abilities, Client, LogLevel};
+pub use client::{Abilities, Channel, Client, LogLevel, Soon};
 pub use message::{Answer, MAX_ID_BYTES, Message, RpcError, code, encode};
 pub use revision::{Era, Revision};
 

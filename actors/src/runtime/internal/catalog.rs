@@ -95,7 +95,7 @@ impl<'a> CatalogApi<'a> {
     /// Every tool of one server, whatever policy says.
     pub async fn tools_of(self, server: &str) -> Vec<Arc<Item>> {
         if let Some(listing) = self.catalog().index().server_listing(server) {
-            self.catalog().wait_for_startup(listing).await;
+            self.catalog().wait_for_listing(listing).await;
         }
         self.catalog().index().items(Kind::Tool).iter().filter(|item| item.server() == server).cloned().collect()
     }
@@ -106,12 +106,22 @@ impl<'a> CatalogApi<'a> {
 
     /// The items that `viewer` could get past policy with some arguments.
     pub async fn offered(self, viewer: &Principal, kind: Kind) -> Vec<Arc<Item>> {
-        self.0.calls.pipeline.offered(viewer, "", self.catalog().index_after_startup().await.items(kind)).await
+        self.0.calls.pipeline.offered(viewer, "", self.catalog().index_for(viewer, kind).await.items(kind)).await
+    }
+
+    /// The tools of [`CatalogApi::offered`] that are known after at most this long.
+    pub async fn offered_within(self, viewer: &Principal, wait: Duration) -> Vec<Arc<Item>> {
+        let _ = tokio::time::timeout(wait, self.catalog().index_for(viewer, Kind::Tool)).await;
+        self.0.calls.pipeline.offered(viewer, "", self.catalog().index().items(Kind::Tool)).await
     }
 
     /// A template is judged as if it were a URI, so a glob that ends in `*` covers its expressions.
     pub async fn offered_templates(self, viewer: &Principal) -> Vec<Arc<Item>> {
-        self.0.calls.pipeline.offered(viewer, "", self.catalog().index_after_startup().await.templates()).await
+        self.0
+            .calls
+            .pipeline
+            .offered(viewer, "", self.catalog().index_for(viewer, Kind::Resource).await.templates())
+            .await
     }
 
     pub async fn tool_changes(self, viewer: &Principal) -> Result<Vec<ToolChange>> {

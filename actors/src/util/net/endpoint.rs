@@ -1,21 +1,32 @@
 //! HTTP endpoints, and sending requests to them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HOST, HeaderName, HeaderValue};
+use http::header::{
+    CONTENT_TYPE, HOST, HeaderName, HeaderValue, LOCATION, PROXY_AUTHORIZATION, SET_COOKIE, USER_AGENT,
+};
 use http::{HeaderMap, Method, Uri};
 use http_body_util::Full;
 
+use super::connect::Route;
 use super::connection::{Connection, Request};
+use super::cookies::Cookies;
 use super::error::NetError;
 use super::pool::Pool;
 use super::response::{Body, Response};
 use crate::util::describe;
+use crate::util::lock::Lock;
+
+const MAX_REDIRECTS: usize = 5;
 
 /// A URL with the headers that every request to it carries.
 #[derive(Clone)]
 pub struct Endpoint {
     pub uri: Uri,
     pub headers: HeaderMap,
+    /// Clones share these. Without them, a cookie lasts only through one request's redirects.
+    cookies: Option<Arc<Lock<Cookies>>>,
 }
 
 impl Endpoint {
@@ -33,7 +44,8 @@ impl Endpoint {
         }
         url.set_fragment(None);
         let uri: Uri = url.as_str().parse().map_err(|error| format!("the URL is not valid ({error})"))?;
-        let mut endpoint = Self { uri: uri.clone(), headers: HeaderMap::new() };
+        let mut endpoint = Self { uri: uri.clone(), headers: HeaderMap::new(), cookies: None };
+        endpoint.set_header(USER_AGENT.as_str(), concat!("sentinel/", env!("CARGO_PKG_VERSION")))?;
         endpoint.set_header(HOST.as_str(), uri.authority().map_or("", |host| host.as_str()))?;
         headers.into_iter().try_for_each(|(name, value)| endpoint.set_header(name, value))?;
         Ok(endpoint)
@@ -60,36 +72,81 @@ impl Endpoint {
     pub fn join(&self, path: &str) -> Result<Self, String> {
         let query = self.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let joined = Self::new(&format!("{}/{path}{query}", self.shown().trim_end_matches('/')), [])?;
-        Ok(Self { uri: joined.uri, headers: self.headers.clone() })
+        Ok(Self { uri: joined.uri, ..self.clone() })
     }
 
-    /// Sends one request. Redirects are not followed: they would carry the headers to another host.
-    pub async fn send(self, method: Method, json: impl Into<Bytes>) -> Result<Response, NetError> {
-        let Self { uri, mut headers } = self;
+    /// Returns this endpoint with a cookie jar of its own.
+    pub(crate) fn keeping_cookies(&self) -> Self {
+        Self { cookies: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// Returns this endpoint with the cookies that it has now, and with no jar for further ones.
+    pub(crate) fn with_fixed_cookies(&self) -> Self {
+        let mut fixed = Self { cookies: None, ..self.clone() };
+        self.cookies.iter().for_each(|cookies| cookies.lock().add_to(&mut fixed.headers));
+        fixed
+    }
+
+    /// Follows a link within this origin. The headers hold credentials, so they must not go to another.
+    pub(crate) fn follow(&self, link: &str) -> Option<Self> {
+        let base = url::Url::parse(&self.uri.to_string()).ok()?;
+        let target = base.join(link.trim()).ok().filter(|target| target.origin() == base.origin())?;
+        Some(Self { uri: Self::new(target.as_str(), []).ok()?.uri, ..self.clone() })
+    }
+
+    /// Sends one request. It follows 307 and 308, the only redirects which say that the request was not carried out.
+    pub async fn send(mut self, method: Method, json: impl Into<Bytes>) -> Result<Response, NetError> {
         if method == Method::POST {
-            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+            self.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         }
-        let mut request = Request::new(Full::new(json.into()));
-        *request.method_mut() = method;
-        *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        *request.headers_mut() = headers;
+        let (body, mut redirects) = (json.into(), 0);
+        loop {
+            let response = self.send_once(&method, &body).await?;
+            if response.headers().contains_key(SET_COOKIE) {
+                self.cookies.get_or_insert_default().lock().store(response.headers());
+            }
+            let is_redirect = matches!(response.status().as_u16(), 307 | 308) && redirects < MAX_REDIRECTS;
+            match is_redirect.then(|| self.follow(response.headers().get(LOCATION)?.to_str().ok()?)).flatten() {
+                Some(next) => (self, redirects) = (next, redirects + 1),
+                None => return Ok(response),
+            }
+        }
+    }
+
+    async fn send_once(&self, method: &Method, body: &Bytes) -> Result<Response, NetError> {
         let pool = Pool::current();
         loop {
-            let (mut connection, is_new) = match pool.take(&uri) {
+            let (mut connection, is_new) = match pool.take(&self.uri) {
                 Some(idle) => (idle, false),
-                None => (Box::pin(Connection::open(uri.clone())).await?, true),
+                None => (Box::pin(Connection::open(self.uri.clone())).await?, true),
             };
+            let request = self.request(method, body, &connection.route);
             let mut failure = match connection.send(request).await {
-                Ok(response) => return Ok(response.map(|incoming| Body::new(incoming, connection, pool))),
+                Ok(response) => return Ok(Body::attach(response, connection, pool)),
                 Err(failure) => failure,
             };
             // The server may have closed an idle connection. If nothing was written, retry on another connection.
-            request = match failure.take_message() {
-                Some(unsent) if !is_new => unsent,
+            match failure.take_message() {
+                Some(_) if !is_new => {}
                 Some(_) => return Err(NetError::Connect(describe(failure.error()))),
                 None => return Err(NetError::Broken(describe(failure.error()))),
-            };
+            }
         }
+    }
+
+    fn request(&self, method: &Method, body: &Bytes, route: &Route) -> Request {
+        let mut request = Request::new(Full::new(body.clone()));
+        *request.method_mut() = method.clone();
+        *request.headers_mut() = self.headers.clone();
+        self.cookies.iter().for_each(|cookies| cookies.lock().add_to(request.headers_mut()));
+        *request.uri_mut() = match route {
+            Route::ToServer => self.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default(),
+            Route::ToProxy(credentials) => {
+                request.headers_mut().extend(credentials.clone().map(|value| (PROXY_AUTHORIZATION, value)));
+                self.uri.clone()
+            }
+        };
+        request
     }
 
     pub async fn post(&self, json: impl Into<Bytes>) -> Result<Response, NetError> {

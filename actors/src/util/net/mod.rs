@@ -1,6 +1,9 @@
-//! Outgoing HTTP, with pooled connections and TLS.
+//! Outgoing HTTP, with pooled connections, TLS, proxies, redirects and cookies.
 
+mod connect;
 mod connection;
+mod cookies;
+mod decode;
 mod endpoint;
 mod error;
 mod pool;
@@ -9,4 +12,5 @@ mod response;
 pub use endpoint::Endpoint;
 pub use error::NetError;
 pub use http::Method;
+pub(crate) use response::retry_after;
 pub use response::{Body, Response, is_event_stream, read_body};
