@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from harness import prefix_proxy
 from harness.wait import PATIENCE_SECONDS, until
 
 KEYS = {"builder": "the-key-of-the-agent-builder", "oncall": "the-key-of-the-approver-oncall"}
@@ -104,6 +105,17 @@ def test_the_link_signs_in_once_and_a_key_does_after_that(serve, new_page):
     second.get_by_role("button", name="Sign out").click()
     second.reload()
     expect(second.get_by_role("heading")).to_have_text("Sign in to Sentinel")
+
+
+def test_the_console_works_under_a_path(serve, new_page):
+    sentinel = serve(CONFIG)
+    with prefix_proxy.serve(sentinel.url, "/gate") as url:
+        page = sign_in(new_page(f"{url}/"), KEYS["oncall"])
+        expect(page.locator(".connection")).to_have_text("Live")
+        propose(sentinel, "fs.write_file", path="note.txt", content="Hello")
+        page.get_by_role("button", name="Approve").click()
+        expect(page.get_by_role("article")).to_contain_text("Wrote 5 bytes")
+        page.goto("about:blank")
 
 
 def test_a_held_call_arrives_is_shown_as_text_and_is_approved(serve, new_page):
