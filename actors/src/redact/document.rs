@@ -138,14 +138,17 @@ enum Rewritten {
 enum Part<'a> {
     /// A whole value, of any type, whose key names a secret.
     Secret { value: &'a str, secrecy: Secrecy },
-    /// Any other string or key, with its quotes.
+    /// Any other string, or any key, with its quotes.
     String(&'a str),
 }
 
 /// Walks valid JSON without recursion, so that no depth of nesting can overflow the stack.
 fn parts(document: &str) -> impl Iterator<Item = Part<'_>> {
-    let mut unread = document;
+    let (mut unread, mut secret) = (document, None);
     std::iter::from_fn(move || {
+        if secret.is_some() {
+            return secret.take();
+        }
         let (literal, rest) = literals(unread).next()?;
         unread = rest;
         let rest = rest.trim_start();
@@ -168,7 +171,9 @@ fn parts(document: &str) -> impl Iterator<Item = Part<'_>> {
         };
         let length = serde_json::Deserializer::from_str(value).into_iter::<&RawValue>().next()?.ok()?.get().len();
         unread = &value[length..];
-        Some(Part::Secret { value: &value[..length], secrecy })
+        // The name comes first, because it may hold a secret too.
+        secret = Some(Part::Secret { value: &value[..length], secrecy });
+        Some(Part::String(literal))
     })
 }
 

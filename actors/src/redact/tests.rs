@@ -195,6 +195,7 @@ fn counts_and_identifiers_stay_readable_in_other_text() {
     );
     assert_eq!(shown(r#"{"primaryKey":"Ab3dEf6hIj9lMn2p","a":"Ab3dEf6hIj9lMn2p"}"#), r#"{"primaryKey":"*","a":"*"}"#);
     assert_eq!(shown(r#"{"name":"DB_PASSWORD","value":"hunter2"}"#), r#"{"name":"DB_PASSWORD","value":"*"}"#);
+    assert_eq!(shown(r#"{"password":"hunter2","token of hunter2":1}"#), r#"{"password":"*","token of *":"*"}"#);
     assert_eq!(shown(r#"{"stripe_key":"abcd1234","note":"abcd1234"}"#), r#"{"stripe_key":"*","note":"*"}"#);
 }
 
