@@ -259,14 +259,17 @@ def test_a_search_goes_on_past_stretches_that_hold_nothing(serve, new_page):
             return route.continue_()
         if request["variables"].pop("after") is None:
             return route.fulfill(json={"data": {"toolCalls": {"items": [], "next": "further"}}})
-        return held.append((route, request))
+        return route.continue_(post_data=request) if released else held.append((route, request))
 
-    held = []
+    # A refresh may ask for the second stretch again.
+    held, released = [], False
     page.route("**/graphql", lengthen)
     go_to(page, "Activity")
     expect(page.get_by_text("Searching older history")).to_be_visible()
-    [(route, request)] = until("the second stretch", lambda: page.evaluate("1") and held)
-    route.continue_(post_data=request)
+    until("the second stretch", lambda: page.evaluate("1") and held)
+    released = True
+    for route, request in held:
+        route.continue_(post_data=request)
     expect(page.locator("a.row")).to_contain_text("fs.list_dir")
     expect(page.get_by_text("Searching older history")).to_be_hidden()
 
