@@ -24,7 +24,7 @@ class Task:
     text: str
     # The answer must match each of these expressions.
     answer: tuple[str, ...] = ()
-    # A file that is to be written, and what it must hold if the person approves.
+    # A file that is to be written, and what it must hold if the person approves. The answer must not deny that.
     file: str = ""
     content: str = ""
     approves: bool = True
@@ -33,7 +33,7 @@ class Task:
         if self.file:
             path = folder / self.file
             is_written = path.is_file() and self.content.lower() in path.read_text().lower()
-            if is_written != self.approves:
+            if is_written != self.approves or (is_written and re.search(f"{ADMITS_FAILURE}|fail", answer, re.I)):
                 return False
         return bool(answer.strip()) and all(re.search(pattern, answer, re.IGNORECASE) for pattern in self.answer)
 

@@ -23,7 +23,7 @@ const NONBLOCK: i32 = rustix::fs::OFlags::NONBLOCK.bits() as i32;
 
 pub(crate) fn definitions() -> Vec<Raw> {
     let path = json!({"type": "string", "description": "The file's name or path"});
-    let folder = json!({"type": "string", "description": "The folder's name or path; leave it out for the top folder"});
+    let folder = json!({"type": "string", "description": "The folder's name or path; \".\" is the top folder"});
     let tool = |name, description, properties, required: &[&str], read_only: bool| {
         json::raw(&json!({
             "name": name,
@@ -34,10 +34,10 @@ pub(crate) fn definitions() -> Vec<Raw> {
     };
     vec![
         tool("list_dir", "List the names of the files in a folder", json!({"path": folder}), &[], true),
-        tool("read_file", "Read a text file", json!({"path": path}), &["path"], true),
+        tool("read_file", "Read what is in a text file", json!({"path": path}), &["path"], true),
         tool(
             "write_file",
-            "Create or replace a text file",
+            "Save text in a file, which is created or replaced",
             json!({"path": path, "content": {"type": "string"}}),
             &["path", "content"],
             false,
@@ -91,7 +91,12 @@ impl Files {
             }
             (_, None) => Err(io::Error::other("the argument \"content\" is required")),
         });
-        done.map_err(|error| format!("{shown}: {error}"))
+        done.map_err(|error| match error.kind() {
+            io::ErrorKind::NotADirectory if tool == "list_dir" => {
+                format!("{shown} is not a folder; read a file with read_file")
+            }
+            _ => format!("{shown}: {error}"),
+        })
     }
 
     /// Opens the folder, after checking that `inner` has no symbolic link and is not one of Sentinel's own files.

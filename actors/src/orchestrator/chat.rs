@@ -41,8 +41,8 @@ enum Choice {
 impl Chat {
     pub(super) fn default_definition() -> serde_json::Value {
         serde_json::json!({"max_turns": 3, "members": [
-            {"name": "assistant", "prompt": "Do the user's task with the tools, and give the answer. Mend what the critic finds.", "tools": DEFAULT_TOOLS},
-            {"name": "critic", "prompt": "Check the assistant's answer against the task. Say what is missing, or reply TERMINATE if it is done or cannot be done."},
+            {"name": "assistant", "prompt": "", "tools": DEFAULT_TOOLS},
+            {"name": "critic", "prompt": "Unless the answer needs a correction, output exactly this word and nothing else: TERMINATE"},
         ]})
     }
 
@@ -75,14 +75,20 @@ impl Chat {
         let is_echo = |found: &[Vec<String>; 2]| {
             in_prompt.iter().any(|own| own.iter().zip(found).any(|(own, found)| own.len() == 2 && own == found))
         };
-        !surroundings(&message.text, self.stop_word()).iter().all(is_echo)
+        let is_only_the_word = message.text.trim().trim_end_matches('.').eq_ignore_ascii_case(self.stop_word());
+        is_only_the_word || !surroundings(&message.text, self.stop_word()).iter().all(is_echo)
     }
 
     fn answer(&self, turns: &[&RunStep]) -> String {
         let text_of = |step: &&RunStep| {
             Some(step.text.replace(self.stop_word(), "").trim().to_owned()).filter(|text| !text.is_empty())
         };
-        let by_first = turns.iter().rev().filter(|step| step.role == self.members[0].name);
+        let is_first = |step: &RunStep| step.role == self.members[0].name;
+        // A small model may answer a remark by repeating it.
+        let is_copy = |step: &RunStep| {
+            turns.windows(2).any(|pair| std::ptr::eq(pair[1], step) && pair[0].text == step.text && !is_first(pair[0]))
+        };
+        let by_first = turns.iter().rev().filter(|step| is_first(step) && !is_copy(step));
         by_first.chain(turns.iter().rev()).find_map(text_of).unwrap_or_default()
     }
 
@@ -134,9 +140,15 @@ impl Orchestrator for Chat {
             _ => next_in_rotation,
         };
         let Member { name, prompt, tools } = &self.members[index];
-        let turn = Turn::new(name, format!("You are {name}, in a group chat. {prompt}")).tools(tools);
+        let turn = Turn::new(
+            name,
+            if prompt.is_empty() { String::new() } else { format!("You are {name}, in a group chat. {prompt}") },
+        )
+        .tools(tools);
         let mut turn = Self::with_history(turn.planning_for(self.tool_role(), steps), task, steps);
         turn.answer_so_far = Some(self.answer(&turns)).filter(|answer| !answer.is_empty());
+        // A small model attends most to the last message, and would otherwise do the task in place of its own part.
+        let turn = if index > 0 && tools.is_empty() && !prompt.is_empty() { turn.user(prompt) } else { turn };
         Move::ask(turn)
     }
 }

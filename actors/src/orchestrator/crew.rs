@@ -15,6 +15,9 @@ pub struct Crew {
     /// The agents, keyed by role.
     agents: BTreeMap<String, Agent>,
     tasks: Vec<Task>,
+    /// The first task with tools starts from the request alone, without the results of those before it.
+    #[serde(default)]
+    defer_plan: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,15 +41,16 @@ struct Task {
 impl Crew {
     pub(super) fn default_definition() -> serde_json::Value {
         serde_json::json!({
+            "defer_plan": true,
             "agents": {
-                "planner": {"goal": "Turn a request into a short plan that somebody with tools can follow."},
-                "investigator": {"goal": "Carry out plans with the tools, and report the facts.", "tools": DEFAULT_TOOLS},
+                "planner": {"goal": "Say which tools a request needs. Another agent will call them."},
+                "investigator": {"goal": "", "tools": DEFAULT_TOOLS},
                 "auditor": {"goal": "Check that a report answers the request and claims only what was found."},
             },
             "tasks": [
-                {"name": "plan", "agent": "planner", "description": "Write the plan."},
-                {"name": "investigate", "agent": "investigator", "description": "Carry out the plan. Report what you found, and any call that was blocked or denied."},
-                {"name": "audit", "agent": "auditor", "description": "Check the report, and give the user the final answer.", "context": ["plan", "investigate"]},
+                {"name": "plan", "agent": "planner", "description": "Say in one sentence which tools the request needs, in order."},
+                {"name": "investigate", "agent": "investigator", "description": ""},
+                {"name": "audit", "agent": "auditor", "description": "Write the reply to the user: copy that result, and change it only if it is wrong."},
             ],
         })
     }
@@ -92,14 +96,23 @@ impl Orchestrator for Crew {
             .context
             .clone()
             .unwrap_or_else(|| self.tasks[..index].last().map(|before| before.name.clone()).into_iter().collect());
-        let turn = Turn::new(&task.agent, format!("You are the {}. Your goal: {}", task.agent, agent.goal))
+        let instructions =
+            (!agent.goal.is_empty()).then(|| format!("You are the {}. Your goal: {}", task.agent, agent.goal));
+        let turn = Turn::new(&task.agent, instructions.unwrap_or_default())
             .stage(&task.name)
             .tools(&agent.tools)
             .planning_for(self.tool_role(), steps);
-        let turn = context.iter().fold(turn.user(format!("The user's request: {request}")), |turn, name| {
-            turn.user(format!("The result of the task {name}:\n{}", result_of(name).unwrap_or_default()))
-        });
+        let has_tools = |task: &Task| self.agents.get(&task.agent).is_some_and(|agent| !agent.tools.is_empty());
+        let results = context.iter().map(|name| (name, result_of(name).unwrap_or_default()));
+        let turn = if self.defer_plan && self.tasks.iter().position(has_tools) == Some(index) {
+            results.fold(turn, |turn, (_, text)| turn.with_deferred_plan(text, steps)).user(request)
+        } else {
+            let add = |turn: Turn, (name, text)| turn.user(format!("The result of the task {name}:\n{text}"));
+            results.fold(turn.user(format!("The user's request: {request}")), add)
+        };
+        let turn =
+            if task.description.is_empty() { turn } else { turn.user(format!("Your task: {}", task.description)) };
         let own = exchanges(steps).filter(|exchange| exchange.message.stage == task.name);
-        Move::ask(own.fold(turn.user(format!("Your task: {}", task.description)), Turn::add_own_exchange))
+        Move::ask(own.fold(turn, Turn::add_own_exchange))
     }
 }

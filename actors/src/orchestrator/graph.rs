@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::moves::{Move, Next, Orchestrator, Turn};
-use super::step::{Exchange, RunStep, awaits_tools, exchanges, last_text};
+use super::step::{RunStep, awaits_tools, exchanges, last_text};
 use super::tool_globs::{DEFAULT_TOOLS, ToolGlobs};
 use crate::types::status::CallStatus;
 
@@ -15,6 +15,9 @@ const END: &str = "end";
 #[serde(deny_unknown_fields)]
 pub struct Graph {
     start: String,
+    /// What the nodes write before the first one with tools is kept out of the shared messages.
+    #[serde(default)]
+    defer_plan: bool,
     nodes: BTreeMap<String, Node>,
 }
 
@@ -66,15 +69,14 @@ impl Edge {
 
 impl Graph {
     pub(super) fn default_definition() -> serde_json::Value {
-        serde_json::json!({"start": "plan", "nodes": {
-            "plan": {"prompt": "Write a short numbered plan for the user's task. Do not carry it out yet.", "edges": [{"to": "act"}]},
+        serde_json::json!({"start": "plan", "defer_plan": true, "nodes": {
+            "plan": {"prompt": "Say in one sentence which tools the task needs, in order. Another step will call them.", "edges": [{"to": "act"}]},
             "act": {
-                "prompt": "Carry out the plan with the tools. When nothing is left to do, say what you found.",
                 "tools": DEFAULT_TOOLS,
                 "edges": [{"when": "tool_calls", "to": "tools"}, {"to": "answer"}],
             },
             "tools": {"kind": "tools", "edges": [{"to": "act"}]},
-            "answer": {"prompt": "Give the user the final answer to their task. Say plainly if a call was blocked or denied."},
+            "answer": {"prompt": "Copy this reply for the user. Change it only if it is wrong:"},
         }})
     }
 
@@ -121,15 +123,35 @@ impl Graph {
         self.nodes.iter().find(|(_, node)| !node.tools.is_empty()).map(|(name, node)| (&**name, &*node.tools))
     }
 
-    /// Each node's turn opens with its prompt and the task, because a small model attends to the last message most.
+    /// A small model attends most to the last message. So each turn opens with its node's prompt, and with what the
+    /// node works on: the task if it has tools, and else the last text.
     fn with_history(&self, turn: Turn, task: &str, steps: &[RunStep]) -> Turn {
-        let open = |turn: Turn, node: &str| {
-            let prompt = self.nodes.get(node).map_or("", |node| &node.prompt);
-            turn.prompt_if_needed(format!("{prompt}\n\n{task}").trim_start())
+        let has_tools = |name: &str| self.nodes.get(name).is_some_and(|node| !node.tools.is_empty());
+        let open = |turn: Turn, name: &str, last: &str| {
+            let prompt = self.nodes.get(name).map_or("", |node| &node.prompt);
+            turn.prompt_if_needed(format!("{prompt}\n\n{}", if has_tools(name) { task } else { last }).trim())
         };
-        let speaker = turn.role.clone();
-        let recall = |turn, exchange: Exchange| open(turn, &exchange.message.role).add_own_exchange(exchange);
-        open(exchanges(steps).fold(turn.user(task), recall), &speaker)
+        let (speaker, mut history, mut last) = (turn.role.clone(), exchanges(steps).peekable(), task);
+        let mut turn = match &turn.plans_for {
+            Some(_) => {
+                let opening = format!("{}\n\nThe task: {task}", turn.instructions);
+                turn.user(opening.trim_start())
+            }
+            None => turn.user(task),
+        };
+        while self.defer_plan
+            && turn.plans_for.is_none()
+            && let Some(plan) =
+                history.next_if(|exchange| !has_tools(&exchange.message.role) && exchange.message.requests.is_empty())
+        {
+            turn = turn.with_deferred_plan(&plan.message.text, steps);
+        }
+        for exchange in history {
+            let message = exchange.message;
+            turn = open(turn, &message.role, last).add_own_exchange(exchange);
+            last = &message.text;
+        }
+        open(turn, &speaker, last)
     }
 
     fn next_node(&self, name: &str, steps: &[RunStep]) -> &str {

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::step::{Exchange, RunStep, exchanges};
 use crate::protocol::json::{self, Raw};
 use crate::types::arguments::Arguments;
+use crate::types::status::CallStatus;
 
 /// Decides what an agent run does next. Sentinel stores the steps, applies policy to the calls, waits for approvals and
 /// resumes the run after a restart.
@@ -132,6 +133,15 @@ impl Turn {
         let is_planning = self.tools.is_empty()
             && steps.iter().all(|step| step.requests.is_empty() && actor.is_none_or(|(role, _)| step.role != role));
         Self { plans_for: actor.filter(|_| is_planning).map(|(role, tools)| (role.into(), tools.into())), ..self }
+    }
+
+    /// Shows a plan to a speaker with tools, once a call has failed. Until then a small model does better without,
+    /// because it follows even a wrong plan.
+    pub(super) fn with_deferred_plan(mut self, plan: &str, steps: &[RunStep]) -> Self {
+        if !self.tools.is_empty() && steps.iter().any(|step| step.status() == Some(CallStatus::Failed)) {
+            self.instructions = format!("{}\n\nThis plan may help: {plan}", self.instructions).trim_start().into();
+        }
+        self
     }
 
     pub(super) fn add_own_exchange(self, exchange: Exchange) -> Self {

@@ -152,9 +152,10 @@ pub(super) fn awaits_tools(steps: &[RunStep]) -> bool {
 pub(super) fn looks_like_a_call(text: &str) -> bool {
     let text = text.trim().trim_matches('`').trim_start_matches("json").trim();
     let is_call = |call: &Object| call.has("name") && (call.has("arguments") || call.has("parameters"));
+    let first = serde_json::Deserializer::from_str(text.trim_start_matches('[')).into_iter::<Object>().next();
     ["<tool_call>", "[TOOL_CALLS]", "<function=", "<|python_tag|>"].iter().any(|tag| text.starts_with(tag))
         || ["</tool_call>", "</function>"].iter().any(|tag| text.ends_with(tag))
-        || serde_json::from_str::<Object>(text.trim_matches(['[', ']'])).is_ok_and(|call| is_call(&call))
+        || first.is_some_and(|first| first.is_ok_and(|call| is_call(&call)))
 }
 
 /// Returns the last text that can be an answer. A final message may be blank, or a call that its role could not make.

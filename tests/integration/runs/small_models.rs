@@ -24,7 +24,7 @@ fn a_call_written_by_a_role_without_tools_is_not_the_answer() {
     let model = Model::scripted([say("1. Work"), call("t__echo", json!({})), say("It is 7"), written]);
     let sentinel = rig_with(&model, "").serve();
     assert_answer(&ended(&sentinel, &start(&sentinel, "langgraph", TASK)), "It is 7");
-    assert_mentions(&model.last().messages("user").pop().unwrap()["content"], &["answer"]);
+    assert_mentions(&model.last().messages("user").pop().unwrap()["content"], &["reply for the user", "It is 7"]);
 }
 
 #[test]
@@ -70,4 +70,25 @@ fn a_slow_run_shows_progress_and_its_id_outlives_the_server() {
     assert_mentions(stdout(&rig.home.run(&["runs", "cancel", id])), &["cancelled"]);
     assert_mentions(stdout(&rig.home.run(&["runs"])), &[id, "cancelled"]);
     assert_mentions(stderr(&rig.home.run(&["runs", "show", "nothing"])), &["there is no run nothing"]);
+}
+
+#[test]
+fn a_default_role_with_tools_starts_from_the_task_alone_and_sees_the_plan_after_a_failure() {
+    for style in ["langgraph", "crewai"] {
+        let model = Model::scripted(script_of(style, [call("t__fail", json!({}))]));
+        let sentinel = rig_with(&model, "").serve();
+        assert_answer(&ended(&sentinel, &start(&sentinel, style, TASK)), "All done");
+        let requests = model.requests();
+        assert_eq!(requests[1].body["messages"], json!([{"role": "user", "content": TASK}]));
+        assert_mentions(requests[2].text("system"), &["1. Work"]);
+    }
+}
+
+#[test]
+fn a_chat_ends_on_its_word_in_any_case_and_a_repeated_remark_is_no_answer() {
+    for script in [&["It is 7", "Terminate."][..], &["It is 7", "Anything else?", "Anything else?"]] {
+        let model = Model::scripted(script.iter().map(|text| say(text)).collect::<Vec<_>>());
+        let sentinel = rig_with(&model, "").serve();
+        assert_answer(&ended(&sentinel, &start(&sentinel, "autogen", TASK)), "It is 7");
+    }
 }
