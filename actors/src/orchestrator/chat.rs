@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::moves::{Move, Orchestrator, Turn};
-use super::step::{RunStep, awaits_tools, exchanges};
+use super::step::{RunStep, awaits_tools, exchanges, looks_like_a_call};
 use super::tool_globs::{DEFAULT_TOOLS, ToolGlobs};
 
 /// The role under which the model chooses a speaker.
@@ -68,6 +68,10 @@ impl Chat {
         self.until.as_deref().unwrap_or("TERMINATE")
     }
 
+    fn is_stop_word(&self, text: &str) -> bool {
+        text.trim().trim_end_matches('.').eq_ignore_ascii_case(self.stop_word())
+    }
+
     /// The stop word does not count where a member only repeats its own prompt.
     fn is_stopped_by(&self, message: &RunStep) -> bool {
         let prompt = self.members.iter().find(|member| member.name == message.role).map_or("", |member| &member.prompt);
@@ -75,13 +79,13 @@ impl Chat {
         let is_echo = |found: &[Vec<String>; 2]| {
             in_prompt.iter().any(|own| own.iter().zip(found).any(|(own, found)| own.len() == 2 && own == found))
         };
-        let is_only_the_word = message.text.trim().trim_end_matches('.').eq_ignore_ascii_case(self.stop_word());
-        is_only_the_word || !surroundings(&message.text, self.stop_word()).iter().all(is_echo)
+        self.is_stop_word(&message.text) || !surroundings(&message.text, self.stop_word()).iter().all(is_echo)
     }
 
     fn answer(&self, turns: &[&RunStep]) -> String {
         let text_of = |step: &&RunStep| {
-            Some(step.text.replace(self.stop_word(), "").trim().to_owned()).filter(|text| !text.is_empty())
+            Some(step.text.replace(self.stop_word(), "").trim().to_owned())
+                .filter(|text| !(text.is_empty() || self.is_stop_word(text) || looks_like_a_call(text)))
         };
         let is_first = |step: &RunStep| step.role == self.members[0].name;
         // A small model may answer a remark by repeating it.
@@ -149,7 +153,7 @@ impl Orchestrator for Chat {
         turn.answer_so_far = Some(self.answer(&turns)).filter(|answer| !answer.is_empty());
         // A small model attends most to the last message, and would otherwise do the task in place of its own part.
         let turn = if index > 0 && tools.is_empty() && !prompt.is_empty() { turn.user(prompt) } else { turn };
-        Move::ask(turn)
+        Move::ask(turn.noting_refusal(steps))
     }
 }
 

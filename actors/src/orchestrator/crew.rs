@@ -113,6 +113,6 @@ impl Orchestrator for Crew {
         let turn =
             if task.description.is_empty() { turn } else { turn.user(format!("Your task: {}", task.description)) };
         let own = exchanges(steps).filter(|exchange| exchange.message.stage == task.name);
-        Move::ask(own.fold(turn, Turn::add_own_exchange))
+        Move::ask(own.fold(turn, Turn::add_own_exchange).noting_refusal(steps))
     }
 }

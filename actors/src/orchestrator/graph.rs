@@ -171,7 +171,7 @@ impl Orchestrator for Graph {
                 None => return Move::finish(last_text(steps)),
                 Some(node) if node.kind == NodeKind::Model => {
                     let turn = Turn::new(name, &node.prompt).tools(&node.tools).planning_for(self.tool_role(), steps);
-                    return Move::ask(self.with_history(turn, task, steps));
+                    return Move::ask(self.with_history(turn, task, steps).noting_refusal(steps));
                 }
                 Some(_) if awaits_tools(steps) => return Move(Next::UseTools { stage: Some(name.into()) }),
                 Some(_) => name = self.next_node(name, steps),

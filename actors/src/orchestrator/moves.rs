@@ -139,9 +139,28 @@ impl Turn {
     /// because it follows even a wrong plan.
     pub(super) fn with_deferred_plan(mut self, plan: &str, steps: &[RunStep]) -> Self {
         if !self.tools.is_empty() && steps.iter().any(|step| step.status() == Some(CallStatus::Failed)) {
-            self.instructions = format!("{}\n\nThis plan may help: {plan}", self.instructions).trim_start().into();
+            self.instruct(&format!("This plan may help: {plan}"));
         }
         self
+    }
+
+    /// Without this note, a small model often answers as if a refused call had run.
+    pub(super) fn noting_refusal(mut self, steps: &[RunStep]) -> Self {
+        let was_refused = |last: Exchange| {
+            let results = last.message.requests.iter().enumerate().filter(|(_, request)| request.flaw.is_none());
+            let mut statuses = results.filter_map(|(index, _)| last.result(index)?.status());
+            statuses.any(|status| matches!(status, CallStatus::Blocked | CallStatus::Denied))
+        };
+        if exchanges(steps).next_back().is_some_and(was_refused) {
+            self.instruct(
+                "The last call was refused and did not run. Unless there is another way, apologize and say that access was denied.",
+            );
+        }
+        self
+    }
+
+    fn instruct(&mut self, text: &str) {
+        self.instructions = format!("{}\n\n{text}", self.instructions).trim_start().into();
     }
 
     pub(super) fn add_own_exchange(self, exchange: Exchange) -> Self {

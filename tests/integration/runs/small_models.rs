@@ -86,9 +86,24 @@ fn a_default_role_with_tools_starts_from_the_task_alone_and_sees_the_plan_after_
 
 #[test]
 fn a_chat_ends_on_its_word_in_any_case_and_a_repeated_remark_is_no_answer() {
-    for script in [&["It is 7", "Terminate."][..], &["It is 7", "Anything else?", "Anything else?"]] {
+    for script in [
+        &["It is 7", "Terminate."][..],
+        &["It is 7", "Anything else?", "Anything else?"],
+        &["It is 7", "No", "Terminate"],
+    ] {
         let model = Model::scripted(script.iter().map(|text| say(text)).collect::<Vec<_>>());
         let sentinel = rig_with(&model, "").serve();
         assert_answer(&ended(&sentinel, &start(&sentinel, "autogen", TASK)), "It is 7");
+    }
+}
+
+#[test]
+fn a_role_is_told_to_admit_a_refusal() {
+    for style in STYLES {
+        let model = Model::scripted(script_of(style, [call("t__echo", json!({"blocked": 1}))]));
+        let sentinel = rig_with(&model, "").serve();
+        ended(&sentinel, &start(&sentinel, style, TASK));
+        let after_the_call = model.requests().into_iter().find(|request| !request.messages("tool").is_empty());
+        assert_mentions(after_the_call.unwrap().text("system"), &["refused and did not run"]);
     }
 }
