@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use sentinel_actors::internal::TestResult;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, Search, locate};
@@ -12,6 +13,11 @@ use crate::node::Node;
 
 /// Reading a few small files this often costs less than a watcher, and also works through renames and mounted volumes.
 const CHECK_INTERVAL: Duration = Duration::from_millis(300);
+
+/// Trying a refused config again starts its new servers again, for the policy's tests.
+const REFUSED_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+/// How long the tests wait for a server's tools after a start.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
     files.iter().map(|file| std::fs::read(file).ok()).collect()
@@ -34,8 +40,9 @@ pub fn follow(
 ) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
 
+    actix_web::rt::spawn(report_failing_tests(node.clone()));
     actix_web::rt::spawn(async move {
-        let (mut last_seen, mut failure) = (loaded.clone(), None);
+        let (mut last_seen, mut failure, mut retry_at) = (loaded.clone(), None, Instant::now());
         while !node.runtime.node().stopping().is_cancelled() {
             let is_asked = tokio::time::timeout(CHECK_INTERVAL, hangup.recv()).await.is_ok();
             let now = contents(&files);
@@ -43,7 +50,7 @@ pub fn follow(
             let is_steady = std::mem::replace(&mut last_seen, now.clone()) == now;
             let has_changed = is_asked || now != loaded;
             // A failure is tried again, since its cause may be the database or a file that is not followed yet.
-            if !(is_asked || (is_steady && (has_changed || failure.is_some()))) {
+            if !(is_asked || (is_steady && (has_changed || (failure.is_some() && Instant::now() >= retry_at)))) {
                 continue;
             }
             loaded = now;
@@ -65,6 +72,8 @@ pub fn follow(
                     }
                 }
                 Err(error) => {
+                    let was_refused = matches!(error.downcast_ref(), Some(sentinel_actors::Error::Invalid(_)));
+                    retry_at = Instant::now() + if was_refused { REFUSED_RETRY_INTERVAL } else { Duration::ZERO };
                     let error = format!("{error:#}");
                     if failure.replace(error.clone()).is_none_or(|earlier| has_changed || earlier != error) {
                         log::error!("the config was not reloaded, and the old one stays in force: {error}");
@@ -75,6 +84,13 @@ pub fn follow(
         }
     });
     Ok(())
+}
+
+/// At a start there is no older policy to keep, so a failing test is only reported.
+async fn report_failing_tests(node: Node) {
+    for problem in node.runtime.policy().test(LISTING_TIMEOUT).await.iter().filter_map(TestResult::problem) {
+        log::error!("the policy is in force although a test of it fails: {problem}");
+    }
 }
 
 /// A config that appears later is not loaded automatically, since a tool may have written it.

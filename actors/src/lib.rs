@@ -68,10 +68,11 @@ pub use {protocol::json, protocol::mcp, util::net};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::audit::{Verification, Webhook};
-    pub use crate::builtin::UNLISTED_BUILTIN_TOOLS;
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{SandboxPrograms, SandboxSettings};
-    pub use crate::call::{Answers, CallOptions, CallSource, Detach, Explanation, Replay, Replayed, Subscription};
+    pub use crate::call::{
+        Answers, CallOptions, CallSource, Detach, Explanation, Replay, Replayed, Subscription, TestResult,
+    };
     pub use crate::catalog::{Item, Notice, as_clients_spell};
     pub use crate::gateway::{CALLER_NAME, InstanceSettings, Sharing, SoleClient};
     pub use crate::ledger::pin::ToolChange;
@@ -80,8 +81,9 @@ pub mod internal {
     };
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
     pub use crate::policy::{
-        Access, AnyCase, ConfigStatus, KEY_PREFIX, KeyHash, LOCAL_AGENT, NamedKey, OneOrMany, PolicyTable, RuleError,
-        RuleInfo, RuleTable, RuleTrace, Snapshot,
+        Access, AnyCase, ConfigStatus, Finding, KEY_PREFIX, KeyHash, LOCAL_AGENT, MaskTable, NamedKey, OneOrMany,
+        PolicyTable, RuleError, RuleInfo, RuleTable, RuleTrace, Snapshot, TargetArgument, TargetInfo, TargetKind,
+        ToolTable,
     };
     pub use crate::poll::PollSettings;
     pub use crate::runtime::remote::{only_field, route};
@@ -94,7 +96,9 @@ pub mod internal {
         Health, InstanceHealth, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,
     };
     pub use crate::util::lock::Lock;
+    pub use crate::util::paths::escape_glob;
     pub use crate::util::random::random_token;
+    pub use crate::util::spelling::{nearest, words};
     pub use crate::util::visible::{visible, visible_lines};
     pub use crate::util::{bulk, wildcard};
 }

@@ -122,6 +122,8 @@ pub(crate) struct DecisionType {
     reason: String,
     /// From 0 to 1.
     risk: f64,
+    /// The path, URL, command or statement that made a rule block or hold the call.
+    target: Option<String>,
     created_at: DateTime,
     policy_citations: Vec<String>,
     incident_refs: Vec<String>,
@@ -136,6 +138,7 @@ impl DecisionType {
             decision: verdict.decision.to_string(),
             reason: verdict.reason.clone(),
             risk: verdict.risk,
+            target: verdict.target.clone(),
             created_at: record.created_at().into(),
             policy_citations: verdict.rule.iter().cloned().collect(),
             incident_refs: verdict.incidents.clone(),
@@ -232,6 +235,11 @@ impl ToolCallType {
         self.0.result()
     }
 
+    /// What masks replaced in the tool's answer.
+    fn masked(&self) -> Vec<MaskedType> {
+        self.0.masked().into_iter().map(|(kind, count)| MaskedType { kind: kind.into(), count: int(count) }).collect()
+    }
+
     fn created_at(&self) -> DateTime {
         self.0.created_at().into()
     }
@@ -250,6 +258,14 @@ impl ToolCallType {
     fn expires_at(&self) -> Option<DateTime> {
         self.0.expires_at().map(DateTime)
     }
+}
+
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct MaskedType {
+    /// secret, email, card or pattern.
+    kind: String,
+    count: i32,
 }
 
 /// One step in a call's life.

@@ -2,7 +2,7 @@
 
 use juniper::GraphQLObject;
 use sentinel_actors::Kind;
-use sentinel_actors::internal::{Explanation, Replay, Replayed, RuleInfo, RuleStats, RuleTrace};
+use sentinel_actors::internal::{Explanation, Replay, Replayed, RuleInfo, RuleStats, RuleTrace, TargetInfo};
 
 use crate::calls::ToolCallType;
 use crate::context::{Context, int};
@@ -13,6 +13,18 @@ fn covers(rule: &RuleInfo) -> Vec<String> {
         .iter()
         .map(|(kind, glob)| if *kind == Kind::Tool { glob.clone() } else { format!("{kind} {glob}") })
         .collect()
+}
+
+/// One of a rule's `paths`, `hosts`, `commands`, `sql` and `principals`.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct MatcherType {
+    key: String,
+    patterns: Vec<String>,
+}
+
+fn matchers(rule: &RuleInfo) -> Vec<MatcherType> {
+    rule.matchers.keys().map(|(key, patterns)| MatcherType { key: key.into(), patterns: patterns.into() }).collect()
 }
 
 #[derive(GraphQLObject)]
@@ -26,6 +38,7 @@ pub(crate) struct RuleType {
     server_name: Option<String>,
     /// Its globs. Those that are not for tools follow the word prompt or resource.
     covers: Vec<String>,
+    matchers: Vec<MatcherType>,
     when: Option<String>,
     decision: String,
     risk: f64,
@@ -38,6 +51,7 @@ pub(crate) struct RuleType {
 
 impl From<RuleStats> for RuleType {
     fn from(RuleStats { rule, hits, warning }: RuleStats) -> Self {
+        let matchers = matchers(&rule);
         let (label, covers, RuleInfo { number, server, when, verdict, .. }) = (rule.label(), covers(&rule), rule);
         let decision = verdict.decision.to_string();
         Self {
@@ -46,6 +60,7 @@ impl From<RuleStats> for RuleType {
             id: verdict.rule,
             server_name: server,
             covers,
+            matchers,
             when,
             decision,
             risk: verdict.risk,
@@ -62,6 +77,7 @@ impl From<RuleStats> for RuleType {
 pub(crate) struct TrialType {
     label: String,
     covers: Vec<String>,
+    matchers: Vec<MatcherType>,
     when: Option<String>,
     decision: String,
     decides: bool,
@@ -78,13 +94,47 @@ pub(crate) struct ExplanationType {
     risk: f64,
     /// In order, up to the rule that decides. Empty if the call is blocked before any rule is asked.
     trials: Vec<TrialType>,
+    targets: Vec<TargetType>,
+}
+
+/// A path, URL, simple command or SQL statement that was found in a call.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct TargetType {
+    /// path, url, command or sql.
+    kind: String,
+    /// Where it is in the arguments.
+    argument: String,
+    text: String,
+    /// The places that a path may name, a URL's host, or what a statement does.
+    read_as: Vec<String>,
+    /// Why it cannot be understood.
+    problem: Option<String>,
+    /// It is only inside another target, as a command's words are, and so counts for blocks and holds alone.
+    indirect: bool,
+    decides: bool,
+}
+
+impl From<TargetInfo> for TargetType {
+    fn from(TargetInfo { kind, argument, text, read_as, problem, is_indirect, decides }: TargetInfo) -> Self {
+        Self {
+            kind: kind.to_string(),
+            argument,
+            text,
+            read_as,
+            problem: problem.map(Into::into),
+            indirect: is_indirect,
+            decides,
+        }
+    }
 }
 
 impl From<Explanation> for ExplanationType {
-    fn from(Explanation { name, verdict, traces }: Explanation) -> Self {
+    fn from(Explanation { name, verdict, traces, targets }: Explanation) -> Self {
         let trial = |RuleTrace { rule, decides, why }| TrialType {
             label: rule.label(),
             covers: covers(&rule),
+            matchers: matchers(&rule),
             decision: rule.verdict.decision.to_string(),
             when: rule.when,
             decides,
@@ -96,6 +146,7 @@ impl From<Explanation> for ExplanationType {
             reason: verdict.reason.clone(),
             risk: verdict.risk,
             trials: traces.into_iter().map(trial).collect(),
+            targets: targets.into_iter().map(Into::into).collect(),
         }
     }
 }

@@ -142,9 +142,24 @@ impl ToolType {
         self.definition().get("annotations").map(Json::new)
     }
 
+    /// The arguments in which the matchers of rules look.
+    fn target_arguments(&self, context: &Context) -> Vec<TargetArgumentType> {
+        let found = context.runtime.policy().target_arguments(&self.0).into_iter();
+        found.map(|argument| TargetArgumentType { kind: argument.kind.to_string(), name: argument.name }).collect()
+    }
+
     fn created_at(&self) -> DateTime {
         self.0.first_seen().into()
     }
+}
+
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct TargetArgumentType {
+    /// path, url, command or sql.
+    kind: String,
+    /// Such as `files[*].path`.
+    name: String,
 }
 
 #[derive(GraphQLObject)]

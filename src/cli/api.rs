@@ -4,11 +4,12 @@ use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
 use sentinel_actors::internal::{Lifespan, only_field, route};
 use sentinel_actors::json::{Object, Raw};
-use sentinel_actors::{Remote, Runtime, Server};
+use sentinel_actors::{Principal, Remote, Runtime, Server};
 
 use sentinel_schema::{Caller, Context, Request, execute};
 
 use super::Global;
+use super::probe::Scratch;
 use crate::config::{self, Config, Search, locate, variable};
 use crate::node::Node;
 
@@ -22,6 +23,7 @@ pub struct Api {
 enum Backend {
     Http(Remote),
     InProcess(Runtime, Caller),
+    Scratch(Scratch),
 }
 
 fn remote(url: &str, key: Option<&SecretString>) -> Result<Backend> {
@@ -59,6 +61,17 @@ impl Api {
         Ok(Self { backend, wants_json: global.json, place })
     }
 
+    /// Answers by the config file alone, even if a server runs on another. Only the registered servers come from the ledger.
+    pub async fn of_config(global: &Global) -> Result<Self> {
+        let load = || Config::load(locate(global.config.clone(), Search::Everywhere).as_deref());
+        let mut config = load()?;
+        let Node { runtime, .. } = Node::start(load()?, Lifespan::Short).await?;
+        config.setup.take_in(runtime.config().registered_servers().await);
+        runtime.shutdown().await;
+        let place = config.storage.ledger_place();
+        Ok(Self { backend: Backend::Scratch(Scratch::of(config).await?), wants_json: global.json, place })
+    }
+
     async fn find_local(global: &Global, key: Option<SecretString>, may_approve: bool) -> Result<(Backend, String)> {
         let mut config = Config::load(locate(global.config.clone(), Search::Everywhere).as_deref())?;
         if may_approve && !config.setup.servers.iter().any(Server::is_sandbox) {
@@ -79,20 +92,21 @@ impl Api {
     }
 
     pub async fn close(self) {
-        if let Backend::InProcess(runtime, _) = self.backend {
-            runtime.shutdown().await;
+        match self.backend {
+            Backend::Http(_) => {}
+            Backend::InProcess(runtime, _) => runtime.shutdown().await,
+            Backend::Scratch(scratch) => scratch.close().await,
         }
     }
 
     /// Runs an operation that selects one field, and returns that field's value.
     pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
-        Ok(match &self.backend {
-            Backend::Http(remote) => remote.ask(query, &variables).await?,
-            Backend::InProcess(runtime, caller) => {
-                let request =
-                    Request { query: query.into(), operation_name: None, variables: Some(variables.to_raw()) };
-                only_field(&execute(&request, &Context::new(runtime.clone(), caller.clone()), false).await.body)?
-            }
-        })
+        let context = match &self.backend {
+            Backend::Http(remote) => return Ok(remote.ask(query, &variables).await?),
+            Backend::InProcess(runtime, caller) => Context::new(runtime.clone(), caller.clone()),
+            Backend::Scratch(scratch) => Context::new(scratch.runtime.clone(), Principal::root().into()),
+        };
+        let request = Request { query: query.into(), operation_name: None, variables: Some(variables.to_raw()) };
+        Ok(only_field(&execute(&request, &context, false).await.body)?)
     }
 }

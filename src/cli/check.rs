@@ -1,37 +1,40 @@
 //! `sentinel check`.
 
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use sentinel_actors::Server;
-use sentinel_actors::internal::{SandboxPrograms, UNLISTED_BUILTIN_TOOLS};
+use sentinel_actors::internal::{Finding, SandboxPrograms, TestResult};
 use serde_json::json;
 
 use super::Global;
 use super::output::print_json;
-use super::probe::{ServerProbe, TimeoutOption, probe_servers};
-use crate::config::{Config, Search, locate};
+use super::probe::{Scratch, ServerProbe, TimeoutOption};
+use crate::config::{Config, Search, Source, locate};
 use crate::terminal;
 
 pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     let path = locate(global.config, Search::Everywhere);
-    let Config { mut setup, unresolved, .. } = Config::load(path.as_deref())?;
-    let policy = std::mem::take(&mut setup.policy);
-    let can_see_all = setup.stdio_gateway.is_none();
-    let needs_sandbox = setup.servers.iter().any(Server::is_sandbox);
-    let (probes, sandbox) = (probe_servers(setup, &timeout).await?, SandboxPrograms::find().await);
-    // Tool names are checked only if all are known. A server that lists no tools may accept any name, and a logical
-    // server may be added later.
-    let tools: Option<Vec<_>> =
-        probes.iter().map(|probe| probe.tools.as_ref().ok().filter(|tools| can_see_all && !tools.is_empty())).collect();
-    let names: Option<Vec<_>> =
-        tools.map(|tools| tools.into_iter().flatten().map(|tool| &*tool.name).chain(UNLISTED_BUILTIN_TOOLS).collect());
-    let rules = policy.describe();
-    let warning = |(number, why): (usize, String)| format!("{} can never match: {why}", rules[number - 1].label());
-    let warnings: Vec<_> = policy.unreachable_rules(names.as_deref()).into_iter().map(warning).collect();
+    let mut config = Config::load(path.as_deref())?;
+    let unresolved = std::mem::take(&mut config.unresolved);
+    let can_see_all = config.setup.stdio_gateway.is_none();
+    let needs_sandbox = config.setup.servers.iter().any(Server::is_sandbox);
+    let scratch = Scratch::of(config).await?;
+    let probes = scratch.probe(&timeout).await;
+    // A server that lists no tools may accept any name, and a logical server may be added later.
+    let knows_all_tools =
+        can_see_all && probes.iter().all(|probe| probe.tools.as_ref().is_ok_and(|tools| !tools.is_empty()));
+    let (findings, tests) =
+        (scratch.runtime.policy().lint(knows_all_tools), scratch.runtime.policy().test(Duration::ZERO).await);
+    scratch.close().await;
+    let (warnings, sandbox) = (located(path.as_deref(), findings)?, SandboxPrograms::find().await);
     let is_reported =
         |problem: &&String| probes.iter().any(|probe| probe.tools.as_ref().is_err_and(|why| why.contains(*problem)));
-    let problems: Vec<_> = unresolved.iter().filter(|problem| !is_reported(problem)).collect();
+    let failed_tests = tests.iter().filter_map(TestResult::problem).map(|problem| terminal::visible(&problem));
+    let problems: Vec<_> =
+        unresolved.iter().filter(|problem| !is_reported(problem)).cloned().chain(failed_tests).collect();
     let is_ok =
         problems.is_empty() && (sandbox.is_ok() || !needs_sandbox) && probes.iter().all(|probe| probe.tools.is_ok());
     if global.json {
@@ -56,4 +59,16 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
         });
     }
     Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Puts the file and line before each finding that is about something written there.
+fn located(path: Option<&Path>, findings: Vec<Finding>) -> Result<Vec<String>> {
+    let source = path.map_or_else(|| Ok(Source::empty()), Source::read)?;
+    let places = source.places();
+    let line = |Finding { place, message }| {
+        // An imported server, or a rule from the environment, has no table of its own.
+        let is_written = places.depth_of(&place) >= if place[0] == "policy" { 3 } else { 2 };
+        if is_written { format!("{}: {message}", source.position(places.span_of(&place).start)) } else { message }
+    };
+    Ok(findings.into_iter().map(line).collect())
 }

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use sentinel_actors::internal::{Item, Setup};
-use sentinel_actors::json::{self, Object};
+use sentinel_actors::internal::Setup;
+use sentinel_actors::{Runtime, json};
 use serde_json::json;
 
+use super::first_policy;
 use super::output::counted;
-use super::probe::{ServerProbe, TimeoutOption, probe_servers};
+use super::probe::{Scratch, ServerProbe, TimeoutOption};
 use crate::config::import::{self, Entry};
 use crate::config::{self, variable};
 use crate::terminal;
@@ -21,21 +22,6 @@ use crate::terminal;
 const HEADING: &str = "\
 # Sentinel's config. `sentinel check` validates it, and changes take effect without a restart.
 # ${NAME} is taken from the environment that Sentinel runs in.
-";
-
-const RULES_HEADING: &str = "
-# The first rule that matches decides, and a call that matches none is blocked.
-[policy]
-default = \"BLOCK\"
-";
-
-const READ_RULES: &str = "
-# Prompts and resources only read.
-[[policy.rules]]
-id = \"prompts-and-resources\"
-prompt = \"*\"
-resource = \"*\"
-decision = \"ALLOW\"
 ";
 
 #[derive(clap::Args)]
@@ -58,7 +44,10 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
     }
     let entries = collect_entries(files, &target)?;
     let servers = entries.iter().filter(|entry| entry.is_enabled).map(config::imported_server).collect();
-    let probes = probe_servers(Setup { servers, ..Setup::default() }, &timeout).await?;
+    let scratch = Scratch::start(Setup { servers, ..Setup::default() }).await?;
+    let probes = scratch.probe(&timeout).await;
+    let policy = policy_section(&entries, &probes, &scratch.runtime);
+    scratch.close().await;
     probes.iter().for_each(|probe| terminal::print(&probe.line()));
     for entry in entries.iter().filter(|entry| !entry.is_enabled) {
         terminal::print(&format!("off     {}: switched off in its client", terminal::visible(&entry.name)));
@@ -70,11 +59,7 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
         config::ledger::table_for_environment()?
     );
     text.extend(entries.iter().map(server_section));
-    text.push_str(RULES_HEADING);
-    text.extend(
-        entries.iter().map(|entry| rules_section(entry, probes.iter().find(|probe| probe.server == entry.name))),
-    );
-    text.push_str(READ_RULES);
+    text += &policy;
     target.parent().into_iter().try_for_each(std::fs::create_dir_all)?;
     // Only the owner may read the file, because plain-text secrets are copied from the clients' files.
     let written = OpenOptions::new()
@@ -152,33 +137,14 @@ fn server_section(entry: &Entry) -> String {
     }
 }
 
-fn rules_section(entry: &Entry, probe: Option<&ServerProbe>) -> String {
-    if entry.table.is_err() {
-        return String::new();
-    }
-    let literal = |name: &str| {
-        name.chars()
-            .map(|letter| if "*?[]{}\\".contains(letter) { format!("\\{letter}") } else { letter.into() })
-            .collect::<String>()
+fn policy_section(entries: &[Entry], probes: &[ServerProbe], runtime: &Runtime) -> String {
+    let tools_of = |server: &str| {
+        let listed =
+            probes.iter().filter(|probe| probe.server == server).flat_map(|probe| probe.tools.iter().flatten());
+        listed.map(|item| first_policy::Tool { item, targets: runtime.policy().target_arguments(item) }).collect()
     };
-    let is_read_only = |tool: &&std::sync::Arc<Item>| {
-        Object::open_or_empty(Some(tool.definition())).child("annotations").is_true("readOnlyHint")
-    };
-    let tools = probe.and_then(|probe| probe.tools.as_ref().ok()).into_iter().flatten();
-    let read_only: String =
-        tools.filter(is_read_only).map(|tool| format!("    {},\n", json::text(&literal(&tool.name)))).collect();
-    let id = |suffix| json::text(&format!("{}-{suffix}", entry.name));
-    let allowed = format!(
-        "\n# The server says that these only read.\n[[policy.rules]]\nid = {}\ntool = [\n{read_only}]\ndecision = \"ALLOW\"\n",
-        id("reads")
-    );
-    let held = format!(
-        "\n# Any tool of this server that no rule above allows waits for a person.\n[[policy.rules]]\nid = {}\ntool = {}\n\
-         decision = \"APPROVAL_REQUIRED\"\nreason = \"This tool may change something\"\n",
-        id("changes"),
-        json::text(&format!("{}.*", literal(&entry.name)))
-    );
-    if read_only.is_empty() { held } else { allowed + &held }
+    let servers = entries.iter().filter(|entry| entry.table.is_ok()).map(|entry| (&*entry.name, tools_of(&entry.name)));
+    first_policy::write(&Vec::from_iter(servers))
 }
 
 /// Returns the environment variables that the servers refer to, except those that every client passes on.

@@ -1,5 +1,6 @@
 //! `sentinel tools` and `sentinel servers`.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -13,7 +14,7 @@ const SERVERS: &str = "{ mcpServers(settle: true) { name state baseUrl toolPrefi
      instances { principal session state pid restarts exitCode error stderrTail } } }";
 
 pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {
-    let fields = "{ name mcpName serverName description inputSchema annotations }";
+    let fields = "{ name mcpName serverName description inputSchema annotations targetArguments { kind name } }";
     let if_none = match &server {
         Some(server) => {
             format!("No tools from a server named {server}. `sentinel servers` shows each one's name and state.")
@@ -30,8 +31,22 @@ pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {
         }
         None => api.ask(&format!("{{ tools(all: true) {fields} }}"), Object::new()).await?,
     };
-    api.print_table(&tools, &[("TOOL", "name"), ("OVER MCP", "mcpName"), ("DESCRIPTION", "description")], &if_none);
+    let mut rows: Vec<Object> = json::read(&tools).unwrap_or_default();
+    for row in rows.iter_mut().filter(|_| !api.wants_json) {
+        row.set("targets", &targets_of(row));
+    }
+    let columns = [("TOOL", "name"), ("OVER MCP", "mcpName"), ("TARGETS", "targets"), ("DESCRIPTION", "description")];
+    api.print_table(&json::raw(&rows), &columns, &if_none);
     Ok(ExitCode::SUCCESS)
+}
+
+/// Such as `path: source, destination`.
+fn targets_of(tool: &Object) -> String {
+    let mut by_kind = BTreeMap::<_, Vec<_>>::new();
+    for argument in tool.read::<Vec<Object>>("targetArguments").unwrap_or_default() {
+        by_kind.entry(text_at(&argument, "kind")).or_default().push(text_at(&argument, "name"));
+    }
+    Vec::from_iter(by_kind.iter().map(|(kind, names)| format!("{kind}: {}", names.join(", ")))).join("; ")
 }
 
 pub async fn servers(api: &Api) -> Result<ExitCode> {

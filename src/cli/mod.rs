@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod call;
 mod check;
+mod first_policy;
 mod global;
 mod harness;
 mod init;
@@ -14,6 +15,7 @@ mod mcp;
 mod output;
 mod pins;
 mod policy;
+mod policy_test;
 mod polls;
 mod probe;
 mod progress;
@@ -105,7 +107,7 @@ enum ClientCommand {
         #[command(subcommand)]
         action: Option<pins::Action>,
     },
-    /// List the rules, explain a decision, or try other rules on history
+    /// List the rules, explain a decision, run the policy's tests, or try other rules on history
     Policy {
         #[command(subcommand)]
         action: Option<policy::Action>,
@@ -142,8 +144,16 @@ impl Cli {
                 crate::terminal::print(&String::from_utf8_lossy(&script));
                 Ok(ExitCode::SUCCESS)
             }
+            Command::Client(ClientCommand::Policy { action: Some(policy::Action::Test(timeout)) }) => {
+                policy_test::run(global, timeout).await
+            }
             Command::Client(command) => {
-                let api = Api::connect(&global, matches!(command, ClientCommand::Approvals { .. })).await?;
+                let api = match (&command, &global.config) {
+                    (ClientCommand::Policy { action: Some(policy::Action::Explain(_)) }, Some(_)) => {
+                        Api::of_config(&global).await?
+                    }
+                    _ => Api::connect(&global, matches!(command, ClientCommand::Approvals { .. })).await?,
+                };
                 let outcome = command.run(&api).await;
                 api.close().await;
                 outcome

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use sentinel_actors::json::{self, Object, Raw};
 
 use super::api::Api;
 use super::call::read_arguments;
 use super::output::{counted, print_json, text_at};
+use super::probe::TimeoutOption;
 use super::progress::Progress;
 use crate::{config, terminal};
 
@@ -18,6 +19,8 @@ pub enum Action {
     List,
     /// Show each rule that a call would be tried against, and why it does or does not match. Nothing runs
     Explain(Explain),
+    /// Run the config's [[policy.tests]], and exit with 1 if one fails. Servers are asked for their tools, but no tool runs
+    Test(TimeoutOption),
     /// List the recorded calls that another config's rules would decide otherwise. Nothing runs
     Replay {
         /// A config file with the candidate [policy]
@@ -50,14 +53,19 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
     match action {
         Action::List => list(api).await?,
         Action::Explain(call) => explain(api, call).await?,
+        Action::Test(_) => bail!("the tests are run from the config file, not by a server"),
         Action::Replay { file, since } => replay(api, config::policy_of(&file)?.to_json(), since).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 async fn list(api: &Api) -> Result<()> {
-    let answer =
-        api.ask("{ policyRules { label id covers when decision risk reason hits warning } }", Object::new()).await?;
+    let answer = api
+        .ask(
+            "{ policyRules { label id covers matchers { key patterns } when decision risk reason hits warning } }",
+            Object::new(),
+        )
+        .await?;
     if api.wants_json {
         print_json(&answer);
         return Ok(());
@@ -65,6 +73,7 @@ async fn list(api: &Api) -> Result<()> {
     let mut rules: Vec<Object> = json::read(&answer).unwrap_or_default();
     for rule in &mut rules {
         rule.set("covers", &rule.read::<Vec<String>>("covers").unwrap_or_default().join(", "));
+        rule.set("when", &conditions(rule));
         // `hits` is a Float in the schema, because a GraphQL Int has only 32 bits.
         rule.set("hits", &(rule.read::<f64>("hits").unwrap_or_default() as u64));
     }
@@ -82,7 +91,8 @@ async fn list(api: &Api) -> Result<()> {
 async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }: Explain) -> Result<()> {
     let query = "query($tool: String!, $args: JSON!, $principal: String, $role: String, $kind: String) { \
         explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $role, kind: $kind) { \
-        toolName decision reason risk trials { label covers when decision decides why } } }";
+        toolName decision reason risk trials { label covers matchers { key patterns } when decision decides why } \
+        targets { kind argument text readAs problem indirect decides } } }";
     let call = Object::new()
         .with("tool", &tool)
         .with("args", &read_arguments(&args)?)
@@ -97,10 +107,11 @@ async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }:
     let (explained, say) =
         (Object::open_or_empty(Some(&answer)), |line: String| terminal::print(&terminal::visible(&line)));
     for trial in explained.read::<Vec<Object>>("trials").unwrap_or_default() {
-        let ([label, decision, when, why], covers) = (
-            ["label", "decision", "when", "why"].map(|field| text_at(&trial, field)),
+        let ([label, decision, why], covers) = (
+            ["label", "decision", "why"].map(|field| text_at(&trial, field)),
             trial.read::<Vec<String>>("covers").unwrap_or_default(),
         );
+        let when = conditions(&trial);
         let when = if when.is_empty() { when } else { format!(" when {when}") };
         say(format!(
             "{} {label}: {decision} {}{when}",
@@ -111,9 +122,41 @@ async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }:
         .into());
         say(format!("        {why}"));
     }
+    let targets = explained.read::<Vec<Object>>("targets").unwrap_or_default();
+    if !targets.is_empty() {
+        say("Targets (* decided):".into());
+    }
+    targets.iter().map(target_line).for_each(say);
     let [decision, name, reason] = ["decision", "toolName", "reason"].map(|field| text_at(&explained, field));
     say(format!("{decision}  {name}  {reason}"));
     Ok(())
+}
+
+/// A rule's matchers and its `when`, as one text.
+fn conditions(rule: &Object) -> String {
+    let matchers = rule.read::<Vec<Object>>("matchers").unwrap_or_default();
+    let shown = |matcher: &Object| {
+        format!(
+            "{} [{}]",
+            text_at(matcher, "key"),
+            matcher.read::<Vec<String>>("patterns").unwrap_or_default().join(", ")
+        )
+    };
+    let all = matchers.iter().map(shown).chain(Some(text_at(rule, "when")).filter(|when| !when.is_empty()));
+    Vec::from_iter(all).join(" and ")
+}
+
+fn target_line(target: &Object) -> String {
+    let [kind, argument, text, problem] = ["kind", "argument", "text", "problem"].map(|field| text_at(target, field));
+    let read_as = target.read::<Vec<String>>("readAs").unwrap_or_default().join(", ");
+    let remark = match () {
+        () if !problem.is_empty() => format!("  (cannot be understood: {problem})"),
+        () if !read_as.is_empty() => format!("  (read as {read_as})"),
+        () => String::new(),
+    };
+    let (mark, within) =
+        (if target.is_true("decides") { '*' } else { ' ' }, if target.is_true("indirect") { "within" } else { "in" });
+    format!("  {mark} {kind} {within} {argument}: {text}{remark}")
 }
 
 /// Replays recorded calls against `policy`. Findings are printed page by page, so there can be any number.

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sentinel_actors::Role;
-use sentinel_actors::internal::PolicyTable;
-use sentinel_actors::internal::{Chat, Crew, Graph, OneOrMany, Sharing};
+use sentinel_actors::internal::{Chat, Crew, Graph, MaskTable, OneOrMany, PolicyTable, Sharing, ToolTable};
 use sentinel_actors::mcp::Revision;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -18,6 +17,8 @@ pub struct File {
     pub search_path: Vec<Spanned<String>>,
     pub servers: BTreeMap<Spanned<String>, ServerTable>,
     pub policy: PolicyTable,
+    pub tools: Vec<ToolTable>,
+    pub masks: Vec<MaskTable>,
     pub limits: Vec<Spanned<LimitTable>>,
     pub polls: PollsTable,
     pub approvals: Approvals,
@@ -44,6 +45,7 @@ pub struct ServerTable {
     pub env: BTreeMap<String, Spanned<Scalar>>,
     pub env_file: Option<Spanned<String>>,
     pub cwd: Option<Spanned<String>>,
+    pub root: Option<Spanned<String>>,
     pub url: Option<Spanned<String>>,
     pub headers: BTreeMap<String, Spanned<Scalar>>,
     pub transport: Option<Transport>,
@@ -82,6 +84,8 @@ pub struct Approvals {
 #[serde(deny_unknown_fields)]
 pub struct KeyTable {
     pub role: Role,
+    #[serde(default)]
+    pub groups: OneOrMany,
     pub secret: Option<Spanned<String>>,
     pub sha256: Option<Spanned<String>>,
 }

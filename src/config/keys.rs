@@ -33,13 +33,14 @@ pub fn named(
             |span, problem: &dyn std::fmt::Display| source.error_at(span, format!("key {}: {problem}", name.get_ref()));
         check_name(name.get_ref()).map_err(|problem| error(name.span(), &problem))?;
         let principal = Principal::new(name.get_ref(), table.role);
+        let groups = table.groups.0.iter().map(|group| group.trim().to_owned()).collect();
         let hash = match (&table.secret, &table.sha256) {
             (Some(written), None) => match expand::from_environment(written.get_ref()) {
                 Ok(secret) if secret.trim().is_empty() => return Err(error(written.span(), &"its secret is empty")),
                 Ok(secret) => KeyHash::of(secret.trim()),
                 Err(problem @ (ExpandError::Unset(_) | ExpandError::Unreadable(_))) => {
                     unresolved.push(error(written.span(), &problem).to_string());
-                    keys.push(NamedKey { principal, hash: None });
+                    keys.push(NamedKey { principal, groups, hash: None });
                     continue;
                 }
                 Err(problem) => return Err(error(written.span(), &problem)),
@@ -53,7 +54,7 @@ pub fn named(
         if let Some(other) = keys.iter().find(|other| other.hash.is_some_and(|known| known.matches(&hash))) {
             return Err(error(name.span(), &format!("it has the same secret as the key {}", other.principal.name())));
         }
-        keys.push(NamedKey { principal, hash: Some(hash) });
+        keys.push(NamedKey { principal, groups, hash: Some(hash) });
     }
     Ok(keys)
 }

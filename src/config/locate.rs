@@ -16,10 +16,15 @@ pub enum Search {
 
 /// Finds the config file. `None` means that there is none, so the defaults apply.
 pub fn locate(flag: Option<PathBuf>, search: Search) -> Option<PathBuf> {
-    let here = (search == Search::Everywhere).then(|| PathBuf::from("sentinel.toml"));
-    let found = || here.into_iter().chain(user_config_file().ok()).find(|candidate| candidate.exists());
+    let skipped = usize::from(search == Search::SkipWorkingFolder);
+    let found = || usual_places().into_iter().skip(skipped).find(|candidate| candidate.exists());
     let path = flag.or_else(|| variable("SENTINEL_CONFIG").map(PathBuf::from)).or_else(found)?;
     Some(std::path::absolute(&path).unwrap_or(path))
+}
+
+/// The first is in the working folder.
+pub fn usual_places() -> Vec<PathBuf> {
+    [PathBuf::from("sentinel.toml")].into_iter().chain(user_config_file().ok()).collect()
 }
 
 pub fn home() -> Result<PathBuf> {

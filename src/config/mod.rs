@@ -7,6 +7,7 @@ mod environment;
 mod expand;
 mod file;
 pub mod import;
+mod inputs;
 mod keys;
 pub mod ledger;
 mod limits;
@@ -34,8 +35,7 @@ pub use locate::{Search, locate};
 use sentinel_actors::internal::StdioGateway;
 use sentinel_actors::internal::{Access, DATABASE_FILE, KEY_PREFIX};
 pub use servers::{import_problem, imported_server};
-use source::Source;
-pub use source::toml_key;
+pub use source::{Source, toml_key};
 pub use variables::auth_is_off;
 
 const ADMIN_KEY_FILE: &str = "admin.key";
@@ -66,6 +66,15 @@ pub struct Storage {
 }
 
 impl Storage {
+    /// The data folder, and the database if it is a file.
+    pub fn files(&self) -> Vec<PathBuf> {
+        [Some(&*self.folder), self.database.as_ref().and_then(Database::file)]
+            .into_iter()
+            .flatten()
+            .map(Into::into)
+            .collect()
+    }
+
     /// Where the ledger is, without any password.
     pub fn ledger_place(&self) -> String {
         self.database
@@ -100,13 +109,15 @@ impl Config {
         let (imported, client_files) = servers::imported(&source, &file)?;
         setup.servers = servers::all(&source, &file, &imported, &mut unresolved)?;
         setup.hidden.extend(client_files);
+        setup.inputs = inputs::files(&source, &imported);
+        setup.inputs.extend(found.iter().map(|entry| entry.file.clone()));
         servers::add_imported(&mut setup.servers, found.iter().cloned());
         let search_path =
             file.search_path.iter().map(|written| expand::path(&source, written)).collect::<Result<Vec<_>>>()?;
         setup.servers = setup.servers.into_iter().map(|server| server.search_path(&search_path)).collect();
         let has_no_servers = found.is_empty() && file.servers.is_empty() && file.import.is_empty();
         variables::add_backend(&mut setup, builtins::files(&source, &file)?, has_no_servers)?;
-        setup.policy = rules::policy(&source, &file.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
+        setup.policy = rules::policy(&source, &file, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
         setup.servers.extend(builtins::others(&source, &file)?);
         setup.limits = limits::limits(&source, &file.limits)?;
         setup.polls = limits::poll_settings(&file.polls);
@@ -167,6 +178,7 @@ impl Config {
     /// Replaces all servers with `server`, and keeps the rules, keys and ledger.
     pub fn only(mut self, server: Server) -> Self {
         (self.setup.servers, self.setup.stdio_gateway, self.setup.takes_registered) = (vec![server], None, false);
+        self.setup.policy.forget_tests();
         (self.settings.tools_by_search, self.settings.lists_await_tool) = (false, false);
         self
     }
@@ -185,7 +197,7 @@ impl Config {
 pub fn policy_of(path: &Path) -> Result<Policy> {
     let (source, mut setup) = (Source::read(path)?, Setup::default());
     variables::add_backend(&mut setup, builtins::Files::Off, false)?;
-    rules::policy(&source, &source.parse_toml::<File>()?.policy, variables::prefix_rules(setup.stdio_gateway.as_ref())?)
+    rules::policy(&source, &source.parse_toml()?, variables::prefix_rules(setup.stdio_gateway.as_ref())?)
 }
 
 /// The tool runner's command and its bound on a message. It reads no other settings, and has no data folder.

@@ -62,10 +62,12 @@ fn configured<'a>(
     let server = |(name, table): (&Spanned<String>, &ServerTable)| {
         let mut reader = Reader { source, name, unset: Vec::new() };
         let server = reader.server(table)?;
+        let root =
+            table.root.as_ref().map(|root| source.resolve(&reader.expand(root.span(), root.get_ref())?)).transpose()?;
         let server =
             if reader.unset.is_empty() { server } else { Server::broken(name.get_ref(), reader.unset.join("; ")) };
         unresolved.append(&mut reader.unset);
-        Ok(with_options(server, table))
+        Ok(with_options(root.into_iter().fold(server, Server::root), table))
     };
     tables.into_iter().map(server).collect()
 }

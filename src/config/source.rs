@@ -1,11 +1,14 @@
 //! Reads config files in UTF-8 or UTF-16, and reports errors with their line and column.
 
+use std::cell::OnceCell;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 pub struct Source {
     pub path: PathBuf,
@@ -34,13 +37,22 @@ impl Source {
 
     /// Builds an error that gives the position of `span`. It never quotes the line, which may hold a secret.
     pub fn error_at(&self, span: Range<usize>, problem: impl Display) -> Error {
+        anyhow!("{}: {problem}", self.position(span.start))
+    }
+
+    /// The file, line and column of a place in the text.
+    pub fn position(&self, at: usize) -> String {
         if self.is_derived {
-            return anyhow!("{}: {problem}", self.path.display());
+            return self.path.display().to_string();
         }
-        let before = &self.text[..self.text.floor_char_boundary(span.start)];
+        let before = &self.text[..self.text.floor_char_boundary(at)];
         let (line, column) =
             (before.matches('\n').count() + 1, before.chars().rev().take_while(|letter| *letter != '\n').count() + 1);
-        anyhow!("{}:{line}:{column}: {problem}", self.path.display())
+        format!("{}:{line}:{column}", self.path.display())
+    }
+
+    pub fn places(&self) -> Places<'_> {
+        Places { text: &self.text, document: OnceCell::new() }
     }
 
     pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T> {
@@ -80,6 +92,35 @@ impl Source {
     }
 }
 
+/// Finds where a value is written. The text is parsed again only if that is asked.
+pub struct Places<'a> {
+    text: &'a str,
+    document: OnceCell<Option<Spanned<DeValue<'a>>>>,
+}
+
+impl Places<'_> {
+    /// Follows the keys, of which a number is a position in a list, as far as the file has them.
+    pub fn span_of(&self, keys: &[String]) -> Range<usize> {
+        self.follow(keys).last().map(Spanned::span).unwrap_or_default()
+    }
+
+    /// How many of the keys the file has.
+    pub fn depth_of(&self, keys: &[String]) -> usize {
+        self.follow(keys).count()
+    }
+
+    fn follow<'s>(&'s self, keys: &'s [String]) -> impl Iterator<Item = &'s Spanned<DeValue<'s>>> {
+        let parse = || {
+            DeTable::parse(self.text).ok().map(|table| Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+        };
+        keys.iter().scan(self.document.get_or_init(parse).as_ref(), |outer, key| {
+            let value = outer.as_ref()?.get_ref();
+            *outer = value.get(key.as_str()).or_else(|| value.get(key.parse::<usize>().ok()?));
+            *outer
+        })
+    }
+}
+
 /// Rewrites serde's message in plainer words, suggests the nearest valid name, and drops a string of the wrong type,
 /// which may be a secret.
 pub fn explain(message: &str) -> String {
@@ -112,8 +153,7 @@ pub fn toml_key(name: &str) -> String {
 }
 
 pub fn suggest(wrong: &str, valid: &[&str]) -> String {
-    let similarity = |name: &&&str| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()) * 1000.0) as u32;
-    match valid.iter().max_by_key(similarity) {
+    match sentinel_actors::internal::nearest(wrong, valid.iter().copied()) {
         Some(nearest) => format!("; did you mean `{nearest}`? (valid here: {})", valid.join(", ")),
         None => String::new(),
     }

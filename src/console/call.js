@@ -13,8 +13,8 @@ import { badge, facts, muted, notice, riskMeter, section, toneOf } from "./widge
 
 export const CALL_IN_LIST = "id toolName principal door status argsRedacted createdAt decision { risk }";
 const CALL = `id toolName serverName principal door agentRole runId argsRedacted status detail result
-  createdAt expiresAt decision { decision reason risk policyCitations controlRefs incidentRefs }
-  timeline { at status by note detail late }`;
+  createdAt expiresAt decision { decision reason risk target policyCitations controlRefs incidentRefs }
+  masked { kind count } timeline { at status by note detail late }`;
 
 /** @type {Record<string, string>} */
 const DOORS = { mcp: "MCP", graphql: "GraphQL", poll: "a poll task", run: "an agent run", sandbox: "the sandbox" };
@@ -52,7 +52,12 @@ function draw(call, viewer) {
   const door = DOORS[call.door] ?? call.door;
   return [
     detailHeader(h("code", "", call.toolName), badge(call.status)),
-    notice(isSettled ? "plain" : toneOf(decision.decision), h("strong", "", `${verdict}: `), decision.reason),
+    notice(
+      isSettled ? "plain" : toneOf(decision.decision),
+      h("strong", "", `${verdict}: `),
+      decision.reason,
+      decision.target && h("p", "", muted("Because of the "), h("code", "", decision.target)),
+    ),
     facts({
       "Asked by": [h("strong", "", call.principal), call.agentRole && ` as ${call.agentRole}`],
       Risk: riskMeter(decision.risk),
@@ -63,6 +68,7 @@ function draw(call, viewer) {
       Expires: isWaiting && call.expiresAt && relativeTime(call.expiresAt),
       Controls: decision.controlRefs.join(", "),
       Incidents: decision.incidentRefs.join(", "),
+      Masked: call.masked.map(({ kind, count }) => counted(count, kind)).join(", "),
     }),
     call.detail && notice(toneOf(call.status), call.detail),
     call.result ? section("Result", "its start, with secrets redacted", resultBlock(call.result)) : null,

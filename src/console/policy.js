@@ -6,16 +6,22 @@ import { counted } from "./format.js";
 import { keepFresh } from "./live.js";
 import { badge, field, muted, notice, riskMeter, section, toneOf } from "./widgets.js";
 
-/** @typedef {{label: string, covers: string[], when: string?, decision: string}} RuleHead */
+/** @typedef {{key: string, patterns: string[]}} Matcher */
+/** @typedef {{label: string, covers: string[], matchers: Matcher[], when: string?, decision: string}} RuleHead */
 /** @typedef {{number: number, id: string?, serverName: string?}} RulePlace */
 /** @typedef {RuleHead & RulePlace & {risk: number, reason: string, hits: number, warning: string?}} Rule */
 /** @typedef {RuleHead & {decides: boolean, why: string}} Trial */
-/** @typedef {{toolName: string, decision: string, reason: string, risk: number, trials: Trial[]}} Explanation */
+/** @typedef {{kind: string, argument: string, text: string, readAs: string[], problem: string?}} Found */
+/** @typedef {Found & {indirect: boolean, decides: boolean}} Target */
+/** @typedef {{toolName: string, decision: string, reason: string, risk: number}} Outcome */
+/** @typedef {Outcome & {trials: Trial[], targets: Target[]}} Explanation */
 
-const RULES = "{ policyRules { number id serverName covers when decision risk reason hits warning } }";
+const RULES = `{ policyRules {
+  number id serverName covers matchers { key patterns } when decision risk reason hits warning } }`;
 const EXPLAIN = `query($tool: String!, $args: JSON!, $principal: String, $agentRole: String) {
   explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $agentRole) {
-    toolName decision reason risk trials { label covers when decision decides why } } }`;
+    toolName decision reason risk trials { label covers when decision decides why }
+    targets { kind argument text readAs problem indirect decides } } }`;
 
 /** @param {RuleHead} rule */
 const coverage = ({ covers }) => h("code", "", covers.join(", "));
@@ -30,6 +36,7 @@ const drawRule = (rule) =>
       "div",
       "",
       h("div", "", coverage(rule), " ", muted(rule.id)),
+      rule.matchers.map(({ key, patterns }) => h("pre", "when", muted(`${key} `), patterns.join(", "))),
       rule.when && h("pre", "when", muted("when "), lines(rule.when)),
       h("p", "muted", rule.reason),
       rule.warning && notice("warn", h("strong", "", "Never decides: "), rule.warning),
@@ -50,8 +57,20 @@ const grouped = (rules) =>
 /** @param {Rule | string} entry */
 const drawEntry = (entry) => (typeof entry === "string" ? h("li", "group", entry) : drawRule(entry));
 
+/** @param {Target} target @param {string} decision */
+const drawTarget = ({ kind, argument, text, readAs, problem, indirect, decides }, decision) =>
+  h(
+    "li",
+    `target ${decides ? toneOf(decision) : "plain"}`,
+    h("div", "", h("code", "", text), " ", muted(`${kind} ${indirect ? "within" : "in"} ${argument}`)),
+    decides ? h("strong", "", "decided") : muted(),
+    problem && h("p", "muted", `Cannot be understood: ${problem}`),
+    readAs.length > 0 && h("p", "muted", "Read as ", h("code", "", readAs.join(", "))),
+  );
+
 /** @param {Explanation} explanation */
-function drawExplanation({ toolName, decision, reason, risk, trials }) {
+function drawExplanation({ toolName, decision, reason, risk, trials, targets }) {
+  const found = targets.map((target) => drawTarget(target, decision));
   const steps = trials.map((trial) =>
     h(
       "li",
@@ -63,6 +82,7 @@ function drawExplanation({ toolName, decision, reason, risk, trials }) {
   );
   return [
     notice(toneOf(decision), h("header", "", h("code", "", toolName), badge(decision), riskMeter(risk)), reason),
+    found.length > 0 && section("Targets", null, h("ol", "timeline", found)),
     steps.length > 0 && section("Rules tried", null, h("ol", "timeline", steps)),
   ];
 }

@@ -17,6 +17,7 @@
  * @property {string} decision
  * @property {string} reason
  * @property {number} risk
+ * @property {string?} target
  * @property {string[]} policyCitations
  * @property {string[]} controlRefs
  * @property {string[]} incidentRefs
@@ -40,6 +41,7 @@
  * @property {string} status
  * @property {string?} detail
  * @property {string?} result
+ * @property {{kind: string, count: number}[]} masked
  * @property {string} createdAt
  * @property {string?} expiresAt
  * @property {Moment[]} timeline

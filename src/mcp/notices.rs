@@ -76,9 +76,10 @@ pub fn follow_notices(session: &Arc<Session>, runtime: &Runtime, outbox: Outbox)
 async fn relay_to_session(runtime: &Runtime, notices: Receiver<Notice>, session: &Session, outbox: &Outbox) {
     relay(runtime, &session.principal, notices, outbox, |notice| match notice {
         Notice::Log { session: Some(target), .. } if session.client().session.as_deref() != Some(target) => Vec::new(),
-        Notice::Log { principal, params, .. } => {
-            let log = Object::open(params)
-                .filter(|log| **principal == *session.principal.name() && session.client().wants_log(log));
+        Notice::Log { principal, .. } if **principal != *session.principal.name() => Vec::new(),
+        Notice::Log { params, .. } => {
+            let params = runtime.policy().mask(params.clone());
+            let log = Object::open(&params).filter(|log| session.client().wants_log(log));
             log.iter().map(|log| encode::notification("notifications/message", log)).collect()
         }
         _ => session

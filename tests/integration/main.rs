@@ -28,6 +28,7 @@ mod promises;
 mod protocol;
 mod readme;
 mod reload;
+mod rules;
 mod runs;
 mod senteniel;
 mod shutdown;

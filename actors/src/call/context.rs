@@ -8,7 +8,7 @@ use super::limit::CallPermit;
 use crate::catalog::{Resolution, Target};
 use crate::ledger::{Frontend, Origin};
 use crate::policy::{Inspection, Snapshot, Subject};
-use crate::redact::Secrets;
+use crate::redact::{Masker, Secrets};
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
 use crate::types::tool::{Kind, Payload, Round};
@@ -26,6 +26,8 @@ pub(crate) struct CallRequest {
     pub(super) flaw: Option<String>,
     /// The request is only asked about, so its principal need not have a key.
     pub(super) is_hypothetical: bool,
+    /// All of its targets are shown, also those that no rule asks about.
+    pub(super) is_explained: bool,
 }
 
 /// What follows if the rules want a person's approval.
@@ -56,6 +58,7 @@ impl CallRequest {
             approval: Approval::Possible,
             flaw: None,
             is_hypothetical: false,
+            is_explained: false,
         }
     }
 }
@@ -93,9 +96,16 @@ impl CallContext {
             sent_uri: (*kind == Kind::Resource).then(|| self.target().map_or(&**spelling, |target| &target.own_name)),
             server: self.server.as_deref().unwrap_or_default(),
             principal: principal.name(),
+            groups: self.snapshot.access.groups_of(principal.name()),
+            has_no_targets: self.target().is_some_and(Target::has_no_targets),
             agent_role: origin.trusted_role(),
             ..self.target().map(|target| target.subject("")).unwrap_or_default()
         }
+    }
+
+    pub fn masker(&self) -> Option<Arc<Masker>> {
+        let policy = Some(&self.snapshot.policy).filter(|policy| policy.has_masks())?;
+        policy.masker(&self.subject(), &self.target()?.mount.secrets)
     }
 }
 
@@ -107,6 +117,7 @@ pub(super) struct RunningCall {
     pub outcome: Outcome,
     /// The secrets of the server and of the arguments, which must stay out of the record of the result.
     pub secrets: Secrets,
+    pub masker: Option<Arc<Masker>>,
     /// How many questions the tool has asked, and the answers to the last.
     pub round: i32,
     pub answers: Option<Round>,

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{CallRequest, Pipeline};
 use crate::catalog::{Item, Target};
-use crate::policy::{Offers, RuleTrace, Subject};
+use crate::policy::{Offers, RuleTrace, Subject, TargetInfo};
 use crate::types::decision::Verdict;
 use crate::types::principal::Principal;
 use crate::util::bulk;
@@ -16,6 +16,7 @@ pub struct Explanation {
     pub verdict: Arc<Verdict>,
     /// Empty for a call that is blocked before any rule is tried.
     pub traces: Vec<RuleTrace>,
+    pub targets: Vec<TargetInfo>,
 }
 
 impl Pipeline {
@@ -24,23 +25,31 @@ impl Pipeline {
     }
 
     pub async fn explain(&self, request: CallRequest) -> Explanation {
-        let (call, verdict) = self.judge(CallRequest { is_hypothetical: true, ..request }).await;
-        let traces = verdict.rule_key.as_ref().map(|_| call.snapshot.policy.explain(&call.subject(), &call.inspection));
-        Explanation { name: call.name.to_string(), verdict, traces: traces.unwrap_or_default() }
+        let (call, verdict) = self.judge(CallRequest { is_hypothetical: true, is_explained: true, ..request }).await;
+        let explained =
+            verdict.rule_key.as_ref().map(|_| call.snapshot.policy.explain(&call.subject(), &call.inspection));
+        let (traces, targets) = explained.unwrap_or_default();
+        Explanation { name: call.name.to_string(), verdict, traces, targets }
     }
 
     /// Whether some arguments could get this principal's call past the rules. It only chooses what is listed.
     pub fn could_permit(&self, principal: &Principal, target: &Target) -> bool {
-        self.policy.snapshot().policy.could_permit(&target.subject(principal.name()), &mut Offers::default())
+        let snapshot = self.policy.snapshot();
+        let subject =
+            Subject { groups: snapshot.access.groups_of(principal.name()), ..target.subject(principal.name()) };
+        snapshot.policy.could_permit(&subject, &mut Offers::default())
     }
 
     /// The items for which [`Pipeline::could_permit`] holds.
     pub async fn offered(&self, principal: &Principal, agent_role: &str, items: &[Arc<Item>]) -> Vec<Arc<Item>> {
         let (snapshot, mut offers, mut offered) = (self.policy.snapshot(), Offers::default(), Vec::new());
-        let mut busy_since = Instant::now();
+        let (groups, mut busy_since) = (snapshot.access.groups_of(principal.name()), Instant::now());
         for item in items {
             let target = item.target();
-            if snapshot.policy.could_permit(&Subject { agent_role, ..target.subject(principal.name()) }, &mut offers) {
+            if snapshot
+                .policy
+                .could_permit(&Subject { agent_role, groups, ..target.subject(principal.name()) }, &mut offers)
+            {
                 offered.push(item.clone());
             }
             bulk::move_if_slow(&mut busy_since).await;

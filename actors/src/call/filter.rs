@@ -4,15 +4,48 @@ use super::context::RunningCall;
 use super::send::Response;
 use crate::catalog::{Catalog, links};
 use crate::ledger::CallMoved;
+use crate::protocol::mcp::RpcError;
 use crate::protocol::mcp::content::ResultView;
-use crate::redact::Secrets;
+use crate::redact::{MaskCounts, Masker, Secrets};
 use crate::types::status::CallStatus;
-use crate::types::tool::{Failure, Reply};
+use crate::types::tool::{Failure, Question, Reply};
 
 const MAX_ROUNDS: i32 = 32;
 const MAX_DETAIL_BYTES: usize = 500;
 
 pub(super) fn filter(catalog: &Catalog, call: &mut RunningCall, response: Response) -> (CallMoved, Option<Reply>) {
+    let mut masked = MaskCounts::new();
+    // The record is made from the masked response, because the caller can read the record too.
+    let response = match &call.masker {
+        Some(masker) => mask(masker, response, &mut masked),
+        None => response,
+    };
+    let (event, reply) = describe(catalog, call, response);
+    (CallMoved { masked, ..event }, reply)
+}
+
+fn mask(masker: &Masker, response: Response, counts: &mut MaskCounts) -> Response {
+    match response {
+        Response::Replied(Reply::Result(result)) => Response::Replied(Reply::Result(masker.message(result, counts))),
+        Response::Replied(Reply::Error(error)) => Response::Replied(Reply::Error(mask_error(masker, error, counts))),
+        Response::Replied(Reply::Question(Question { requests, state })) => {
+            Response::Replied(Reply::Question(Question { requests: masker.message(requests, counts), state }))
+        }
+        Response::Failed(Failure::NotSent(why)) => Response::Failed(Failure::NotSent(masker.text(why, counts))),
+        Response::Failed(Failure::Lost(why)) => Response::Failed(Failure::Lost(masker.text(why, counts))),
+        Response::Cancelled => response,
+    }
+}
+
+pub(super) fn mask_error(
+    masker: &Masker,
+    RpcError { code, message, data }: RpcError,
+    counts: &mut MaskCounts,
+) -> RpcError {
+    RpcError { code, message: masker.text(message, counts), data: data.map(|data| masker.data(data, counts)) }
+}
+
+fn describe(catalog: &Catalog, call: &mut RunningCall, response: Response) -> (CallMoved, Option<Reply>) {
     let (mount, secrets) = (&call.target.mount, &mut call.secrets);
     let moved = |status| CallMoved::new(call.outcome.id, status);
     let excerpt = |secrets: &Secrets, text: &str| secrets.excerpt(text, MAX_DETAIL_BYTES).into_owned();

@@ -13,9 +13,6 @@ pub(super) fn inspect(call: &mut CallContext) {
     let none = (call.request.kind == Kind::Resource).then(Arguments::default);
     let arguments = none.as_ref().unwrap_or(&call.request.payload.arguments);
     let schema = call.target().and_then(Target::input_schema).unwrap_or(&serde_json::Value::Null);
-    call.inspection = call.snapshot.policy.inspect(&call.subject(), arguments, schema);
-    // Some servers ignore the case of keys, and would use a value that the rules did not see.
-    call.objection = call.inspection.lookalike.take().map(|(given, expected)| {
-        format!("The argument {given} differs only in case from the tool's {expected}; spell it that way")
-    });
+    call.inspection = call.snapshot.policy.inspect(&call.subject(), arguments, schema, call.request.is_explained);
+    call.objection = call.inspection.objection.take();
 }

@@ -3,6 +3,7 @@
 //! `pipeline.rs` tells a call's whole life. Each stage that it names has a file of its own.
 
 mod approvals;
+mod cases;
 mod context;
 mod decide;
 mod explain;
@@ -32,6 +33,7 @@ use actix::ArbiterHandle;
 use tokio_util::sync::CancellationToken;
 
 use approvals::Approvals;
+pub use cases::TestResult;
 pub(crate) use context::CallRequest;
 pub use explain::Explanation;
 pub use outcome::Outcome;

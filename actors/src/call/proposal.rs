@@ -38,8 +38,17 @@ impl Proposal {
         let Self { principal, name: spelling, payload, idempotency_key, source } = self;
         let CallSource { kind, origin, joins_retries, flaw, options } = source;
         let approval = Approval::for_new_call(origin.frontend);
-        let request =
-            CallRequest { kind, spelling, principal, origin, payload, approval, flaw, is_hypothetical: false };
+        let request = CallRequest {
+            kind,
+            spelling,
+            principal,
+            origin,
+            payload,
+            approval,
+            flaw,
+            is_hypothetical: false,
+            is_explained: false,
+        };
         (request, RetryKeys { idempotency_key, joins_held: joins_retries }, options)
     }
 }

@@ -92,6 +92,7 @@ pub(super) async fn proposal(
     outcome.is_unknown_name = matches!(call.resolution, Resolution::Unknown(_));
     Ok(match action {
         Action::Run(target, permit) => Recorded::Running(RunningCall {
+            masker: call.masker(),
             request: call.request,
             target,
             outcome,
@@ -142,7 +143,10 @@ fn new_entry(
                 ..*origin
             },
             args,
-            verdict: verdict.clone(),
+            verdict: match &verdict.target {
+                Some(target) => Arc::new(Verdict { target: Some(secrets.scrub(target).into()), ..(**verdict).clone() }),
+                None => verdict.clone(),
+            },
             unruled: verdict.rule_key.is_none(),
             detail: None,
             expires_at: None,

@@ -8,7 +8,7 @@ use super::inspect::inspect;
 use super::resolve;
 use crate::catalog::Index;
 use crate::ledger::{CallPage, CallRecord};
-use crate::policy::{Policy, Snapshot};
+use crate::policy::Snapshot;
 use crate::types::arguments::Arguments;
 use crate::types::decision::Verdict;
 use crate::types::ids::CallId;
@@ -28,8 +28,8 @@ pub struct Replayed {
     pub verdict: Result<Arc<Verdict>, String>,
 }
 
-pub(crate) fn replay(policy: Policy, index: &Index, CallPage { calls, next }: CallPage) -> Replay {
-    let (snapshot, examined) = (Arc::new(Snapshot { policy, ..Snapshot::default() }), calls.len());
+pub(crate) fn replay(candidate: Snapshot, index: &Index, CallPage { calls, next }: CallPage) -> Replay {
+    let (snapshot, examined) = (Arc::new(candidate), calls.len());
     let ruled = calls.into_iter().filter(|call| !call.proposed.unruled);
     let replayed = ruled.map(|call| Replayed { verdict: decide_again(&snapshot, index, &call), call });
     let is_same = |Replayed { call, verdict }: &Replayed| {

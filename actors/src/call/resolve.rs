@@ -51,7 +51,7 @@ pub(super) fn context(request: CallRequest, snapshot: Arc<Snapshot>, resolution:
     }
 }
 
-fn objection(request: &CallRequest, resolution: &Resolution) -> Option<String> {
+pub(super) fn objection(request: &CallRequest, resolution: &Resolution) -> Option<String> {
     match resolution {
         Resolution::Unknown(why) => {
             let reason = format!("Unknown {}: {why}. `sentinel tools` lists what there is", request.kind);

@@ -12,6 +12,7 @@ use super::context::RunningCall;
 use super::proposal::EarlyReply;
 use super::{CallOptions, Detach, Outcome, Pipeline};
 use crate::catalog::Target;
+use crate::redact::{MaskCounts, Masker};
 use crate::types::tool::{Failure, Observer, Reply, Report, Request};
 use crate::util::lock::Lock;
 use crate::util::supervise::panic_text;
@@ -46,11 +47,25 @@ pub(super) async fn send(
         }
         observer = Some(relay);
     }
+    if let Some(masker) = &call.masker {
+        observer = observer.map(|observer| masking(masker.clone(), observer));
+    }
     let began = Instant::now();
     let response = invoke(call, observer, cancel).await;
     call.duration = began.elapsed();
     call.is_detached |= has_detached.is_some_and(|flag| flag.load(Ordering::Relaxed));
     response
+}
+
+fn masking(masker: Arc<Masker>, observer: Observer) -> Observer {
+    Arc::new(move |report| {
+        let mask = |params| masker.message(params, &mut MaskCounts::new());
+        observer(match report {
+            Report::Progress(params) => Report::Progress(mask(params)),
+            Report::Log(params) => Report::Log(mask(params)),
+            Report::Detached => report,
+        });
+    })
 }
 
 /// Passes the tool's reports to the caller and to later waiters, and answers the caller early if the call detaches.

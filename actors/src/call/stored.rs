@@ -78,6 +78,7 @@ impl WaitingCall {
             },
             flaw: None,
             is_hypothetical: false,
+            is_explained: false,
         }
     }
 
@@ -121,6 +122,7 @@ impl WaitingCall {
         secrets.redact(call.request.payload.arguments.raw());
         answers.iter().flat_map(|round| &round.answers).for_each(|answers| drop(secrets.redact(answers)));
         RunningCall {
+            masker: call.masker(),
             request: call.request,
             target,
             outcome: Outcome { status: CallStatus::Running, ..Outcome::from_record(&self.record, None) },

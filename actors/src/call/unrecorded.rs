@@ -7,11 +7,13 @@ use std::sync::{Arc, Weak};
 use serde_json::json;
 
 use super::context::Approval;
+use super::filter::mask_error;
 use super::{CallRequest, Pipeline};
 use crate::catalog::{Mount, Resolution, Target, names};
 use crate::ledger::Frontend;
 use crate::protocol::json::{Object, RawValue, fold_case};
 use crate::protocol::mcp::{Answer, RpcError, code};
+use crate::redact::MaskCounts;
 use crate::types::arguments::Arguments;
 use crate::types::decision::Decision;
 use crate::types::principal::{Principal, Role};
@@ -93,7 +95,14 @@ impl Pipeline {
         if params.has("context") {
             sent.set("context", &json!({"arguments": earlier}));
         }
-        target.mount.server.complete(sent, requester).await
+        let masker = self.policy.snapshot().policy.masker(&target.subject(by.name()), &target.mount.secrets);
+        let answer = target.mount.server.complete(sent, requester).await?;
+        let Some(masker) = masker else { return Some(answer) };
+        let counts = &mut MaskCounts::new();
+        Some(match answer {
+            Ok(result) => Ok(masker.message(result, counts)),
+            Err(error) => Err(mask_error(&masker, error, counts)),
+        })
     }
 
     pub async fn subscribe(&self, requester: Requester, uri: &str) -> Result<Subscription, RpcError> {

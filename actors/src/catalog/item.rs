@@ -35,6 +35,11 @@ impl Item {
         &self.mount.stored.id
     }
 
+    /// Whether its server is on this machine.
+    pub fn is_local(&self) -> bool {
+        self.mount.files.is_local
+    }
+
     pub fn id(&self) -> &str {
         &self.descriptor.stored.id
     }
@@ -93,13 +98,21 @@ impl Target {
             name: &self.name,
             server: &self.mount.name,
             principal,
+            groups: &[],
             agent_role: "",
             alias: self.alias.as_deref(),
             sent_uri: None,
             annotations: self.descriptor.as_ref().and_then(|descriptor| descriptor.annotations.as_deref()),
+            definition: self.definition(),
+            files: Some(&self.mount.files),
+            has_no_targets: false,
             base_folder: self.mount.base_folder,
             defaults: self.mount.default_rules.as_ref(),
         }
+    }
+
+    pub fn has_no_targets(&self) -> bool {
+        self.descriptor.as_ref().is_some_and(|descriptor| descriptor.has_no_targets(self.kind))
     }
 
     pub fn input_schema(&self) -> Option<&serde_json::Value> {

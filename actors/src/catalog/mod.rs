@@ -9,6 +9,7 @@ pub(crate) mod links;
 mod mount;
 pub(crate) mod names;
 mod notice;
+mod preview;
 mod refresher;
 mod selection;
 mod server_listing;

@@ -5,7 +5,7 @@ use tokio::sync::Semaphore;
 
 use super::{Selection, names};
 use crate::ledger::StoredServer;
-use crate::policy::RuleSet;
+use crate::policy::{FileSystem, RuleSet};
 use crate::redact::Secrets;
 use crate::types::tool::ToolServer;
 
@@ -46,6 +46,7 @@ pub(crate) struct Mount {
     pub slots: Arc<Semaphore>,
     pub default_rules: Option<RuleSet>,
     pub base_folder: Option<&'static str>,
+    pub files: FileSystem,
     pub secrets: Secrets,
     /// The version of the config that it first appeared in. Older rules were not written for it.
     pub config_version: u64,

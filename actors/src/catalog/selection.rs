@@ -1,5 +1,6 @@
 use super::names::as_clients_spell;
 use crate::protocol::json::Object;
+use crate::util::spelling::did_you_mean;
 use crate::util::wildcard;
 
 /// Which of a server's tools the catalogue includes.
@@ -30,6 +31,19 @@ impl Selection {
             _ => matches(pattern).then_some(false),
         });
         only.as_ref().is_none_or(|only| only.iter().any(|included| included == name)) && is_taken_back != Some(false)
+    }
+
+    /// The entries that match none of a server's tools, each after its key.
+    pub(super) fn mistakes(&self, tools: &[String]) -> Vec<(&'static str, String)> {
+        let Self::Named { only, except } = self else { return Vec::new() };
+        let is_known = |entry: &str| tools.iter().any(|tool| tool == entry || as_clients_spell(tool) == entry);
+        let only = only.iter().flatten().filter(|entry| !tools.contains(entry)).map(|entry| ("only_tools", entry));
+        let except = except.iter().filter(|entry| !entry.contains(['*', '?', '!']) && !is_known(entry));
+        let mistake = |(key, entry): (&'static str, &String)| {
+            let advice = did_you_mean(entry, tools.iter().map(String::as_str));
+            (key, format!("`{key}` names `{entry}`, which the server does not offer{advice}"))
+        };
+        only.chain(except.map(|entry| ("except_tools", entry))).map(mistake).collect()
     }
 
     /// Whether the config asks for this very tool, as opposed to including it among others.

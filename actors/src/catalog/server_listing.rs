@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::freshness::Freshness;
 use super::{Mount, Selection, docker, links, uris};
 use crate::ledger::StoredTool;
+use crate::policy::Tool;
 use crate::protocol::json::{self, Object, Raw};
 use crate::types::tool::{Kind, Listing};
 
@@ -63,6 +64,8 @@ pub(crate) struct Descriptors {
     pub is_docker_gateway: bool,
     /// The gateway's management tools that were left out.
     pub withheld_management: Vec<String>,
+    /// For each entry of `only_tools` or `except_tools` that matches no tool, its key and what is wrong with it.
+    pub selection_mistakes: Vec<(&'static str, String)>,
 }
 
 #[derive(Clone)]
@@ -72,6 +75,7 @@ pub(crate) struct Descriptor {
     pub annotations: Option<Raw>,
     /// Parsed on the first call, since most tools are never called.
     input_schema: OnceLock<serde_json::Value>,
+    has_no_targets: OnceLock<bool>,
     /// A hash of the definition that ignores the order of its keys.
     pub digest: String,
     pub stored: StoredTool,
@@ -86,6 +90,7 @@ impl Descriptors {
             tools.iter().map(|tool| Object::open_or_empty(Some(tool)).read("name").unwrap_or_default()).collect();
         let is_docker_gateway =
             mount.is_docker_gateway || docker::is_gateway_listing(|tool| names.iter().any(|name| name == tool));
+        let selection_mistakes = mount.selection.mistakes(&names);
         let (management, tools): (Vec<_>, Vec<_>) = names
             .into_iter()
             .zip(tools)
@@ -109,6 +114,7 @@ impl Descriptors {
             serves_resources,
             has_views,
             is_docker_gateway,
+            selection_mistakes,
             withheld_management: management.into_iter().map(|(name, _)| name).collect(),
         }
     }
@@ -176,6 +182,11 @@ impl Descriptor {
         })
     }
 
+    pub fn has_no_targets(&self, kind: Kind) -> bool {
+        let tool = || Tool::new(&self.own_name, self.input_schema(kind), Some(&self.definition), &[]);
+        kind != Kind::Resource && *self.has_no_targets.get_or_init(|| tool().has_no_targets())
+    }
+
     fn read(definition: Raw, name_member: &str, needs_schema: bool) -> Result<Self, String> {
         let mut members = Object::open_or_empty(Some(&definition));
         let name = members.string(name_member).filter(|name| !name.is_empty() && !name.contains(char::is_control));
@@ -199,6 +210,7 @@ impl Descriptor {
             definition,
             annotations,
             input_schema: OnceLock::new(),
+            has_no_targets: OnceLock::new(),
             digest,
             stored: StoredTool::default(),
         })

@@ -131,11 +131,23 @@ pub(crate) struct CallMoved {
     /// The result, redacted, and truncated if it is long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
+    /// How many finds of each kind were masked in the result.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub masked: BTreeMap<String, u64>,
 }
 
 impl CallMoved {
     pub fn new(call: CallId, status: CallStatus) -> Self {
-        Self { call, status, by: None, claimed_by: None, note: None, detail: None, result: None }
+        Self {
+            call,
+            status,
+            by: None,
+            claimed_by: None,
+            note: None,
+            detail: None,
+            result: None,
+            masked: BTreeMap::new(),
+        }
     }
 
     #[must_use]

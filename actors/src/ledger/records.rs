@@ -86,6 +86,16 @@ impl CallRecord {
         self.steps.iter().rev().find_map(|step| step.moved.result.as_deref())
     }
 
+    /// How many finds of each kind were masked in what the tool sent.
+    #[doc(hidden)]
+    pub fn masked(&self) -> std::collections::BTreeMap<&str, u64> {
+        let mut counts = std::collections::BTreeMap::new();
+        for (kind, count) in self.steps.iter().flat_map(|step| &step.moved.masked) {
+            *counts.entry(&**kind).or_default() += count;
+        }
+        counts
+    }
+
     /// When the call was proposed.
     pub fn created_at(&self) -> Timestamp {
         self.created_at

@@ -36,6 +36,7 @@ impl KeyHash {
 /// An entry of `[keys]`.
 pub struct NamedKey {
     pub principal: Principal,
+    pub groups: Vec<String>,
     /// `None` if its secret is in a variable that this process lacks. The principal's work still goes on.
     pub hash: Option<KeyHash>,
 }
@@ -63,6 +64,7 @@ pub struct Access {
     keys: Vec<(KeyHash, Principal)>,
     /// The role of each principal that has a key. `None` means that principals are not checked.
     roles: Option<HashMap<String, Role>>,
+    groups: HashMap<String, Vec<String>>,
     /// `SENTINEL_AUTH=none`.
     pub is_open: bool,
     /// The config has `[keys]`, or has had since this process started.
@@ -75,16 +77,35 @@ impl Access {
     /// `named` is `None` for a config without `[keys]`.
     pub fn new(admin_key: &SecretString, named: Option<Vec<NamedKey>>, is_open: bool) -> Self {
         let requires_key = named.is_some();
-        let admin = NamedKey { principal: Principal::root(), hash: Some(KeyHash::of(admin_key.expose_secret())) };
+        let admin = NamedKey {
+            principal: Principal::root(),
+            groups: Vec::new(),
+            hash: Some(KeyHash::of(admin_key.expose_secret())),
+        };
         let all: Vec<_> = named.into_iter().flatten().chain([admin]).collect();
         let roles = all.iter().map(|key| (key.principal.name().to_owned(), key.principal.role())).collect();
         Self {
+            groups: all.iter().map(|key| (key.principal.name().to_owned(), key.groups.clone())).collect(),
             keys: all.into_iter().filter_map(|key| Some((key.hash?, key.principal))).collect(),
             roles: (!is_open).then_some(roles),
             is_open,
             requires_key,
             signer: Some(hmac::Key::new(hmac::HMAC_SHA256, admin_key.expose_secret().as_bytes())),
         }
+    }
+
+    /// The same groups with no keys, for calls that are only asked about.
+    pub(super) fn without_keys(&self) -> Self {
+        Self { groups: self.groups.clone(), ..Self::default() }
+    }
+
+    /// The names of all who have a key.
+    pub(super) fn principals(&self) -> impl Iterator<Item = &str> {
+        self.groups.keys().map(String::as_str)
+    }
+
+    pub(crate) fn groups_of(&self, principal: &str) -> &[String] {
+        self.groups.get(principal).map_or(&[], Vec::as_slice)
     }
 
     /// Deleting the last key is meant to take access away, so it must not open Sentinel to callers without one.
@@ -151,7 +172,11 @@ mod tests {
     use super::*;
 
     fn with_keys(keys: &[(&str, Role)]) -> Access {
-        let key = |(name, role): &(&str, Role)| NamedKey { principal: Principal::new(name, *role), hash: None };
+        let key = |(name, role): &(&str, Role)| NamedKey {
+            principal: Principal::new(name, *role),
+            groups: Vec::new(),
+            hash: None,
+        };
         Access::new(&"secret".into(), Some(keys.iter().map(key).collect()), false)
     }
 

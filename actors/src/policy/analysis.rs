@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cel::IdedExpr;
-use cel::common::ast::operators::{IN, INDEX, OPT_INDEX, OPT_SELECT};
+use cel::common::ast::operators::{self, IN, INDEX, OPT_INDEX, OPT_SELECT};
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
 
 use crate::protocol::json::fold_case;
@@ -12,12 +12,49 @@ use crate::protocol::json::fold_case;
 const NAMESPACED: [(&str, &str); 4] =
     [("optional", "of"), ("optional", "ofNonZeroValue"), ("optional", "none"), ("strings", "quote")];
 
+#[rustfmt::skip]
+const TEXT_METHODS: &[&str] =
+    &["under", "glob", "startsWith", "endsWith", "contains", "matches", "lowerAscii", "upperAscii", "trim", "split", "replace"];
+
 #[derive(Default)]
 pub(super) struct Analysis {
     /// The variables that the condition does not bind itself.
     pub variables: BTreeSet<String>,
     pub functions: BTreeSet<String>,
     pub reads: Reads,
+    /// The arguments whose use shows what type they must have, each by the keys that lead to it.
+    pub types: Vec<(Vec<String>, ValueType)>,
+    /// The members of `annotations` that it reads.
+    pub hints: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ValueType {
+    Text,
+    Number,
+    Truth,
+    Collection,
+}
+
+impl ValueType {
+    /// Whether a value of this JSON Schema type will do.
+    pub fn fits(self, declared: &str) -> bool {
+        let fitting: [&[&str]; 4] = [&["string"], &["integer", "number"], &["boolean"], &["array", "object"]];
+        fitting[self as usize].contains(&declared)
+    }
+
+    pub fn noun(self) -> &'static str {
+        ["text", "a number", "true or false", "a list"][self as usize]
+    }
+
+    fn of_literal(expression: &Expr) -> Option<Self> {
+        match expression {
+            Expr::Literal(LiteralValue::String(_)) => Some(Self::Text),
+            Expr::Literal(LiteralValue::Int(_) | LiteralValue::UInt(_) | LiteralValue::Double(_)) => Some(Self::Number),
+            Expr::Literal(LiteralValue::Boolean(_)) => Some(Self::Truth),
+            _ => None,
+        }
+    }
 }
 
 /// The parts of `args` that conditions can look at.
@@ -74,6 +111,7 @@ impl Reads {
 impl Analysis {
     pub fn of(expression: &IdedExpr) -> Self {
         let mut walker = Walker::default();
+        walker.expect(&expression.expr, Some(ValueType::Truth));
         walker.visit(&expression.expr);
         walker.found
     }
@@ -124,6 +162,33 @@ impl<'a> Walker<'a> {
         path.iter().fold(&mut self.found.reads.root, |part, name| part.member(name))
     }
 
+    fn expect(&mut self, expression: &'a Expr, wanted: Option<ValueType>) {
+        let keys = self.path_in_args(expression).map(|keys| keys.into_iter().map(str::to_owned).collect());
+        self.found.types.extend(keys.zip(wanted).filter(|typed| !self.found.types.contains(typed)));
+    }
+
+    fn note_types(&mut self, CallExpr { func_name, target, args }: &'a CallExpr) {
+        use operators::{
+            EQUALS, GREATER, GREATER_EQUALS, LESS, LESS_EQUALS, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, NOT_EQUALS,
+        };
+        let operands: Vec<_> = target.as_deref().into_iter().chain(args).map(|operand| &operand.expr).collect();
+        match (func_name.as_str(), &operands[..]) {
+            (EQUALS | NOT_EQUALS | LESS | LESS_EQUALS | GREATER | GREATER_EQUALS, [left, right]) => {
+                self.expect(left, ValueType::of_literal(right));
+                self.expect(right, ValueType::of_literal(left));
+            }
+            (IN, [item, Expr::List(list)]) => {
+                self.expect(item, list.elements.first().and_then(|first| ValueType::of_literal(&first.expr)));
+            }
+            (IN, [_, list]) => self.expect(list, Some(ValueType::Collection)),
+            (LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT, all) => {
+                all.iter().for_each(|one| self.expect(one, Some(ValueType::Truth)))
+            }
+            (method, [text, ..]) if TEXT_METHODS.contains(&method) => self.expect(text, Some(ValueType::Text)),
+            _ => {}
+        }
+    }
+
     fn visit(&mut self, expression: &'a Expr) {
         if let Some(path) = self.path_in_args(expression) {
             self.part(&path).is_whole = true;
@@ -138,6 +203,9 @@ impl<'a> Walker<'a> {
                     part.is_whole |= matches!(expression, Expr::Call(_)) && !path.is_empty();
                 }
                 None => {
+                    if matches!(operand, Expr::Ident(variable) if self.free_name(variable) == Some("annotations")) {
+                        self.found.hints.insert(name.into());
+                    }
                     self.found.reads.unplaced.member(name);
                     self.visit(operand);
                 }
@@ -146,8 +214,12 @@ impl<'a> Walker<'a> {
         }
         match expression {
             Expr::Ident(name) => self.found.variables.extend(self.free_name(name).map(str::to_owned)),
-            Expr::Call(call) => self.visit_call(call),
+            Expr::Call(call) => {
+                self.note_types(call);
+                self.visit_call(call);
+            }
             Expr::Comprehension(each) => {
+                self.expect(&each.iter_range.expr, Some(ValueType::Collection));
                 self.visit(&each.iter_range.expr);
                 self.visit(&each.accu_init.expr);
                 let outer = self.bound.len();

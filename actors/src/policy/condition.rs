@@ -1,18 +1,18 @@
 //! A rule's `when`, which is a CEL expression.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use cel::{Context, ExecutionError, Program, Value};
 
 use super::Subject;
-use super::analysis::{Analysis, Reads};
+use super::analysis::{Analysis, Reads, ValueType};
 use super::functions::{BASE_FOLDER, ENV, ROOT, is_unknown_function};
 use crate::protocol::json::{self, RawValue};
 
 const VARIABLES: [&str; 6] = ["args", "tool", "server", "principal", "agent_role", "annotations"];
 
 /// The protocol's defaults, which assume the worst of a tool that says nothing.
-const DEFAULT_HINTS: [(&str, bool); 4] =
+pub(super) const DEFAULT_HINTS: [(&str, bool); 4] =
     [("readOnlyHint", false), ("destructiveHint", true), ("idempotentHint", false), ("openWorldHint", true)];
 
 pub(super) struct Condition {
@@ -20,12 +20,14 @@ pub(super) struct Condition {
     program: Program,
     variables: Vec<&'static str>,
     pub arguments: Reads,
+    pub types: Vec<(Vec<String>, ValueType)>,
+    pub hints: BTreeSet<String>,
 }
 
 impl Condition {
     pub fn compile(source: &str) -> Result<Self, String> {
         let program = ENV.compile(source).map_err(|errors| errors.to_string())?;
-        let Analysis { variables, functions, reads } = Analysis::of(program.expression());
+        let Analysis { variables, functions, reads, types, hints } = Analysis::of(program.expression());
         // Types, such as `string`, are written like variables.
         let is_known = |name: &str| VARIABLES.contains(&name) || ENV.types().find_type(name).is_some();
         if let Some(unknown) = variables.iter().find(|name| !is_known(name)) {
@@ -36,7 +38,7 @@ impl Condition {
             return Err(format!("there is no function `{unknown}` with those arguments; there are {known}"));
         }
         let variables = VARIABLES.into_iter().filter(|name| variables.contains(*name)).collect();
-        Ok(Self { source: source.into(), program, variables, arguments: reads })
+        Ok(Self { source: source.into(), program, variables, arguments: reads, types, hints })
     }
 
     pub fn reads(&self, variable: &str) -> bool {

@@ -11,11 +11,17 @@ use cel::Value;
 use super::analysis::Reads;
 use super::arguments::{self, MAX_VALUES, Undeclared};
 use super::condition::Scope;
+use super::matchers::Miss;
 use super::set::{Compiled, DEFAULT_KEY};
+use super::targets::{FileSystem, MAX_TARGETS, Target, TargetArgument, TargetKind, Targets, Tool, Wanted};
 use super::{Policy, Rule, Subject, uri};
-use crate::redact::Secrets;
+use crate::redact::{self, Secrets};
 use crate::types::arguments::Arguments;
 use crate::types::decision::{Decision, Verdict};
+use crate::types::tool::Kind;
+use crate::util::spelling::words;
+
+const MAX_SHOWN_TARGET_BYTES: usize = 300;
 
 /// A call made ready for the rules: which of them cover it, and the arguments that they read.
 #[derive(Default)]
@@ -26,8 +32,9 @@ pub(crate) struct Inspection {
     pub(super) arguments: Option<Value>,
     /// An undeclared argument that a rule reads, and the arguments as they are without any such.
     declared_only: Option<(String, Option<Value>)>,
-    /// A key that differs only in letter case from one that the tool declares or a rule reads, and that other key.
-    pub lookalike: Option<(String, String)>,
+    pub(super) targets: Vec<Target>,
+    /// Why the call is blocked whatever the rules say.
+    pub objection: Option<String>,
 }
 
 /// One name that the call may have, with the rules that cover it in the order they are tried.
@@ -37,24 +44,130 @@ pub(super) struct Reading {
     pub rules: Vec<Arc<Compiled>>,
 }
 
+/// One way in which a server may take the arguments.
+#[derive(Clone, Copy)]
+pub(super) struct View<'a> {
+    pub arguments: Option<&'a Value>,
+    targets: &'a [Target],
+    is_declared_only: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn targets(self) -> impl Iterator<Item = (usize, &'a Target)> + Clone {
+        self.targets.iter().enumerate().filter(move |(_, target)| target.is_declared || !self.is_declared_only)
+    }
+}
+
 /// A verdict, and how it was reached.
 pub(super) struct Evaluation<'a> {
     pub verdict: Arc<Verdict>,
     pub reading: &'a Reading,
-    /// The rule that decided, with the reason if it could not be evaluated. `None` means the policy's default.
-    pub decided_by: Option<(&'a Arc<Compiled>, Option<String>)>,
+    pub view: View<'a>,
+    pub decided_by: DecidedBy<'a>,
+    /// The positions of the targets that decided.
+    pub deciding: Vec<usize>,
+    /// A target that kept a rule from allowing the call, because it cannot be understood.
+    unclear: Option<usize>,
+}
+
+pub(super) enum DecidedBy<'a> {
+    /// The text says why the rule could not be evaluated.
+    Rule(&'a Arc<Compiled>, Option<String>),
+    Default,
+    SelfProtection,
+}
+
+impl Inspection {
+    pub(super) fn as_sent(&self) -> View<'_> {
+        View { arguments: self.arguments.as_ref(), targets: &self.targets, is_declared_only: false }
+    }
 }
 
 impl Policy {
-    /// `schema` is the JSON Schema of the arguments, or null if there is none.
-    pub(crate) fn inspect(&self, subject: &Subject, arguments: &Arguments, schema: &serde_json::Value) -> Inspection {
+    /// `schema` is the JSON Schema of the arguments, or null if there is none. With `finds_all`, also the targets that no
+    /// rule asks about are found.
+    pub(crate) fn inspect(
+        &self,
+        subject: &Subject,
+        arguments: &Arguments,
+        schema: &serde_json::Value,
+        finds_all: bool,
+    ) -> Inspection {
         let readings = self.readings(subject);
         let reads = reads_of(&readings);
         let parse = |undeclared| arguments::parse(arguments.raw(), schema, &reads, undeclared);
         let parsed = parse(Undeclared::Keep);
-        let declared_only = parsed.undeclared.map(|name| (name, parse(Undeclared::Drop).value));
+
+        let mut wanted = [false; 4];
+        let rules = readings.iter().flat_map(|reading| &reading.rules);
+        rules.flat_map(|rule| rule.matchers.kinds()).for_each(|kind| wanted[kind as usize] = true);
+        let is_matched = wanted.contains(&true);
+        wanted[TargetKind::Path as usize] |= self.protects(subject);
+        let mut targets = self.targets(subject, arguments, schema, wanted, is_matched);
+        if finds_all && !targets.is_over_limit {
+            let all = self.targets(subject, arguments, schema, [true; 4], true);
+            targets = if all.is_over_limit { targets } else { all };
+        }
+
+        let undeclared = targets.all.iter().find(|target| !target.is_declared).map(|target| target.argument.clone());
+        let declared_only = parsed.undeclared.or(undeclared).map(|name| (name, parse(Undeclared::Drop).value));
         drop(reads);
-        Inspection { readings, arguments: parsed.value, declared_only, lookalike: parsed.lookalike }
+        let objection = self.objection(arguments, parsed.lookalike, &targets);
+        Inspection { readings, arguments: parsed.value, declared_only, targets: targets.all, objection }
+    }
+
+    fn protects(&self, subject: &Subject) -> bool {
+        self.protects_self && subject.files.is_some_and(|files| files.is_local)
+    }
+
+    /// Unless `is_matched`, only self-protection asks, and it trusts a schema that has no room for a path.
+    fn targets(
+        &self,
+        subject: &Subject,
+        arguments: &Arguments,
+        schema: &serde_json::Value,
+        wanted: Wanted,
+        is_matched: bool,
+    ) -> Targets {
+        if !wanted.contains(&true) {
+            return Targets::default();
+        }
+        let (unknown, tool) =
+            (FileSystem::default(), Tool::new(subject.name, schema, subject.definition, &self.overrides));
+        let files = subject.files.unwrap_or(&unknown);
+        match subject.kind {
+            Kind::Resource => Targets::of_resource(subject.sent_uri.unwrap_or(subject.name), files, wanted),
+            _ if subject.has_no_targets && !is_matched && !tool.has_overrides() => Targets::default(),
+            _ => Targets::of_arguments(arguments.raw(), &tool, files, wanted),
+        }
+    }
+
+    pub(crate) fn target_arguments(&self, subject: &Subject, schema: &serde_json::Value) -> Vec<TargetArgument> {
+        Tool::new(subject.name, schema, subject.definition, &self.overrides).target_arguments()
+    }
+
+    fn objection(
+        &self,
+        arguments: &Arguments,
+        lookalike: Option<(String, String)>,
+        targets: &Targets,
+    ) -> Option<String> {
+        // Some servers ignore the case of keys, and would use a value that the rules did not see.
+        if let Some((given, expected)) = lookalike {
+            return Some(format!(
+                "The argument {given} differs only in case from the tool's {expected}; spell it that way"
+            ));
+        }
+        if targets.is_over_limit {
+            return Some(format!(
+                "The call has too many paths, URLs, commands or statements to check; the limit is {MAX_TARGETS}. Send fewer at a time"
+            ));
+        }
+        let marker = self.has_masks().then(|| redact::marker_in(arguments.raw()))??;
+        Some(format!(
+            "The arguments contain {marker}, which Sentinel put in a result to hide a value. Sending it back could overwrite \
+             the real value, so leave that part out of the call"
+        ))
     }
 
     fn readings(&self, subject: &Subject) -> Vec<Reading> {
@@ -91,40 +204,68 @@ impl Policy {
     }
 
     pub(super) fn evaluate<'a>(&self, subject: &Subject, inspection: &'a Inspection) -> Option<Evaluation<'a>> {
-        let strictest = |arguments: Option<&Value>| {
-            let each = inspection.readings.iter().map(|reading| self.first_match(subject, reading, arguments));
+        let strictest = |view: View<'a>| {
+            let each = inspection.readings.iter().map(|reading| self.first_match(subject, reading, view));
             each.reduce(|one, other| if other.is_stricter_than(&one) { other } else { one })
         };
-        let as_sent = strictest(inspection.arguments.as_ref())?;
-        let Some((name, declared)) = &inspection.declared_only else { return Some(as_sent) };
-        let Some(stricter) = strictest(declared.as_ref()).filter(|other| other.is_stricter_than(&as_sent)) else {
-            return Some(as_sent);
-        };
-        let reason = format!(
-            "The tool does not declare the argument {} and may ignore it, so the call is judged without it. {}",
-            Secrets::default().excerpt(name, 64),
-            stricter.verdict.reason
-        );
-        Some(Evaluation { verdict: Arc::new(Verdict { reason, ..(*stricter.verdict).clone() }), ..stricter })
+        let mut evaluation = strictest(inspection.as_sent())?;
+        if let Some((name, declared)) = &inspection.declared_only
+            && let view = (View { arguments: declared.as_ref(), is_declared_only: true, ..evaluation.view })
+            && let Some(stricter) = strictest(view).filter(|other| other.is_stricter_than(&evaluation))
+        {
+            let reason = format!(
+                "The tool does not declare the argument {} and may ignore it, so the call is judged without it. {}",
+                Secrets::default().excerpt(name, 64),
+                stricter.verdict.reason
+            );
+            evaluation =
+                Evaluation { verdict: Arc::new(Verdict { reason, ..(*stricter.verdict).clone() }), ..stricter };
+        }
+        let moves_files = || words(subject.name).any(|word| ["move", "rename", "mv"].contains(&&*word.to_lowercase()));
+        if evaluation.verdict.decision != Decision::Block
+            && !inspection.targets.is_empty()
+            && self.protects(subject)
+            && let Some((verdict, target)) = self.own_files.check(&inspection.targets, moves_files)
+        {
+            let (decided_by, deciding) = (DecidedBy::SelfProtection, vec![target]);
+            evaluation = Evaluation { verdict, decided_by, deciding, unclear: None, ..evaluation };
+        }
+        Some(evaluation.naming_its_target())
     }
 
-    fn first_match<'a>(&self, subject: &Subject, reading: &'a Reading, arguments: Option<&Value>) -> Evaluation<'a> {
+    fn first_match<'a>(&self, subject: &Subject, reading: &'a Reading, view: View<'a>) -> Evaluation<'a> {
         let subject = Subject { name: reading.name.as_deref().unwrap_or(subject.name), ..*subject };
-        let mut scope = Scope::new(&subject, arguments);
+        let (mut scope, mut unclear) = (Scope::new(&subject, view.arguments), None);
         for rule in &reading.rules {
-            let (verdict, problem) = match rule.applies(&mut scope) {
+            let deciding = match rule.matchers.test(&subject, view.targets()) {
+                Ok(deciding) => deciding,
+                Err(Miss::Target(position)) if view.targets[position].problem.is_some() => {
+                    unclear = Some(position);
+                    continue;
+                }
+                Err(_) => continue,
+            };
+            let (verdict, problem) = match rule.condition_holds(&mut scope) {
                 Ok(false) => continue,
                 Ok(true) => (rule.verdict.clone(), None),
                 Err(mut problem) => {
-                    if arguments.is_none() && rule.reads("args") {
+                    if view.arguments.is_none() && rule.reads("args") {
                         problem = format!("the arguments that conditions read hold more than {MAX_VALUES} values");
                     }
                     (Arc::new(rule.cannot_evaluate(&problem)), Some(problem))
                 }
             };
-            return Evaluation { verdict, reading, decided_by: Some((rule, problem)) };
+            return Evaluation {
+                verdict,
+                reading,
+                view,
+                decided_by: DecidedBy::Rule(rule, problem),
+                deciding,
+                unclear,
+            };
         }
-        Evaluation { verdict: Arc::new(self.fallback(&subject, !reading.rules.is_empty())), reading, decided_by: None }
+        let verdict = Arc::new(self.fallback(&subject, !reading.rules.is_empty()));
+        Evaluation { verdict, reading, view, decided_by: DecidedBy::Default, deciding: Vec::new(), unclear }
     }
 
     fn fallback(&self, Subject { kind, name, .. }: &Subject, is_covered: bool) -> Verdict {
@@ -143,6 +284,22 @@ impl Policy {
 }
 
 impl Evaluation<'_> {
+    /// Says in a verdict that stops a call which target it is about, and why if that cannot be understood.
+    fn naming_its_target(self) -> Self {
+        let targets = self.deciding.iter().chain(&self.unclear).map(|position| &self.view.targets[*position]);
+        let Some(first) = targets.clone().next().filter(|_| self.verdict.decision != Decision::Allow) else {
+            return self;
+        };
+        let (secrets, mut verdict) = (Secrets::default(), (*self.verdict).clone());
+        let place = |target: &Target| format!("{} in {}", target.kind().noun(), secrets.scrub(&target.argument));
+        if let Some((target, problem)) = targets.clone().find_map(|target| Some((target, target.problem?))) {
+            let reason = verdict.reason.trim_end_matches('.');
+            verdict.reason = format!("{reason}. The {} cannot be understood: {problem}", place(target));
+        }
+        verdict.target = Some(format!("{}: {}", place(first), secrets.excerpt(&first.text, MAX_SHOWN_TARGET_BYTES)));
+        Self { verdict: Arc::new(verdict), ..self }
+    }
+
     fn is_stricter_than(&self, other: &Self) -> bool {
         let rank = |evaluation: &Self| match evaluation.verdict.decision {
             Decision::Allow => 0,

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use globset::Glob;
 
 use super::condition::{Condition, Scope};
-use super::evaluate::{Evaluation, Inspection};
+use super::evaluate::{DecidedBy, Evaluation, Inspection, View};
+use super::matchers::{Miss, Written};
 use super::set::{Compiled, DEFAULT_KEY};
+use super::targets::{Target, TargetKind};
 use super::{Policy, Rule, RuleSet, Subject};
 use crate::redact::{REDACTED, TRUNCATION_MARKER};
 use crate::types::arguments::Arguments;
@@ -14,26 +16,38 @@ use crate::types::decision::{Decision, Verdict};
 use crate::types::tool::Kind;
 
 pub struct RuleInfo {
-    /// Counted from 1, among the operator's rules or among one server's own; 0 for the policy's default.
+    /// Counted from 1, among the operator's rules or among one server's own; 0 for the default and for self-protection.
     pub number: usize,
     /// The built-in server that the rule belongs to, if it is not the operator's.
     pub server: Option<String>,
     pub globs: Vec<(Kind, String)>,
     pub when: Option<String>,
+    pub matchers: Written,
     pub verdict: Verdict,
 }
 
 impl RuleInfo {
-    fn of(rule: &Compiled, server: Option<&str>) -> Self {
+    pub(super) fn of(rule: &Compiled, server: Option<&str>) -> Self {
         let globs = rule.globs.iter().map(|(kind, glob)| (*kind, glob.glob().into())).collect();
         let when = rule.condition.as_ref().map(|condition| condition.source.clone());
-        Self { number: rule.number, server: server.map(Into::into), globs, when, verdict: (*rule.verdict).clone() }
+        Self {
+            number: rule.number,
+            server: server.map(Into::into),
+            globs,
+            when,
+            matchers: rule.matchers.written.clone(),
+            verdict: (*rule.verdict).clone(),
+        }
     }
 
     fn of_default(decision: Decision) -> Self {
         let verdict =
             Verdict { rule_key: Some(DEFAULT_KEY.into()), ..Rule::new(decision).reason("No rule matches").verdict };
-        Self { number: 0, server: None, globs: Vec::new(), when: None, verdict }
+        Self::unnumbered(verdict)
+    }
+
+    fn unnumbered(verdict: Verdict) -> Self {
+        Self { number: 0, server: None, globs: Vec::new(), when: None, matchers: Written::default(), verdict }
     }
 
     pub(crate) fn key(&self) -> &str {
@@ -44,7 +58,7 @@ impl RuleInfo {
     pub fn label(&self) -> String {
         let id = self.verdict.rule.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
         match (self.number, &self.server) {
-            (0, _) => "default".into(),
+            (0, _) => self.verdict.rule.clone().unwrap_or_else(|| "default".into()),
             (number, None) => format!("rule {number}{id}"),
             (number, Some(server)) => format!("{server}'s own rule {number}{id}"),
         }
@@ -56,6 +70,17 @@ pub struct RuleTrace {
     pub rule: RuleInfo,
     pub decides: bool,
     pub why: String,
+}
+
+/// One of a call's targets.
+pub struct TargetInfo {
+    pub kind: TargetKind,
+    pub argument: String,
+    pub text: String,
+    pub read_as: Vec<String>,
+    pub problem: Option<&'static str>,
+    pub is_indirect: bool,
+    pub decides: bool,
 }
 
 impl RuleSet {
@@ -72,19 +97,56 @@ fn includes(wide: &Glob, narrow: &Glob) -> bool {
         || (has_only_stars(wide) && has_only_stars(narrow) && wide.compile_matcher().is_match(narrow.glob()))
 }
 
-fn source(rule: &Compiled) -> Option<&str> {
-    rule.condition.as_ref().map(|condition| &*condition.source)
+/// Whether `earlier` applies whenever `later` does, given that both cover a call.
+fn applies_first(earlier: &Compiled, later: &Compiled) -> bool {
+    let source = |rule: &Compiled| rule.condition.as_ref().map(|condition| condition.source.clone());
+    // A matcher that allows needs every target to match, so a later one that blocks can still match.
+    let is_as_wide = earlier.verdict.decision != Decision::Allow || later.verdict.decision == Decision::Allow;
+    (earlier.condition.is_none() || source(earlier) == source(later))
+        && (earlier.matchers.is_empty() || (is_as_wide && earlier.matchers.written == later.matchers.written))
 }
 
-#[doc(hidden)]
+fn shown(target: &Target) -> String {
+    format!("the {} `{:.200}`", target.kind().noun(), target.text)
+}
+
+fn why_not(rule: &Compiled, subject: &Subject, view: View, targets: &[Target]) -> String {
+    match rule.matchers.test(subject, view.targets()) {
+        Ok(_) => "its condition is false".into(),
+        Err(Miss::Principal) => format!("it is not for the caller {}", subject.principal),
+        Err(Miss::Kind(kind)) => format!("the call has no {} that matches its `{}`", kind.noun(), kind.matcher_key()),
+        Err(Miss::Target(position)) => match &targets[position] {
+            target @ Target { problem: Some(problem), .. } => {
+                format!("{} cannot be understood: {problem}", shown(target))
+            }
+            target => format!("{} is not allowed by its `{}`", shown(target), target.kind().matcher_key()),
+        },
+    }
+}
+
+fn why(rule: &Compiled, name: &str, deciding: Option<&Target>) -> String {
+    match deciding {
+        Some(_) if rule.verdict.decision == Decision::Allow => {
+            format!("every {} matches", Vec::from_iter(rule.matchers.kinds().map(TargetKind::noun)).join(" and "))
+        }
+        Some(target @ Target { problem: Some(problem), .. }) => {
+            format!("{} counts as a match, because it cannot be understood: {problem}", shown(target))
+        }
+        Some(target) => format!("{} matches", shown(target)),
+        None if rule.condition.is_some() => "its condition is true".into(),
+        None if !rule.matchers.is_empty() => "it is for this caller".into(),
+        None => format!("it covers {name}, with no condition"),
+    }
+}
+
 impl Policy {
     /// The operator's rules, and last the default.
-    pub fn describe(&self) -> Vec<RuleInfo> {
+    pub(crate) fn describe(&self) -> Vec<RuleInfo> {
         self.rules.describe(None).chain([RuleInfo::of_default(self.default)]).collect()
     }
 
     /// The number of each rule that can never decide, and why. `tools` names every tool, if they are known.
-    pub fn unreachable_rules(&self, tools: Option<&[&str]>) -> Vec<(usize, String)> {
+    pub(crate) fn unreachable_rules(&self, tools: Option<&[&str]>) -> Vec<(usize, String)> {
         let rules = &self.rules.rules;
         let covering: Option<std::collections::HashSet<_>> = tools.map(|tools| {
             tools.iter().flat_map(|tool| self.rules.positions(Kind::Tool, tool)).map(|position| position + 1).collect()
@@ -97,9 +159,7 @@ impl Policy {
                     .into_iter()
                     .map(|position| &rules[position])
                     .chain(rules.iter().filter(|other| other.globs.iter().any(|(_, same)| same == glob)));
-                let mut before = before.filter(|other| {
-                    other.number < rule.number && (other.condition.is_none() || source(other) == source(rule))
-                });
+                let mut before = before.filter(|other| other.number < rule.number && applies_first(other, rule));
                 before.find(|other| other.globs.iter().any(|(covered, wide)| covered == kind && includes(wide, glob)))
             };
             if let Some(shadows) = rule.globs.iter().map(shadow).collect::<Option<Vec<_>>>() {
@@ -118,28 +178,46 @@ impl Policy {
         rules.iter().filter_map(|rule| Some((rule.number, why_unreachable(rule)?))).collect()
     }
 
-    /// The rules in the order they are tried, up to the one that decides.
-    pub(crate) fn explain(&self, subject: &Subject, inspection: &Inspection) -> Vec<RuleTrace> {
-        let Some(Evaluation { reading, decided_by, .. }) = self.evaluate(subject, inspection) else {
-            return Vec::new();
+    /// The rules in the order they are tried, up to the one that decides, and the call's targets.
+    pub(crate) fn explain(&self, subject: &Subject, inspection: &Inspection) -> (Vec<RuleTrace>, Vec<TargetInfo>) {
+        let Some(evaluation) = self.evaluate(subject, inspection) else { return Default::default() };
+        let info = |(position, target): (usize, &Target)| TargetInfo {
+            kind: target.kind(),
+            argument: target.argument.clone(),
+            text: target.text.clone(),
+            read_as: target.read_as(),
+            problem: target.problem,
+            is_indirect: target.is_indirect,
+            decides: evaluation.deciding.contains(&position),
         };
-        let name = reading.name.as_deref().unwrap_or(subject.name);
+        (
+            self.traces(subject, &evaluation, &inspection.targets),
+            inspection.targets.iter().enumerate().map(info).collect(),
+        )
+    }
+
+    fn traces(&self, subject: &Subject, evaluation: &Evaluation, targets: &[Target]) -> Vec<RuleTrace> {
+        let Evaluation { verdict, reading, view, decided_by, deciding, .. } = evaluation;
+        let (name, deciding) =
+            (reading.name.as_deref().unwrap_or(subject.name), deciding.first().map(|at| &targets[*at]));
+        if let (DecidedBy::SelfProtection, Some(target)) = (decided_by, deciding) {
+            let why = format!("{} is Sentinel's own, so no rule can allow it", shown(target));
+            return vec![RuleTrace { rule: RuleInfo::unnumbered((**verdict).clone()), decides: true, why }];
+        }
         let own = subject.defaults.into_iter().flat_map(|set| &set.rules).map(|rule| (rule, Some(subject.server)));
         let (mut covering, mut traces) = (reading.rules.iter().peekable(), Vec::new());
         for (rule, server) in self.rules.rules.iter().map(|rule| (rule, None)).chain(own) {
             let covers = covering.next_if(|next| Arc::ptr_eq(next, rule)).is_some();
-            let decision = decided_by.as_ref().filter(|(deciding, _)| Arc::ptr_eq(deciding, rule));
-            let why = match decision {
-                None if !covers => format!("it does not cover {name}"),
-                None => "its condition is false".into(),
-                Some((_, Some(problem))) => {
-                    format!("its condition cannot be evaluated, which blocks the call: {problem}")
+            let (decides, why) = match decided_by {
+                DecidedBy::Rule(decider, Some(problem)) if Arc::ptr_eq(decider, rule) => {
+                    (true, format!("its condition cannot be evaluated, which blocks the call: {problem}"))
                 }
-                Some(_) if rule.condition.is_some() => "its condition is true".into(),
-                Some(_) => format!("it covers {name}, with no condition"),
+                DecidedBy::Rule(decider, None) if Arc::ptr_eq(decider, rule) => (true, why(rule, name, deciding)),
+                _ if covers => (false, why_not(rule, subject, *view, targets)),
+                _ => (false, format!("it does not cover {name}")),
             };
-            traces.push(RuleTrace { rule: RuleInfo::of(rule, server), decides: decision.is_some(), why });
-            if decision.is_some() {
+            traces.push(RuleTrace { rule: RuleInfo::of(rule, server), decides, why });
+            if decides {
                 return traces;
             }
         }
@@ -164,7 +242,20 @@ impl Inspection {
         }
         let mut scope = Scope::new(subject, self.arguments.as_ref());
         for rule in &self.readings.first()?.rules {
-            let (condition, label) = (rule.condition.as_ref()?, || RuleInfo::of(rule, None).label());
+            let label = || RuleInfo::of(rule, None).label();
+            if !rule.matchers.covers_caller(subject) {
+                continue;
+            }
+            let is_matched = |target: &&Target| rule.matchers.kinds().any(|kind| kind == target.kind());
+            let hidden_target = self.targets.iter().filter(is_matched).find(|target| is_hidden(&target.text));
+            let left_out = Some("…").filter(|name| hidden.contains(name) && rule.matchers.reads_targets());
+            if let Some(name) = hidden_target.map(|target| &*target.argument).or(left_out) {
+                return Some(format!("{} reads the argument {name}, which is redacted or cut in the record", label()));
+            }
+            if rule.matchers.test(subject, self.as_sent().targets()).is_err() {
+                continue;
+            }
+            let condition = rule.condition.as_ref()?;
             // The member "…" stands for the arguments that were left out.
             let is_read =
                 |name: &str| condition.arguments.includes_argument(name) || (name == "…" && rule.reads("args"));
@@ -174,7 +265,7 @@ impl Inspection {
             if rule.reads("annotations") && !is_listed {
                 return Some(format!("{} reads annotations, and the tool is no longer listed", label()));
             }
-            if rule.applies(&mut scope) != Ok(false) {
+            if rule.condition_holds(&mut scope) != Ok(false) {
                 break;
             }
         }

@@ -4,30 +4,43 @@ mod access;
 mod actor;
 mod analysis;
 mod arguments;
+mod cases;
 mod condition;
 mod evaluate;
 mod explain;
 mod functions;
+mod lint;
+mod masks;
+mod matchers;
 mod offer;
+mod protect;
 mod rule;
 mod schema;
 mod set;
 mod snapshot;
 mod table;
+mod targets;
 pub(crate) mod uri;
 
 pub use access::{Access, KEY_PREFIX, KeyHash, LOCAL_AGENT, NamedKey};
 pub use actor::ConfigStatus;
 pub(crate) use actor::PolicyHandle;
+pub(crate) use cases::PolicyTest;
 pub(crate) use evaluate::Inspection;
-pub use explain::{RuleInfo, RuleTrace};
+pub use explain::{RuleInfo, RuleTrace, TargetInfo};
+pub use lint::Finding;
+pub(crate) use lint::Listed;
+pub use masks::MaskTable;
 pub(crate) use offer::Offers;
+pub(crate) use protect::OwnFiles;
 pub use rule::{Rule, RuleError};
 pub use set::Policy;
 pub(crate) use set::RuleSet;
 pub use snapshot::Snapshot;
 pub(crate) use snapshot::{ApprovalSettings, Settings};
 pub use table::{AnyCase, OneOrMany, PolicyTable, RuleTable};
+pub(crate) use targets::{FileSystem, Tool};
+pub use targets::{TargetArgument, TargetKind, ToolTable};
 
 use crate::protocol::json::RawValue;
 use crate::types::tool::Kind;
@@ -44,11 +57,16 @@ pub(crate) struct Subject<'a> {
     pub sent_uri: Option<&'a str>,
     pub server: &'a str,
     pub principal: &'a str,
+    pub groups: &'a [String],
     /// The role that acts in an agent run. It is empty outside a run.
     pub agent_role: &'a str,
     pub annotations: Option<&'a RawValue>,
-    /// The folder that the server takes relative paths from, where that is known.
+    pub definition: Option<&'a RawValue>,
+    /// The folder that a condition's path helpers take relative paths from, where that is known.
     pub base_folder: Option<&'a str>,
+    pub files: Option<&'a FileSystem>,
+    /// Its schema leaves no room for a target.
+    pub has_no_targets: bool,
     /// A built-in server's own rules, which are tried after the operator's.
     pub defaults: Option<&'a RuleSet>,
 }

@@ -48,12 +48,12 @@ impl Policy {
 
     fn any_could_permit(&self, rules: &[Arc<Compiled>], subject: &Subject) -> bool {
         let mut scope = Scope::new(subject, None);
-        for rule in rules {
+        for rule in rules.iter().filter(|rule| rule.matchers.covers_caller(subject)) {
             let permits = rule.verdict.decision != Decision::Block;
-            match rule.applies(&mut scope) {
-                Ok(true) => return permits,
+            match rule.condition_holds(&mut scope) {
+                Ok(true) if permits || !rule.matchers.reads_targets() => return permits,
                 Err(_) if permits => return true,
-                Ok(false) | Err(_) => {}
+                Ok(_) | Err(_) => {}
             }
         }
         self.default != Decision::Block

@@ -1,19 +1,23 @@
+use super::matchers::Written;
+use super::targets::TargetKind;
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::Error;
 use crate::types::tool::Kind;
+use crate::util::paths;
 
 /// One rule of a [`Policy`](crate::Policy): what it covers, when it applies, and what it decides.
 ///
 /// ```
 /// use sentinel_actors::{Decision, Rule};
 ///
-/// let rule = Rule::new(Decision::Allow).tool("files.read_*").when("args.path.under('/srv/docs')");
+/// let rule = Rule::new(Decision::Allow).tool("files.read_*").paths(["/srv/docs/**", "!**/.env*"]);
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rule {
     pub(super) globs: Vec<(Kind, String)>,
     pub(super) when: Option<String>,
+    pub(super) matchers: Written,
     pub(super) verdict: Verdict,
 }
 
@@ -28,15 +32,23 @@ pub enum RuleError {
     Condition(String),
     #[error("the risk is {0}; it must be from 0 to 1")]
     Risk(f64),
+    /// `index` is the position of the wrong value in the list under `key`.
+    #[error("{problem}")]
+    Matcher { key: &'static str, index: usize, problem: String },
 }
 
 impl RuleError {
-    /// The key of a `[[policy.rules]]` table that holds the mistake, where there is just one.
-    pub fn key(&self) -> Option<&'static str> {
+    pub(super) fn pattern(key: &'static str, index: usize, text: &str, problem: &str) -> Self {
+        Self::Matcher { key, index, problem: format!("`{text}` in `{key}` is not valid: {problem}") }
+    }
+
+    /// The keys that lead from the rule's table to the mistake, where it has one place.
+    pub fn place(&self) -> Vec<String> {
         match self {
-            Self::Condition(_) => Some("when"),
-            Self::Risk(_) => Some("risk"),
-            Self::CoversNothing | Self::Glob(_) => None,
+            Self::Condition(_) => vec!["when".into()],
+            Self::Risk(_) => vec!["risk".into()],
+            Self::Matcher { key, index, .. } => vec![(*key).into(), index.to_string()],
+            Self::CoversNothing | Self::Glob(_) => Vec::new(),
         }
     }
 }
@@ -59,6 +71,7 @@ impl Rule {
         Self {
             globs: Vec::new(),
             when: None,
+            matchers: Written::default(),
             verdict: Verdict { decision, risk, reason: reason.into(), ..Verdict::default() },
         }
     }
@@ -70,7 +83,7 @@ impl Rule {
 
     /// Covers the tools whose names start with exactly this text.
     pub fn prefix(self, prefix: &str) -> Self {
-        self.tool(globset::escape(prefix).replace('\\', "\\\\") + "*")
+        self.tool(paths::escape_glob(prefix) + "*")
     }
 
     /// Covers the prompts whose names match a glob.
@@ -91,6 +104,41 @@ impl Rule {
     /// Applies only where this CEL expression is true.
     pub fn when(mut self, condition: impl Into<String>) -> Self {
         self.when = Some(condition.into());
+        self
+    }
+
+    /// Applies by the paths in a call, in whichever argument they are. Each pattern is a glob such as `~/.ssh/**`, and
+    /// one that starts with `!` makes an exception.
+    ///
+    /// A rule that allows needs all of a call's paths to match, and any other rule needs one. The same goes for
+    /// [`Rule::hosts`], [`Rule::commands`] and [`Rule::sql`].
+    pub fn paths(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.matching(TargetKind::Path, patterns)
+    }
+
+    /// Applies by the hosts of a call's URLs, such as `docs.rs`, `*.github.com` or `private`.
+    pub fn hosts(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.matching(TargetKind::Url, patterns)
+    }
+
+    /// Applies by the simple commands in a call's shell lines, such as `git diff *`.
+    pub fn commands(self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.matching(TargetKind::Command, patterns)
+    }
+
+    /// Applies by what a call's SQL statements do: `read`, `write`, `schema` or `other`.
+    pub fn sql(self, kinds: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.matching(TargetKind::Sql, kinds)
+    }
+
+    pub(super) fn matching(mut self, kind: TargetKind, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.matchers.targets[kind as usize].get_or_insert_default().extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Applies only to the callers with these names.
+    pub fn principals(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.matchers.principals.get_or_insert_default().extend(names.into_iter().map(Into::into));
         self
     }
 

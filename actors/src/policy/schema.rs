@@ -63,11 +63,7 @@ impl<'a> Schema<'a> {
         for (keyword, value) in schema {
             match (&**keyword, value) {
                 ("$ref", Value::String(reference)) => {
-                    let pointer = reference.strip_prefix('#').map(percent_encoding::percent_decode_str);
-                    let target = pointer
-                        .map(|pointer| pointer.decode_utf8_lossy())
-                        .and_then(|pointer| self.root.pointer(&pointer).or_else(|| find_anchor(self.root, &pointer)));
-                    target.into_iter().for_each(|target| self.add(target));
+                    self.referenced(reference).into_iter().for_each(|it| self.add(it))
                 }
                 ("allOf" | "anyOf" | "oneOf", Value::Array(schemas)) => schemas.iter().for_each(|one| self.add(one)),
                 ("dependentSchemas", Value::Object(schemas)) => schemas.values().for_each(|one| self.add(one)),
@@ -81,7 +77,7 @@ impl<'a> Schema<'a> {
         self.branches.iter().filter_map(move |branch| branch.get(keyword))
     }
 
-    fn names(&self) -> impl Iterator<Item = &'a String> {
+    pub fn names(&self) -> impl Iterator<Item = &'a String> {
         self.each("properties").filter_map(Value::as_object).flat_map(Map::keys)
     }
 
@@ -104,6 +100,45 @@ impl<'a> Schema<'a> {
         Member::Unnamed(self.narrowed(typed.chain(patterned)))
     }
 
+    /// What a member's schema says under a keyword such as `format`, also in its branches and for its items.
+    pub fn keyword_of(&self, key: &str, keyword: &str) -> Vec<&'a Value> {
+        self.said(key, keyword, true)
+    }
+
+    fn said(&self, key: &str, keyword: &str, includes_items: bool) -> Vec<&'a Value> {
+        let mut pending: Vec<_> = self.each("properties").filter_map(|properties| properties.get(key)).collect();
+        let mut said = Vec::new();
+        for _ in 0..MAX_BRANCHES {
+            let Some(schema) = pending.pop() else { break };
+            said.extend(schema.get(keyword));
+            let branches = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|name| schema.get(name)?.as_array());
+            let referenced = schema.get("$ref").and_then(|reference| self.referenced(reference.as_str()?));
+            pending.extend(branches.flatten().chain(schema.get("items").filter(|_| includes_items)).chain(referenced));
+        }
+        said
+    }
+
+    /// The types that a member, or the items of a list, may have. It is empty if the schema does not say.
+    pub fn types_of(&self, key: &str) -> Vec<&'a str> {
+        type_names(self.keyword_of(key, "type")).filter(|name| !["array", "null"].contains(name)).collect()
+    }
+
+    /// The types that a member itself may have.
+    pub fn own_types(&self, key: &str) -> Vec<&'a str> {
+        type_names(self.said(key, "type", false)).collect()
+    }
+
+    /// The members whose default is a string.
+    pub fn defaults(&self) -> impl Iterator<Item = (&'a String, &'a str)> {
+        let members = self.each("properties").filter_map(Value::as_object).flatten();
+        members.filter_map(|(name, schema)| Some((name, schema.get("default")?.as_str()?)))
+    }
+
+    fn referenced(&self, reference: &str) -> Option<&'a Value> {
+        let pointer = percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy();
+        self.root.pointer(&pointer).or_else(|| find_anchor(self.root, &pointer))
+    }
+
     /// The declared member that `key` differs from only in letter case.
     pub fn lookalike(&self, key: &str) -> Option<&'a str> {
         self.names().find(|name| differs_only_in_case(key, name)).map(String::as_str)
@@ -114,6 +149,11 @@ impl<'a> Schema<'a> {
         let schemas = self.each("items").chain(self.each("prefixItems"));
         self.narrowed(schemas.flat_map(|items| items.as_array().map_or(std::slice::from_ref(items), Vec::as_slice)))
     }
+}
+
+fn type_names(said: Vec<&Value>) -> impl Iterator<Item = &str> {
+    let each = said.into_iter().flat_map(|types| types.as_array().map_or(std::slice::from_ref(types), Vec::as_slice));
+    each.filter_map(Value::as_str)
 }
 
 fn find_anchor<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {

@@ -4,7 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use globset::{Glob, GlobSet};
 
+use super::cases::{PolicyTest, TestTable};
 use super::condition::{Condition, Scope};
+use super::masks::Mask;
+use super::matchers::{Matchers, Written};
+use super::protect::OwnFiles;
+use super::targets::{Override, ToolTable};
 use super::{Rule, RuleError, Subject, uri};
 use crate::protocol::json;
 use crate::types::decision::{Decision, Verdict};
@@ -12,10 +17,21 @@ use crate::types::error::Result;
 use crate::types::tool::Kind;
 
 /// Rules in the order they are tried, and what to decide when none matches.
-#[derive(Default)]
 pub struct Policy {
     pub(super) rules: RuleSet,
     pub(super) default: Decision,
+    pub(super) overrides: Vec<Override>,
+    pub(super) masks: Vec<Mask>,
+    pub(super) protects_self: bool,
+    /// The runtime sets these when it puts the policy in force.
+    pub(crate) own_files: OwnFiles,
+    pub(crate) tests: Vec<PolicyTest>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::new(Decision::default())
+    }
 }
 
 /// The key under which the default's hits are counted.
@@ -24,10 +40,25 @@ pub(super) const DEFAULT_KEY: &str = "default";
 impl Policy {
     /// A policy with no rules, which decides `default` for every call.
     pub fn new(default: Decision) -> Self {
-        Self { rules: RuleSet::default(), default }
+        Self {
+            rules: RuleSet::default(),
+            default,
+            overrides: Vec::new(),
+            masks: Vec::new(),
+            protects_self: true,
+            own_files: OwnFiles::default(),
+            tests: Vec::new(),
+        }
     }
 
-    /// Adds a rule after the others. It fails if a glob, the condition or the risk is not valid.
+    /// Sets whether a call with a path in the runtime's data folder is blocked, whatever the rules say. The default is
+    /// `true`.
+    #[must_use]
+    pub fn protect_self(self, protects_self: bool) -> Self {
+        Self { protects_self, ..self }
+    }
+
+    /// Adds a rule after the others. It fails if a pattern, the condition or the risk is not valid.
     pub fn with(mut self, rule: Rule) -> Result<Self> {
         self.push(rule)?;
         Ok(self)
@@ -39,8 +70,26 @@ impl Policy {
         self.rules.push(rule)
     }
 
+    #[doc(hidden)]
+    pub fn push_override(&mut self, table: &ToolTable) -> Result<(), RuleError> {
+        self.overrides.push(Override::compile(table)?);
+        Ok(())
+    }
+
+    /// `place` says where the test is written.
+    #[doc(hidden)]
+    pub fn push_test(&mut self, table: &TestTable, place: String) -> Result<(), String> {
+        self.tests.push(PolicyTest::compile(table, place)?);
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    pub fn forget_tests(&mut self) {
+        self.tests.clear();
+    }
+
     /// The rules at the positions that `find` gives, in the order they are tried: the operator's, then the server's.
-    /// It stops after a rule without a condition, since no call gets past that one.
+    /// It stops after an unconditional rule, since no call gets past that one.
     pub(super) fn covering(&self, subject: &Subject, find: impl Fn(&RuleSet) -> Vec<usize>) -> Vec<Arc<Compiled>> {
         let mut rules = Vec::new();
         for set in std::iter::once(&self.rules).chain(subject.defaults) {
@@ -49,7 +98,7 @@ impl Policy {
             positions.dedup();
             for rule in positions.into_iter().map(|position| &set.rules[position]) {
                 rules.push(rule.clone());
-                if rule.condition.is_none() {
+                if rule.is_unconditional() {
                     return rules;
                 }
             }
@@ -70,6 +119,7 @@ pub(super) struct Compiled {
     pub number: usize,
     pub globs: Vec<(Kind, Glob)>,
     pub condition: Option<Condition>,
+    pub matchers: Matchers,
     pub verdict: Arc<Verdict>,
 }
 
@@ -87,7 +137,7 @@ impl RuleSet {
         Ok(set)
     }
 
-    fn push(&mut self, Rule { globs, when, mut verdict }: Rule) -> Result<(), RuleError> {
+    fn push(&mut self, Rule { globs, when, matchers, mut verdict }: Rule) -> Result<(), RuleError> {
         if globs.is_empty() {
             return Err(RuleError::CoversNothing);
         }
@@ -95,14 +145,18 @@ impl RuleSet {
             return Err(RuleError::Risk(verdict.risk));
         }
         let content_key = || {
-            format!("says {}", &blake3::hash(json::text(&(&globs, &when, verdict.decision)).as_bytes()).to_hex()[..16])
+            // Stored counts of hits are found by this key, so it stays the same for a rule without matchers.
+            let more = if matchers == Written::default() { String::new() } else { json::text(&matchers) };
+            let said = json::text(&(&globs, &when, verdict.decision)) + &more;
+            format!("says {}", &blake3::hash(said.as_bytes()).to_hex()[..16])
         };
         verdict.rule_key = Some(verdict.rule.as_ref().map_or_else(content_key, |id| format!("id {id}")).into());
         let globs = globs.into_iter().map(|(kind, text)| Ok((kind, Glob::new(&text)?)));
         let globs = globs.collect::<Result<_, globset::Error>>().map_err(|error| RuleError::Glob(error.to_string()))?;
         let condition = when.as_deref().map(Condition::compile).transpose().map_err(RuleError::Condition)?;
+        let matchers = Matchers::compile(matchers, verdict.decision == Decision::Allow)?;
         let number = self.rules.len() + 1;
-        self.rules.push(Arc::new(Compiled { number, globs, condition, verdict: Arc::new(verdict) }));
+        self.rules.push(Arc::new(Compiled { number, globs, condition, matchers, verdict: Arc::new(verdict) }));
         self.indexes = Default::default();
         Ok(())
     }
@@ -152,7 +206,11 @@ impl Compiled {
         self.condition.as_ref().is_some_and(|condition| condition.reads(variable))
     }
 
-    pub fn applies(&self, scope: &mut Scope) -> Result<bool, String> {
+    pub fn is_unconditional(&self) -> bool {
+        self.condition.is_none() && self.matchers.is_empty()
+    }
+
+    pub fn condition_holds(&self, scope: &mut Scope) -> Result<bool, String> {
         self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(scope))
     }
 

@@ -40,6 +40,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// For calls that are only asked about, under a policy that is not in force.
+    pub(crate) fn hypothetical(policy: Policy, access: &Access) -> Self {
+        Self { policy, access: access.without_keys(), ..Self::default() }
+    }
+
     pub(super) fn followed_by(&self, Settings { policy, access, limits, approvals }: Settings) -> Self {
         Self { version: self.version + 1, policy, access: access.after(&self.access), limits, approvals }
     }

@@ -3,8 +3,10 @@
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::cases::TestTable;
+use super::targets::{TargetKind, ToolTable};
 use super::{Policy, Rule, RuleInfo};
-use crate::protocol::json::{self, Raw};
+use crate::protocol::json::{self, Object, Raw};
 use crate::types::decision::Decision;
 use crate::types::error::{Error, Result};
 use crate::types::tool::Kind;
@@ -14,9 +16,16 @@ use crate::types::tool::Kind;
 pub struct PolicyTable {
     pub default: AnyCase,
     pub rules: Vec<RuleTable>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protect_self: Option<bool>,
+    #[serde(skip_serializing)]
+    pub tests: Vec<TestTable>,
 }
 
-#[derive(Serialize, Deserialize)]
+/// As JSON, the table may also carry the file's `[[tools]]`.
+const TOOLS_KEY: &str = "tools";
+
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RuleTable {
     id: Option<String>,
@@ -27,6 +36,16 @@ pub struct RuleTable {
     #[serde(default)]
     prompt: OneOrMany,
     when: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paths: Option<OneOrMany>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hosts: Option<OneOrMany>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    commands: Option<OneOrMany>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sql: Option<OneOrMany>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    principals: Option<OneOrMany>,
     decision: AnyCase,
     risk: Option<f64>,
     reason: Option<String>,
@@ -43,6 +62,10 @@ impl RuleTable {
         let rule = self.resource.0.iter().fold(rule, Rule::resource);
         let rule = self.prompt.0.iter().fold(rule, Rule::prompt);
         let rule = self.when.iter().fold(rule, Rule::when);
+        let matchers = TargetKind::ALL.into_iter().zip([&self.paths, &self.hosts, &self.commands, &self.sql]);
+        let matchers = matchers.filter_map(|(kind, patterns)| Some((kind, &patterns.as_ref()?.0)));
+        let rule = matchers.fold(rule, |rule, (kind, patterns)| rule.matching(kind, patterns));
+        let rule = self.principals.iter().fold(rule, |rule, names| rule.principals(&names.0));
         let rule = self.risk.into_iter().fold(rule, Rule::risk);
         let rule = self.id.iter().fold(rule, Rule::id);
         let rule = self.reason.iter().fold(rule, Rule::reason);
@@ -50,7 +73,8 @@ impl RuleTable {
         self.incidents.0.iter().fold(rule, Rule::incident)
     }
 
-    fn of(RuleInfo { globs, when, verdict, .. }: RuleInfo) -> Self {
+    fn of(RuleInfo { globs, when, matchers, verdict, .. }: RuleInfo) -> Self {
+        let [paths, hosts, commands, sql] = matchers.targets.map(|patterns| patterns.map(OneOrMany));
         let globs_of = |kind| OneOrMany(globs.iter().filter(|(of, _)| *of == kind).map(|(_, it)| it.clone()).collect());
         Self {
             id: verdict.rule,
@@ -58,6 +82,11 @@ impl RuleTable {
             resource: globs_of(Kind::Resource),
             prompt: globs_of(Kind::Prompt),
             when,
+            paths,
+            hosts,
+            commands,
+            sql,
+            principals: matchers.principals.map(OneOrMany),
             decision: AnyCase(verdict.decision),
             risk: Some(verdict.risk),
             reason: Some(verdict.reason),
@@ -104,12 +133,22 @@ impl Policy {
     #[doc(hidden)]
     pub fn to_json(&self) -> Raw {
         let rules = self.rules.describe(None).map(RuleTable::of).collect();
-        json::raw(&PolicyTable { default: AnyCase(self.default), rules })
+        let protect_self = (!self.protects_self).then_some(false);
+        let table = json::raw(&PolicyTable { default: AnyCase(self.default), rules, protect_self, tests: Vec::new() });
+        let tools: Vec<_> = self.overrides.iter().map(|entry| &entry.table).collect();
+        if tools.is_empty() { table } else { Object::open_or_empty(Some(&table)).with(TOOLS_KEY, &tools).to_raw() }
     }
 
-    pub(crate) fn from_json(text: &str) -> Result<Self> {
-        let table: PolicyTable = serde_json::from_str(text)
-            .map_err(|error| Error::Invalid(format!("the policy is not a [policy] table as JSON: {error}")))?;
-        table.rules.iter().map(RuleTable::to_rule).try_fold(Self::new(table.default.0), Self::with)
+    /// Reads a candidate to take the place of this policy.
+    pub(crate) fn candidate(&self, text: &str) -> Result<Self> {
+        let invalid = |error| Error::Invalid(format!("the policy is not a [policy] table as JSON: {error}"));
+        let mut members: serde_json::Map<_, _> = serde_json::from_str(text).map_err(invalid)?;
+        let tools: Option<Vec<ToolTable>> =
+            members.remove(TOOLS_KEY).map(serde_json::from_value).transpose().map_err(invalid)?;
+        let table: PolicyTable = serde_json::from_value(members.into()).map_err(invalid)?;
+        let mut policy = Self::new(table.default.0).protect_self(table.protect_self != Some(false));
+        policy.own_files = self.own_files.clone();
+        tools.iter().flatten().try_for_each(|tool| policy.push_override(tool))?;
+        table.rules.iter().map(RuleTable::to_rule).try_fold(policy, Self::with)
     }
 }

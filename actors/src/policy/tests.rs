@@ -11,7 +11,7 @@ fn policy(rules: impl IntoIterator<Item = Rule>) -> Policy {
 }
 
 fn decide_for(policy: &Policy, subject: Subject, arguments: &str, schema: &Value) -> Verdict {
-    (*policy.decide(&subject, &policy.inspect(&subject, &arguments.parse().unwrap(), schema))).clone()
+    (*policy.decide(&subject, &policy.inspect(&subject, &arguments.parse().unwrap(), schema, false))).clone()
 }
 
 fn decide(policy: &Policy, name: &str, arguments: &str) -> Verdict {
@@ -205,9 +205,12 @@ fn declarations_are_found_through_references_unions_lists_and_maps() {
 fn a_key_in_another_case_is_found_at_any_depth() {
     let lookalike = |when: &str, schema: Value, arguments: Value| {
         let policy = policy([Rule::new(Allow).tool("*").when(when)]);
-        policy.inspect(&Subject::default(), &arguments.to_string().parse().unwrap(), &schema).lookalike
+        policy.inspect(&Subject::default(), &arguments.to_string().parse().unwrap(), &schema, false).objection
     };
-    let (both, found) = (json!({"path": "/ok", "Path": "/etc"}), Some(("Path".into(), "path".into())));
+    let (both, found) = (
+        json!({"path": "/ok", "Path": "/etc"}),
+        Some("The argument Path differs only in case from the tool's path; spell it that way".into()),
+    );
     let declared = json!({"properties": {"list": {"items": {"properties": {"path": {}}}}}});
     assert_eq!(lookalike("true", declared, json!({"list": [both]})), found);
     assert_eq!(lookalike("args.opts.path == ''", Value::Null, json!({"opts": both})), found);

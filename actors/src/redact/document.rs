@@ -123,7 +123,7 @@ pub(crate) fn omitted(document: &RawValue) -> Raw {
     Object::new().with("…", &truncated("", document.get().len())).to_raw()
 }
 
-fn is_json(text: &str) -> bool {
+pub(super) fn is_json(text: &str) -> bool {
     text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(text).is_ok()
 }
 
@@ -178,7 +178,7 @@ fn parts(document: &str) -> impl Iterator<Item = Part<'_>> {
 }
 
 /// Yields each string literal of valid JSON, with the text that follows it.
-fn literals(mut unread: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(super) fn literals(mut unread: &str) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || {
         let start = memchr::memchr(b'"', unread.as_bytes())?;
         let mut end = start + 1;
@@ -195,7 +195,7 @@ fn literals(mut unread: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-fn content(literal: &str) -> Cow<'_, str> {
+pub(super) fn content(literal: &str) -> Cow<'_, str> {
     let between_quotes = &literal[1..literal.len() - 1];
     if !between_quotes.contains('\\') {
         return Cow::Borrowed(between_quotes);

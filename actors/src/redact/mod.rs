@@ -1,6 +1,9 @@
-//! Removes secrets from the copies that are shown, logged and audited. The call that runs is never redacted.
+//! Removes secrets from the copies that are shown, logged and audited, and masks results. The call that runs is never
+//! redacted.
 
+mod cards;
 mod document;
+mod mask;
 mod names;
 mod patterns;
 
@@ -9,6 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use document::omitted;
+pub(crate) use mask::{Find, MaskCounts, Masker, marker_in};
 pub(crate) use names::is_secret_name;
 
 pub(crate) const REDACTED: &str = "***REDACTED***";
@@ -52,8 +56,12 @@ impl Secrets {
 
     /// Replaces the known secrets in one pass, so that no secret is matched inside the marker that replaced another.
     fn without_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        hide(text, self.places_in(text)).map_or(text.into(), Cow::Owned)
+    }
+
+    fn places_in(&self, text: &str) -> Vec<Range<usize>> {
         let could_fit = self.0.iter().take_while(|secret| secret.len().min(MAX_SEARCHED_BYTES - 3) <= text.len());
-        hide(text, could_fit.flat_map(|secret| occurrences(secret, text)).collect()).map_or(text.into(), Cow::Owned)
+        could_fit.flat_map(|secret| occurrences(secret, text)).collect()
     }
 
     /// Returns about the first `limit` bytes of `text`, scrubbed. A truncated text ends with a note of its full size.

@@ -1,5 +1,7 @@
 //! Recognizes secrets by their names.
 
+use crate::util::spelling::words;
+
 #[rustfmt::skip]
 const SECRET_WORDS: &[&str] = &[
     "accesskey", "apikeys", "auth", "authorization", "bearer", "cookie", "cookies", "credential", "credentials", "jwt",
@@ -58,6 +60,11 @@ impl Secrecy {
         if secrecy != Self::Plain && is_about_secret() { Self::Plain } else { secrecy }
     }
 
+    /// Whether this value is worth masking in a result, where a wrong find hides what the caller needs.
+    pub fn is_credential(self, value: &str) -> bool {
+        value.len() >= super::MIN_SECRET_BYTES && self >= Self::Likely && self.spreads(value)
+    }
+
     /// Whether this value is to be removed from other text too.
     pub fn spreads(self, value: &str) -> bool {
         match self {
@@ -88,20 +95,4 @@ fn is_identifier(value: &str) -> bool {
 
 pub(crate) fn is_secret_name(name: &str) -> bool {
     Secrecy::of(name) != Secrecy::Plain
-}
-
-/// Splits a name at non-letters and at the case changes in `camelCase` and `APIKey`.
-fn words(name: &str) -> impl Iterator<Item = &str> {
-    name.split(|letter: char| !letter.is_ascii_alphabetic()).flat_map(|mut run| {
-        std::iter::from_fn(move || {
-            let letters = run.as_bytes();
-            let starts_word = |at: &usize| {
-                letters[*at].is_ascii_uppercase()
-                    && (letters[at - 1].is_ascii_lowercase() || letters.get(at + 1).is_some_and(u8::is_ascii_lowercase))
-            };
-            let (word, rest) = run.split_at((1..letters.len()).find(starts_word).unwrap_or(letters.len()));
-            run = rest;
-            (!word.is_empty()).then_some(word)
-        })
-    })
 }

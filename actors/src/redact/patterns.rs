@@ -63,14 +63,50 @@ pub(super) fn without_tokens(text: &str) -> Cow<'_, str> {
             .into_owned()
             .into();
     }
+    hide(&text, values_in(&text)).map_or(text, Cow::Owned)
+}
+
+/// The values that follow the name of a secret, or an option that takes one.
+fn values_in(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
-    if (memchr::memchr3(b':', b'=', b'-', text.as_bytes()).is_some() || text.contains('_')) && NAMES.is_match(&text) {
-        found.extend(named_values(&text));
+    if (memchr::memchr3(b':', b'=', b'-', text.as_bytes()).is_some() || text.contains('_')) && NAMES.is_match(text) {
+        found.extend(named_values(text));
     }
     if text.contains(" -") {
-        found.extend(PASSWORD_OPTIONS.iter().flat_map(|(program, option)| option_values(&text, program, option)));
+        found.extend(PASSWORD_OPTIONS.iter().flat_map(|(program, option)| option_values(text, program, option)));
     }
-    hide(&text, found).map_or(text, Cow::Owned)
+    found
+}
+
+/// Where the secrets in a result are. Unlike the record, a result may be source code that the caller has to work with.
+pub(super) fn places_of_secrets(text: &str) -> Vec<Range<usize>> {
+    let tokens = TOKENS.captures_iter(text).filter_map(|found| {
+        let (whole, kept) =
+            (found.get(0)?, ["scheme", "user", "hook", "open"].iter().find_map(|name| found.name(name)));
+        Some(kept.map_or(whole.start(), |kept| kept.end())..found.name("at").map_or(whole.end(), |at| at.start()))
+    });
+    tokens.chain(values_in(text).into_iter().filter(|value| !is_code(text, value))).collect()
+}
+
+/// Whether the value after a secret's name is a type, a variable or a call.
+fn is_code(text: &str, value: &Range<usize>) -> bool {
+    #[rustfmt::skip]
+    const WORDS: &[&str] = &[
+        "str", "string", "bool", "boolean", "int", "number", "bytes", "none", "null", "nil", "undefined", "true", "false", "await",
+        "new",
+    ];
+    const OWNERS: &[&str] =
+        &["self", "this", "os", "env", "process", "config", "settings", "args", "options", "request"];
+    let before = &text[text.floor_char_boundary(value.start.saturating_sub(64))..value.start];
+    let word = text[value.clone()].trim_end_matches([',', ';', ')']);
+    let name = &word[..word.find(|letter: char| !letter.is_ascii_alphabetic() && letter != '_').unwrap_or(word.len())];
+    let (rest, is_quoted) = (&word[name.len()..], before.ends_with(['"', '\'']));
+    word.starts_with("${")
+        || word.starts_with("{{")
+        || (!is_quoted && !name.is_empty() && (rest.starts_with(['(', '[', '<']) || rest.starts_with("::")))
+        || (!is_quoted && rest.starts_with('.') && OWNERS.contains(&name))
+        || (!is_quoted && rest.is_empty() && WORDS.iter().any(|known| known.eq_ignore_ascii_case(name)))
+        || (!is_quoted && rest.is_empty() && before.trim_end_matches([' ', '=', ':']).ends_with(name))
 }
 
 fn named_values(text: &str) -> impl Iterator<Item = Range<usize>> {

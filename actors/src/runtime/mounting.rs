@@ -23,13 +23,13 @@ use crate::gateway::{
 };
 use crate::ledger::StoredServer;
 use crate::ledger::keyring::Keyring;
-use crate::policy::RuleSet;
+use crate::policy::{FileSystem, RuleSet};
 use crate::poll::Polls;
 use crate::protocol::json;
 use crate::protocol::mcp::MAX_MESSAGE_SIZE;
 use crate::types::error::{Error, Result};
 use crate::types::tool::{Failure, Listing, Reply, Request, ToolServer};
-use crate::util::net::Endpoint;
+use crate::util::net::{Endpoint, is_loopback};
 
 pub(super) struct MountFactory {
     gateways: Gateways,
@@ -197,6 +197,7 @@ impl MountFactory {
                 )
             }),
             base_folder: is_files.then_some(files::ROOT),
+            files: file_system(server, is_files),
             config_version: 0,
             secrets,
         })
@@ -219,6 +220,37 @@ impl MountFactory {
         self.shared_children.extend(key.map(|key| (key, Arc::downgrade(&child))));
         Ok(child)
     }
+}
+
+/// Where a server's paths lead. The built-in file tools see a folder of their own under another name.
+fn file_system(server: &Server, is_files: bool) -> FileSystem {
+    let text = |path: PathBuf| path.to_string_lossy().into_owned();
+    let root = server.root.clone().or_else(|| is_files.then(|| files::ROOT.into()));
+    let mut files = FileSystem { root, home: std::env::home_dir().map(text), ..FileSystem::default() };
+    match &server.source {
+        Source::Child(program) => {
+            files.home = program.env.get("HOME").filter(|home| home.starts_with('/')).cloned().or(files.home);
+            let cwd = std::path::absolute(program.cwd.as_deref().unwrap_or(Path::new("."))).unwrap_or_default();
+            // A file server takes relative paths from the folders that it was started with.
+            let given = program.args.iter().filter_map(|word| {
+                let value = word.rsplit('=').next()?;
+                let in_home =
+                    value.strip_prefix('~').zip(files.home.as_ref()).map(|(rest, home)| format!("{home}{rest}"));
+                Some(cwd.join(in_home.as_deref().unwrap_or(value)))
+                    .filter(|folder| !value.is_empty() && folder.is_dir())
+            });
+            files.likely_roots = given.chain([cwd.clone()]).map(text).collect();
+            files.likely_roots.dedup();
+            files.is_local = true;
+        }
+        Source::Http { url, .. } | Source::Runner(_, (url, _)) => {
+            files.is_local = !is_files && url::Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(is_loopback));
+        }
+        // A server that could not be configured runs nothing, but tests and explanations still ask about it.
+        Source::Hosted(_) | Source::Broken(_) => files.is_local = true,
+        Source::Files(_) | Source::Mock | Source::Polls | Source::Sandbox(_) | Source::Pets(_) => {}
+    }
+    files
 }
 
 /// A placeholder for a server that cannot be started. Every listing and call fails with the reason.

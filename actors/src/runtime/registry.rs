@@ -8,15 +8,18 @@ use tokio::sync::Mutex;
 
 use super::mounting::MountFactory;
 use super::registration::Registration;
-use super::server::Provenance;
+use super::server::{Provenance, add_registered, clash};
 use super::{HttpRegistration, Server, Setup, logical};
-use crate::call::Pipeline;
+use crate::call::{Pipeline, TestResult};
 use crate::catalog::{Mount, StartMode};
+use crate::policy::{OwnFiles, Snapshot};
 use crate::types::error::{Error, Result};
 use crate::types::principal::Principal;
 
 /// How soon a server that was registered on another node appears on this one.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a reload waits for a new server's tools, which the policy's tests need.
+const TEST_LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REGISTERED: usize = 128;
 
 pub(super) struct ServerRegistry {
@@ -74,6 +77,14 @@ impl ServerRegistry {
             state.registered = self.pipeline.ledger.registered_servers().await?;
         }
         let mounted = self.mount(&mut state.factory, &state.mounted, &setup, &state.registered, version).await?;
+        let (data, config) = ([&*self.own_files, &setup.other_data].concat(), [&*setup.hidden, &setup.inputs].concat());
+        setup.policy.own_files = OwnFiles::new(&data, &config);
+        if version > 1
+            && let Err(error) = self.check_tests(&mut setup, &mounted).await
+        {
+            close(without(mounted, &state.mounted)).await;
+            return Err(error);
+        }
         // A call to one of the new servers waits for the snapshot of this version; see the resolve stage.
         let retired = self.publish(state, mounted).await?;
         let applied = self.pipeline.policy.apply(setup.take_settings()).await;
@@ -82,6 +93,35 @@ impl ServerRegistry {
         state.setup = setup;
         close(retired).await;
         applied
+    }
+
+    /// Fails if one of the new policy's tests does. The policy is lost then.
+    async fn check_tests(&self, setup: &mut Setup, mounted: &[Mounted]) -> Result<()> {
+        if setup.policy.tests.is_empty() {
+            return Ok(());
+        }
+        let snapshot = Arc::new(Snapshot::hypothetical(std::mem::take(&mut setup.policy), &setup.access));
+        let mounts = mounted.iter().map(|mounted| mounted.mount.clone()).collect();
+        let results = self.pipeline.test(&snapshot, mounts, TEST_LISTING_TIMEOUT).await;
+        let mut problems = results.iter().filter_map(TestResult::problem);
+        if let Some(first) = problems.next() {
+            let count = 1 + problems.count();
+            return Err(Error::Invalid(format!(
+                "{first}. In all, {count} of the policy's tests failed; see `sentinel policy test`"
+            )));
+        }
+        setup.policy = Arc::into_inner(snapshot).ok_or_else(stopped)?.policy;
+        Ok(())
+    }
+
+    /// The servers that were added through the API.
+    pub async fn registered_servers(&self) -> Vec<Server> {
+        let state = self.state.lock().await;
+        let gateway = state.as_ref().and_then(|state| state.setup.stdio_gateway.as_ref());
+        let default = gateway.map(|gateway| &*gateway.default_server);
+        let servers =
+            state.iter().flat_map(|state| &state.registered).filter_map(|registration| registration.server(gateway));
+        servers.filter(|server| Some(server.name()) != default).collect()
     }
 
     /// Makes the mounts for a setup, reusing the `current` ones that have not changed. Nothing is published.
@@ -93,7 +133,8 @@ impl ServerRegistry {
         registered: &[Registration],
         config_version: u64,
     ) -> Result<Vec<Mounted>> {
-        let hidden: Arc<[PathBuf]> = self.own_files.iter().chain(&setup.hidden).cloned().collect();
+        let hidden: Arc<[PathBuf]> =
+            [&*self.own_files, &setup.other_data, &setup.hidden, &setup.inputs].concat().into();
         (factory.max_message_size, factory.hidden) = (setup.max_message_size, hidden.clone());
         let (ledger, mut mounted) = (&self.pipeline.ledger, Vec::new());
         for server in wanted(setup, registered) {
@@ -250,23 +291,12 @@ async fn close(retired: Vec<Mounted>) {
     }
 }
 
-fn clash(one: &Server, other: &Server) -> bool {
-    one.name == other.name || (one.prefix == other.prefix && !one.prefix.is_empty())
-}
-
-/// A registered server replaces an implied one of the same name or prefix, but never a configured one.
 fn wanted(setup: &Setup, registered: &[Registration]) -> Vec<Server> {
     let gateway = setup.stdio_gateway.as_ref();
     let mut servers = setup.servers.clone();
     servers.extend(gateway.map(|gateway| gateway.server(&gateway.default_server, false)));
-    for server in
-        registered.iter().filter(|_| setup.takes_registered).filter_map(|registration| registration.server(gateway))
-    {
-        if !servers.iter().any(|other| other.provenance == Provenance::Configured && clash(other, &server)) {
-            servers.retain(|other| !clash(other, &server));
-            servers.push(server);
-        }
-    }
+    let registered = registered.iter().filter(|_| setup.takes_registered);
+    add_registered(&mut servers, registered.filter_map(|registration| registration.server(gateway)));
     servers
 }
 

@@ -34,6 +34,7 @@ pub struct Server {
     pub(super) revision: Option<Revision>,
     pub(super) start: StartMode,
     pub(super) pins: bool,
+    pub(super) root: Option<String>,
     pub(super) instances: InstanceSettings,
     pub(super) provenance: Provenance,
 }
@@ -70,6 +71,20 @@ pub(super) enum Provenance {
     Logical(String),
 }
 
+pub(super) fn clash(one: &Server, other: &Server) -> bool {
+    one.name == other.name || (one.prefix == other.prefix && !one.prefix.is_empty())
+}
+
+/// A registered server replaces an implied one of the same name or prefix, but never a configured one.
+pub(super) fn add_registered(servers: &mut Vec<Server>, registered: impl IntoIterator<Item = Server>) {
+    for server in registered {
+        if !servers.iter().any(|other| other.provenance == Provenance::Configured && clash(other, &server)) {
+            servers.retain(|other| !clash(other, &server));
+            servers.push(server);
+        }
+    }
+}
+
 impl Server {
     pub(super) fn new(name: impl Into<String>, source: Source) -> Self {
         let name = name.into();
@@ -87,6 +102,7 @@ impl Server {
             revision: None,
             start: StartMode::Eager,
             pins: true,
+            root: None,
             instances: InstanceSettings::default(),
             provenance: Provenance::Configured,
         }
@@ -161,6 +177,13 @@ impl Server {
             program.cwd = Some(folder.into());
         }
         self
+    }
+
+    /// Says from which absolute folder the server takes relative paths, so that [`Rule::paths`](crate::Rule::paths)
+    /// can tell where they lead.
+    pub fn root(self, folder: impl Into<PathBuf>) -> Self {
+        let folder = folder.into();
+        Self { root: Some(std::path::absolute(&folder).unwrap_or(folder).to_string_lossy().into_owned()), ..self }
     }
 
     /// Sets a header on every request to an HTTP server.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::server::add_registered;
 use super::{Server, StdioGateway};
 use crate::gateway::SoleClient;
 use crate::orchestrator::RunSettings;
@@ -30,6 +31,10 @@ pub struct Setup {
     pub takes_registered: bool,
     /// Files that the built-in tools must not reach, besides the data folder and the database.
     pub hidden: Vec<PathBuf>,
+    /// Further files that the config depends on. Like the hidden ones, a tool needs approval to touch them.
+    pub inputs: Vec<PathBuf>,
+    /// Data that no tool may touch, besides this runtime's own.
+    pub other_data: Vec<PathBuf>,
     /// Set if the process serves one client. It is read only at start-up.
     pub sole_client: Option<SoleClient>,
     /// How long a list request waits for servers that are starting.
@@ -52,6 +57,8 @@ impl Default for Setup {
             registrable_hosts: Vec::new(),
             takes_registered: true,
             hidden: Vec::new(),
+            inputs: Vec::new(),
+            other_data: Vec::new(),
             sole_client: None,
             startup_wait: crate::catalog::DEFAULT_STARTUP_WAIT,
         }
@@ -59,6 +66,11 @@ impl Default for Setup {
 }
 
 impl Setup {
+    /// Adds servers that were registered through the API.
+    pub fn take_in(&mut self, registered: Vec<Server>) {
+        add_registered(&mut self.servers, registered);
+    }
+
     /// Moves out the parts that the Policy actor owns.
     pub(super) fn take_settings(&mut self) -> Settings {
         Settings {

@@ -49,6 +49,9 @@ pub struct Verdict {
     /// The incidents that the rule cites.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub incidents: Vec<String>,
+    /// The path, URL, command or statement that made a rule block or hold the call, redacted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
     /// The key under which the deciding rule's hits are counted. `None` if no rule was evaluated.
     #[serde(skip)]
     pub(crate) rule_key: Option<Arc<str>>,

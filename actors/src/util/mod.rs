@@ -7,6 +7,8 @@ pub mod net;
 pub mod paths;
 pub mod process;
 pub mod random;
+pub mod shell;
+pub mod spelling;
 pub mod supervise;
 pub mod token_bucket;
 pub mod visible;

@@ -26,6 +26,11 @@ pub(crate) fn within<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
 }
 
+/// Returns the glob that matches exactly this text.
+pub fn escape_glob(text: &str) -> String {
+    globset::escape(text).replace('\\', "\\\\")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -22,6 +22,18 @@ pub fn matches(pattern: &str, name: &str) -> bool {
     remainders(pattern, name).iter().any(|rest| rest.trim_start_matches('*').is_empty())
 }
 
+/// Whether a shell could replace this segment of a pattern with this file name. A class counts as any character.
+pub(crate) fn shell_matches(pattern: &str, name: &str) -> bool {
+    let (mut simple, mut rest) = (String::new(), pattern);
+    while let Some((before, class)) = rest.split_once('[') {
+        let end = if class.starts_with("[:") { class.find(":]]").map(|at| at + 2) } else { class.find(']') };
+        simple.extend([before, if end.is_some() { "?" } else { "[" }]);
+        rest = &class[end.map_or(0, |end| end + 1)..];
+    }
+    // A wildcard does not match the dot that starts a name.
+    (pattern.starts_with('.') || !name.starts_with('.')) && matches(&(simple + rest), name)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -4,3 +4,9 @@ pub mod lock;
 pub mod paths;
 #[path = "../../../actors/src/util/random.rs"]
 pub mod random;
+#[path = "../../../actors/src/util/shell/mod.rs"]
+pub mod shell;
+#[path = "../../../actors/src/util/spelling.rs"]
+pub mod spelling;
+#[path = "../../../actors/src/util/wildcard.rs"]
+pub mod wildcard;

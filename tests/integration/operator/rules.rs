@@ -202,12 +202,12 @@ fn check_warns_of_the_rules_that_can_never_match_and_of_no_other() {
     let report = succeeds(&rig.home, &["check"]);
     let warnings: Vec<_> = report.lines().filter_map(|line| line.strip_prefix("warning ")).collect();
     assert_eq!(
-        warnings,
+        Vec::from_iter(warnings.iter().filter_map(|warning| Some(warning.split_once("/sentinel.toml:")?.1))),
         [
-            "rule 2 can never match: rule 1 comes first, and decides whatever this one covers",
-            "rule 4 can never match: rule 3 comes first, and decides whatever this one covers",
-            "rule 6 can never match: its condition is always false",
-            "rule 7 can never match: no server has a tool that it covers; rules name tools as SERVER.tool",
+            "8:1: rule 2 can never match: rule 1 comes first, and decides whatever this one covers",
+            "16:1: rule 4 can never match: rule 3 comes first, and decides whatever this one covers",
+            "24:1: rule 6 can never match: its condition is always false",
+            "28:1: rule 7 can never match: no server has a tool that it covers; rules name tools as SERVER.tool",
         ]
     );
     assert_fields(&json_of(&rig.home, &["check"]), json!({"ok": true, "warnings": warnings}));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ConfigApi;
 use crate::policy::{ConfigStatus, Snapshot};
-use crate::runtime::Setup;
+use crate::runtime::{Server, Setup};
 use crate::types::error::Result;
 use crate::types::principal::Principal;
 
@@ -22,6 +22,11 @@ impl ConfigApi<'_> {
     /// Notes why the newest config is not in force. The next successful [`ConfigApi::apply`] clears it.
     pub fn report_failure(self, error: String) {
         self.0.calls.pipeline.policy.report_failure(error);
+    }
+
+    /// The servers that were added through the API.
+    pub async fn registered_servers(self) -> Vec<Server> {
+        self.0.registry.registered_servers().await
     }
 
     pub fn status(self) -> ConfigStatus {

@@ -1,9 +1,15 @@
 //! Inspecting the rules, and trying calls against them.
 
+use std::time::Duration;
+
 use super::PolicyApi;
-use crate::call::{self, CallRequest, Explanation, Replay};
+use crate::builtin::UNLISTED_BUILTIN_TOOLS;
+use crate::call::{self, CallRequest, Explanation, Replay, TestResult};
+use crate::catalog::Item;
 use crate::ledger::{CallFilter, Frontend, Origin};
-use crate::policy::{Policy, RuleInfo};
+use crate::policy::{Finding, Listed, RuleInfo, Snapshot, TargetArgument};
+use crate::protocol::json::Raw;
+use crate::redact::MaskCounts;
 use crate::types::arguments::Arguments;
 use crate::types::error::{Error, Result};
 use crate::types::principal::{Principal, Role};
@@ -55,13 +61,66 @@ impl PolicyApi<'_> {
         Ok(self.0.calls.pipeline.explain(request).await)
     }
 
+    /// Runs the tests of the policy in force. `timeout` is how long a server may take to list its tools.
+    pub async fn test(self, timeout: Duration) -> Vec<TestResult> {
+        let pipeline = &self.0.calls.pipeline;
+        let mounts = pipeline.catalog.index().listings.iter().map(|listing| listing.mount.clone()).collect();
+        pipeline.test(&pipeline.policy.snapshot(), mounts, timeout).await
+    }
+
+    /// The likely mistakes in the policy, going by the servers that have been listed. `is_complete` says that there can
+    /// be no other tools.
+    pub fn lint(self, is_complete: bool) -> Vec<Finding> {
+        let pipeline = &self.0.calls.pipeline;
+        let (snapshot, index) = (pipeline.policy.snapshot(), pipeline.catalog.index());
+        let targets: Vec<_> =
+            [Kind::Tool, Kind::Prompt].iter().flat_map(|kind| index.items(*kind)).map(|it| it.target()).collect();
+        let listed: Vec<_> = targets
+            .iter()
+            .filter_map(|it| Some(Listed { subject: it.subject(""), schema: it.input_schema()? }))
+            .collect();
+        let tools = index.items(Kind::Tool).iter().map(|tool| &*tool.name).chain(UNLISTED_BUILTIN_TOOLS);
+        let (rules, tools) = (snapshot.policy.describe(), is_complete.then(|| Vec::from_iter(tools)));
+        let unreachable = snapshot.policy.unreachable_rules(tools.as_deref()).into_iter().map(|(number, why)| {
+            let message = format!("{} can never match: {why}", rules[number - 1].label());
+            Finding::at(&["policy", "rules", &(number - 1).to_string()], message)
+        });
+        let selections = index.listings.iter().flat_map(|listing| {
+            let (server, mistakes) =
+                (&listing.mount.name, listing.descriptors().into_iter().flat_map(|it| &it.selection_mistakes));
+            mistakes.map(move |(key, problem)| {
+                Finding::at(&["servers", server, key], format!("server {server}: {problem}"))
+            })
+        });
+        unreachable.chain(snapshot.policy.lint(&listed, is_complete, &snapshot.access)).chain(selections).collect()
+    }
+
+    /// The arguments in which a tool's targets are looked for.
+    pub fn target_arguments(self, tool: &Item) -> Vec<TargetArgument> {
+        let (snapshot, target) = (self.0.calls.pipeline.policy.snapshot(), tool.target());
+        target
+            .input_schema()
+            .map(|schema| snapshot.policy.target_arguments(&target.subject(""), schema))
+            .unwrap_or_default()
+    }
+
+    /// Masks a server's message that belongs to no one call, with every mask.
+    pub fn mask(self, params: Raw) -> Raw {
+        match self.0.calls.pipeline.policy.snapshot().policy.masker_for_any_call() {
+            Some(masker) => masker.message(params, &mut MaskCounts::new()),
+            None => params,
+        }
+    }
+
     /// Decides one page of recorded calls under `candidate`, which is a `[policy]` table as JSON.
     pub async fn replay(self, viewer: &Principal, candidate: String, filter: CallFilter) -> Result<Replay> {
         viewer.require(Role::Approver, "replay history")?;
         let index = self.0.calls.pipeline.catalog.index_after_startup().await;
         let page = self.0.ledger().call_page(filter).await?;
-        let replayed =
-            tokio::task::spawn_blocking(move || Ok(call::replay(Policy::from_json(&candidate)?, &index, page)));
+        let now = self.0.calls.pipeline.policy.snapshot();
+        let replayed = tokio::task::spawn_blocking(move || {
+            Ok(call::replay(Snapshot::hypothetical(now.policy.candidate(&candidate)?, &now.access), &index, page))
+        });
         replayed.await.map_err(|error| Error::Unavailable(error.to_string()))?
     }
 }

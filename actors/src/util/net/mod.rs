@@ -9,6 +9,7 @@ mod error;
 mod pool;
 mod response;
 
+pub(crate) use connect::is_loopback;
 pub use endpoint::Endpoint;
 pub use error::NetError;
 pub use http::Method;
