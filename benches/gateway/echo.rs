@@ -63,7 +63,7 @@ pub fn start_http() -> Result<(Process, SocketAddr)> {
     start_http_with(1)
 }
 
-/// Starts an HTTP upstream that lists this many tools. The first is `echo`.
+/// Starts an HTTP upstream that lists this many tools. The first is `echo`; the others, from `tool1`, also take a `path`.
 pub fn start_http_with(tools: usize) -> Result<(Process, SocketAddr)> {
     Process::listening(
         Command::new(std::env::current_exe()?).args(["--echo", "http"]).env(TOOL_COUNT_VAR, tools.to_string()),
@@ -174,8 +174,12 @@ fn answer(request: Request, reply: &mut String) -> Result<()> {
         ("tools/list", _) => {
             let others = (1..std::env::var(TOOL_COUNT_VAR).map_or(Ok(1), |count| count.parse())?)
                 .map(|number: usize| format!("tool{number}"));
-            let tool = |name| json!({"name": name, "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}}});
-            json!({"tools": std::iter::once("echo".into()).chain(others).map(tool).collect::<Vec<_>>()})
+            let text = json!({"type": "string"});
+            let tool =
+                |name, properties| json!({"name": name, "inputSchema": {"type": "object", "properties": properties}});
+            let others = others.map(|name| tool(name, json!({"message": text, "path": text})));
+            let echo = tool("echo".into(), json!({"message": text}));
+            json!({"tools": std::iter::once(echo).chain(others).collect::<Vec<_>>()})
         }
         ("ping", _) => json!({}),
         _ => return Ok(write!(reply, r#""error":{{"code":-32601,"message":"Method not found"}}}}"#)?),

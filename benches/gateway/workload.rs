@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use crate::wire::{self, Connection, Message};
 
 pub const REVISION: &str = "2025-06-18";
+/// A folder that exists, so that Sentinel has every step of a path in it to look up.
+pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 
 const PROPOSAL: &str = "mutation Propose($tool: String!, $args: JSON!) \
     { proposeToolCall(tool: $tool, args: $args) { toolCallId decision reason result finalStatus } }";
@@ -17,6 +19,10 @@ const PROPOSAL: &str = "mutation Propose($tool: String!, $args: JSON!) \
 #[derive(Clone, Copy)]
 pub enum Workload {
     Mcp {
+        tool: &'static str,
+    },
+    /// A call that also names a file.
+    McpWithPath {
         tool: &'static str,
     },
     GraphQl {
@@ -35,7 +41,9 @@ impl Workload {
     /// Performs the protocol's handshake, if it has one, and returns the HTTP head for all later requests.
     pub async fn open(self, connection: &mut Connection, address: SocketAddr) -> Result<String> {
         match self {
-            Self::Mcp { .. } | Self::Script => initialize(connection, mcp_head(address)).await,
+            Self::Mcp { .. } | Self::McpWithPath { .. } | Self::Script => {
+                initialize(connection, mcp_head(address)).await
+            }
             Self::GraphQl { .. } => Ok(post_head("/graphql", address)),
         }
     }
@@ -46,6 +54,10 @@ impl Workload {
             Self::Mcp { tool } => {
                 write!(body, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","#)?;
                 write!(body, r#""params":{{"name":"{tool}","arguments":{{"message":"{message}"}}}}}}"#)
+            }
+            Self::McpWithPath { tool } => {
+                write!(body, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","#)?;
+                write!(body, r#""arguments":{{"message":"{message}","path":"{FOLDER}/src/config/file.rs"}}}}}}"#)
             }
             Self::Script => {
                 write!(body, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","#)?;
@@ -60,7 +72,7 @@ impl Workload {
 
     pub fn check(self, reply: &Message, id: u64, message: &str) -> Result<()> {
         let is_echo = match self {
-            Self::Mcp { .. } => serde_json::from_str::<McpReply>(last_event(reply.body))
+            Self::Mcp { .. } | Self::McpWithPath { .. } => serde_json::from_str::<McpReply>(last_event(reply.body))
                 .is_ok_and(|reply| reply.id == id && !reply.result.is_error && reply.result.content[0].text == message),
             Self::Script => serde_json::from_str::<Value>(last_event(reply.body)).is_ok_and(|reply| {
                 let text = reply["result"]["content"][0]["text"].as_str().unwrap_or_default();

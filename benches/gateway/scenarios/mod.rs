@@ -24,6 +24,8 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "graphql", start: throughput::graphql },
     Scenario { name: "many-tools", start: throughput::many_tools },
     Scenario { name: "many-rules", start: throughput::many_rules },
+    Scenario { name: "path-plain", start: throughput::path_without_matchers },
+    Scenario { name: "path-matchers", start: throughput::path_with_matchers },
     Scenario { name: "full-durability", start: throughput::full_durability },
     Scenario { name: "postgres", start: throughput::postgres },
     Scenario { name: "sandbox", start: throughput::sandbox },

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Target;
 use crate::sentinel::{self, Setup};
-use crate::workload::Workload;
+use crate::workload::{FOLDER, Workload};
 use crate::{echo, outside};
 
 const VIA_SENTINEL: Workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
@@ -47,6 +47,36 @@ pub fn many_tools() -> Result<Target> {
 
 pub fn many_rules() -> Result<Target> {
     over_http(1, Setup { rules: 1000, ..Setup::default() })
+}
+
+fn with_path(rules: String) -> Result<Target> {
+    let (upstream, upstream_address) = echo::start_http_with(2)?;
+    let (gateway, address) =
+        sentinel::serve(&format!("[servers.bench]\n{}\n{rules}", echo::http_config(upstream_address)))?;
+    let workload = Workload::McpWithPath { tool: "bench__tool1" };
+    Ok(Target { address, workload, gateway: Some(gateway), _backends: vec![upstream] })
+}
+
+fn rule(tool: &str, matcher: &str, decision: &str) -> String {
+    format!("[[policy.rules]]\ntool = '{tool}'\n{matcher}\ndecision = '{decision}'\n")
+}
+
+pub fn path_without_matchers() -> Result<Target> {
+    let blocks = String::from_iter((1..50).map(|number| rule(&format!("bench.other{number}_*"), "", "BLOCK")));
+    with_path(blocks + &rule("bench.*", "", "ALLOW"))
+}
+
+/// Every rule covers the tool, so each matcher is tried on every call.
+pub fn path_with_matchers() -> Result<Target> {
+    let matcher = |number: usize| match number % 7 {
+        0 => format!("hosts = ['*.site{number}.test', 'private']"),
+        1 => format!("commands = ['program{number} *']"),
+        2 => "sql = ['schema']".into(),
+        3 => format!("principals = ['group:team{number}']"),
+        _ => format!("paths = ['**/secret{number}*', '/srv/private{number}/**']"),
+    };
+    let blocks = String::from_iter((1..50).map(|number| rule("*", &matcher(number), "BLOCK")));
+    with_path(blocks + &rule("bench.*", &format!("paths = ['{FOLDER}/**']"), "ALLOW"))
 }
 
 pub fn full_durability() -> Result<Target> {
