@@ -332,6 +332,21 @@ def test_policy_counts_hits_and_explains_a_call_without_running_it(serve, new_pa
     assert sentinel.query("{ pendingApprovals { id } }") == {"pendingApprovals": []}
 
 
+def test_the_target_that_decided_is_shown(serve, new_page):
+    sentinel = serve(CONFIG + """policy.rules = [{ tool = "*", paths = ["**/.env*"], decision = "BLOCK" }]""")
+    propose(sentinel, "fs.read_file", path="a/../.env")
+    page = new_page(sentinel.console_link)
+    go_to(page, "Activity")
+    page.get_by_text("fs.read_file").first.click()
+    expect(page.get_by_role("article")).to_contain_text("Because of the path in path: a/../.env")
+    go_to(page, "Policy")
+    expect(page.locator(".rule").first).to_contain_text("paths **/.env*")
+    page.get_by_label("Tool", exact=True).fill("fs.read_file")
+    page.get_by_label("Arguments").fill('{"path": "a/../.env"}')
+    page.get_by_role("button", name="Explain").click()
+    expect(page.locator(".target", has_text="decided")).to_contain_text("Read as /sandbox/.env")
+
+
 def test_each_role_is_offered_only_what_it_may_do(serve, new_page):
     sentinel = serve(CONFIG)
     propose(sentinel, "fs.write_file", path="a.txt", content="x")

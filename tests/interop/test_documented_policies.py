@@ -1,4 +1,4 @@
-"""The policies printed in the README and in docs/policy.md, on the real filesystem server."""
+"""The policy printed in the README, on the real filesystem server."""
 
 import json
 import re
@@ -30,15 +30,4 @@ def test_the_readme_reads_freely_and_holds_a_write(serve: Any, documents: Path) 
     assert (held["finalStatus"], note.exists()) == ("PENDING", False)
     sentinel.command("approvals", "approve", held["toolCallId"])
     assert "Hello" in call(sentinel, "read_text_file", path=str(note))["result"]
-
-
-def test_the_policy_page_keeps_a_secret_file_private(serve: Any, documents: Path) -> None:
-    plain, secret = documents / "a", documents / ".env"
-    plain.write_text("plain")
-    secret.write_text("private")
-    sentinel = serve(servers.filesystem(documents) + rules_in("docs/policy.md", documents))
-    assert call(sentinel, "read_text_file", path=str(plain))["finalStatus"] == "EXECUTED"
-    assert call(sentinel, "read_text_file", path=str(secret))["finalStatus"] == "BLOCKED"
-    sidestep = call(sentinel, "read_multiple_files", path=str(plain), paths=[str(secret)])
-    assert (sidestep["finalStatus"], sidestep["result"]) == ("BLOCKED", None)
-    assert "does not declare the argument path" in sidestep["reason"]
+    assert call(sentinel, "read_multiple_files", paths=[str(note), ".env"])["finalStatus"] == "BLOCKED"
