@@ -29,7 +29,8 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     let (findings, tests) =
         (scratch.runtime.policy().lint(knows_all_tools), scratch.runtime.policy().test(Duration::ZERO).await);
     scratch.close().await;
-    let (warnings, sandbox) = (located(path.as_deref(), findings)?, SandboxPrograms::find().await);
+    let (mut warnings, sandbox) = (located(path.as_deref(), findings)?, SandboxPrograms::find().await);
+    warnings.extend(tests.iter().filter_map(TestResult::doubt));
     let is_reported =
         |problem: &&String| probes.iter().any(|probe| probe.tools.as_ref().is_err_and(|why| why.contains(*problem)));
     let failed_tests = tests.iter().filter_map(TestResult::problem).map(|problem| terminal::visible(&problem));

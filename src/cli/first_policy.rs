@@ -16,8 +16,9 @@ tool = "*"
 prompt = "*"
 resource = "*"
 paths = [
-    "**/.env*", "!**/.env.{example,sample,template}", "**/*.{env,pem,key,p12,pfx}", "**/id_{rsa,dsa,ecdsa,ed25519}",
-    "**/.{ssh,gnupg,aws,kube}/**", "**/.{netrc,npmrc,pypirc,pgpass,git-credentials}", "**/.docker/config.json",
+    "**/.env*", "!**/.env.{example,sample,template}", "**/*.{env,pem,key,p12,pfx}", "**/id_{rsa,dsa,ecdsa,ed25519}*",
+    "**/ssh_host_*_key", "**/.{ssh,gnupg,aws,kube}/**", "**/.{netrc,npmrc,pypirc,pgpass,git-credentials}",
+    "**/.docker/config.json",
 ]
 decision = "BLOCK"
 reason = "Secret files stay private"

@@ -36,9 +36,9 @@ pub async fn run(global: Global, TimeoutOption { timeout }: TimeoutOption) -> Re
 }
 
 fn line(result: &TestResult) -> String {
-    match (result.problem(), &result.warning) {
+    match (result.problem(), result.doubt()) {
         (Some(problem), _) => format!("FAILED  {problem}"),
-        (None, Some(warning)) => format!("warning {}: the test of {} passes, but {warning}", result.place, result.name),
+        (None, Some(warning)) => format!("warning {warning}"),
         (None, None) => format!("ok      {}: {}", result.place, result.name),
     }
 }

@@ -22,6 +22,12 @@ pub struct TestResult {
 }
 
 impl TestResult {
+    /// One line that says why a test that passes shows little.
+    pub fn doubt(&self) -> Option<String> {
+        let warning = self.warning.as_ref().filter(|_| self.failure.is_none())?;
+        Some(format!("{}: the test of {} passes, but {warning}", self.place, self.name))
+    }
+
     /// One line that says what went wrong, and where.
     pub fn problem(&self) -> Option<String> {
         let warning = self.warning.as_ref().map(|warning| format!(" ({warning})")).unwrap_or_default();

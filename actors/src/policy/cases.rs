@@ -59,7 +59,7 @@ impl PolicyTest {
                 "expected {expect}{}, but got {}{}: {}",
                 by(rule.as_deref()),
                 verdict.decision,
-                by(decided_by),
+                by(decided_by.or(rule.as_ref().map(|_| "a rule with no id"))),
                 verdict.reason
             )
         })

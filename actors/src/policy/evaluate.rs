@@ -12,6 +12,7 @@ use super::analysis::Reads;
 use super::arguments::{self, MAX_VALUES, Undeclared};
 use super::condition::Scope;
 use super::matchers::Miss;
+use super::rule::DEFAULT_BLOCK_REASON;
 use super::set::{Compiled, DEFAULT_KEY};
 use super::targets::{FileSystem, MAX_TARGETS, Target, TargetArgument, TargetKind, Targets, Tool, Wanted};
 use super::{Policy, Rule, Subject, uri};
@@ -292,6 +293,10 @@ impl Evaluation<'_> {
         };
         let (secrets, mut verdict) = (Secrets::default(), (*self.verdict).clone());
         let place = |target: &Target| format!("{} in {}", target.kind().noun(), secrets.scrub(&target.argument));
+        if verdict.reason == DEFAULT_BLOCK_REASON {
+            let rule = verdict.rule.as_ref().map(|id| format!(" (rule {id})")).unwrap_or_default();
+            verdict.reason = format!("{DEFAULT_BLOCK_REASON}{rule}, because of the {}", place(first));
+        }
         if let Some((target, problem)) = targets.clone().find_map(|target| Some((target, target.problem?))) {
             let reason = verdict.reason.trim_end_matches('.');
             verdict.reason = format!("{reason}. The {} cannot be understood: {problem}", place(target));

@@ -43,12 +43,15 @@ impl Policy {
             let positions = BTreeSet::from_iter(self.rules.positions(one.subject.kind, one.subject.name));
             positions.into_iter().for_each(|position| covered[position].push(one));
         }
-        let mut findings = Vec::new();
+        let (mut findings, mut ids) = (Vec::new(), BTreeSet::new());
         for (position, (rule, tools)) in self.rules.rules.iter().zip(covered).enumerate() {
             // A glob such as `*` may also cover the tools of a server that is down.
             let knows_all = is_complete || rule.globs.iter().all(|(_, glob)| names_its_server(glob.glob()));
             let mut check = RuleCheck { policy: self, rule, tools, found: Vec::new() };
             check.principals(access);
+            if let Some(id) = rule.verdict.rule.as_ref().filter(|id| !ids.insert(*id)) {
+                check.found.push(("id", format!("an earlier rule has the id {id} too; give each its own")));
+            }
             if !check.tools.is_empty() {
                 rule.condition.iter().for_each(|condition| check.condition(condition, knows_all));
                 check.matchers(knows_all);

@@ -5,6 +5,8 @@ use crate::types::error::Error;
 use crate::types::tool::Kind;
 use crate::util::paths;
 
+pub(super) const DEFAULT_BLOCK_REASON: &str = "Blocked by policy";
+
 /// One rule of a [`Policy`](crate::Policy): what it covers, when it applies, and what it decides.
 ///
 /// ```
@@ -66,7 +68,7 @@ impl Rule {
         let (risk, reason) = match decision {
             Decision::Allow => (0.0, "Allowed by policy"),
             Decision::ApprovalRequired => (0.5, "Policy requires approval"),
-            Decision::Block => (1.0, "Blocked by policy"),
+            Decision::Block => (1.0, DEFAULT_BLOCK_REASON),
         };
         Self {
             globs: Vec::new(),

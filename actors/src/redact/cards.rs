@@ -10,13 +10,13 @@ const MIN_GROUP_DIGITS: usize = 3;
 
 /// Enough digits for a card, perhaps in groups.
 static RUNS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"[0-9](?:[ \u{a0}-]?[0-9]){12,}").expect("the pattern is valid"));
+    LazyLock::new(|| Regex::new(r"[0-9](?:[ .\u{a0}-]? ?[0-9]){12,}").expect("the pattern is valid"));
 
 pub(super) fn places_in(text: &str) -> Vec<Range<usize>> {
     let mut places = Vec::new();
     for run in RUNS.find_iter(text) {
         let offset = |group: &str| group.as_ptr().addr() - text.as_ptr().addr();
-        let mut groups = run.as_str().split(|letter: char| !letter.is_ascii_digit());
+        let mut groups = run.as_str().split(|letter: char| !letter.is_ascii_digit()).filter(|it| !it.is_empty());
         // A card may be followed by more groups, such as its expiry date.
         loop {
             let (mut digits, mut end, ahead) = (String::new(), None, groups.clone());
@@ -42,7 +42,9 @@ fn stands_alone(text: &str, place: &Range<usize>) -> bool {
     let is_fraction = before.strip_suffix('.').is_some_and(|whole| whole.ends_with(|last: char| last.is_ascii_digit()));
     // In text that was escaped once too often, a line break is a backslash and a letter.
     let follows_escape = ["\\n", "\\t", "\\r"].iter().any(|escape| before.ends_with(escape));
+    // With one dot it is a decimal number, and with more it is in groups.
     !is_fraction
+        && text[place.clone()].matches('.').count() != 1
         && (follows_escape || !before.ends_with(|last: char| last.is_ascii_alphanumeric()))
         && !after.starts_with(|first: char| first.is_ascii_alphanumeric())
 }
@@ -66,9 +68,14 @@ mod tests {
 
     #[test]
     fn other_long_numbers_are_left_alone() {
-        for text in
-            ["4111111111111112", "0.4111111111111111", "a4111111111111111", "41111111111111110000", "20260101000006"]
-        {
+        for text in [
+            "4111111111111112",
+            "0.4111111111111111",
+            "a4111111111111111",
+            "4111.111111111111",
+            "41111111111111110000",
+            "20260101000006",
+        ] {
             assert!(places_in(text).is_empty(), "{text}");
         }
     }

@@ -242,6 +242,10 @@ mod tests {
             (&*format!("a {TOKEN}."), "a [masked:secret]."),
             ("DB_PASSWORD=hunter2\nHOST=db", "DB_PASSWORD=[masked:secret]\nHOST=db"),
             ("postgres://app:s3cret@db/x", "postgres://app:[masked:secret]@db/x"),
+            ("password: hunter\npassword = correct.horse", "password: [masked:secret]\npassword = [masked:secret]"),
+            ("machine h login u password zq81hh", "machine h login u password [masked:secret]"),
+            (&*format!("x_{TOKEN}012345 pypi-AgEIcHlwaS5vcmcCJGFiY2RlZg"), "x_[masked:secret] [masked:secret]"),
+            ("4111.1111.1111.1111, 4111  1111  1111  1111", "[masked:card], [masked:card]"),
             ("<ann@example.com>", "<[masked:email]>"),
             ("4111 1111 1111 1111 12 30", "[masked:card] 12 30"),
             ("id EMP-123456", "id [masked:pattern]"),
@@ -259,6 +263,11 @@ mod tests {
             "TOKEN=${TOKEN}",
             "connect(password=password)",
             "token = None",
+            "if token == other or password === '' or secret==given:",
+            "let token = lexer.next();",
+            "fn f(token: Token, x: u8)",
+            "tokens.map(token => token.id)",
+            "Bearer authentication is used by sk-learn-compatible-estimators",
             r#"{"nextPageToken": "a1b2c3d4e5f6a7b8c9", "token_count": 12, "at": 1767225600000}"#,
         ] {
             assert_eq!(masker().text(text.into(), &mut MaskCounts::new()), text);

@@ -16,9 +16,11 @@ pub(super) const MAX_TOKEN_BYTES: usize = 1024;
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
     let shapes = r#"(?x-u)
           -----BEGIN[A-Z\x20]*PRIVATE\x20KEY-----(?su:.*?)(?:-----END[A-Z\x20]*-----|$)
-        | \b(?:sk-[\w-]{16,} | [rs]k_(?:live|test)_\w{16,} | gh[pousr]_\w{20,} | github_pat_\w{20,}
+        | \b(?:sk-[\w-]{16,} | [rs]k_(?:live|test)_\w{16,} | pypi-AgE[\w-]{20,}
              | glpat-[\w-]{16,} | xox[abeprs]-[\w-]{10,} | (?:AKIA|ASIA)[0-9A-Z]{16} | AIza[\w-]{30,}
              | npm_\w{30,} | hf_\w{30,} | snt_[0-9a-f]{64} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)
+        | gh[pousr]_[0-9A-Za-z]{36} \w* | \bgh[pousr]_\w{20,} | github_pat_\w{20,}
+        | (?<netrc>\bmachine\s+[\w.-]+\s+login\s+[\w.@+-]+\s+password\s+)[!-~]+
         | (?<scheme>\b(?:(?i:bearer)|Basic)\x20+)[\w.~+/=-]{12,}
         | (?<hook>hooks\.slack\.com/\w+/ | discord(?:app)?\.com/api/webhooks/ | webhook\.office\.com/\w+/
              | api\.telegram\.org/bot | [?&](?:sig|X-Amz-Signature|X-Goog-Signature)=)[\w/@:%+=-]{8,}
@@ -59,7 +61,7 @@ pub(super) fn without_tokens(text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
     if TOKENS.is_match(&text) {
         text = TOKENS
-            .replace_all(&text, format!("${{scheme}}${{user}}${{hook}}${{open}}{REDACTED}${{at}}"))
+            .replace_all(&text, format!("${{netrc}}${{scheme}}${{user}}${{hook}}${{open}}{REDACTED}${{at}}"))
             .into_owned()
             .into();
     }
@@ -82,13 +84,22 @@ fn values_in(text: &str) -> Vec<Range<usize>> {
 pub(super) fn places_of_secrets(text: &str) -> Vec<Range<usize>> {
     let tokens = TOKENS.captures_iter(text).filter_map(|found| {
         let (whole, kept) =
-            (found.get(0)?, ["scheme", "user", "hook", "open"].iter().find_map(|name| found.name(name)));
+            (found.get(0)?, ["netrc", "scheme", "user", "hook", "open"].iter().find_map(|name| found.name(name)));
         Some(kept.map_or(whole.start(), |kept| kept.end())..found.name("at").map_or(whole.end(), |at| at.start()))
     });
+    let tokens = tokens.filter(|token| !is_prose(&text[token.clone()]));
     tokens.chain(values_in(text).into_iter().filter(|value| !is_code(text, value))).collect()
 }
 
-/// Whether the value after a secret's name is a type, a variable or a call.
+/// Whether it is words that happen to have a token's shape, as in `Bearer authentication` and `sk-learn-is-a-library`.
+fn is_prose(token: &str) -> bool {
+    let is_words =
+        token.matches('-').count() > 2 && token.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+    (is_words && token.starts_with("sk-"))
+        || ["authentication", "authorization"].contains(&&*token.trim_end_matches('.').to_ascii_lowercase())
+}
+
+/// Whether the value after a secret's name is an operator, a type, a variable or a call.
 fn is_code(text: &str, value: &Range<usize>) -> bool {
     #[rustfmt::skip]
     const WORDS: &[&str] = &[
@@ -101,7 +112,13 @@ fn is_code(text: &str, value: &Range<usize>) -> bool {
     let word = text[value.clone()].trim_end_matches([',', ';', ')']);
     let name = &word[..word.find(|letter: char| !letter.is_ascii_alphabetic() && letter != '_').unwrap_or(word.len())];
     let (rest, is_quoted) = (&word[name.len()..], before.ends_with(['"', '\'']));
+    let is_names = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_.".contains(&byte));
+    let ends_expression = text[value.start + word.len()..].starts_with([',', ';', ')']);
+    let is_spaced = before.ends_with(' ');
     word.starts_with("${")
+        || (!is_quoted && word.starts_with('=') && is_names(word.trim_matches(['=', ':'])))
+        || (!is_quoted && is_spaced && ends_expression && is_names(word))
+        || (!is_quoted && rest.starts_with('.') && word.split_once(['(', '[']).is_some_and(|(path, _)| is_names(path)))
         || word.starts_with("{{")
         || (!is_quoted && !name.is_empty() && (rest.starts_with(['(', '[', '<']) || rest.starts_with("::")))
         || (!is_quoted && rest.starts_with('.') && OWNERS.contains(&name))

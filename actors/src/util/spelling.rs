@@ -7,7 +7,8 @@ pub fn nearest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> Opt
 
 /// The end of a message about a misspelt name. It is empty if there is nothing to suggest.
 pub(crate) fn did_you_mean<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(wrong, valid).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
+    let is_close = |name: &&str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()) > 0.6;
+    nearest(wrong, valid).filter(is_close).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default()
 }
 
 /// Splits a name at non-letters and at the case changes in `camelCase` and `APIKey`.

@@ -28,7 +28,9 @@ impl CommandPattern {
             return Err("a variable has no value here; write `*` for any word".into());
         }
         let mut words = command.words.clone();
-        let is_open = words.pop_if(|last| last.is_pattern && last.text == "*").is_some();
+        let is_open = words.pop_if(|last| last.is_pattern && last.text == "*").is_some()
+            // Whoever blocks `git push*` also means `git push origin`.
+            || (certainty == Certainty::Possibly && words.last().is_some_and(|last| last.is_pattern && last.text.ends_with('*')));
         Ok(Self { words, is_open, certainty })
     }
 

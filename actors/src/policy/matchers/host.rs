@@ -28,6 +28,9 @@ impl HostPattern {
         if let Ok(range) = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
             return Ok(Self { hosts: Hosts::Range(range), port: None, certainty });
         }
+        if text.split_once('/').is_some_and(|(address, _)| address.parse::<IpAddr>().is_ok()) {
+            return Err("after the slash comes a prefix length, up to 32 for IPv4 and 128 for IPv6".into());
+        }
         if text.contains(['/', '@', '?', '#']) {
             return Err("write the host alone, without a scheme or a path, as in `docs.rs`".into());
         }

@@ -49,6 +49,9 @@ impl PathPattern {
                 paths::escape_glob(&home.to_string_lossy()) + rest
             }
             None if text.starts_with('/') || text.starts_with("**") => text.into(),
+            None if text.starts_with('$') => {
+                return Err("write a variable as `${NAME}`, and the home folder as `~`".into());
+            }
             None => {
                 let name = text.trim_start_matches("file://").trim_start_matches('/');
                 return Err(format!("it must start with `/`, `~/`, `./` or `**/`; for any folder, write `**/{name}`"));
@@ -58,7 +61,10 @@ impl PathPattern {
         {
             return Err("`**` must stand alone between slashes, as in `**/*.pem`".into());
         }
-        let normal = paths::normalize(&if anchored.ends_with('/') { anchored + "**" } else { anchored });
+        // Whoever blocks a folder by its name also means what is in it.
+        let is_named =
+            certainty == Certainty::Possibly && !anchored.rsplit('/').next().unwrap_or_default().contains(['*', '?']);
+        let normal = paths::normalize(&if anchored.ends_with('/') || is_named { anchored + "/**" } else { anchored });
         let mut texts = vec![normal.clone()];
         texts.extend(with_links_followed(&normal, certainty).filter(|real| *real != normal));
         texts.extend(

@@ -222,6 +222,7 @@ fn sql_reads_only_if_every_statement_does() {
     let reads = [
         "SELECT 1", "select * from t;", "WITH a AS (SELECT 1) SELECT * FROM a", "SELECT 'DROP TABLE t; --'", "VALUES (1)",
         "-- delete\nSELECT updated FROM t", "EXPLAIN DELETE FROM t", "PRAGMA table_info(t)", "SHOW TABLES", "SELECT `a` FROM t",
+        "SELECT * FROM t WHERE a NOT GLOB 'x' AND b ISNULL", "PRAGMA user_version", "PRAGMA main.table_info('t')", "SELECT * FROM sqlite_master",
     ];
     #[rustfmt::skip]
     let others = [
@@ -231,12 +232,18 @@ fn sql_reads_only_if_every_statement_does() {
         "ATTACH 'x' AS x", "VACUUM", "SELECT * FROM t FOR UPDATE", "COPY t TO PROGRAM 'x'",
     ];
     case(Allow, |rule| rule.sql(["read"])).assert("sql", &reads, &others);
-    let changes =
-        ["drop table t", "SELECT 1;ALTER TABLE t ADD a int", "/**/CREATE INDEX i ON t (a)", "TRUNCATE t", "DROP ("];
+    let changes = [
+        "drop table t",
+        "SELECT 1;ALTER TABLE t ADD a int",
+        "/**/CREATE INDEX i ON t (a)",
+        "TRUNCATE t",
+        "DROP (",
+        "UPDATE sqlite_master SET sql = ''",
+    ];
     case(Block, |rule| rule.sql(["schema"])).assert(
         "sql",
         &changes,
-        &["DELETE FROM t", "INSERT INTO t VALUES ('drop table t')"],
+        &["DELETE FROM t", "REINDEX", "VACUUM INTO 'a'", "INSERT INTO t VALUES ('drop table t')"],
     );
 }
 
@@ -256,6 +263,20 @@ fn every_matcher_and_the_condition_must_hold() {
 }
 
 #[test]
+fn a_block_means_all_that_it_seems_to() {
+    case(Block, |rule| rule.commands(["git push*"])).assert("command", &["git push", "git push origin"], &["git pull"]);
+    case(Block, |rule| rule.paths(["/srv/keys", "**/.aws"])).assert(
+        "path",
+        &["/srv/keys/a", ".aws/b"],
+        &["/srv/keys2"],
+    );
+    let private = ["curl localhost:8080", "wget -q 192.168.1.1/x"];
+    case(Block, |rule| rule.hosts(["private"])).assert("command", &private, &["curl -o out https://docs.rs"]);
+    no_secrets().assert("command", &["docker run -v .env:/x image", "git add ':(top).env'"], &[]);
+    assert!(no_secrets().matches(&json!({"repo_path": "/srv/app", "target": "HEAD:src/../.env"})));
+}
+
+#[test]
 fn too_many_targets_block_the_call() {
     let inside = case(Allow, |rule| rule.paths(["/srv/app/**"]));
     assert_eq!(inside.verdict(&json!({"paths": vec!["a"; 10_000]})).decision, Allow);
@@ -268,6 +289,8 @@ fn a_pattern_that_could_never_match_is_refused() {
     let rule = || Rule::new(Block).tool("*");
     for (rule, advice) in [
         (rule().paths([".env"]), "write `**/.env`"),
+        (rule().paths(["$HOME/.ssh/**"]), "`${NAME}`"),
+        (rule().hosts(["10.0.0.0/33"]), "prefix length"),
         (rule().paths(["/a/**.pem"]), "must stand alone"),
         (rule().paths(["/a/[b"]), "unclosed"),
         (rule().paths([""; 0]), "`paths` is empty"),

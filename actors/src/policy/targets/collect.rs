@@ -300,6 +300,9 @@ impl Siblings {
             }
             (_, Some(Sibling::Revision), Kept::Text(revision)) => {
                 let files = revision.split("..").filter_map(|one| Some(one.rsplit_once(':')?.1)).take(2);
+                // The two dots may be a range, or part of the path.
+                let files =
+                    files.chain(revision.split_once(':').map(|(_, file)| file).filter(|file| file.contains("..")));
                 let found = |file: &str| Found::new(TargetKind::Path, pass.argument(), Written::Text(file.into()));
                 self.revisions.extend(files.map(|file| Found { is_indirect: true, ..found(file) }));
             }

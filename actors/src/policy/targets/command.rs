@@ -3,7 +3,7 @@
 use super::collect::Found;
 use super::path::{Style, shortened};
 use super::{Meaning, Reader, TargetKind, url};
-use crate::util::shell::{Command, Line, UNKNOWN, Word, commands_within};
+use crate::util::shell::{Command, Line, UNKNOWN, Word, commands_within, file_name};
 
 /// How many working folders of one line, and how many words of one pair of braces, are tried.
 const MAX_FOLDERS: usize = 16;
@@ -60,12 +60,15 @@ impl Reader<'_> {
         if changes_folder && command.words.len() == command.assignments + 1 {
             enter(folders, "~");
         }
+        let is_web_client = program(command).is_some_and(|word| ["curl", "wget"].contains(&file_name(&word.text)));
         let mut names_folder = false;
         for word in words.chain(&command.files) {
             let style = if word.is_pattern { Style::Pattern } else { Style::Word };
             for text in candidates(word) {
                 if url::is_on_network(&text) {
                     self.url(found, &text, true);
+                } else if is_web_client && starts_with_address(&text) {
+                    self.url(found, &format!("http://{text}"), true);
                 }
                 let is_relative = !text.starts_with(['/', '~']);
                 for folder in folders.iter().take(if is_relative { MAX_FOLDERS } else { 1 }) {
@@ -94,6 +97,12 @@ fn enter(folders: &mut Vec<Option<String>>, folder: &str) {
     *folders = all;
 }
 
+/// These programs need no scheme. A name could as well be a file's, so only an address or `localhost` counts.
+fn starts_with_address(word: &str) -> bool {
+    let host = word.split([':', '/']).next().unwrap_or_default();
+    host.eq_ignore_ascii_case("localhost") || host.parse::<std::net::Ipv4Addr>().is_ok() || word.starts_with("[::")
+}
+
 fn program(command: &Command) -> Option<&Word> {
     command.words.get(command.assignments)
 }
@@ -110,7 +119,7 @@ fn shown(command: &Command) -> String {
     Vec::from_iter(command.words.iter().map(word)).join(" ")
 }
 
-/// The texts in a word that could be a path: itself, and the end of `--file=a`, `-fa`, `@a` and `HEAD:a`.
+/// The texts in a word that could be a path: itself, and the `a` of `--file=a`, `-fa`, `@a`, `HEAD:a` and `a:/b`.
 fn candidates(word: &Word) -> Vec<String> {
     // An unset variable leaves nothing behind. One that stands for a folder must not make the rest absolute.
     let known = word.text.strip_prefix(UNKNOWN).map_or(&*word.text, |rest| rest.trim_start_matches('/'));
@@ -122,11 +131,11 @@ fn candidates(word: &Word) -> Vec<String> {
         texts = alternatives(&texts[0]);
     }
     for text in texts.clone().iter().filter(|text| !text.contains(char::is_whitespace) && !url::is_on_network(text)) {
-        let after_marks = text.match_indices(['=', ':', '@', ',']).take(8).map(|(at, _)| &text[at + 1..]);
+        let after_marks = text.match_indices(['=', ':', '@', ',', ')']).take(8).map(|(at, _)| &text[at + 1..]);
         let after_flags = text.strip_prefix('-').map(|flags| flags.trim_start_matches(char::is_alphabetic));
         let after_flag = text.get(2..).filter(|_| text.starts_with('-'));
         let values = after_marks.chain(after_flags.into_iter().chain(after_flag).filter(|_| !text.starts_with("--")));
-        texts.extend(values.map(Into::into));
+        texts.extend(values.chain(text.split_once(":/").map(|(mounted, _)| mounted)).map(Into::into));
     }
     texts.retain(|text| !text.is_empty());
     texts

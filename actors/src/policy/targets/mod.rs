@@ -89,7 +89,9 @@ impl Target {
     /// What it was read as, where that is not plain from its text.
     pub fn read_as(&self) -> Vec<String> {
         let all = match &self.meaning {
-            Meaning::Path(spellings) => spellings.iter().map(|spelling| spelling.exact.clone()).collect(),
+            Meaning::Path(spellings) => {
+                spellings.iter().map(|it| it.exact.clone()).filter(|it| !it.is_empty()).collect()
+            }
             Meaning::Url(address) => address.iter().map(Address::to_string).collect(),
             Meaning::Command(_) => Vec::new(),
             Meaning::Sql(kinds) => kinds.iter().map(SqlKind::to_string).collect(),

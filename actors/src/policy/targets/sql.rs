@@ -28,6 +28,13 @@ const OTHER_WORDS: &[&str] = &[
 const READING_PRAGMAS: &[&str] = &[
     "table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo", "foreign_key_list", "database_list",
 ];
+/// These read unless they are given a value.
+const SETTING_PRAGMAS: &[&str] =
+    &["user_version", "schema_version", "foreign_keys", "journal_mode", "page_count", "page_size"];
+/// The parser lacks most of the forms that these statements have.
+const UNPARSED_STATEMENTS: &[&str] = &["PRAGMA", "REINDEX", "VACUUM"];
+/// Writing to these changes SQLite's schema.
+const SCHEMA_TABLES: &[&str] = &["sqlite_master", "sqlite_schema"];
 
 const DOES_NOT_PARSE: &str = "it does not parse as SQL";
 const IS_AMBIGUOUS: &str = "databases disagree on where its strings or comments end";
@@ -126,7 +133,8 @@ fn risk(tokens: &[TokenWithSpan]) -> usize {
 }
 
 fn parse(dialect: &dyn Dialect, tokens: Vec<TokenWithSpan>) -> Option<Statements> {
-    let mut parser = Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens.clone());
+    let mut parser =
+        Parser::new(dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(respelled(&tokens));
     let mut statements = Vec::new();
     loop {
         while parser.consume_token(&Token::SemiColon) {}
@@ -134,8 +142,7 @@ fn parse(dialect: &dyn Dialect, tokens: Vec<TokenWithSpan>) -> Option<Statements
         let is_end = |parser: &Parser| matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF);
         let statement = match &parser.peek_token_ref().token {
             Token::EOF => return Some(statements),
-            // The parser lacks most of the forms that a pragma has.
-            Token::Word(word) if word.value.eq_ignore_ascii_case("pragma") => {
+            Token::Word(word) if is_in(UNPARSED_STATEMENTS, &word.value) => {
                 while !is_end(&parser) {
                     parser.advance_token();
                 }
@@ -145,8 +152,40 @@ fn parse(dialect: &dyn Dialect, tokens: Vec<TokenWithSpan>) -> Option<Statements
         };
         let own = &tokens[start..parser.index().min(tokens.len())];
         let text: String = own.iter().map(|token| token.token.to_string()).collect();
-        statements.push((text.trim().into(), kinds(statement.as_ref(), &keywords(own))));
+        let mut kinds = if statement.is_none() && is_reading_pragma(own) {
+            vec![SqlKind::Read]
+        } else {
+            kinds(statement.as_ref(), &keywords(own))
+        };
+        let names_schema =
+            significant(own).any(|token| matches!(token, Token::Word(word) if is_in(SCHEMA_TABLES, &word.value)));
+        kinds.extend((names_schema && kinds == [SqlKind::Write]).then_some(SqlKind::Schema));
+        statements.push((text.trim().into(), kinds));
     }
+}
+
+/// Gives the parser SQLite's operators in forms that it knows. The tokens keep their positions.
+fn respelled(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
+    let respell = |token: &TokenWithSpan| match &token.token {
+        Token::Word(word) if word.quote_style.is_none() && is_in(&["GLOB"], &word.value) => Token::make_keyword("LIKE"),
+        Token::Word(word) if word.quote_style.is_none() && is_in(&["ISNULL"], &word.value) => {
+            Token::make_keyword("NOTNULL")
+        }
+        other => other.clone(),
+    };
+    tokens.iter().map(|token| TokenWithSpan::new(respell(token), token.span)).collect()
+}
+
+fn is_reading_pragma(tokens: &[TokenWithSpan]) -> bool {
+    let tokens: Vec<_> = significant(tokens).collect();
+    let is = |token: &Token, list| matches!(token, Token::Word(word) if is_in(list, &word.value));
+    let ([pragma, _, Token::Period, name, rest @ ..] | [pragma, name, rest @ ..]) = &tokens[..] else { return false };
+    is(pragma, &["PRAGMA"])
+        && match rest {
+            [] => is(name, READING_PRAGMAS) || is(name, SETTING_PRAGMAS),
+            [Token::LParen, _, Token::RParen] | [Token::Eq, _] => is(name, READING_PRAGMAS),
+            _ => false,
+        }
 }
 
 fn kinds(statement: Option<&Statement>, words: &[&str]) -> Vec<SqlKind> {
@@ -163,7 +202,7 @@ fn kinds(statement: Option<&Statement>, words: &[&str]) -> Vec<SqlKind> {
         kinds
     };
     match statement {
-        None => with_inner(if words.get(1).is_some_and(|name| is_in(READING_PRAGMAS, name)) { Read } else { Other }),
+        None => with_inner(Other),
         Some(Statement::Query(_)) => with_inner(Read),
         Some(Statement::Explain { statement, analyze, options, .. }) => {
             let is_harmless = |name: &str| is_in(&["FORMAT", "VERBOSE", "COSTS", "SETTINGS", "BUFFERS"], name);
