@@ -5,6 +5,7 @@
 mod allocator;
 mod cli;
 mod config;
+mod config_history;
 mod http;
 mod logging;
 mod mcp;

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use sentinel_actors::internal::TestResult;
+use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, Search, locate};
+use crate::config_history::ConfigHistory;
 use crate::node::Node;
 
 /// Reading a few small files this often costs less than a watcher, and also works through renames and mounted volumes.
@@ -24,22 +26,23 @@ fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
 }
 
 /// The contents of a config's files before the node starts. Starting takes a while, and they may change meanwhile.
-pub struct Loaded(Vec<PathBuf>, Vec<Option<Vec<u8>>>, String);
+pub struct Loaded(Vec<PathBuf>, Vec<Option<Vec<u8>>>, String, Value);
 
 impl Loaded {
     pub fn of(config: &Config) -> Self {
-        Self(config.files.clone(), contents(&config.files), config.essence.clone())
+        Self(config.files.clone(), contents(&config.files), config.essence.clone(), config.outline.clone())
     }
 }
 
 /// Reloads on SIGHUP, and when one of the files changes. The signal handler is installed before this returns.
 pub fn follow(
     node: Node,
-    Loaded(mut files, mut loaded, mut in_force): Loaded,
+    Loaded(mut files, mut loaded, mut in_force, outline): Loaded,
     load: impl Fn() -> Result<Config> + 'static,
 ) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
-
+    let history = ConfigHistory::start(node.runtime.clone(), files.first());
+    history.applied(outline);
     actix_web::rt::spawn(report_failing_tests(node.clone()));
     actix_web::rt::spawn(async move {
         let (mut last_seen, mut failure, mut retry_at) = (loaded.clone(), None, Instant::now());
@@ -58,7 +61,9 @@ pub fn follow(
                 let config = refuse_emptied(&files, &loaded).and_then(|()| load())?;
                 let (read, essence) = (config.files.clone(), config.essence.clone());
                 if is_asked || failure.is_some() || essence != in_force || read != files {
+                    let outline = config.outline.clone();
                     apply(&node, config).await?;
+                    history.applied(outline);
                     in_force = essence;
                 }
                 anyhow::Ok(read)
@@ -77,6 +82,7 @@ pub fn follow(
                     let error = format!("{error:#}");
                     if failure.replace(error.clone()).is_none_or(|earlier| has_changed || earlier != error) {
                         log::error!("the config was not reloaded, and the old one stays in force: {error}");
+                        history.refused(error.clone());
                         node.runtime.config().report_failure(error);
                     }
                 }

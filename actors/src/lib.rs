@@ -42,11 +42,11 @@ mod util;
 
 pub use audit::{AuditRecord, AuditSink, HttpSink, JsonLinesSink, MemorySink, SinkError};
 pub use builtin::hosted::{Invoker, Tool, ToolError};
-pub use call::{Outcome, Proposal, Ruling};
+pub use call::{FileDiff, Grant, GrantRequest, Outcome, Proposal, Ruling};
 pub use ledger::keyring::SecretKey;
 pub use ledger::{CallRecord, Database};
 pub use orchestrator::{Budget, Model, Move, Orchestrator, RunRecord, RunRequest, RunStatus, RunStep, StepKind, Turn};
-pub use policy::{Policy, Rule};
+pub use policy::{GrantScope, Policy, Rule};
 pub use poll::{PollEntry, PollLog, PollRecord, PollRequest, PollStatus};
 pub use protocol::json::JsonError;
 pub use runtime::remote::{Remote, RemoteHeldCall, RemoteOutcome};
@@ -55,7 +55,7 @@ pub use throttle::Limit;
 pub use types::arguments::Arguments;
 pub use types::decision::{Decision, Verdict};
 pub use types::error::Error;
-pub use types::ids::{CallId, InvalidId, RunId};
+pub use types::ids::{CallId, GrantId, InvalidId, RunId};
 pub use types::principal::{Principal, Role};
 pub use types::status::CallStatus;
 pub use types::time::Timestamp;
@@ -71,15 +71,16 @@ pub mod internal {
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{SandboxPrograms, SandboxSettings};
     pub use crate::call::{
-        Answers, CallOptions, CallSource, Detach, Explanation, Replay, Replayed, Subscription, TestResult,
+        Answers, CallOptions, CallSource, Detach, Explanation, Preview, Replay, Replayed, Subscription, TestResult,
     };
     pub use crate::catalog::{Item, Notice, as_clients_spell};
     pub use crate::gateway::{CALLER_NAME, InstanceSettings, Sharing, SoleClient};
     pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{
-        CallFilter, CallPage, Frontend, JobFilter, Origin, Review, TimelineEntry, disable_sqlite_mutexes,
+        CallFilter, CallPage, Change, Frontend, HeldGroup, JobFilter, Origin, Review, TimelineEntry,
+        disable_sqlite_mutexes,
     };
-    pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style};
+    pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style, typed_arguments};
     pub use crate::policy::{
         Access, AnyCase, ConfigStatus, Finding, KEY_PREFIX, KeyHash, LOCAL_AGENT, MaskTable, NamedKey, OneOrMany,
         PolicyTable, RuleError, RuleInfo, RuleTable, RuleTrace, Snapshot, TargetArgument, TargetInfo, TargetKind,
@@ -92,6 +93,7 @@ pub mod internal {
         secret_file,
     };
     pub use crate::throttle::{Account, Claim, Quota, QuotaExceeded, QuotaLimits, Quotas};
+    pub use crate::types::time::HumanDuration;
     pub use crate::types::tool::{
         Health, InstanceHealth, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,
     };

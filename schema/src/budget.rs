@@ -129,6 +129,13 @@ impl Context {
         self.charged(field, read.await?).await
     }
 
+    /// Runs a query that may scan many rows in its turn, and charges for the search.
+    pub(crate) async fn search<T>(&self, query: impl Future<Output = Result<T, Error>>) -> Result<T> {
+        let _turn = self.budget.turn.lock().await;
+        self.budget.spend(0, 1)?;
+        Ok(query.await?)
+    }
+
     /// One page of calls for `field`, and where the next starts.
     pub(crate) async fn call_page(&self, field: &str, filter: CallFilter) -> Result<(Vec<CallRecord>, Option<CallId>)> {
         let _turn = self.budget.turn.lock().await;

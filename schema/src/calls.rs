@@ -1,10 +1,11 @@
 //! Calls and decisions, in the format that Senteniel's clients expect.
 
 use juniper::{GraphQLObject, graphql_object};
-use sentinel_actors::internal::{Reply, TimelineEntry};
+use sentinel_actors::internal::{Reply, Review, TimelineEntry};
 use sentinel_actors::json::RawValue;
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
+use crate::approvals::PreviewType;
 use crate::budget::Weight;
 use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Json, Scalar};
@@ -26,6 +27,11 @@ impl ToolDecision {
             Err(Error::Conflict(reason)) => Ok(Self::Refused { id: id.into(), reason }),
             other => Ok(Self::Of(other?)),
         }
+    }
+
+    /// Among several, one call that cannot be decided must not hide what came of the others.
+    pub fn among_several(id: &str, ruled: Result<Outcome, Error>) -> Self {
+        ruled.map_or_else(|error| Self::Refused { id: id.into(), reason: error.to_string() }, Self::Of)
     }
 
     fn raw_result(&self) -> Option<&RawValue> {
@@ -100,6 +106,11 @@ impl ToolDecision {
         Some(int(self.outcome()?.retry_after()?.as_millis()))
     }
 
+    /// The grant that the call was approved with, or that let it run.
+    fn grant_id(&self) -> Option<String> {
+        Some(self.outcome()?.grant()?.to_string())
+    }
+
     fn policy_citations(&self) -> &[String] {
         self.outcome().map_or(&[], |outcome| outcome.verdict().rule.as_slice())
     }
@@ -124,6 +135,11 @@ pub(crate) struct DecisionType {
     risk: f64,
     /// The path, URL, command or statement that made a rule block or hold the call.
     target: Option<String>,
+    /// Who may approve the call, by the rule that held it; empty for any approver.
+    approvers: Vec<String>,
+    quorum: i32,
+    /// The `key` of the rule that decided.
+    rule_key: Option<String>,
     created_at: DateTime,
     policy_citations: Vec<String>,
     incident_refs: Vec<String>,
@@ -139,6 +155,9 @@ impl DecisionType {
             reason: verdict.reason.clone(),
             risk: verdict.risk,
             target: verdict.target.clone(),
+            approvers: verdict.approvers.clone(),
+            quorum: int(verdict.quorum.unwrap_or(1)),
+            rule_key: record.rule_key(),
             created_at: record.created_at().into(),
             policy_citations: verdict.rule.iter().cloned().collect(),
             incident_refs: verdict.incidents.clone(),
@@ -184,6 +203,15 @@ impl ToolCallType {
         self.0.origin().agent_role.as_deref()
     }
 
+    /// What the MCP client that made it calls itself.
+    fn client(&self) -> Option<&str> {
+        self.0.client()
+    }
+
+    fn session(&self) -> Option<&str> {
+        self.0.session()
+    }
+
     /// The agent run that made it.
     fn run_id(&self) -> Option<String> {
         Some(self.0.origin().run?.to_string())
@@ -199,6 +227,12 @@ impl ToolCallType {
         context.load("args", async { Ok(exact.await?.map(|arguments| Json::new(arguments.raw()))) }).await
     }
 
+    /// For an approver, while the call is held.
+    async fn preview(&self, context: &Context) -> Result<Option<PreviewType>> {
+        let preview = context.runtime.calls().preview(context.principal(), self.0.id());
+        context.load("preview", async { Ok(preview.await?.map(Into::into)) }).await
+    }
+
     fn decision(&self) -> Option<DecisionType> {
         Some(DecisionType::of(&self.0))
     }
@@ -212,9 +246,20 @@ impl ToolCallType {
         self.0.detail()
     }
 
-    /// The name given with the approval or denial, or else that of the key which gave it.
-    fn approved_by(&self) -> Option<&str> {
-        self.0.review().map(|review| review.claimed_by.unwrap_or(review.by))
+    /// The name of the key that approved or denied it. A label that came with the decision follows, as in `ops (as kim)`.
+    fn approved_by(&self) -> Option<String> {
+        let Review { by, claimed_by, .. } = self.0.review()?;
+        Some(claimed_by.filter(|label| *label != by).map_or_else(|| by.into(), |label| format!("{by} (as {label})")))
+    }
+
+    /// Who has approved it so far, by hand or through a grant.
+    fn approvals(&self) -> Vec<&str> {
+        self.0.approvals()
+    }
+
+    /// The grant that it was approved with, or that let it run.
+    fn grant_id(&self) -> Option<String> {
+        Some(self.0.grant()?.to_string())
     }
 
     /// The name of the key that approved or denied it.
@@ -275,6 +320,8 @@ pub(crate) struct MomentType {
     at: DateTime,
     status: String,
     by: Option<String>,
+    /// Whom `by` claimed to act for. Nothing vouches for it.
+    label: Option<String>,
     note: Option<String>,
     detail: Option<String>,
     /// It came after the call was given up as UNKNOWN, and so did not move it.
@@ -282,8 +329,8 @@ pub(crate) struct MomentType {
 }
 
 impl From<TimelineEntry<'_>> for MomentType {
-    fn from(TimelineEntry { at, status, by, note, detail, is_late }: TimelineEntry) -> Self {
-        let [by, note, detail] = [by, note, detail].map(|text| text.map(str::to_owned));
-        Self { at: at.into(), status: status.to_string(), by, note, detail, late: is_late }
+    fn from(TimelineEntry { at, status, by, note, detail, is_late, claimed_by }: TimelineEntry) -> Self {
+        let [by, label, note, detail] = [by, claimed_by, note, detail].map(|text| text.map(str::to_owned));
+        Self { at: at.into(), status: status.to_string(), by, label, note, detail, late: is_late }
     }
 }

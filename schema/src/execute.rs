@@ -71,10 +71,18 @@ impl Request {
                 format!("The document repeats more than the limit of {MAX_REPEATED_ARGUMENT_BYTES} bytes of arguments");
             return Err(Response::refusing(Refusal::Malformed, &why));
         }
-        let input = |value: &json::RawValue| {
-            if value.get() == "null" { InputValue::Null } else { InputValue::Scalar(Scalar::of(value)) }
+        let input = |name, value: &json::RawValue| match value.get() {
+            "null" => InputValue::Null,
+            // Any other list is a value of the scalar `JSON`.
+            _ if document.shape.is_list(name)
+                && let Some(items) = json::read::<Vec<Raw>>(value) =>
+            {
+                InputValue::list(items.iter().map(|item| InputValue::Scalar(Scalar::of(item))).collect())
+            }
+            _ => InputValue::Scalar(Scalar::of(value)),
         };
-        Ok((document, given.iter().map(|(name, value)| (name.to_owned(), input(value))).collect()))
+        let variables = given.iter().map(|(name, value)| (name.to_owned(), input(name, value))).collect();
+        Ok((document, variables))
     }
 }
 

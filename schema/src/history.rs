@@ -1,29 +1,78 @@
-//! Call history: pages of calls, decision counts over time, and audit verification.
+//! Call history: pages of calls, changes, decision counts over time, and audit verification.
 
 use std::time::Duration;
 
-use juniper::GraphQLObject;
-use sentinel_actors::internal::Verification;
-use sentinel_actors::{CallId, CallRecord, Decision, Error, Timestamp};
+use juniper::{GraphQLObject, graphql_object};
+use sentinel_actors::internal::{CallFilter, Change, Verification};
+use sentinel_actors::{CallId, Decision, Error, Timestamp};
 
+use crate::budget::Weight;
 use crate::calls::ToolCallType;
-use crate::context::{Context, Result};
+use crate::context::{Context, Result, int};
 use crate::scalar::{DateTime, Scalar};
 
 const MAX_MINUTES: i32 = 31 * 24 * 60;
 const MAX_BUCKETS: i32 = 1000;
 
-#[derive(GraphQLObject)]
-#[graphql(context = Context, scalar = Scalar)]
 pub(crate) struct ToolCallPage {
-    calls: Vec<ToolCallType>,
-    /// The `after` of the next page; null on the last.
-    next: Option<String>,
+    pub calls: Vec<ToolCallType>,
+    pub next: Option<CallId>,
+    pub filter: CallFilter,
 }
 
-impl From<(Vec<CallRecord>, Option<CallId>)> for ToolCallPage {
-    fn from((calls, next): (Vec<CallRecord>, Option<CallId>)) -> Self {
-        Self { calls: calls.into_iter().map(ToolCallType).collect(), next: next.map(|id| id.to_string()) }
+#[graphql_object(context = Context, scalar = Scalar)]
+impl ToolCallPage {
+    fn calls(&self) -> &[ToolCallType] {
+        &self.calls
+    }
+
+    /// The `after` of the next page; null on the last.
+    fn next(&self) -> Option<String> {
+        self.next.map(|id| id.to_string())
+    }
+
+    /// How many calls match the filter, on all its pages.
+    async fn total(&self, context: &Context) -> Result<TotalType> {
+        let count = context
+            .runtime
+            .history()
+            .count_calls(context.principal(), CallFilter { after: None, ..self.filter.clone() });
+        let (count, complete) = context.search(count).await?;
+        Ok(TotalType { count: int(count), complete })
+    }
+}
+
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+struct TotalType {
+    count: i32,
+    /// False if only the newest 100,000 calls were searched.
+    complete: bool,
+}
+
+/// A change to what is allowed: of the config, a grant, a tool's definition or the registered servers.
+#[derive(GraphQLObject)]
+#[graphql(scalar = Scalar)]
+pub(crate) struct ChangeType {
+    /// The id of its record in history.
+    id: String,
+    created_at: DateTime,
+    /// config_changed, config_refused, grant_given, grant_ended, tool_accepted or server_registered.
+    kind: String,
+    by: Option<String>,
+    summary: String,
+    details: Vec<String>,
+}
+
+impl From<Change> for ChangeType {
+    fn from(Change { id, at, kind, by, summary, details }: Change) -> Self {
+        Self { id, created_at: at.into(), kind: kind.into(), by, summary, details }
+    }
+}
+
+impl Weight for ChangeType {
+    fn bytes(&self) -> usize {
+        self.summary.len() + self.details.bytes()
     }
 }
 

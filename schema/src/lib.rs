@@ -4,6 +4,7 @@
 #![doc(hidden)]
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
+mod approvals;
 mod budget;
 mod calls;
 mod context;

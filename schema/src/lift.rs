@@ -3,10 +3,14 @@
 //!
 //! juniper rejects an object where it expects a scalar. The schema has no input objects, so every inline object is
 //! meant as a `JSON` value.
+//!
+//! juniper also rejects a nullable variable for a non-null argument that has a default, which GraphQL allows. Such a
+//! variable is replaced by its value, or else by that default.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use juniper::parser::{Lexer, ScalarToken, StringLiteral, Token};
 use sentinel_actors::json::{self, MAX_DEPTH, Object};
@@ -18,12 +22,24 @@ const MAX_TOKENS: usize = 200_000;
 /// a small request huge.
 const MAX_INLINED_BYTES: usize = 32 * 1024 * 1024;
 
+/// The default of each argument that has one, by the names of its field and of itself.
+static DEFAULTS: LazyLock<HashMap<(&str, &str), &str>> = LazyLock::new(|| {
+    let fields =
+        include_str!("../schema.graphql").lines().filter_map(|line| line.trim().split_once("):")?.0.split_once('('));
+    let arguments = fields.flat_map(|(field, arguments)| arguments.split(", ").map(move |argument| (field, argument)));
+    arguments
+        .filter_map(|(field, argument)| Some(((field, argument.split_once(':')?.0), argument.split_once("! = ")?.1)))
+        .collect()
+});
+
 struct Lifter<'a> {
     tokens: Vec<(Token<'a>, Range<usize>)>,
     next: usize,
     given: &'a Object<'a>,
     /// The declared variables, with their defaults as JSON.
     declared: HashMap<&'a str, Option<String>>,
+    /// The variables that are nullable and have no default.
+    optional: HashSet<&'a str>,
     inlined: HashSet<&'a str>,
     inlined_bytes: usize,
 }
@@ -54,6 +70,7 @@ pub(crate) fn lift<'a>(document: &'a str, variables: &'a Object<'a>) -> Result<C
         next: 0,
         given: variables,
         declared: HashMap::new(),
+        optional: HashSet::new(),
         inlined: HashSet::new(),
         inlined_bytes: 0,
     };
@@ -109,7 +126,7 @@ impl<'a> Lifter<'a> {
             }
         }
         self.next = 0;
-        let mut in_arguments = false;
+        let (mut in_arguments, mut field) = (false, "");
         while self.next < self.tokens.len() {
             let here = self.next;
             let is_json_argument =
@@ -120,9 +137,21 @@ impl<'a> Lifter<'a> {
                 }
                 (Token::CurlyOpen, _) if in_arguments => edits.push(self.literal()?),
                 (Token::BracketOpen, _) if in_arguments && is_json_argument() => edits.push(self.literal()?),
+                (Token::Dollar, Token::Name(name))
+                    if self.optional.contains(name)
+                        && let (Token::Name(argument), Token::Colon) =
+                            (self.at(here.wrapping_sub(2)), self.at(here.wrapping_sub(1)))
+                        && let Some(default) = DEFAULTS.get(&(field, argument)) =>
+                {
+                    let mut value = String::new();
+                    let is_given = self.value(0, &mut value)?;
+                    let literal = if value.starts_with(['{', '[']) { json::text(&value) } else { value };
+                    edits.push((self.range_from(here), format!(" {} ", if is_given { &literal } else { *default })));
+                }
                 (token, following) => {
                     self.next += 1;
                     match (token, following) {
+                        (Token::Name(name), Token::ParenOpen) => field = name,
                         (Token::ParenOpen | Token::ParenClose, _) => in_arguments = token == Token::ParenOpen,
                         (Token::Dollar, Token::Name(name)) => drop(used.insert(name)),
                         _ => {}
@@ -163,6 +192,9 @@ impl<'a> Lifter<'a> {
                     );
                     default = Some(value);
                 }
+            }
+            if default.is_none() && self.at(self.next - 1) != Token::ExclamationMark {
+                self.optional.insert(name);
             }
             self.declared.insert(name, default);
             definitions.push((name, self.range_from(first)));
@@ -280,6 +312,15 @@ mod tests {
         assert_eq!(
             lifted("mutation M($p: JSON = {a: 1}) { f(args: {p: $p}) }", "{}").unwrap(),
             r#"mutation M  { f(args: "{\"p\":{\"a\":1}}") }"#
+        );
+    }
+
+    #[test]
+    fn a_nullable_variable_may_stand_where_the_argument_has_a_default() {
+        let lifted = |variables| lifted("query($n:Int){polls(limit:$n){id}}", variables).unwrap();
+        assert_eq!(
+            [lifted(r#"{"n":3}"#), lifted("{}")],
+            ["query {polls(limit: 3 ){id}}", "query {polls(limit: 20 ){id}}"]
         );
     }
 

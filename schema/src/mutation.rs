@@ -1,7 +1,8 @@
 use juniper::graphql_object;
 use sentinel_actors::internal::{CallSource, Frontend, HttpRegistration, Origin, Payload};
-use sentinel_actors::{Arguments, Error, PollRequest, Proposal, Role, Ruling, RunRequest};
+use sentinel_actors::{Arguments, CallId, Error, PollRequest, Proposal, Role, Ruling, RunRequest};
 
+use crate::approvals::grant_request;
 use crate::calls::ToolDecision;
 use crate::context::{Context, Result, call_id, int};
 use crate::polls::PollType;
@@ -10,6 +11,7 @@ use crate::scalar::{Json, Scalar};
 use crate::servers::{ServerType, SyncResult};
 
 const MAX_LABEL_CHARS: usize = 64;
+const MAX_CALLS_AT_ONCE: usize = 1000;
 
 pub(crate) struct Mutation;
 
@@ -32,14 +34,17 @@ impl Mutation {
         Ok(ToolDecision::Of(context.runtime.propose(proposal).await?))
     }
 
-    /// Approves a held call, and waits for it to run.
+    /// Approves a held call, and waits for it to run. Until its rule's quorum is met, it stays PENDING. `approvedBy` is only a label. With `grantSeconds`, the approval also covers later calls whose targets lie in `grantScope`, `{paths, hosts, commands}`, which by default is this call's own.
     async fn approve_tool_call(
         context: &Context,
         tool_call_id: String,
         note: Option<String>,
         approved_by: Option<String>,
+        grant_seconds: Option<i32>,
+        grant_scope: Option<Json>,
     ) -> Result<ToolDecision> {
         let ruling = ruling(context, "approve a call", note, approved_by)?;
+        let ruling = grant_request(grant_seconds, grant_scope)?.into_iter().fold(ruling, Ruling::grant);
         ToolDecision::of_ruling(
             &tool_call_id,
             async { context.runtime.approve(call_id(&tool_call_id)?, ruling).await }.await,
@@ -57,6 +62,36 @@ impl Mutation {
             &tool_call_id,
             async { context.runtime.deny(call_id(&tool_call_id)?, ruling).await }.await,
         )
+    }
+
+    /// Approves up to 1000 held calls, which then run oldest first. It does not wait for them. One that is refused has no `finalStatus`.
+    async fn approve_tool_calls(
+        context: &Context,
+        tool_call_ids: Vec<String>,
+        note: Option<String>,
+    ) -> Result<Vec<ToolDecision>> {
+        let (ruling, ids) = (ruling(context, "approve a call", note, None)?, call_ids(&tool_call_ids)?);
+        let results = context.runtime.approve_all(&ids, ruling).await;
+        Ok(tool_call_ids.iter().zip(results).map(|(id, result)| ToolDecision::among_several(id, result)).collect())
+    }
+
+    async fn deny_tool_calls(
+        context: &Context,
+        tool_call_ids: Vec<String>,
+        note: Option<String>,
+    ) -> Result<Vec<ToolDecision>> {
+        let (ruling, mut decisions) = (ruling(context, "deny a call", note, None)?, Vec::new());
+        for (text, id) in tool_call_ids.iter().zip(call_ids(&tool_call_ids)?) {
+            decisions.push(ToolDecision::among_several(text, context.runtime.deny(id, ruling.clone()).await));
+        }
+        Ok(decisions)
+    }
+
+    /// False if there is no such grant, or it has ended already.
+    async fn revoke_grant(context: &Context, id: String) -> Result<bool> {
+        context.principal().require(Role::Approver, "revoke a grant")?;
+        let Ok(id) = id.parse() else { return Ok(false) };
+        Ok(context.runtime.revoke_grant(context.principal(), id).await?)
     }
 
     /// Withdraws one's own held call.
@@ -133,6 +168,16 @@ impl Mutation {
     }
 }
 
+fn call_ids(texts: &[String]) -> Result<Vec<CallId>, Error> {
+    if texts.len() > MAX_CALLS_AT_ONCE {
+        return Err(Error::Invalid(format!("the limit is {MAX_CALLS_AT_ONCE} calls at once")));
+    }
+    texts
+        .iter()
+        .map(|text| text.parse().map_err(|_| Error::Invalid(format!("{text:.80} is not a call's id"))))
+        .collect()
+}
+
 fn ruling(context: &Context, action: &str, note: Option<String>, claimed_by: Option<String>) -> Result<Ruling> {
     context.principal().require(Role::Approver, action)?;
     Ok(Ruling::by(context.principal().clone())
@@ -152,6 +197,8 @@ fn read_arguments(text: &str) -> (Arguments, CallSource) {
         source.origin = Origin {
             orchestrator: label("__orchestrator"),
             agent_role: label("__agent_role"),
+            client: label("__client"),
+            session: label("__session"),
             ..Frontend::Graphql.into()
         };
         members.retain(|key| !key.starts_with("__"));

@@ -4,6 +4,7 @@ use juniper::GraphQLObject;
 use sentinel_actors::Kind;
 use sentinel_actors::internal::{Explanation, Replay, Replayed, RuleInfo, RuleStats, RuleTrace, TargetInfo};
 
+use crate::budget::Weight;
 use crate::calls::ToolCallType;
 use crate::context::{Context, int};
 use crate::scalar::Scalar;
@@ -34,6 +35,8 @@ pub(crate) struct RuleType {
     number: i32,
     label: String,
     id: Option<String>,
+    /// What a call's `decision.ruleKey` names it by.
+    key: String,
     /// The built-in whose own rule it is.
     server_name: Option<String>,
     /// Its globs. Those that are not for tools follow the word prompt or resource.
@@ -43,6 +46,9 @@ pub(crate) struct RuleType {
     decision: String,
     risk: f64,
     reason: String,
+    /// Who may approve what it holds; empty for any approver.
+    approvers: Vec<String>,
+    quorum: i32,
     /// How many calls it has decided, on all nodes. The count follows its id, or else what it says.
     hits: f64,
     /// Why it can never decide.
@@ -51,7 +57,7 @@ pub(crate) struct RuleType {
 
 impl From<RuleStats> for RuleType {
     fn from(RuleStats { rule, hits, warning }: RuleStats) -> Self {
-        let matchers = matchers(&rule);
+        let (matchers, key) = (matchers(&rule), rule.key().into());
         let (label, covers, RuleInfo { number, server, when, verdict, .. }) = (rule.label(), covers(&rule), rule);
         let decision = verdict.decision.to_string();
         Self {
@@ -65,6 +71,9 @@ impl From<RuleStats> for RuleType {
             decision,
             risk: verdict.risk,
             reason: verdict.reason,
+            key,
+            approvers: verdict.approvers,
+            quorum: int(verdict.quorum.unwrap_or(1)),
             hits: hits as f64,
             warning,
         }
@@ -113,6 +122,12 @@ pub(crate) struct TargetType {
     /// It is only inside another target, as a command's words are, and so counts for blocks and holds alone.
     indirect: bool,
     decides: bool,
+}
+
+impl Weight for TargetType {
+    fn bytes(&self) -> usize {
+        self.text.len() + self.read_as.bytes()
+    }
 }
 
 impl From<TargetInfo> for TargetType {

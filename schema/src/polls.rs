@@ -9,6 +9,12 @@ use crate::scalar::{DateTime, Json, Scalar};
 
 pub(crate) struct PollType(pub PollRecord);
 
+impl PollType {
+    fn shows_results(&self, context: &Context) -> bool {
+        context.principal().may_see_exact(self.0.principal())
+    }
+}
+
 impl Weight for PollType {
     fn bytes(&self) -> usize {
         self.0.until().get().len() + self.0.raw_result().map_or(0, |result| result.get().len())
@@ -45,6 +51,15 @@ impl PollType {
         self.0.tool()
     }
 
+    async fn args_redacted(&self, context: &Context) -> Result<Json> {
+        context.charged("argsRedacted", Json::new(&context.runtime.jobs().poll_arguments(&self.0))).await
+    }
+
+    /// It has not ended, but no Sentinel that is up has its server, so nothing is polled.
+    async fn stalled(&self, context: &Context) -> Result<bool> {
+        Ok(self.0.ended_at().is_none() && context.runtime.jobs().is_stalled(self.0.id()).await?)
+    }
+
     fn until(&self) -> Json {
         Json::new(self.0.until())
     }
@@ -64,14 +79,14 @@ impl PollType {
         int(self.0.count())
     }
 
-    /// The result that met the condition.
-    fn result(&self) -> Option<Json> {
-        self.0.raw_result().map(Json::new)
+    /// The result that met the condition. Results are not redacted, so a viewer gets none, here or in `unmet` and `log`.
+    fn result(&self, context: &Context) -> Option<Json> {
+        self.0.raw_result().filter(|_| self.shows_results(context)).map(Json::new)
     }
 
     /// Why the last result did not meet the condition.
-    fn unmet(&self) -> Option<&str> {
-        self.0.unmet()
+    fn unmet(&self, context: &Context) -> Option<&str> {
+        self.0.unmet().filter(|_| self.shows_results(context))
     }
 
     /// Why the last call failed.
@@ -102,6 +117,7 @@ impl PollType {
             Ok(log
                 .entries
                 .iter()
+                .filter(|_| self.shows_results(context))
                 .map(|entry| PollEntryType {
                     number: int(entry.number),
                     at: entry.at.into(),

@@ -7,9 +7,10 @@ use sentinel_actors::internal::{CallFilter, JobFilter};
 use sentinel_actors::json;
 use sentinel_actors::{CallRecord, CallStatus, Error, Kind, Role};
 
+use crate::approvals::{GrantType, HeldGroupType};
 use crate::calls::{DecisionType, ToolCallType, ToolDecision};
 use crate::context::{Context, Result, call_id, int, optional, page_size};
-use crate::history::{self, DecisionCountType, ToolCallPage, VerificationType};
+use crate::history::{self, ChangeType, DecisionCountType, ToolCallPage, VerificationType};
 use crate::policy::{ExplanationType, ReplayPage, RuleType};
 use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
@@ -31,7 +32,7 @@ fn parsed<T: FromStr>(name: &str, text: Option<String>) -> Result<Option<T>, Err
 #[graphql(scalar = Scalar)]
 struct ViewerType {
     name: String,
-    /// agent, approver or admin.
+    /// agent, viewer, approver or admin.
     role: String,
 }
 
@@ -126,14 +127,14 @@ impl Query {
         ViewerType { name: context.principal().name().into(), role: context.principal().role().to_string() }
     }
 
-    /// Whether the newest config is in force. For approvers.
+    /// Whether the newest config is in force. Not for agents.
     fn config_status(context: &Context) -> Result<ConfigStatusType> {
-        context.principal().require(Role::Approver, "see the config's status")?;
+        context.principal().require(Role::Viewer, "see the config's status")?;
         let ConfigStatus { version, applied_at, error } = context.runtime.config().status();
         Ok(ConfigStatusType { version: int(version), applied_at: applied_at.into(), error })
     }
 
-    /// `toolName` may hold `*`. A page searches at most 100,000 calls and holds about 8 MiB, so it can be short or empty and still have a `next`.
+    /// `toolName` may hold `*`, an empty `session` stands for none, and `idPart` is any part of an id. A page searches at most 100,000 calls and holds about 8 MiB, so it can be short or empty and still have a `next`.
     #[expect(clippy::too_many_arguments, reason = "they are the field's")]
     async fn tool_calls(
         context: &Context,
@@ -141,6 +142,9 @@ impl Query {
         decision: Option<String>,
         principal: Option<String>,
         tool_name: Option<String>,
+        client: Option<String>,
+        session: Option<String>,
+        id_part: Option<String>,
         since: Option<DateTime>,
         until: Option<DateTime>,
         after: Option<String>,
@@ -151,13 +155,51 @@ impl Query {
             decision: parsed("decision", decision)?,
             principal,
             name: tool_name,
+            client,
+            session,
+            id_part,
             since: since.map(|time| time.0),
             until: until.map(|time| time.0),
             after: parsed("cursor", after)?,
             limit: page_size(limit)?,
             ..CallFilter::default()
         };
-        Ok(context.call_page("toolCalls", filter).await?.into())
+        let (calls, next) = context.call_page("toolCalls", filter.clone()).await?;
+        Ok(ToolCallPage { calls: calls.into_iter().map(ToolCallType).collect(), next, filter })
+    }
+
+    /// Who has calls waiting, and how many. The largest groups come first.
+    async fn held_groups(context: &Context, #[graphql(default = 100)] limit: i32) -> Result<Vec<HeldGroupType>> {
+        let groups =
+            context.search(context.runtime.history().held_groups(context.principal(), page_size(limit)?)).await?;
+        context.charged("heldGroups", groups.into_iter().map(Into::into).collect()).await
+    }
+
+    /// The calls that last stopped waiting for a person; at most 100.
+    async fn recently_decided(context: &Context, #[graphql(default = 20)] limit: i32) -> Result<Vec<ToolCallType>> {
+        let calls = context.runtime.history().recently_decided(context.principal(), page_size(limit)?.min(100));
+        Ok(context
+            .charged("recentlyDecided", context.search(calls).await?)
+            .await?
+            .into_iter()
+            .map(ToolCallType)
+            .collect())
+    }
+
+    /// The grants that hold.
+    async fn grants(context: &Context) -> Result<Vec<GrantType>> {
+        let grants = context.search(context.runtime.grants(context.principal())).await?;
+        context.charged("grants", grants.into_iter().map(Into::into).collect()).await
+    }
+
+    /// `after` is the id of the last one on the page before.
+    async fn changes(
+        context: &Context,
+        after: Option<String>,
+        #[graphql(default = 20)] limit: i32,
+    ) -> Result<Vec<ChangeType>> {
+        let changes = context.runtime.history().changes(context.principal(), after.as_deref(), page_size(limit)?);
+        context.load("changes", async { Ok(changes.await?.into_iter().map(Into::into).collect()) }).await
     }
 
     /// The last `minutes`, in about this many stretches of whole minutes, oldest first.
@@ -172,6 +214,11 @@ impl Query {
     /// In the order they are tried. The last is the default.
     async fn policy_rules(context: &Context) -> Result<Vec<RuleType>> {
         Ok(context.runtime.policy().rules(context.principal()).await?.into_iter().map(Into::into).collect())
+    }
+
+    /// How many calls were blocked before any rule was asked. With the rules' hits, that makes all calls.
+    async fn blocked_before_rules(context: &Context) -> Result<f64> {
+        Ok(context.runtime.policy().unruled_calls(context.principal()).await? as f64)
     }
 
     /// What would be decided if `principal` made this call. Nothing runs, and nothing is recorded. `kind` is tool, prompt or resource.
@@ -257,7 +304,9 @@ impl Query {
         let ended = context.runtime.calls().wait_for_end(context.principal(), id);
         let _ = tokio::time::timeout(timeout(seconds), ended).await;
         let outcome = async {
-            Ok(ToolDecision::Of(context.runtime.calls().outcome(&record(context, &tool_call_id).await?).await?))
+            Ok(ToolDecision::Of(
+                context.runtime.calls().outcome(context.principal(), &record(context, &tool_call_id).await?).await?,
+            ))
         };
         context.load("awaitToolCall", outcome).await
     }
@@ -282,10 +331,11 @@ impl Query {
 
     /// With `settle`, the servers that are starting get a few seconds first.
     async fn mcp_servers(context: &Context, #[graphql(default = false)] settle: bool) -> Result<Vec<ServerType>> {
-        context.caller.require_unless_local(Role::Approver, "list the servers")?;
+        context.caller.require_unless_local(Role::Viewer, "list the servers")?;
         if settle {
             context.runtime.catalog().settle().await;
         }
+        context.runtime.catalog().check_servers().await;
         context
             .charged("mcpServers", context.runtime.catalog().servers().into_iter().map(ServerType::from).collect())
             .await
@@ -293,7 +343,7 @@ impl Query {
 
     /// Every tool of one server, by name.
     async fn mcp_tools(context: &Context, server_name: String) -> Result<Vec<ToolType>> {
-        context.caller.require_unless_local(Role::Approver, "list a server's tools")?;
+        context.caller.require_unless_local(Role::Viewer, "list a server's tools")?;
         let tools = context.runtime.catalog().tools_of(&server_name).await;
         context.charged("mcpTools", tools.into_iter().map(ToolType).collect()).await
     }
@@ -301,7 +351,7 @@ impl Query {
     /// The tools that policy could let the caller use. With `all`, whoever may list the servers gets the rest too.
     async fn tools(context: &Context, #[graphql(default = false)] all: bool) -> Result<Vec<ToolType>> {
         let read = async {
-            let tools = match all && context.caller.require_unless_local(Role::Approver, "list every tool").is_ok() {
+            let tools = match all && context.caller.require_unless_local(Role::Viewer, "list every tool").is_ok() {
                 true => context.runtime.catalog().all_tools().await,
                 false => context.runtime.catalog().offered(context.principal(), Kind::Tool).await,
             };

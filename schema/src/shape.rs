@@ -20,6 +20,7 @@ pub(crate) struct Shape {
     /// By the field's own name. For a field that is selected in several places, the largest figures.
     selected: HashMap<String, Selected>,
     variable_uses: HashMap<String, usize>,
+    list_variables: Vec<String>,
     literal_bytes: usize,
     pub longest_alias: usize,
     /// About how many values the document reads of the schema itself.
@@ -51,6 +52,9 @@ impl Shape {
         let paths = walk.paths(&root.selection_set);
         walk.shape.introspected = paths.iter().map(|path| introspected_values(path)).fold(0, usize::saturating_add);
         for (name, variable) in root.variables_definition.iter().flat_map(|all| &all.item.items) {
+            walk.shape
+                .list_variables
+                .extend(variable.var_type.item.to_string().starts_with('[').then(|| name.item.into()));
             let uses = walk.shape.variable_uses.get(name.item).copied().unwrap_or(0);
             walk.shape.literal_bytes += uses * variable.default_value.as_ref().map_or(0, |it| text_bytes(&it.item));
         }
@@ -59,6 +63,10 @@ impl Shape {
 
     pub fn under(&self, field: &str) -> Option<Selected> {
         self.selected.get(field).copied()
+    }
+
+    pub fn is_list(&self, variable: &str) -> bool {
+        self.list_variables.iter().any(|name| name == variable)
     }
 
     pub fn most_copies(&self) -> usize {

@@ -1,69 +1,93 @@
 //! `sentinel approvals`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sentinel_actors::CallStatus;
 use sentinel_actors::json::{self, Object, Raw};
 
-use super::Api;
 use super::call::{DECISION, report, status};
-use super::output::{print_fields, print_json, text_at};
+use super::output::text_at;
+use super::show_call::{CALL, show};
+use super::{Api, ids};
 use crate::terminal;
-
-const CALL: &str = "id toolName door principal status detail argsRedacted result createdAt expiresAt approvedBy reviewer approvalNote \
-                    decision { decision reason risk policyCitations controlRefs incidentRefs }";
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// List the calls that wait for a person
+    /// List the calls that wait for a person, by caller and session
     List,
-    /// Show a call, with its exact arguments while it waits
-    Show { id: String },
-    /// Approve a call, and print what came of it
-    Approve(Review),
-    /// Deny a call
+    /// Show a call; while it waits, with its exact arguments and what it would change
+    Show {
+        /// Any unique part of its id
+        id: String,
+    },
+    /// Approve calls, and print what came of each
+    Approve {
+        #[command(flatten)]
+        review: Review,
+        #[command(flatten)]
+        grant: GrantOptions,
+    },
+    /// Deny calls
     Deny(Review),
 }
 
 #[derive(clap::Args)]
 pub struct Review {
-    id: String,
+    /// Any unique part of each call's id
+    #[arg(required = true)]
+    id: Vec<String>,
     /// Goes into the record; the note of a denial also goes to the agent
     #[arg(long)]
     note: Option<String>,
 }
 
+#[derive(clap::Args, Default)]
+pub struct GrantOptions {
+    /// Also approve this caller's later calls of the same tool, for a time such as 1h
+    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+    /// The paths that those calls may have; by default, only this call's own
+    #[arg(long, value_name = "PATTERN", num_args = 1.., requires = "duration")]
+    paths: Vec<String>,
+    /// The hosts that they may have
+    #[arg(long, value_name = "PATTERN", num_args = 1.., requires = "duration")]
+    hosts: Vec<String>,
+    /// The commands that they may have
+    #[arg(long, value_name = "PATTERN", num_args = 1.., requires = "duration")]
+    commands: Vec<String>,
+}
+
 pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
     match action {
-        Action::List => {
-            let pending = json::raw(&all_pending(api).await?);
-            let columns = [
-                ("ID", "id"),
-                ("WHO", "principal"),
-                ("TOOL", "toolName"),
-                ("RISK", "decision.risk"),
-                ("ARGUMENTS", "argsRedacted"),
-            ];
-            api.print_table(
-                &pending,
-                &columns,
-                &format!("Nothing is waiting for approval. The ledger is at {}", api.place),
-            );
-            Ok(ExitCode::SUCCESS)
+        Action::List => list(api).await,
+        Action::Show { id } => show(api, &ids::call(api, &id).await?).await,
+        Action::Approve { review, grant } => {
+            let wanted = [CallStatus::Executed, CallStatus::Approved, CallStatus::InputRequired, CallStatus::Pending];
+            decide(api, "approveToolCall", review, &grant, &wanted).await
         }
-        Action::Show { id } => show(api, &id).await,
-        Action::Approve(review) => {
-            decide(
-                api,
-                "approveToolCall",
-                review,
-                &[CallStatus::Executed, CallStatus::Approved, CallStatus::InputRequired],
-            )
-            .await
+        Action::Deny(review) => {
+            decide(api, "denyToolCall", review, &GrantOptions::default(), &[CallStatus::Denied]).await
         }
-        Action::Deny(review) => decide(api, "denyToolCall", review, &[CallStatus::Denied]).await,
     }
+}
+
+async fn list(api: &Api) -> Result<ExitCode> {
+    let mut pending = all_pending(api).await?;
+    let of = |call: &Raw, key| text_at(&Object::open_or_empty(Some(call)), key);
+    let mut columns = vec![("ID", "id"), ("WHO", "principal"), ("TOOL", "toolName"), ("RISK", "decision.risk")];
+    columns.extend(pending.iter().any(|call| !of(call, "session").is_empty()).then_some(("SESSION", "session")));
+    columns.push(("ARGUMENTS", "argsRedacted"));
+    if !api.wants_json {
+        pending.sort_by_cached_key(|call| (of(call, "principal"), of(call, "session")));
+    }
+    api.print_table(
+        &json::raw(&pending),
+        &columns,
+        &format!("Nothing is waiting for approval. The ledger is at {}", api.place),
+    );
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn all_pending(api: &Api) -> Result<Vec<Raw>> {
@@ -80,74 +104,82 @@ async fn all_pending(api: &Api) -> Result<Vec<Raw>> {
     }
 }
 
-async fn show(api: &Api, id: &str) -> Result<ExitCode> {
-    let call = api
-        .ask(&format!("query($id: String!) {{ toolCall(id: $id) {{ args {CALL} }} }}"), Object::new().with("id", id))
-        .await?;
-    let fields = Object::open(&call)
-        .with_context(|| format!("there is no call {id}; `sentinel approvals list` shows those that wait"))?;
-    if api.wants_json {
-        print_json(&call);
-        return Ok(ExitCode::SUCCESS);
+async fn decide(
+    api: &Api,
+    mutation: &str,
+    review: Review,
+    grant: &GrantOptions,
+    wanted: &[CallStatus],
+) -> Result<ExitCode> {
+    // Every id is found first, so that a mistake in one decides none.
+    let mut calls = std::collections::BTreeSet::new();
+    for part in &review.id {
+        calls.insert(ids::call(api, part).await?);
     }
-    let is_waiting = fields.get("args").is_some_and(|exact| exact.get() != "null");
-    let is_script = fields.string("door").as_deref() == Some("sandbox");
-    let arguments = if is_waiting { "args" } else { "argsRedacted" };
-    print_fields(
-        &fields,
-        &[
-            ("Call", "id"),
-            ("Status", "status"),
-            ("Detail", "detail"),
-            ("Tool", "toolName"),
-            ("Arguments", if is_script { "" } else { arguments }),
-            ("Asked by", "principal"),
-            ("Asked at", "createdAt"),
-            ("Expires", if is_waiting { "expiresAt" } else { "" }),
-            ("Reason", "decision.reason"),
-            ("Rule", "decision.policyCitations"),
-            ("Risk", "decision.risk"),
-            ("Decided by", "reviewer"),
-            ("Note", "approvalNote"),
-            ("Result", "result"),
-        ],
+    let (mut declared, mut passed, mut variables) = ("", "", Object::new().with("note", &review.note));
+    if let Some(duration) = grant.duration {
+        (declared, passed) = (", $seconds: Int, $scope: JSON", ", grantSeconds: $seconds, grantScope: $scope");
+        let scope = serde_json::json!({"paths": grant.paths, "hosts": grant.hosts, "commands": grant.commands});
+        variables =
+            variables.with("seconds", &duration.as_secs().min(i32::MAX.unsigned_abs().into())).with("scope", &scope);
+    }
+    let query = format!(
+        "mutation($id: String!, $note: String{declared}) {{ {mutation}(toolCallId: $id, note: $note{passed}) {DECISION} }}"
     );
-    if is_script {
-        print_session(&fields.child(arguments));
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Prints a sandbox session. Every line that the agent wrote is indented, so that it cannot imitate a heading.
-fn print_session(session: &Object) {
-    let quote = |text: &str| text.split_terminator('\n').for_each(|line| terminal::print(&format!("    {line}")));
-    terminal::print(&format!("\nScript {}:", terminal::visible(&text_at(session, "name"))));
-    quote(&text_at(session, "script"));
-    for (number, operation) in (1..).zip(session.read::<Vec<Object>>("operations").unwrap_or_default()) {
-        let [kind, path, to, folder, input] =
-            ["kind", "path", "to", "folder", "input"].map(|key| text_at(&operation, key));
-        let heading = match &*kind {
-            "command" => format!("run in {folder}"),
-            "rename" => format!("rename {path} to {to}"),
-            "chmod" => format!("chmod {:o} {path}", operation.read::<u32>("mode").unwrap_or_default()),
-            _ => format!("{kind} {path}"),
+    let (mut code, mut given) = (ExitCode::SUCCESS, Vec::new());
+    // Ids sort by time, so the calls run in the order in which they were made.
+    for id in &calls {
+        let decision = match covered(api, id, &given).await? {
+            Some(outcome) => Ok(outcome),
+            None => api.ask(&query, variables.clone().with("id", id)).await,
         };
-        terminal::print(&format!("\n{number}. {}", terminal::visible(&heading)));
-        ["line", "diff"].into_iter().for_each(|key| quote(&text_at(&operation, key)));
-        if !input.is_empty() {
-            terminal::print("   with the input:");
-            quote(&input);
+        let decision = match decision {
+            Err(error) if calls.len() > 1 => {
+                eprintln!("sentinel: {id}: {}", terminal::visible(&format!("{error:#}")));
+                code = ExitCode::FAILURE;
+                continue;
+            }
+            other => other?,
+        };
+        if report(api, &decision, wanted) != ExitCode::SUCCESS {
+            code = ExitCode::FAILURE;
         }
-    }
-}
-
-async fn decide(api: &Api, mutation: &str, Review { id, note }: Review, wanted: &[CallStatus]) -> Result<ExitCode> {
-    let query =
-        format!("mutation($id: String!, $note: String) {{ {mutation}(toolCallId: $id, note: $note) {DECISION} }}");
-    let decision = api.ask(&query, Object::new().with("id", &id).with("note", &note)).await?;
-    let code = report(api, &decision, wanted);
-    if status(&decision).is_none() && !api.wants_json {
-        eprintln!("`sentinel approvals list` shows the calls that wait, with the whole id of each.");
+        let grant_id = text_at(&Object::open_or_empty(Some(&decision)), "grantId");
+        match status(&decision) {
+            _ if api.wants_json || given.contains(&grant_id) => {}
+            None => eprintln!("`sentinel approvals list` shows the calls that wait."),
+            Some(_) if !grant_id.is_empty() => describe_grant(api, &grant_id).await?,
+            Some(CallStatus::Pending) => {}
+            Some(_) if grant.duration.is_some() => {
+                eprintln!("No grant was given, since not every approver asked for this one.")
+            }
+            Some(_) => {}
+        }
+        given.extend(Some(grant_id).filter(|id| !id.is_empty()));
     }
     Ok(code)
+}
+
+/// The outcome of a call that one of these grants has approved already.
+async fn covered(api: &Api, id: &str, grants: &[String]) -> Result<Option<Raw>> {
+    if grants.is_empty() {
+        return Ok(None);
+    }
+    let ask =
+        async |field: &str| api.ask(&format!("query($id: String!) {{ {field} }}"), Object::new().with("id", id)).await;
+    let call = ask("toolCall(id: $id) { grantId }").await?;
+    match grants.contains(&text_at(&Object::open_or_empty(Some(&call)), "grantId")) {
+        true => ask(&format!("awaitToolCall(toolCallId: $id) {DECISION}")).await.map(Some),
+        false => Ok(None),
+    }
+}
+
+async fn describe_grant(api: &Api, id: &str) -> Result<()> {
+    let grants = api.ask("{ grants { id principal toolName expiresAt scope { summary } } }", Object::new()).await?;
+    for grant in json::read::<Vec<Object>>(&grants).into_iter().flatten().filter(|grant| text_at(grant, "id") == id) {
+        let [who, tool, until, scope] =
+            ["principal", "toolName", "expiresAt", "scope.summary"].map(|key| text_at(&grant, key));
+        terminal::print(&terminal::visible(&format!("Grant {id}: until {until}, {who} may call {tool} with {scope}")));
+    }
+    Ok(())
 }

@@ -19,7 +19,7 @@ const COLUMNS: [(&str, &[&str]); 16] = [
     ("id", &["id"]),
     ("at", &["at"]),
     ("type", &["type"]),
-    ("subject", &["data.call", "data.job", "data.server", "data.name"]),
+    ("subject", &["data.call", "data.job", "data.grant", "data.file", "data.server", "data.name"]),
     ("status", &["data.status"]),
     ("principal", &["data.principal"]),
     ("name", &["data.name", "data.tool"]),
@@ -38,6 +38,11 @@ const COLUMNS: [(&str, &[&str]); 16] = [
 pub enum Action {
     /// List calls, newest first
     List(Filter),
+    /// List changes of the config, grants and accepted tools, newest first
+    Changes {
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+    },
     /// Check that no record has been edited, removed or reordered, and print the heads of the chains
     Verify {
         /// Also compare with the heads that an earlier verify printed
@@ -65,6 +70,12 @@ pub struct Filter {
     /// A tool's name, in which * matches any text
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
+    /// What the MCP client calls itself
+    #[arg(long, value_name = "NAME")]
+    client: Option<String>,
+    /// A session, as `approvals list` and the console show it
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
     /// A time such as 2031-05-02T14:00:00Z, or an age such as 2h
     #[arg(long, value_name = "WHEN", value_parser = parse_since)]
     since: Option<String>,
@@ -92,6 +103,7 @@ pub fn parse_since(text: &str) -> Result<String> {
 pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
     match action {
         Action::List(filter) => list(api, filter).await,
+        Action::Changes { limit } => changes(api, limit).await,
         Action::Verify { heads } => verify(api, heads).await,
         Action::Export { format } => match export(api, format).await {
             // A closed pipe, as when the output goes to `head`, is not an error.
@@ -107,15 +119,20 @@ pub async fn run(api: &Api, action: Action) -> Result<ExitCode> {
     }
 }
 
-async fn list(api: &Api, Filter { status, decision, principal, tool, since, limit }: Filter) -> Result<ExitCode> {
-    let query = "query($status: String, $decision: String, $principal: String, $tool: String, $since: DateTime, $after: String, $limit: Int!) { \
-        toolCalls(status: $status, decision: $decision, principal: $principal, toolName: $tool, since: $since, after: $after, limit: $limit) { next \
-        calls { id createdAt principal door toolName status detail argsRedacted result reviewer approvalNote decision { decision reason policyCitations } } } }";
+async fn list(
+    api: &Api,
+    Filter { status, decision, principal, tool, client, session, since, limit }: Filter,
+) -> Result<ExitCode> {
+    let query = "query($status: String, $decision: String, $principal: String, $tool: String, $client: String, $session: String, $since: DateTime, $after: String, $limit: Int!) { \
+        toolCalls(status: $status, decision: $decision, principal: $principal, toolName: $tool, client: $client, session: $session, since: $since, after: $after, limit: $limit) { next \
+        calls { id createdAt principal client session door toolName status detail argsRedacted result reviewer grantId approvalNote decision { decision reason policyCitations } } } }";
     let filter = Object::new()
         .with("status", &status)
         .with("decision", &decision)
         .with("principal", &principal)
         .with("tool", &tool)
+        .with("client", &client)
+        .with("session", &session)
         .with("since", &since);
     let (mut calls, mut after) = (Vec::<json::Raw>::new(), None::<String>);
     while calls.len() < limit {
@@ -138,7 +155,50 @@ async fn list(api: &Api, Filter { status, decision, principal, tool, since, limi
         ("ARGUMENTS", "argsRedacted"),
     ];
     api.print_table(&json::raw(&calls), &columns, "No such calls.");
+    if after.is_some() {
+        say_there_is_more(limit);
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// It goes to standard error, so that a program still reads only the list.
+fn say_there_is_more(limit: usize) {
+    eprintln!("These are the newest {limit}. There are more in history; raise --limit to see them.");
+}
+
+async fn changes(api: &Api, limit: usize) -> Result<ExitCode> {
+    let query = "query($after: String) { changes(after: $after, limit: 100) { id createdAt kind by summary details } }";
+    let mut all = Vec::<json::Raw>::new();
+    while all.len() <= limit {
+        let after = all.last().map(|last| text_at(&Object::open_or_empty(Some(last)), "id"));
+        let page: Vec<_> = json::read(&api.ask(query, Object::new().with("after", &after)).await?).unwrap_or_default();
+        if page.is_empty() {
+            break;
+        }
+        all.extend(page);
+    }
+    let shown = &all[..limit.min(all.len())];
+    match shown {
+        _ if api.wants_json => print_json(&json::raw(&shown)),
+        [] => terminal::print("No changes are recorded."),
+        _ => shown.iter().for_each(|change| print_change(&Object::open_or_empty(Some(change)))),
+    }
+    if all.len() > limit {
+        say_there_is_more(limit);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_change(change: &Object) {
+    let by = change.read::<String>("by").map(|name| format!(" (by {name})")).unwrap_or_default();
+    terminal::print(&terminal::visible(&format!(
+        "{}  {}{by}",
+        text_at(change, "createdAt"),
+        text_at(change, "summary")
+    )));
+    for line in change.read::<Vec<String>>("details").unwrap_or_default() {
+        terminal::print(&format!("    {}", terminal::visible(&line)));
+    }
 }
 
 async fn heads(api: &Api) -> Result<Vec<String>> {

@@ -7,7 +7,9 @@ mod call;
 mod check;
 mod first_policy;
 mod global;
+mod grants;
 mod harness;
+mod ids;
 mod init;
 mod inspect;
 mod key;
@@ -22,6 +24,7 @@ mod progress;
 mod run;
 mod runs;
 mod serve;
+mod show_call;
 mod signal;
 mod standalone;
 mod tool_runner;
@@ -102,6 +105,11 @@ enum ClientCommand {
         #[command(subcommand)]
         action: Option<approvals::Action>,
     },
+    /// List and revoke the approvals that cover later calls
+    Grants {
+        #[command(subcommand)]
+        action: Option<grants::Action>,
+    },
     /// Review and accept the tools whose definitions have changed
     Pins {
         #[command(subcommand)]
@@ -137,7 +145,7 @@ impl Cli {
             Command::Init(options) => init::run(global.config, options).await,
             Command::Check(timeout) => check::run(global, timeout).await,
             Command::ToolRunner(options) => tool_runner::run(global.config, options).await,
-            Command::Key(action) => key::run(action, global.json),
+            Command::Key(action) => key::run(&global, action),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "sentinel", &mut script);
@@ -170,6 +178,7 @@ impl ClientCommand {
             Self::Runs { action } => runs::run(api, action.unwrap_or(runs::Action::List)).await,
             Self::Tools { server } => inspect::tools(api, server).await,
             Self::Polls { action } => polls::run(api, action.unwrap_or(polls::Action::List)).await,
+            Self::Grants { action } => grants::run(api, action.unwrap_or(grants::Action::List)).await,
             Self::Servers => inspect::servers(api).await,
             Self::Pins { action } => pins::run(api, action.unwrap_or(pins::Action::List)).await,
             Self::Policy { action } => policy::run(api, action.unwrap_or(policy::Action::List)).await,

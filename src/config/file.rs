@@ -1,9 +1,9 @@
 //! The shape of `sentinel.toml`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use sentinel_actors::Role;
+pub use sentinel_actors::internal::HumanDuration;
 use sentinel_actors::internal::{Chat, Crew, Graph, MaskTable, OneOrMany, PolicyTable, Sharing, ToolTable};
 use sentinel_actors::mcp::Revision;
 use serde::de::Error;
@@ -77,6 +77,7 @@ pub struct Approvals {
     pub hold: Option<HumanDuration>,
     pub expire: Option<HumanDuration>,
     pub max_pending: Option<usize>,
+    pub max_grant: Option<HumanDuration>,
     pub webhook: Option<WebhookTable>,
 }
 
@@ -87,7 +88,9 @@ pub struct KeyTable {
     #[serde(default)]
     pub groups: OneOrMany,
     pub secret: Option<Spanned<String>>,
-    pub sha256: Option<Spanned<String>>,
+    pub sha256: Option<Spanned<OneOrMany>>,
+    /// A date or a time, with or without quotes.
+    pub expires: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -228,23 +231,6 @@ impl<'de> Deserialize<'de> for Scalar {
             toml::Value::Boolean(truth) => Ok(Self(truth.to_string())),
             other => Err(D::Error::custom(format!("found {}, expected a string in quotes", other.type_str()))),
         }
-    }
-}
-
-/// A length of time with its unit, such as `"25s"` or `"1h 30m"`.
-#[derive(Clone, Copy)]
-pub struct HumanDuration(pub Duration);
-
-/// Durations are capped at 100 years, because much longer ones overflow timers.
-const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-
-impl<'de> Deserialize<'de> for HumanDuration {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let span = Scalar::deserialize(deserializer).ok().and_then(|text| humantime::parse_duration(&text.0).ok());
-        let span = span.ok_or_else(|| {
-            D::Error::custom("expected a length of time with its unit, such as \"25s\", \"10m\" or \"24h\"")
-        })?;
-        Ok(Self(span.min(MAX_DURATION)))
     }
 }
 

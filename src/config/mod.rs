@@ -12,6 +12,7 @@ mod keys;
 pub mod ledger;
 mod limits;
 mod locate;
+pub mod outline;
 mod private;
 mod rules;
 mod runs;
@@ -30,7 +31,7 @@ use sentinel_actors::{Database, Policy, SecretKey, Server};
 pub use environment::variable;
 pub use expand::escape;
 use file::File;
-pub use keys::check_name as check_key_name;
+pub use keys::{check_name as check_key_name, find as find_key, parse_expiry};
 pub use locate::{Search, locate};
 use sentinel_actors::internal::StdioGateway;
 use sentinel_actors::internal::{Access, DATABASE_FILE, KEY_PREFIX};
@@ -51,6 +52,8 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     /// What those files said that matters. A client rewrites its own files often, mostly without changing this.
     pub essence: String,
+    /// The same as a tree, from which history learns what has changed.
+    pub outline: serde_json::Value,
     /// The unset variables and unreadable files, as messages. Affected servers are down, and affected keys omitted.
     pub unresolved: Vec<String>,
 }
@@ -124,6 +127,7 @@ impl Config {
         setup.runs = runs::settings(&source, &file, &mut unresolved)?;
         setup.max_held = file.approvals.max_pending.unwrap_or(setup.max_held);
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
+        setup.max_grant = file.approvals.max_grant.map_or(setup.max_grant, |longest| longest.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
         setup.startup_wait = file.mcp.startup_wait.map_or(setup.startup_wait, |span| span.0);
         setup.registrable_hosts = file.registration.allow_hosts.clone();
@@ -165,6 +169,7 @@ impl Config {
             .fold(source.text.clone(), |all, next| all + &next);
         Ok(Self {
             essence,
+            outline: outline::of(&source, &imported),
             files,
             storage,
             setup,

@@ -21,7 +21,7 @@ pub fn variables(file: &File, keys: &[NamedKey]) -> Vec<String> {
     let mut names = names.into_inner();
     // The config may hold only a key's hash, so keys are also looked for by value.
     let admin = variable("SENTINEL_ADMIN_KEY").map(|key| KeyHash::of(key.trim()));
-    let hashes: Vec<_> = keys.iter().filter_map(|key| key.hash).chain(admin).collect();
+    let hashes: Vec<_> = keys.iter().flat_map(|key| key.hashes.iter().copied()).chain(admin).collect();
     for (name, value) in std::env::vars_os() {
         let value = KeyHash::of(value.to_string_lossy().trim());
         names.extend(name.into_string().ok().filter(|_| hashes.iter().any(|hash| hash.matches(&value))));

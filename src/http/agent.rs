@@ -113,7 +113,7 @@ async fn last_decision(runtime: &Runtime, principal: &Principal, run: &RunRecord
             "policy_citations": [], "incident_refs": [], "control_refs": [],
         }));
     };
-    let outcome = runtime.calls().outcome(&runtime.call(principal, call).await?).await?;
+    let outcome = runtime.calls().outcome(principal, &runtime.call(principal, call).await?).await?;
     let verdict = outcome.verdict();
     Ok(json!({
         "tool_call_id": call, "decision": decision_of(&outcome), "reason": outcome.reason(), "result": outcome.text(),

@@ -109,7 +109,7 @@ pub async fn get(
 
 /// A caller with no key can only query `ping`.
 fn answer_anonymously(refusal: Refusal, operation: &Request) -> HttpResponse {
-    match execute_anonymously(operation).filter(|_| refusal != Refusal::WrongKey) {
+    match execute_anonymously(operation).filter(|_| !matches!(refusal, Refusal::WrongKey | Refusal::ExpiredKey)) {
         Some(response) => HttpResponse::build(status_of(response.refusal)).json(response.body),
         None => refuse(refusal),
     }

@@ -17,6 +17,7 @@ const HOW_TO_GET_ACCESS: &str = "Send `Authorization: Bearer KEY`, with a key fr
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
     WrongKey,
+    ExpiredKey,
     NoKey,
     NotDirect,
     ForeignHost,
@@ -29,6 +30,9 @@ impl Refusal {
         match self {
             Self::OverQuota(why) => why.clone(),
             Self::WrongKey => format!("That key is not known. {HOW_TO_GET_ACCESS}"),
+            Self::ExpiredKey => {
+                "That key has expired. Get a new one, or have its `expires` changed in sentinel.toml".into()
+            }
             Self::NoKey => format!("This Sentinel needs a key. {HOW_TO_GET_ACCESS}"),
             Self::NotDirect => {
                 format!("Only a direct caller on Sentinel's own machine needs no key. {HOW_TO_GET_ACCESS}")
@@ -105,7 +109,8 @@ fn authenticate(state: &State, request: &HttpRequest, key: Option<&str>) -> Resu
         return Err(Refusal::ForeignOrigin);
     }
     if let Some(key) = key.filter(|_| !access.is_open) {
-        return access.holder_of(key).map(Caller::from).ok_or(Refusal::WrongKey);
+        let refusal = || if access.has_expired(key) { Refusal::ExpiredKey } else { Refusal::WrongKey };
+        return access.holder_of(key).map(Caller::from).ok_or_else(refusal);
     }
     let caller = access.keyless_local().map(Caller::from).ok_or(Refusal::NoKey)?;
     let site = text(request, const { HeaderName::from_static("sec-fetch-site") });

@@ -22,12 +22,14 @@ pub async fn ready(state: web::Data<State>) -> HttpResponse {
 }
 
 pub async fn metrics(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
-    match guard::identify(&state, &request)
-        .map(|caller| caller.require_unless_local(Role::Approver, "read the metrics"))
+    match guard::identify(&state, &request).map(|caller| caller.require_unless_local(Role::Viewer, "read the metrics"))
     {
-        Ok(Ok(())) => HttpResponse::Ok()
-            .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
-            .body(state.node.runtime.node().metrics()),
+        Ok(Ok(())) => {
+            state.node.runtime.catalog().check_servers().await;
+            HttpResponse::Ok()
+                .content_type("application/openmetrics-text; version=1.0.0; charset=utf-8")
+                .body(state.node.runtime.node().metrics())
+        }
         Ok(Err(forbidden)) => HttpResponse::Forbidden().json(json!({"detail": forbidden.to_string()})),
         Err(refusal) => refusal.response().json(json!({"detail": refusal.message()})),
     }

@@ -40,8 +40,12 @@ pub async fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web
     let refuse = |mut response: actix_web::HttpResponseBuilder, why: String| {
         response.json(serde_json::json!({"errors": [{"message": why}]}))
     };
-    if let Err(refusal @ (guard::Refusal::ForeignOrigin | guard::Refusal::WrongKey | guard::Refusal::OverQuota(_))) =
-        guard::identify(&state, &request)
+    if let Err(
+        refusal @ (guard::Refusal::ForeignOrigin
+        | guard::Refusal::WrongKey
+        | guard::Refusal::ExpiredKey
+        | guard::Refusal::OverQuota(_)),
+    ) = guard::identify(&state, &request)
     {
         return refuse(refusal.response(), refusal.message());
     }

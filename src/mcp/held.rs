@@ -31,7 +31,7 @@ pub(super) fn await_definition() -> Raw {
 /// Returns the current outcome of one of the caller's own calls. The MCP front end never shows another principal's
 /// calls, even to an approver.
 pub(super) async fn own_outcome(request: &Request, id: &str) -> Result<Outcome, Error> {
-    request.runtime().calls().outcome(&own_record(request, id).await?).await
+    request.runtime().calls().outcome(&request.principal, &own_record(request, id).await?).await
 }
 
 pub(super) async fn own_record(request: &Request, id: &str) -> Result<sentinel_actors::CallRecord, Error> {

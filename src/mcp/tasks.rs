@@ -61,7 +61,7 @@ fn detailed(record: &CallRecord, outcome: Outcome, era: Era) -> Object<'static> 
 
 async fn look_up(request: &Request, id: &str) -> Result<(CallRecord, Outcome), RpcError> {
     let record = held::own_record(request, id).await.map_err(rpc_error)?;
-    let outcome = request.runtime().calls().outcome(&record).await.map_err(rpc_error)?;
+    let outcome = request.runtime().calls().outcome(&request.principal, &record).await.map_err(rpc_error)?;
     Ok((record, outcome))
 }
 
@@ -95,7 +95,7 @@ pub(super) async fn push_changes(
             moved = runtime.calls().wait_for_move(principal, record.id(), record.status()) => record = moved.ok()?,
             () = outbox.closed() => return None,
         }
-        let outcome = runtime.calls().outcome(&record).await.ok()?;
+        let outcome = runtime.calls().outcome(principal, &record).await.ok()?;
         let message = match subscription {
             Some(id) => {
                 let task = detailed(&record, outcome, Era::Modern)

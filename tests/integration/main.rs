@@ -33,5 +33,6 @@ mod runs;
 mod senteniel;
 mod shutdown;
 mod support;
+mod team;
 mod tool_search;
 mod upstreams;

@@ -1,5 +1,5 @@
-//! The Approvals actor. It runs approved calls, ends those that have waited too long or whose key is gone, and wakes
-//! the tasks that wait for a call which another node has moved.
+//! The Approvals actor. It runs approved calls, ends those that have waited too long or whose key is gone, ends
+//! outdated grants, and wakes the tasks that wait for a call which another node has moved.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -36,11 +36,12 @@ impl Approvals {
             held: None,
             embedded: HashSet::new(),
             sweep: Sweep::Idle,
+            grants_checked_for: None,
         }))
     }
 
-    pub fn approved(&self, call: CallId) {
-        self.0.tell(Approved(call));
+    pub fn approved(&self, calls: Vec<CallId>) {
+        self.0.tell(Approved(calls));
     }
 }
 
@@ -101,6 +102,8 @@ struct ApprovalsActor {
     /// Calls of a program that embeds Sentinel. Their principals have no keys here, and are not revoked.
     embedded: HashSet<CallId>,
     sweep: Sweep,
+    /// The config's version and the catalog that the grants were last compared with.
+    grants_checked_for: Option<(u64, Arc<Index>)>,
 }
 
 impl Actor for ApprovalsActor {
@@ -157,6 +160,7 @@ impl ApprovalsActor {
         }
         let (index, now) = (self.pipeline.catalog.index(), Timestamp::now());
         let snapshot = self.pipeline.policy.snapshot();
+        self.check_grants(snapshot.version, &index, context);
         for call in open {
             let revoked = snapshot.access.may_call(&Principal::agent(&call.principal)).err();
             let revoked = revoked.filter(|_| !self.embedded.contains(&call.id)).map(|revoked| revoked.to_string());
@@ -167,6 +171,20 @@ impl ApprovalsActor {
                 self.spawn_action(action, call, context);
             }
         }
+    }
+
+    fn check_grants(&mut self, version: u64, index: &Arc<Index>, context: &mut Context<Self>) {
+        let is_checked =
+            self.grants_checked_for.as_ref().is_some_and(|seen| seen.0 == version && Arc::ptr_eq(&seen.1, index));
+        // Version 0 has no rules yet, and a node that serves one command may have been given any config.
+        if is_checked || version == 0 || !self.adopts {
+            return;
+        }
+        self.grants_checked_for = Some((version, index.clone()));
+        let pipeline = self.pipeline.clone();
+        context.spawn(async move { pipeline.end_outdated_grants().await }.into_actor(self).map(|ended, this, _| {
+            this.grants_checked_for.take_if(|_| ended.is_err());
+        }));
     }
 
     fn spawn_action(&self, action: Action, call: &OpenCall, context: &mut Context<Self>) {
@@ -212,15 +230,15 @@ async fn revoke(pipeline: &Pipeline, id: CallId, why: &str) -> Result<bool> {
     Ok(is_embedded)
 }
 
-struct Approved(CallId);
+struct Approved(Vec<CallId>);
 message!(Approved => ());
 
 impl Handler<Approved> for ApprovalsActor {
     type Result = ();
 
-    fn handle(&mut self, Approved(call): Approved, context: &mut Context<Self>) {
+    fn handle(&mut self, Approved(calls): Approved, context: &mut Context<Self>) {
         if !self.adopts {
-            self.approved_here.insert(call);
+            self.approved_here.extend(calls);
         }
         self.sweep(context);
     }

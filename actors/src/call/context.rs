@@ -1,13 +1,14 @@
 //! The values that carry a call from one stage to the next.
 
-use std::sync::Arc;
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::Outcome;
 use super::limit::CallPermit;
 use crate::catalog::{Resolution, Target};
-use crate::ledger::{Frontend, Origin};
-use crate::policy::{Inspection, Snapshot, Subject};
+use crate::ledger::{Frontend, GrantUse, Origin};
+use crate::policy::{CallTargets, Inspection, Snapshot, Subject};
 use crate::redact::{Masker, Secrets};
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
@@ -76,6 +77,9 @@ pub(super) struct CallContext {
     pub objection: Option<String>,
     pub inspection: Inspection,
     pub resolved_at: Instant,
+    /// The grant that stands in for the approval that the call needs.
+    pub grant: Option<GrantUse>,
+    pub all_targets: OnceLock<Option<CallTargets>>,
 }
 
 impl CallContext {
@@ -101,6 +105,21 @@ impl CallContext {
             agent_role: origin.trusted_role(),
             ..self.target().map(|target| target.subject("")).unwrap_or_default()
         }
+    }
+
+    /// The arguments as a server gets them, and their schema. It is sent none for a resource, so no rule may rely on any.
+    pub fn judged_arguments(&self) -> (Cow<'_, Arguments>, &serde_json::Value) {
+        let arguments = match self.request.kind {
+            Kind::Resource => Cow::Owned(Arguments::default()),
+            _ => Cow::Borrowed(&self.request.payload.arguments),
+        };
+        (arguments, self.target().and_then(Target::input_schema).unwrap_or(&serde_json::Value::Null))
+    }
+
+    /// Also the targets that no rule asks about. `None` if there are too many.
+    pub fn all_targets(&self) -> Option<&CallTargets> {
+        let (arguments, schema) = self.judged_arguments();
+        self.all_targets.get_or_init(|| self.snapshot.policy.all_targets(&self.subject(), &arguments, schema)).as_ref()
     }
 
     pub fn masker(&self) -> Option<Arc<Masker>> {

@@ -32,8 +32,12 @@ pub(super) fn limit(pipeline: &Pipeline, call: &CallContext, verdict: &Verdict) 
     let admitted = match (verdict.decision, &call.resolution) {
         (Decision::Block, _) | (_, Resolution::Unknown(_)) => Ok(Action::Block),
         (_, Resolution::Unavailable(_, why)) => Ok(Action::Fail(why.clone())),
-        (Decision::ApprovalRequired, Resolution::Found(target)) => admit(target, Charge::Rate, Action::Hold),
-        (Decision::Allow, Resolution::Found(target)) => admit(target, Charge::Both, Action::Run),
+        (Decision::ApprovalRequired, Resolution::Found(target)) if call.grant.is_none() => {
+            admit(target, Charge::Rate, Action::Hold)
+        }
+        (Decision::Allow | Decision::ApprovalRequired, Resolution::Found(target)) => {
+            admit(target, Charge::Both, Action::Run)
+        }
     };
     admitted.unwrap_or_else(Action::Throttle)
 }

@@ -1,5 +1,7 @@
 //! Reading, waiting for and withdrawing a call by its id. The callers check who may do so.
 
+use std::time::Duration;
+
 use super::record::Repeat;
 use super::{Detach, Outcome, Pipeline, questions, ticket};
 use crate::ledger::{CallMoved, CallRecord, Slot, Transition, TransitionResult};
@@ -8,6 +10,9 @@ use crate::types::ids::CallId;
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 use crate::types::tool::{Observer, Reply};
+
+/// How long a call that is running holds up the next one that was approved with it.
+const MAX_TURN_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) fn not_found() -> Error {
     Error::NotFound("Tool call not found".into())
@@ -63,6 +68,20 @@ impl Pipeline {
                 () = stopping => return self.record(id).await,
             }
         }
+    }
+
+    /// Calls that were approved together start oldest first, because a later edit may build on an earlier one.
+    pub(super) async fn wait_for_turn(&self, approved: CallId) -> Result<()> {
+        let before =
+            self.ledger.call(approved).await?.and_then(|record| record.runs_after()).filter(|it| *it < approved);
+        let Some(before) = before else { return Ok(()) };
+        match self.wait_until(before, None, |status| status != CallStatus::Approved).await {
+            Ok(_) | Err(Error::NotFound(_)) => {}
+            Err(error) => return Err(error),
+        }
+        let ended = self.wait_until(before, None, |status| status != CallStatus::Running);
+        let _ = tokio::time::timeout(MAX_TURN_WAIT, ended).await;
+        if self.stopping.is_cancelled() { Err(Error::Unavailable("Sentinel is shutting down".into())) } else { Ok(()) }
     }
 
     /// The outcome of the earlier call that a request repeats.

@@ -6,19 +6,24 @@ mod approvals;
 mod cases;
 mod context;
 mod decide;
+mod edits;
 mod explain;
 mod filter;
+mod grant;
+mod grants;
 mod inspect;
 mod limit;
 mod lookup;
 mod outcome;
 mod pipeline;
+mod preview;
 mod proposal;
 mod questions;
 mod record;
 mod replay;
 mod resolve;
 mod review;
+mod ruling;
 mod send;
 mod services;
 mod stored;
@@ -35,13 +40,16 @@ use tokio_util::sync::CancellationToken;
 use approvals::Approvals;
 pub use cases::TestResult;
 pub(crate) use context::CallRequest;
+pub use edits::FileDiff;
 pub use explain::Explanation;
+pub use grant::{Grant, GrantRequest};
 pub use outcome::Outcome;
+pub use preview::Preview;
 pub use proposal::{CallOptions, CallSource, Detach, Proposal};
 pub use questions::Answers;
 pub(crate) use replay::replay;
 pub use replay::{Replay, Replayed};
-pub use review::Ruling;
+pub use ruling::Ruling;
 pub(crate) use services::Pipeline;
 pub use unrecorded::Subscription;
 
@@ -56,6 +64,7 @@ use crate::types::principal::Role;
 pub(crate) struct Calls {
     pub pipeline: Arc<Pipeline>,
     approvals: Approvals,
+    adopts: bool,
 }
 
 impl Calls {
@@ -68,7 +77,7 @@ impl Calls {
         adopts: bool,
     ) -> Self {
         let pipeline = Arc::new(Pipeline::new(arbiter, catalog, policy, ledger));
-        Self { approvals: Approvals::start(arbiter, pipeline.clone(), adopts), pipeline }
+        Self { approvals: Approvals::start(arbiter, pipeline.clone(), adopts), pipeline, adopts }
     }
 
     /// Returns when the call has ended, is held, has a question, or has been detached.
@@ -84,6 +93,10 @@ impl Calls {
         let (pipeline, mode) = (self.pipeline.clone(), answers.options.task_mode());
         let owner = answers.principal.shared_name();
         self.pipeline.run_to_completion(owner, mode, |early| Box::pin(pipeline.answered_call(answers, early))).await
+    }
+
+    pub fn is_long_lived(&self) -> bool {
+        self.adopts
     }
 
     pub fn stopping(&self) -> &CancellationToken {

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::ledger::CallRecord;
+use crate::ledger::{CallRecord, GrantUse};
 use crate::protocol::mcp::content::ResultView;
 use crate::types::decision::{Decision, Verdict};
-use crate::types::ids::CallId;
+use crate::types::ids::{CallId, GrantId};
 use crate::types::status::CallStatus;
 use crate::types::tool::Reply;
 
@@ -16,6 +16,9 @@ pub struct Outcome {
     pub(super) verdict: Arc<Verdict>,
     pub(super) detail: Option<String>,
     pub(super) was_approved: bool,
+    pub(super) grant: Option<GrantId>,
+    /// Set if a grant let the call run without being held.
+    pub(super) granted: Option<GrantUse>,
     pub(super) retry_after: Option<Duration>,
     #[doc(hidden)]
     pub reply: Option<Reply>,
@@ -32,6 +35,8 @@ impl Outcome {
             verdict,
             detail: None,
             was_approved: false,
+            grant: None,
+            granted: None,
             retry_after: None,
             reply: None,
             is_unknown_name: false,
@@ -43,6 +48,8 @@ impl Outcome {
         Self {
             detail: record.detail().or(note).map(str::to_owned),
             was_approved: record.review().is_some() && record.status() != CallStatus::Denied,
+            grant: record.grant(),
+            granted: record.proposed.grant.clone(),
             reply,
             ..Self::new(record.id(), record.status(), record.proposed.verdict.clone())
         }
@@ -68,6 +75,7 @@ impl Outcome {
         match (self.status, &self.detail) {
             (CallStatus::Failed | CallStatus::Unknown, Some(detail)) => format!("Tool call failed: {detail}"),
             (_, Some(detail)) => detail.clone(),
+            (_, None) if let Some(grant) = &self.granted => format!("Approved by a grant from {}", grant.by.join(", ")),
             (_, None) if self.was_approved => "Approved".into(),
             (_, None) => self.verdict.reason.clone(),
         }
@@ -80,7 +88,12 @@ impl Outcome {
 
     /// Whether it was held for a person, whatever has become of it since.
     pub fn was_held(&self) -> bool {
-        self.verdict.decision == Decision::ApprovalRequired
+        self.verdict.decision == Decision::ApprovalRequired && self.granted.is_none()
+    }
+
+    /// The grant that the call was approved with, or that let it run.
+    pub fn grant(&self) -> Option<GrantId> {
+        self.grant
     }
 
     /// The tool's whole MCP result as JSON text, not redacted.

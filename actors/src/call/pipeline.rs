@@ -19,7 +19,7 @@ use super::resolve::resolve;
 use super::send::send;
 use super::stored::WaitingCall;
 use super::{Answers, CallOptions, Outcome, Pipeline, Proposal, questions};
-use crate::types::decision::Verdict;
+use crate::types::decision::{Decision, Verdict};
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
@@ -38,7 +38,10 @@ impl Pipeline {
     /// A call that has just been proposed, by a client, a poll task, an agent run or the sandbox.
     pub(super) async fn new_call(self: Arc<Self>, proposal: Proposal, early: EarlyReply) -> Result<Outcome> {
         let (request, retry, options) = proposal.into_parts();
-        let (call, verdict) = self.judge(request).await;
+        let (mut call, verdict) = self.judge(request).await;
+        if verdict.decision == Decision::ApprovalRequired {
+            call.grant = Box::pin(self.grant_for(&call, &verdict)).await;
+        }
         let action = limit(&self, &call, &verdict);
         match record::proposal(&self, call, verdict, action, &retry).await? {
             Recorded::Running(running) => Ok(self.run(running, options, early).await),
@@ -51,6 +54,7 @@ impl Pipeline {
     /// A held call that a person has approved. Every node may try this, and one conditional write picks the winner.
     /// An error leaves the call approved, to be tried again. `is_adopted` means that another node had held it.
     pub(super) async fn approved_call(self: &Arc<Self>, id: CallId, is_adopted: bool) -> Result<()> {
+        self.wait_for_turn(id).await?;
         let Some(waiting) = WaitingCall::verify(self, id, CallStatus::Approved).await? else {
             return record::unverified_approval(self, id).await;
         };

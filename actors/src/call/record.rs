@@ -13,6 +13,7 @@ use crate::ledger::{
     Admission, CallMoved, CallProposed, MAX_HELD_BYTES, NewCall, Origin, SealedValue, Slot, Transition,
     TransitionResult,
 };
+use crate::protocol::json::Object;
 use crate::redact::{self, Secrets};
 use crate::throttle::LimitExceeded;
 use crate::types::decision::{Decision, Verdict};
@@ -26,6 +27,9 @@ use crate::util::backoff::Backoff;
 use crate::util::bulk;
 
 const MAX_RECORDED_NAME_BYTES: usize = 2048;
+const MAX_CLIENT_BYTES: usize = 64;
+/// This much of a session's random name tells sessions apart, and is short enough to type.
+const SESSION_DIGITS: usize = 12;
 /// A refusal with a name and arguments of this size costs little more to record than one without.
 const SMALL_REFUSAL_BYTES: usize = 256;
 const MIN_REPLY_LIFETIME: Duration = Duration::from_hours(1);
@@ -60,9 +64,14 @@ pub(super) async fn proposal(
     let mut outcome = loop {
         let unchanged = matches!(action, Action::Hold(..)).then(|| entry.clone());
         set_status(pipeline, &call, &action, &mut entry);
-        let CallProposed { call: id, status, detail, digest, .. } = &entry.data;
-        let (outcome, digest) =
-            (Outcome { detail: detail.clone(), ..Outcome::new(*id, *status, verdict.clone()) }, digest.clone());
+        let CallProposed { call: id, status, detail, digest, grant, .. } = &entry.data;
+        let (outcome, digest) = (Outcome::new(*id, *status, verdict.clone()), digest.clone());
+        let outcome = Outcome {
+            detail: detail.clone(),
+            granted: grant.clone(),
+            grant: grant.as_ref().map(|it| it.id),
+            ..outcome
+        };
         let admission = pipeline.ledger.admit(entry).await;
         if let Action::Hold(_, permit) | Action::Run(_, permit) = &mut action
             && !matches!(admission, Ok(Admission::Recorded))
@@ -128,6 +137,13 @@ fn new_entry(
     let digested_name = if *kind == Kind::Resource { &**spelling } else { &call.name };
     let digest = || request_digest(pipeline, principal, *kind, digested_name, payload);
     let label = |label: &Option<String>| Some(secrets.scrub(label.as_deref()?).into_owned());
+    // These two are also columns, which the database searches.
+    let searchable = |text: &str| secrets.excerpt(text, MAX_CLIENT_BYTES).replace(char::is_control, "\u{fffd}");
+    let client = payload.client.as_deref();
+    let client_name = client.and_then(|client| Object::open(client.info.as_deref()?)?.read::<String>("name"));
+    let session =
+        client.and_then(|client| client.session.as_deref()).map(|id| &id[..id.floor_char_boundary(SESSION_DIGITS)]);
+    let is_named_by_id = |key: &Arc<str>| key.strip_prefix("id ").is_some_and(|id| Some(id) == verdict.rule.as_deref());
     let repeat_key = |key| pipeline.ledger.keys().digest("repeat", &[principal.name(), key]);
     NewCall {
         data: CallProposed {
@@ -140,6 +156,10 @@ fn new_entry(
             origin: Origin {
                 orchestrator: label(&origin.orchestrator),
                 agent_role: label(&origin.agent_role),
+                client: client_name.as_deref().or(origin.client.as_deref()).map(searchable),
+                session: session
+                    .map(Into::into)
+                    .or_else(|| origin.session.as_deref().filter(|it| !it.is_empty()).map(searchable)),
                 ..*origin
             },
             args,
@@ -151,6 +171,8 @@ fn new_entry(
             detail: None,
             expires_at: None,
             digest: retry.idempotency_key.is_some().then(digest),
+            rule_key: verdict.rule_key.clone().filter(|key| !is_named_by_id(key)),
+            grant: None,
         },
         fingerprint: None,
         // An allowed call looks for a held twin too. The rules may have changed since, here or on another node.
@@ -176,6 +198,7 @@ fn set_status(pipeline: &Pipeline, call: &CallContext, action: &Action, entry: &
             (CallStatus::Pending, None)
         }
     };
+    entry.data.grant = call.grant.clone().filter(|_| matches!(action, Action::Run(..)));
     if matches!(action, Action::Block | Action::Fail(_) | Action::Throttle(_)) {
         shorten_if_flooding(pipeline, &mut entry.data);
     }

@@ -1,6 +1,6 @@
 //! The resolve stage: finds the one tool, prompt or resource that a name means, and the configuration to judge it by.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::Pipeline;
@@ -48,6 +48,8 @@ pub(super) fn context(request: CallRequest, snapshot: Arc<Snapshot>, resolution:
         objection: None,
         inspection: Inspection::default(),
         resolved_at: Instant::now(),
+        grant: None,
+        all_targets: OnceLock::new(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! A call that waits for a person or for an answer: its exact request, and the checks before it goes on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -93,11 +94,14 @@ impl WaitingCall {
             Resolution::Found(target) if target.mount.fingerprint != *fingerprint || *target.name != **name => {
                 changed("its server was reconfigured")
             }
-            Resolution::Found(target)
-                if (!target.mount.is_built_in && target.definition_digest() != definition.as_deref())
-                    || target.withheld().is_some() =>
-            {
+            Resolution::Found(target) if !target.is_defined_as(definition.as_deref()) => {
                 changed(&format!("the {kind}'s definition changed"))
+            }
+            Resolution::Found(_)
+                if verdict.restricts_approval()
+                    && verdict.missing_approvals(self.record.approvals(), &call.snapshot.access) > 0 =>
+            {
+                changed("its approvers' keys, or the rule on who must approve it, changed")
             }
             Resolution::Found(target) if verdict.decision == Decision::Allow => Ok(target.clone()),
             Resolution::Found(_) => {
@@ -134,6 +138,35 @@ impl WaitingCall {
             duration: Duration::ZERO,
             _permit: permit,
         }
+    }
+}
+
+/// A call that waits for a person, as the present policy judges it.
+pub(super) struct HeldCall {
+    pub waiting: WaitingCall,
+    pub call: CallContext,
+    pub verdict: Arc<Verdict>,
+}
+
+impl HeldCall {
+    /// Returns `None` unless signed history proves that the call is held.
+    pub async fn judge(pipeline: &Pipeline, id: CallId) -> Result<Option<Self>> {
+        let Some(waiting) = WaitingCall::verify(pipeline, id, CallStatus::Pending).await? else { return Ok(None) };
+        let request = CallRequest { approval: Approval::Possible, is_explained: true, ..waiting.request() };
+        let (call, mut verdict) = Box::pin(pipeline.judge(request)).await;
+        let StoredRequest { fingerprint, definition, .. } = &waiting.stored;
+        let is_same =
+            |target: &Target| target.mount.fingerprint == *fingerprint && target.is_defined_as(definition.as_deref());
+        if !matches!(&call.resolution, Resolution::Found(target) if is_same(target)) {
+            verdict = Arc::new(Verdict::block("This Sentinel does not have the call's tool as it was"));
+        }
+        Ok(Some(Self { waiting, call, verdict }))
+    }
+
+    /// The verdict that says who may approve. If this node cannot judge the call, that is the recorded one. The node that
+    /// runs the call asks its own policy again.
+    pub fn terms(&self) -> &Verdict {
+        if self.verdict.decision == Decision::Block { self.waiting.record.verdict() } else { &self.verdict }
     }
 }
 

@@ -138,6 +138,11 @@ impl Target {
         self.descriptor.as_ref().map(|descriptor| &*descriptor.definition)
     }
 
+    /// Whether it is still what a person approved. A new release may reword a built-in tool without changing what it does.
+    pub fn is_defined_as(&self, digest: Option<&str>) -> bool {
+        (self.mount.is_built_in || self.definition_digest() == digest) && self.withheld().is_none()
+    }
+
     pub fn definition_digest(&self) -> Option<&str> {
         self.descriptor.as_ref().map(|descriptor| &*descriptor.digest)
     }

@@ -372,7 +372,15 @@ impl ToolServer for McpServer {
     fn health(&self) -> Option<Health> {
         match &self.connection {
             Connection::Child(child) => Some(child.health()),
-            Connection::Remote(_) => None,
+            Connection::Remote(remote) => remote.health(),
         }
+    }
+
+    fn check(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            if let Connection::Remote(remote) = &self.connection {
+                remote.check().await;
+            }
+        })
     }
 }

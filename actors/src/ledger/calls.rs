@@ -122,10 +122,12 @@ impl Ledger {
         .await
     }
 
-    /// Deletes expired sealed values and clears expired join keys.
+    /// Deletes expired sealed values and grants, and clears expired join keys.
     pub async fn discard_expired(&self) -> Result<()> {
         self.write(Durability::Committed, |tx| {
-            clear_expired_join_keys(tx.connection).and_then(|()| sealed::discard_expired(tx.connection))
+            clear_expired_join_keys(tx.connection)?;
+            super::grants::discard_expired(tx.connection)?;
+            sealed::discard_expired(tx.connection)
         })
         .await
     }
@@ -221,12 +223,14 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
         Bind::Text(data.verdict.decision.into()),
         Bind::Text(&event),
         Bind::Integer(data.expires_at.unwrap_or_default().0),
+        Bind::TextOrNull(data.origin.client.as_deref()),
+        Bind::TextOrNull(data.origin.session.as_deref()),
     ];
     if is_plain {
         // To spare a second statement, a repeat takes the id of its held twin, and so inserts nothing.
         let sql = sql!(
-            "INSERT INTO sentinel_calls (id, status, node, principal, name, decision, events, expires_at, round) \
-             VALUES (coalesce((SELECT id FROM sentinel_calls WHERE join_key = ?), ?), ?, ?, ?, ?, ?, ?, ?, 0) \
+            "INSERT INTO sentinel_calls (id, status, node, principal, name, decision, events, expires_at, client, session, round) \
+             VALUES (coalesce((SELECT id FROM sentinel_calls WHERE join_key = ?), ?), ?, ?, ?, ?, ?, ?, ?, ?, ?, 0) \
              ON CONFLICT DO NOTHING"
         );
         if prepared::execute(tx.connection, sql, &binds)? == 0 {
@@ -235,8 +239,8 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     } else {
         let sql = sql!(
             "INSERT INTO sentinel_calls \
-             (id, status, node, principal, name, decision, events, expires_at, round, run, fingerprint, join_key, repeat_key) \
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?)"
+             (id, status, node, principal, name, decision, events, expires_at, client, session, round, run, fingerprint, join_key, repeat_key) \
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?)"
         );
         let binds: Vec<_> = binds.into_iter().skip(1).chain(optional.map(Bind::TextOrNull)).collect();
         prepared::execute(tx.connection, sql, &binds)?;
@@ -247,10 +251,10 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     Ok(Admission::Recorded)
 }
 
-fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<TransitionResult> {
+pub(super) fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<TransitionResult> {
     let (id, to) = (step.data.call.to_string(), step.data.status);
     let takes_over = to == CallStatus::Running;
-    let checks_expiry = takes_over || to == CallStatus::Approved;
+    let checks_expiry = takes_over || matches!(to, CallStatus::Approved | CallStatus::Pending);
     let sql = sql!(
         "UPDATE sentinel_calls SET status = ?, round = ?, events = events || ?, \
                node = coalesce(nullif(?, 0), node), expires_at = coalesce(nullif(?, 0), expires_at) \
@@ -272,6 +276,10 @@ fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<TransitionResult> {
     ];
     if prepared::execute(tx.connection, sql, &binds)? == 0 {
         return reject_step(tx, &id, step);
+    }
+    if step.from == CallStatus::Pending && to != CallStatus::Pending {
+        let decided = calls::decided_at.eq(Timestamp::now().0);
+        on!(tx.connection, |db| diesel::update(calls::table.find(&id)).set(decided).execute(db))?;
     }
     tx.append(&EventData::CallMoved(Cow::Borrowed(&step.data)))?;
     step.keep.iter().try_for_each(|keep| keep.store(tx.connection))?;

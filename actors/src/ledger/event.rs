@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::json::Raw;
 use crate::types::decision::Verdict;
-use crate::types::ids::{CallId, RunId};
+use crate::types::ids::{CallId, GrantId, RunId};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
@@ -63,6 +63,33 @@ pub(crate) enum EventData<'a> {
         pin: String,
         by: String,
     },
+    GrantGiven {
+        grant: GrantId,
+        /// The call that was approved with it.
+        call: CallId,
+        principal: String,
+        name: String,
+        /// In words, redacted.
+        scope: String,
+        expires_at: Timestamp,
+        by: String,
+    },
+    /// A grant ended before its time.
+    GrantEnded {
+        grant: GrantId,
+        principal: String,
+        name: String,
+        by: String,
+        detail: String,
+    },
+    ConfigChanged {
+        file: String,
+        changes: Vec<String>,
+    },
+    ConfigRefused {
+        file: String,
+        detail: String,
+    },
     /// An event that a later release wrote. Readers skip it. This release never writes it.
     #[serde(skip)]
     Unknown,
@@ -112,6 +139,28 @@ pub(crate) struct CallProposed {
     /// A keyed digest of the exact request, for a call that can be repeated by idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// The key of the rule that decided, if that has no id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule_key: Option<Arc<str>>,
+    /// The grant that let the call run without being held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantUse>,
+}
+
+/// The grant that stands in for a call's approval.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GrantUse {
+    pub id: GrantId,
+    /// Who gave it. There are several for a rule with a quorum.
+    pub by: Vec<String>,
+}
+
+/// The grant that an approver asks for, while the call needs further approvals.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GrantWish {
+    pub seconds: u64,
+    /// A keyed digest, since the scope may hold secrets.
+    pub scope: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -134,6 +183,13 @@ pub(crate) struct CallMoved {
     /// How many finds of each kind were masked in the result.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub masked: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<GrantUse>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wish: Option<GrantWish>,
+    /// The call that was approved together with this one, and runs before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<CallId>,
 }
 
 impl CallMoved {
@@ -147,6 +203,9 @@ impl CallMoved {
             detail: None,
             result: None,
             masked: BTreeMap::new(),
+            grant: None,
+            wish: None,
+            after: None,
         }
     }
 
@@ -180,6 +239,11 @@ pub struct Origin {
     pub agent_role: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
+    /// What the MCP client calls itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
 }
 
 impl Origin {

@@ -55,6 +55,8 @@ pub(crate) struct CallRow {
     pub name: String,
     pub decision: String,
     pub run: Option<String>,
+    pub client: Option<String>,
+    pub session: Option<String>,
     events: String,
 }
 
@@ -64,8 +66,27 @@ impl CallRow {
     }
 }
 
-const CALL_ROW: (calls::id, calls::status, calls::principal, calls::name, calls::decision, calls::run, calls::events) =
-    (calls::id, calls::status, calls::principal, calls::name, calls::decision, calls::run, calls::events);
+const CALL_ROW: (
+    calls::id,
+    calls::status,
+    calls::principal,
+    calls::name,
+    calls::decision,
+    calls::run,
+    calls::client,
+    calls::session,
+    calls::events,
+) = (
+    calls::id,
+    calls::status,
+    calls::principal,
+    calls::name,
+    calls::decision,
+    calls::run,
+    calls::client,
+    calls::session,
+    calls::events,
+);
 
 fn stored((id, body, hash): (i64, String, Vec<u8>)) -> StoredEvent {
     StoredEvent { id: EventId(id), body, hash }

@@ -207,6 +207,17 @@ impl Ledger {
         Ok(Job { id: id.clone(), created_at: Timestamp(*created_at), ended_at: ended_at.map(Timestamp), plan, state })
     }
 
+    /// Whether the job has not ended, and no node that is up has it.
+    pub async fn is_job_stalled(&self, id: &str) -> Result<bool> {
+        let id = id.to_owned();
+        self.read(move |connection| {
+            let up = nodes::table.filter(nodes::lease_until.gt(connection.now()?.0)).select(nodes::id);
+            let stalled = jobs::table.find(id).filter(jobs::ended_at.is_null()).filter(jobs::node.ne_all(up));
+            Ok(on!(connection, |db| stalled.count().get_result::<i64>(db))? > 0)
+        })
+        .await
+    }
+
     pub async fn job<K: JobKind>(&self, id: &str) -> Result<Option<(Job<K>, Version)>> {
         let query = jobs::table.find(id.replace('\0', "")).filter(jobs::kind.eq(K::NAME)).select(COLUMNS);
         let row: Option<Row> = self.read(move |connection| on!(connection, |db| query.first(db)).optional()).await?;

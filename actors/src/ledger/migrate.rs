@@ -16,10 +16,16 @@ struct Migration {
 }
 
 /// A database's format number is how many of these have been applied to it. Never change a released migration.
-const MIGRATIONS: &[Migration] = &[Migration {
-    sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
-    postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
-}];
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
+        postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
+    },
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0002_team.sql"),
+        postgres: include_str!("../../migrations/postgres/0002_team.sql"),
+    },
+];
 
 /// Applies the pending migrations, and returns the database's random id.
 pub(super) fn run(connection: &mut Connection, keys: &Keyring) -> Result<String> {

@@ -4,10 +4,13 @@
 
 mod calls;
 mod chain;
+mod changes;
 mod checkpoint;
 mod commit;
 mod connection;
 mod event;
+mod grants;
+mod held;
 mod history;
 mod jobs;
 pub(crate) mod keyring;
@@ -21,6 +24,7 @@ mod prune;
 mod records;
 mod schema;
 mod sealed;
+mod search;
 mod servers;
 mod sinks;
 mod tallies;
@@ -40,21 +44,27 @@ use tokio::sync::Semaphore;
 
 pub(crate) use calls::{Admission, MAX_HELD_BYTES, NewCall, OpenCall, Transition, TransitionResult};
 pub(crate) use chain::{EventId, Head};
+pub use changes::Change;
 use commit::{Committer, Durability};
 use connection::{Connection, Connector};
 pub use connection::{Database, disable_sqlite_mutexes};
-pub(crate) use event::{CallMoved, CallProposed, Event, EventData};
+pub(crate) use event::{CallMoved, CallProposed, Event, EventData, GrantUse, GrantWish};
 pub use event::{Frontend, Origin};
+pub(crate) use grants::NewGrant;
+pub(crate) use held::Approval;
+pub use held::HeldGroup;
 pub(crate) use history::{CallRow, Chain, Chains, StoredEvent};
 pub use jobs::JobFilter;
 pub(crate) use jobs::{Job, JobKind, JobMetadata, Progress, Version};
 pub(crate) use membership::LEASE_DURATION;
 pub(crate) use metrics::{LedgerMetrics, seconds};
 pub(crate) use nodes::Renewal;
-pub use records::{CallFilter, CallPage, CallRecord, Review, TimelineEntry};
+pub use records::{CallRecord, Review, TimelineEntry};
 pub(crate) use sealed::{SealedValue, Slot};
+pub use search::{CallFilter, CallPage};
 pub(crate) use servers::StoredServer;
 pub(crate) use sinks::Cursors;
+pub(crate) use tallies::NO_RULE_KEY;
 pub(crate) use tools::StoredTool;
 use tx::Tx;
 pub(crate) use wake::Wakeups;
@@ -87,6 +97,7 @@ struct Inner {
     node: NodeId,
     database_id: String,
     tally: Lock<tallies::Counts>,
+    storing_tally: tokio::sync::Mutex<()>,
     /// The kind and id of each job that this node has not started, but may own because of a commit with an unknown
     /// outcome.
     in_doubt_jobs: Lock<Vec<(&'static str, String)>>,
@@ -125,6 +136,7 @@ impl Ledger {
             node,
             database_id,
             tally: Lock::default(),
+            storing_tally: tokio::sync::Mutex::default(),
             in_doubt_jobs: Lock::default(),
             wakeups,
             metrics,

@@ -2,6 +2,7 @@
 
 use crate::protocol::json::{self, Object, RawValue};
 use crate::types::time::Timestamp;
+use crate::util::diff::hunks;
 
 /// The fields that a model reads or a rule relies on. Changing this list needs a new version in [`hash`], and a
 /// migration.
@@ -36,10 +37,10 @@ impl ToolChange {
     }
 
     pub fn diff(&self) -> String {
-        let [before, after] = [&self.pinned, &self.offered]
-            .map(|text| serde_json::from_str(text).map_or_else(|_| text.clone(), json::pretty) + "\n");
-        let diff =
-            similar::TextDiff::configure().timeout(std::time::Duration::from_millis(200)).diff_lines(&before, &after);
-        diff.unified_diff().header("pinned", "offered").to_string()
+        // A description is one long line of JSON, so it is broken after each of its own line breaks.
+        let readable = |text: &String| {
+            serde_json::from_str(text).map_or_else(|_| text.clone(), json::pretty).replace("\\n", "\\n\n    ") + "\n"
+        };
+        format!("--- pinned\n+++ offered\n{}", hunks(&readable(&self.pinned), &readable(&self.offered)))
     }
 }

@@ -8,7 +8,7 @@ use super::chain::{EventId, Head};
 use super::commit::Durability;
 use super::connection::on;
 use super::history::{Chain, StoredEvent};
-use super::schema::{calls, events, jobs, nodes, tallies};
+use super::schema::{calls, changes, events, jobs, nodes, tallies};
 use crate::types::error::Result;
 use crate::types::ids::CallId;
 use crate::types::time::Timestamp;
@@ -61,6 +61,8 @@ impl Ledger {
             }
             let old = events::table.filter(events::id.gt(before.0)).filter(events::id.le(tail.id.0));
             on!(tx.connection, |db| diesel::delete(old).execute(db))?;
+            let indexed = changes::table.filter(changes::event.gt(before.0)).filter(changes::event.le(tail.id.0));
+            on!(tx.connection, |db| diesel::delete(indexed).execute(db))?;
             let rows = calls::table.filter(calls::id.eq_any(call_ids.iter().map(CallId::to_string)));
             on!(tx.connection, |db| diesel::delete(rows).execute(db))?;
             on!(tx.connection, |db| diesel::delete(

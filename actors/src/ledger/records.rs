@@ -5,16 +5,13 @@ use std::collections::HashMap;
 use diesel::prelude::*;
 
 use super::Ledger;
-use super::calls::is_not_executed;
 use super::connection::{Connection, on};
-use super::event::{CallMoved, CallProposed, Event, EventData, Origin};
+use super::event::{CallMoved, CallProposed, Event, EventData, GrantUse, Origin};
 use super::schema::{calls, events};
 use crate::protocol::json::RawValue;
-use crate::types::decision::Decision;
 use crate::types::decision::Verdict;
 use crate::types::error::Result;
-use crate::types::ids::{CallId, RunId};
-use crate::types::principal::Principal;
+use crate::types::ids::{CallId, GrantId};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
@@ -25,6 +22,8 @@ pub struct CallRecord {
     pub(crate) proposed: CallProposed,
     created_at: Timestamp,
     steps: Vec<RecordedStep>,
+    /// Unlike the steps, this counts the events that only a later release understands.
+    pub(crate) event_count: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -134,9 +133,58 @@ impl CallRecord {
         &self.proposed.origin
     }
 
+    /// What the MCP client that made the call calls itself.
+    pub fn client(&self) -> Option<&str> {
+        self.proposed.origin.client.as_deref()
+    }
+
+    /// The MCP session that the call was made in.
+    pub fn session(&self) -> Option<&str> {
+        self.proposed.origin.session.as_deref()
+    }
+
+    /// The grant that the call was approved with, or that let it run.
+    pub fn grant(&self) -> Option<GrantId> {
+        Some(self.grant_use()?.id)
+    }
+
+    /// Who has approved the call so far, by hand or through a grant.
+    pub fn approvals(&self) -> Vec<&str> {
+        let granters = self.grant_use().into_iter().flat_map(|grant| &grant.by);
+        let mut names = Vec::new();
+        for name in self.approving_steps().filter_map(|step| step.by.as_ref()).chain(granters) {
+            names.extend((!names.contains(&&**name)).then_some(&**name));
+        }
+        names
+    }
+
+    pub(crate) fn approving_steps(&self) -> impl Iterator<Item = &CallMoved> {
+        let moves = self.steps.iter().map(|step| &step.moved);
+        moves.filter(|moved| matches!(moved.status, CallStatus::Pending | CallStatus::Approved))
+    }
+
+    /// The call that was approved together with this one, and runs before it.
+    pub(crate) fn runs_after(&self) -> Option<CallId> {
+        self.approving_steps().find_map(|step| step.after)
+    }
+
+    fn grant_use(&self) -> Option<&GrantUse> {
+        self.proposed.grant.as_ref().or_else(|| self.approving_steps().find_map(|step| step.grant.as_ref()))
+    }
+
+    /// The key of the rule that decided, if that is known.
+    #[doc(hidden)]
+    pub fn rule_key(&self) -> Option<String> {
+        let by_id = || Some(format!("id {}", self.verdict().rule.as_ref()?));
+        self.proposed.rule_key.as_deref().map(Into::into).or_else(by_id)
+    }
+
     /// The approval or denial, if there was one.
     #[doc(hidden)]
     pub fn review(&self) -> Option<Review<'_>> {
+        if let Some(grant) = &self.proposed.grant {
+            return Some(Review { at: self.created_at, by: grant.by.last()?, claimed_by: None, note: None });
+        }
         let step =
             self.steps.iter().find(|step| matches!(step.moved.status, CallStatus::Approved | CallStatus::Denied))?;
         let CallMoved { by, claimed_by, note, .. } = &step.moved;
@@ -153,6 +201,7 @@ impl CallRecord {
             note: None,
             detail: self.proposed.detail.as_deref(),
             is_late: false,
+            claimed_by: None,
         };
         let moves = self.steps.iter().map(|RecordedStep { at, moved, late }| TimelineEntry {
             at: *at,
@@ -161,6 +210,7 @@ impl CallRecord {
             note: moved.note.as_deref(),
             detail: moved.detail.as_deref(),
             is_late: *late,
+            claimed_by: moved.claimed_by.as_deref(),
         });
         std::iter::once(proposed).chain(moves)
     }
@@ -184,13 +234,14 @@ impl CallRecord {
         let Event { at: created_at, event: EventData::CallProposed(proposed), .. } = events.next()? else {
             return None;
         };
-        let steps = events.filter_map(|Event { at, event, .. }| match event {
+        let mut event_count = 1;
+        let steps = events.inspect(|_| event_count += 1).filter_map(|Event { at, event, .. }| match event {
             EventData::CallMoved(moved) => Some(RecordedStep { at, moved: moved.into_owned(), late: false }),
             EventData::LateOutcome(moved) => Some(RecordedStep { at, moved: moved.into_owned(), late: true }),
             _ => None,
         });
         let steps = steps.filter(|step| step.moved.call == proposed.call).collect();
-        Some(Self { proposed: proposed.into_owned(), created_at, steps })
+        Some(Self { proposed: proposed.into_owned(), created_at, steps, event_count })
     }
 }
 
@@ -209,38 +260,9 @@ pub struct TimelineEntry<'a> {
     pub note: Option<&'a str>,
     pub detail: Option<&'a str>,
     pub is_late: bool,
+    pub claimed_by: Option<&'a str>,
 }
 
-/// Selects the calls to list. Calls are listed newest first.
-#[derive(Clone, Debug, Default)]
-pub struct CallFilter {
-    pub status: Option<CallStatus>,
-    pub decision: Option<Decision>,
-    pub principal: Option<String>,
-    /// A name, in which `*` matches any text.
-    pub name: Option<String>,
-    pub since: Option<Timestamp>,
-    pub until: Option<Timestamp>,
-    /// Lists only the calls that follow this one.
-    pub after: Option<CallId>,
-    /// Leaves out the calls of agent runs.
-    pub is_outside_runs: bool,
-    pub run: Option<RunId>,
-    pub limit: usize,
-    /// The agent that asks, if it is one.
-    pub asking_agent: Option<String>,
-}
-
-pub struct CallPage {
-    pub calls: Vec<CallRecord>,
-    /// Where the next page starts, if there is one.
-    pub next: Option<CallId>,
-}
-
-/// The most rows that one page scans. Most filters have no index, because each index would slow every call.
-const MAX_SCANNED_ROWS: i64 = 100_000;
-/// A page ends early once its events add up to this.
-const MAX_PAGE_BYTES: usize = 8 << 20;
 const CALLS_PER_QUERY: usize = 50;
 
 impl Ledger {
@@ -264,104 +286,6 @@ impl Ledger {
         })
         .await
     }
-
-    pub async fn calls(&self, filter: CallFilter) -> Result<Vec<CallRecord>> {
-        let agent = filter.asking_agent.clone();
-        self.search(agent, move |connection| Ok(page(connection, &filter, None, usize::MAX)?.calls)).await
-    }
-
-    /// Returns one page of calls. Its scan and its size are bounded, so it may be short or empty even if more follow.
-    pub async fn call_page(&self, filter: CallFilter) -> Result<CallPage> {
-        self.search(filter.asking_agent.clone(), move |connection| {
-            let has_index = filter.status.is_some_and(|status| status != CallStatus::Executed);
-            let searches = filter.decision.is_some()
-                || (filter.principal.is_some() && filter.run.is_none())
-                || filter.name.is_some()
-                || (filter.status.is_some() && !has_index);
-            let floor = on!(connection, |db| {
-                let mut query = calls::table
-                    .select(calls::id)
-                    .filter(calls::id.lt(filter.id_upper_bound()))
-                    .order(calls::id.desc())
-                    .offset(MAX_SCANNED_ROWS)
-                    .into_boxed();
-                if let Some(status) = filter.status.filter(|_| has_index) {
-                    query = query.filter(calls::status.eq(status.as_str())).filter(is_not_executed());
-                }
-                searches.then(|| query.first::<String>(db)).transpose().optional()
-            })?;
-            page(connection, &filter, floor.flatten().and_then(|id| id.parse().ok()), MAX_PAGE_BYTES)
-        })
-        .await
-    }
-}
-
-impl CallFilter {
-    /// Restricts the filter to the calls that `viewer` may see. Returns `None` if no such call can match.
-    pub(crate) fn visible_to(self, viewer: &Principal) -> Option<Self> {
-        let Some(own) = viewer.owner_filter() else { return Some(self) };
-        let can_match = self.principal.as_ref().is_none_or(|asked| *asked == own);
-        can_match.then_some(Self { principal: Some(own.clone()), asking_agent: Some(own), ..self })
-    }
-
-    fn id_upper_bound(&self) -> String {
-        self.after
-            .into_iter()
-            .chain(self.until.map(CallId::first_at))
-            .min()
-            .map_or_else(|| "g".into(), |id| id.to_string())
-    }
-}
-
-/// Reads one page of calls, scanning no further back than the call `floor`.
-fn page(
-    connection: &mut Connection,
-    filter: &CallFilter,
-    floor: Option<CallId>,
-    max_bytes: usize,
-) -> QueryResult<CallPage> {
-    let since = filter.since.map(CallId::first_at);
-    let mut rows: Vec<(String, String)> = on!(connection, |db| {
-        let query = calls::table.select((calls::id, calls::events)).filter(calls::id.lt(filter.id_upper_bound()));
-        let mut query = query.order(calls::id.desc()).limit(super::rows(filter.limit.saturating_add(1))).into_boxed();
-        if let Some(oldest) = floor.max(since) {
-            query = query.filter(calls::id.ge(oldest.to_string()));
-        }
-        if let Some(status) = filter.status {
-            query = query.filter(calls::status.eq(status.as_str()));
-            if status != CallStatus::Executed {
-                query = query.filter(is_not_executed());
-            }
-        }
-        if let Some(decision) = filter.decision {
-            query = query.filter(calls::decision.eq(<&str>::from(decision)));
-        }
-        if filter.is_outside_runs {
-            query = query.filter(calls::run.is_null());
-        }
-        if let Some(run) = filter.run {
-            query = query.filter(calls::run.eq(run.to_string()));
-        }
-        if let Some(principal) = &filter.principal {
-            query = query.filter(calls::principal.eq(principal.replace('\0', "")));
-        }
-        query = match filter.name.as_ref().map(|name| name.replace('\0', "")) {
-            Some(glob) if glob.contains('*') => {
-                let pattern = glob.replace('!', "!!").replace('%', "!%").replace('_', "!_").replace('*', "%");
-                query.filter(calls::name.like(pattern).escape('!'))
-            }
-            Some(name) => query.filter(calls::name.eq(name)),
-            None => query,
-        };
-        query.load(db)
-    })?;
-    let lists: Vec<_> = rows.iter_mut().take(filter.limit).map(|(_, events)| std::mem::take(events)).collect();
-    let (calls, taken) = records(connection, &lists, max_bytes)?;
-    let next = match rows.len() > taken {
-        true => rows[..taken].last().and_then(|(id, _)| id.parse().ok()).or(filter.after),
-        false => floor.filter(|_| floor > since),
-    };
-    Ok(CallPage { calls, next })
 }
 
 pub(super) fn event_ids(list: &str) -> impl Iterator<Item = i64> {
@@ -369,7 +293,11 @@ pub(super) fn event_ids(list: &str) -> impl Iterator<Item = i64> {
 }
 
 /// Reads the calls whose events are listed, until it has about `max_bytes`. Also returns how many lists it took.
-fn records(connection: &mut Connection, lists: &[String], max_bytes: usize) -> QueryResult<(Vec<CallRecord>, usize)> {
+pub(super) fn records(
+    connection: &mut Connection,
+    lists: &[String],
+    max_bytes: usize,
+) -> QueryResult<(Vec<CallRecord>, usize)> {
     let (mut records, mut taken, mut bytes) = (Vec::new(), 0, 0);
     for lists in lists.chunks(CALLS_PER_QUERY) {
         if bytes >= max_bytes {

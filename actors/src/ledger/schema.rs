@@ -49,6 +49,28 @@ diesel::table! {
         join_key -> Nullable<Text>,
         repeat_key -> Nullable<Text>,
         events -> Text,
+        client -> Nullable<Text>,
+        session -> Nullable<Text>,
+        decided_at -> Nullable<BigInt>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_grants"]
+    grants (id) {
+        id -> Text,
+        principal -> Text,
+        name -> Text,
+        expires_at -> BigInt,
+        data -> Binary,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_changes"]
+    changes (event) {
+        event -> BigInt,
+        at -> BigInt,
     }
 }
 
@@ -145,3 +167,4 @@ diesel::table! {
 }
 
 diesel::allow_tables_to_appear_in_same_query!(jobs, nodes);
+diesel::allow_columns_to_appear_in_same_group_by_clause!(calls::principal, calls::client, calls::session);

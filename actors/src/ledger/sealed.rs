@@ -17,6 +17,8 @@ use crate::types::time::Timestamp;
 pub(crate) enum Slot {
     Request,
     Reply,
+    /// What a config file said when it was last put in force.
+    Config,
 }
 
 impl Slot {

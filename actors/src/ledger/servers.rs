@@ -61,13 +61,12 @@ impl Ledger {
             on!(tx.connection, |db| diesel::update(servers::table.find(&name))
                 .set(servers::registration.eq(&sealed))
                 .execute(db))?;
-            tx.append(&EventData::ServerRegistered {
+            tx.append_change(&EventData::ServerRegistered {
                 name: name.clone(),
                 url: url.clone(),
                 prefix: prefix.clone(),
                 by: by.clone(),
             })
-            .map(drop)
         })
         .await
     }

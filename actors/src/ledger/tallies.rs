@@ -11,16 +11,18 @@ use super::prepared::{self, Bind, sql};
 use super::schema::{rule_hits, tallies};
 use super::{Ledger, corrupt};
 use crate::types::decision::{Decision, Verdict};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::time::Timestamp;
 
+/// Counts the calls that were blocked before any rule was asked.
+pub(crate) const NO_RULE_KEY: &str = "none";
 const MILLIS_PER_MINUTE: i64 = 60_000;
 
 pub(super) fn minute_of(time: Timestamp) -> i64 {
     time.0 / MILLIS_PER_MINUTE
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Counts {
     decisions: HashMap<(i64, Decision), i64>,
     hits: HashMap<Arc<str>, i64>,
@@ -29,15 +31,28 @@ pub(super) struct Counts {
 impl Counts {
     pub fn count(&mut self, verdict: &Verdict) {
         *self.decisions.entry((minute_of(Timestamp::now()), verdict.decision)).or_default() += 1;
-        if let Some(rule) = &verdict.rule_key {
-            *self.hits.entry(rule.clone()).or_default() += 1;
-        }
+        *self.hits.entry(verdict.rule_key.clone().unwrap_or_else(|| NO_RULE_KEY.into())).or_default() += 1;
+    }
+
+    fn add(&mut self, Self { decisions, hits }: Self) {
+        decisions.into_iter().for_each(|(key, calls)| *self.decisions.entry(key).or_default() += calls);
+        hits.into_iter().for_each(|(rule, calls)| *self.hits.entry(rule).or_default() += calls);
     }
 }
 
 impl Ledger {
     pub async fn store_tally(&self) -> Result<()> {
-        let Counts { decisions, hits } = std::mem::take(&mut *self.0.tally.lock());
+        // A reader must also wait for the counts that another task has taken and is still writing.
+        let _turn = self.0.storing_tally.lock().await;
+        let counts = std::mem::take(&mut *self.0.tally.lock());
+        let stored = self.write_tally(counts.clone()).await;
+        if matches!(stored, Err(Error::Ledger(_))) {
+            self.0.tally.lock().add(counts);
+        }
+        stored
+    }
+
+    async fn write_tally(&self, Counts { decisions, hits }: Counts) -> Result<()> {
         if decisions.is_empty() {
             return Ok(());
         }

@@ -136,6 +136,16 @@ impl Ledger {
         Ok(rows.into_iter().filter_map(Row::change).collect())
     }
 
+    /// Drops the changes that wait on servers which are no longer there. Their pins stay, in case they return.
+    pub async fn drop_tool_changes(&self, servers: Vec<String>) -> Result<()> {
+        self.write(Durability::Committed, move |tx| {
+            let rows = tools::table.filter(tools::server.eq_any(&servers)).filter(tools::offered.is_not_null());
+            let none = (tools::offered.eq(None::<String>), tools::offered_at.eq(None::<i64>));
+            on!(tx.connection, |db| diesel::update(rows).set(none).execute(db)).map(drop)
+        })
+        .await
+    }
+
     /// Pins the offered definition. Returns `false` if the server no longer offers that definition.
     pub async fn accept_tool(&self, change: ToolChange, by: String) -> Result<bool> {
         self.write(Durability::Flushed, move |tx| {
@@ -146,7 +156,7 @@ impl Ledger {
                 return Ok(false);
             }
             set_offered(tx, server, tool, None)?;
-            tx.append(&EventData::ToolAccepted {
+            tx.append_change(&EventData::ToolAccepted {
                 server: server.clone(),
                 tool: tool.clone(),
                 pin: change.pin(),

@@ -69,10 +69,10 @@ async fn submit_call(
 ) -> Result<Option<RunStep>> {
     let RunStep { role, number, .. } = exchange.message;
     let origin = Origin {
-        frontend: Frontend::Run,
         orchestrator: Some(plan.orchestrator.clone()),
         agent_role: Some(role.clone()),
         run: Some(plan.id),
+        ..Frontend::Run.into()
     };
     let options = CallOptions { cancel: Some(cancel.clone()), ..CallOptions::default() };
     let source = CallSource { origin, flaw: request.flaw.clone(), options, ..CallSource::default() };

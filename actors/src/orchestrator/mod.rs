@@ -28,3 +28,4 @@ pub(crate) use runs::Runs;
 pub use settings::RunSettings;
 pub use step::{RunStep, StepKind};
 pub use style::Style;
+pub use task::typed_arguments;

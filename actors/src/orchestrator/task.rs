@@ -120,41 +120,48 @@ fn parse_file_phrase(task: &str, verb: &str, rest: &str) -> Result<Option<Explic
 }
 
 impl ExplicitCall {
-    /// Builds the arguments. `properties` comes from the tool's input schema. A value that the schema declares as a
-    /// string is not parsed as JSON.
+    /// Builds the arguments. `properties` comes from the tool's input schema.
     pub fn arguments(self, properties: &Object) -> Result<Arguments, String> {
-        let pairs = match self.source {
-            ArgumentSource::Object(arguments) => return Ok(arguments),
-            ArgumentSource::Pairs(pairs) => pairs,
-        };
-        let mut members = Object::new();
-        for (at, key, text) in pairs {
-            let schema = properties.child(&key);
-            let is_string = ["type", "anyOf"].iter().any(|member| {
-                schema
-                    .get(member)
-                    .is_some_and(|types| types.get().contains("\"string\"") && !types.get().contains("\"array\""))
-            });
-            let value = match serde_json::from_str::<Raw>(&text) {
-                _ if is_string => json::raw(&text),
-                Ok(typed) => typed,
-                Err(error) if text.starts_with(['{', '[']) => {
-                    return Err(format!(
-                        "the JSON of `{key}` at column {at} is not valid ({error}); put it in single quotes"
-                    ));
-                }
-                Err(_) => text
-                    .to_ascii_lowercase()
-                    .parse::<bool>()
-                    .map_or_else(|_| json::raw(&text), |truth| json::raw(&truth)),
-            };
-            if members.has(&key) {
-                return Err(format!("`{key}` is given again at column {at}"));
-            }
-            members.set(key, &value);
+        match self.source {
+            ArgumentSource::Object(arguments) => Ok(arguments),
+            ArgumentSource::Pairs(pairs) => typed_arguments(
+                pairs.into_iter().map(|(at, key, text)| (format!(" at column {at}"), key, text)),
+                properties,
+            ),
         }
-        members.to_raw().try_into().map_err(|error: json::JsonError| error.to_string())
     }
+}
+
+/// Turns `key=value` pairs into arguments. A value that the schema declares as a string is not parsed as JSON. Each pair
+/// comes after its place, which an error names.
+pub fn typed_arguments(
+    pairs: impl IntoIterator<Item = (String, String, String)>,
+    properties: &Object,
+) -> Result<Arguments, String> {
+    let mut members = Object::new();
+    for (at, key, text) in pairs {
+        let schema = properties.child(&key);
+        let is_string = ["type", "anyOf"].iter().any(|member| {
+            schema
+                .get(member)
+                .is_some_and(|types| types.get().contains("\"string\"") && !types.get().contains("\"array\""))
+        });
+        let value = match serde_json::from_str::<Raw>(&text) {
+            _ if is_string => json::raw(&text),
+            Ok(typed) => typed,
+            Err(error) if text.starts_with(['{', '[']) => {
+                return Err(format!("the JSON of `{key}`{at} is not valid ({error}); put it in single quotes"));
+            }
+            Err(_) => {
+                text.to_ascii_lowercase().parse::<bool>().map_or_else(|_| json::raw(&text), |truth| json::raw(&truth))
+            }
+        };
+        if members.has(&key) {
+            return Err(format!("`{key}` is given again{at}"));
+        }
+        members.set(key, &value);
+    }
+    members.to_raw().try_into().map_err(|error: json::JsonError| error.to_string())
 }
 
 #[cfg(test)]

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use ring::digest::{SHA256, digest};
 use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
+use crate::protocol::json;
 use crate::types::error::Error;
 use crate::types::principal::{Principal, Role};
 use crate::types::time::Timestamp;
@@ -37,8 +39,31 @@ impl KeyHash {
 pub struct NamedKey {
     pub principal: Principal,
     pub groups: Vec<String>,
-    /// `None` if its secret is in a variable that this process lacks. The principal's work still goes on.
-    pub hash: Option<KeyHash>,
+    /// There are two during a rotation, and none if its secret is in a variable that this process lacks. The principal's
+    /// work still goes on then.
+    pub hashes: Vec<KeyHash>,
+    pub expires_at: Option<Timestamp>,
+}
+
+impl NamedKey {
+    fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|at| at <= Timestamp::now())
+    }
+}
+
+/// Tells whether a key is still what it was. It is only ever stored encrypted.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct KeyVersion {
+    settings: String,
+    hashes: Vec<String>,
+}
+
+impl KeyVersion {
+    /// A process that lacks the key's secret cannot tell whether that has changed.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.settings == other.settings
+            && (self.hashes == other.hashes || self.hashes.is_empty() || other.hashes.is_empty())
+    }
 }
 
 /// Why a principal's work may not go on.
@@ -46,6 +71,8 @@ pub struct NamedKey {
 pub(crate) enum Revoked {
     #[error("the key {0} is no longer in the config")]
     KeyRemoved(String),
+    #[error("the key {0} has expired")]
+    Expired(String),
     #[error("the config has [keys], which ends keyless access for the agent local")]
     KeylessClosed,
     #[error("the key {0} now has the role {1}, which may not call tools")]
@@ -61,9 +88,9 @@ impl From<Revoked> for Error {
 /// The default has no keys. It is for a program that embeds Sentinel and vouches for its own principals.
 #[derive(Default)]
 pub struct Access {
-    keys: Vec<(KeyHash, Principal)>,
-    /// The role of each principal that has a key. `None` means that principals are not checked.
-    roles: Option<HashMap<String, Role>>,
+    keys: HashMap<String, NamedKey>,
+    /// Whether a principal needs a key for its work to go on.
+    checks_principals: bool,
     groups: HashMap<String, Vec<String>>,
     /// `SENTINEL_AUTH=none`.
     pub is_open: bool,
@@ -80,14 +107,14 @@ impl Access {
         let admin = NamedKey {
             principal: Principal::root(),
             groups: Vec::new(),
-            hash: Some(KeyHash::of(admin_key.expose_secret())),
+            hashes: vec![KeyHash::of(admin_key.expose_secret())],
+            expires_at: None,
         };
         let all: Vec<_> = named.into_iter().flatten().chain([admin]).collect();
-        let roles = all.iter().map(|key| (key.principal.name().to_owned(), key.principal.role())).collect();
         Self {
             groups: all.iter().map(|key| (key.principal.name().to_owned(), key.groups.clone())).collect(),
-            keys: all.into_iter().filter_map(|key| Some((key.hash?, key.principal))).collect(),
-            roles: (!is_open).then_some(roles),
+            keys: all.into_iter().map(|key| (key.principal.name().to_owned(), key)).collect(),
+            checks_principals: !is_open,
             is_open,
             requires_key,
             signer: Some(hmac::Key::new(hmac::HMAC_SHA256, admin_key.expose_secret().as_bytes())),
@@ -106,6 +133,30 @@ impl Access {
 
     pub(crate) fn groups_of(&self, principal: &str) -> &[String] {
         self.groups.get(principal).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn add_to_group(&mut self, principal: String, group: &str) {
+        self.groups.entry(principal).or_default().push(group.into());
+    }
+
+    /// Whether this name belongs to a key that may approve now. A program that embeds Sentinel vouches for its own.
+    pub(crate) fn is_approver(&self, name: &str) -> bool {
+        self.standing(&Principal::new(name, Role::Approver)).is_ok_and(|now| now.has(Role::Approver))
+            && (name != LOCAL_AGENT || !self.checks_principals)
+    }
+
+    pub(crate) fn version_of(&self, name: &str) -> KeyVersion {
+        let key = self.keys.get(name);
+        let settings = key.map(|key| (key.principal.role(), key.expires_at));
+        KeyVersion {
+            settings: json::text(&(settings, self.groups_of(name))),
+            hashes: key.iter().flat_map(|key| &key.hashes).map(|hash| hex::encode(hash.0)).collect(),
+        }
+    }
+
+    /// When the next key expires.
+    pub(super) fn next_expiry(&self) -> Option<Timestamp> {
+        self.keys.values().filter(|key| !key.has_expired()).filter_map(|key| key.expires_at).min()
     }
 
     /// Deleting the last key is meant to take access away, so it must not open Sentinel to callers without one.
@@ -133,14 +184,20 @@ impl Access {
             && until > Some(Timestamp::now().millis())
     }
 
-    pub fn holder_of(&self, key: &str) -> Option<Principal> {
-        let presented = KeyHash::of(key.trim());
+    fn key_with(&self, secret: &str) -> Option<&NamedKey> {
+        let presented = KeyHash::of(secret.trim());
         // Every key is compared, so that the time taken does not tell which one matched.
-        let holder = self
-            .keys
-            .iter()
-            .fold(None, |found, (hash, principal)| if hash.matches(&presented) { Some(principal) } else { found });
-        holder.cloned().or_else(|| (self.is_open || self.is_console_key(key.trim())).then(Principal::root))
+        let all = self.keys.values().flat_map(|key| key.hashes.iter().map(move |hash| (hash, key)));
+        all.fold(None, |found, (hash, key)| if hash.matches(&presented) { Some(key) } else { found })
+    }
+
+    pub fn holder_of(&self, key: &str) -> Option<Principal> {
+        let holder = self.key_with(key).filter(|key| !key.has_expired()).map(|key| key.principal.clone());
+        holder.or_else(|| (self.is_open || self.is_console_key(key.trim())).then(Principal::root))
+    }
+
+    pub fn has_expired(&self, key: &str) -> bool {
+        self.key_with(key).is_some_and(NamedKey::has_expired)
     }
 
     /// The principal of a caller on this machine who has no key.
@@ -150,11 +207,13 @@ impl Access {
 
     /// The principal as it stands now. Work that outlives its request asks this whenever it acts.
     pub(crate) fn standing(&self, principal: &Principal) -> Result<Principal, Revoked> {
-        let (Some(roles), name) = (&self.roles, principal.name()) else { return Ok(principal.clone()) };
-        match roles.get(name) {
+        let name = principal.name();
+        match self.keys.get(name) {
+            _ if !self.checks_principals => Ok(principal.clone()),
+            Some(key) if key.has_expired() => Err(Revoked::Expired(name.into())),
             // Work keeps the role that it began with, for as long as its key has at least that role.
-            Some(role) if *role == principal.role() || *role == Role::Admin => Ok(principal.clone()),
-            Some(role) => Ok(Principal::new(name, *role)),
+            Some(key) if [principal.role(), Role::Admin].contains(&key.principal.role()) => Ok(principal.clone()),
+            Some(key) => Ok(Principal::new(name, key.principal.role())),
             None if name != LOCAL_AGENT => Err(Revoked::KeyRemoved(name.into())),
             None if self.requires_key => Err(Revoked::KeylessClosed),
             None => Ok(principal.clone()),
@@ -175,7 +234,8 @@ mod tests {
         let key = |(name, role): &(&str, Role)| NamedKey {
             principal: Principal::new(name, *role),
             groups: Vec::new(),
-            hash: None,
+            hashes: Vec::new(),
+            expires_at: None,
         };
         Access::new(&"secret".into(), Some(keys.iter().map(key).collect()), false)
     }

@@ -1,8 +1,9 @@
 //! The Policy actor. It alone makes new snapshots and numbers them; calls read the current one without a message.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use actix::{Actor, ArbiterHandle, Context, Handler};
+use actix::{Actor, ArbiterHandle, AsyncContext, Context, Handler, SpawnHandle};
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
@@ -11,6 +12,9 @@ use crate::types::error::Result;
 use crate::types::principal::Principal;
 use crate::types::time::Timestamp;
 use crate::util::supervise::{Supervised, message};
+
+/// A timer does not count the time that a machine sleeps, so a long wait is taken in parts.
+const MAX_EXPIRY_DELAY: Duration = Duration::from_secs(60);
 
 /// Which config is in force, and whether a newer one is waiting.
 #[derive(Clone, Default)]
@@ -33,7 +37,7 @@ impl PolicyHandle {
     pub fn start(arbiter: &ArbiterHandle) -> Self {
         let (snapshot, (sender, status)) = (Arc::<ArcSwap<_>>::default(), watch::channel(ConfigStatus::default()));
         let published = snapshot.clone();
-        let create = move || PolicyActor { snapshot: published.clone(), status: sender.clone() };
+        let create = move || PolicyActor { snapshot: published.clone(), status: sender.clone(), expiry: None };
         Self { actor: Supervised::start("Policy", arbiter, create), snapshot, status }
     }
 
@@ -78,10 +82,28 @@ struct PolicyActor {
     /// The actor is the only writer of these two. They outlive it, so that a restart after a panic loses nothing.
     snapshot: Arc<ArcSwap<Snapshot>>,
     status: watch::Sender<ConfigStatus>,
+    expiry: Option<SpawnHandle>,
 }
 
 impl Actor for PolicyActor {
     type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.wake_at_expiry(context);
+    }
+}
+
+impl PolicyActor {
+    /// A key expires with no change of the config, and whatever waits for its access to end must be woken then.
+    fn wake_at_expiry(&mut self, context: &mut Context<Self>) {
+        self.expiry.take().map(|timer| context.cancel_future(timer));
+        self.expiry = self.snapshot.load().access.next_expiry().map(|at| {
+            context.run_later(at.since(Timestamp::now()).min(MAX_EXPIRY_DELAY), |this, context| {
+                this.wake_at_expiry(context);
+                this.status.send_modify(|_| ());
+            })
+        });
+    }
 }
 
 struct Apply(Settings);
@@ -90,11 +112,12 @@ message!(Apply => ());
 impl Handler<Apply> for PolicyActor {
     type Result = ();
 
-    fn handle(&mut self, Apply(settings): Apply, _: &mut Context<Self>) {
+    fn handle(&mut self, Apply(settings): Apply, context: &mut Context<Self>) {
         let next = self.snapshot.load().followed_by(settings);
         let status = ConfigStatus { version: next.version, applied_at: Timestamp::now(), error: None };
         self.snapshot.store(Arc::new(next));
         self.status.send_replace(status);
+        self.wake_at_expiry(context);
     }
 }
 

@@ -9,7 +9,7 @@ use super::analysis::{Analysis, Reads, ValueType};
 use super::functions::{BASE_FOLDER, ENV, ROOT, is_unknown_function};
 use crate::protocol::json::{self, RawValue};
 
-const VARIABLES: [&str; 6] = ["args", "tool", "server", "principal", "agent_role", "annotations"];
+const VARIABLES: [&str; 7] = ["args", "tool", "server", "principal", "groups", "agent_role", "annotations"];
 
 /// The protocol's defaults, which assume the worst of a tool that says nothing.
 pub(super) const DEFAULT_HINTS: [(&str, bool); 4] =
@@ -97,6 +97,7 @@ impl<'a> Scope<'a> {
                 "tool" => Some(subject.name.into()),
                 "server" => Some(subject.server.into()),
                 "principal" => Some(subject.principal.into()),
+                "groups" => Some(subject.groups.to_vec().into()),
                 "agent_role" => Some(subject.agent_role.into()),
                 _ => Some(annotations(subject.annotations)),
             };

@@ -13,6 +13,7 @@ use super::arguments::{self, MAX_VALUES, Undeclared};
 use super::condition::Scope;
 use super::matchers::Miss;
 use super::rule::DEFAULT_BLOCK_REASON;
+use super::scope::CallTargets;
 use super::set::{Compiled, DEFAULT_KEY};
 use super::targets::{FileSystem, MAX_TARGETS, Target, TargetArgument, TargetKind, Targets, Tool, Wanted};
 use super::{Policy, Rule, Subject, uri};
@@ -23,6 +24,8 @@ use crate::types::tool::Kind;
 use crate::util::spelling::words;
 
 const MAX_SHOWN_TARGET_BYTES: usize = 300;
+const AMBIGUOUS_APPROVERS: &str = "The call can be read in two ways, which need different approvers. Leave out arguments \
+                                   that the tool does not declare, and spell its name or URI plainly";
 
 /// A call made ready for the rules: which of them cover it, and the arguments that they read.
 #[derive(Default)]
@@ -143,6 +146,17 @@ impl Policy {
         }
     }
 
+    /// Every target of a call, whatever the rules ask about. `None` if there are too many to read.
+    pub(crate) fn all_targets(
+        &self,
+        subject: &Subject,
+        arguments: &Arguments,
+        schema: &serde_json::Value,
+    ) -> Option<CallTargets> {
+        let targets = self.targets(subject, arguments, schema, [true; 4], true);
+        (!targets.is_over_limit).then_some(CallTargets(targets.all))
+    }
+
     pub(crate) fn target_arguments(&self, subject: &Subject, schema: &serde_json::Value) -> Vec<TargetArgument> {
         Tool::new(subject.name, schema, subject.definition, &self.overrides).target_arguments()
     }
@@ -207,20 +221,17 @@ impl Policy {
     pub(super) fn evaluate<'a>(&self, subject: &Subject, inspection: &'a Inspection) -> Option<Evaluation<'a>> {
         let strictest = |view: View<'a>| {
             let each = inspection.readings.iter().map(|reading| self.first_match(subject, reading, view));
-            each.reduce(|one, other| if other.is_stricter_than(&one) { other } else { one })
+            each.reduce(|one, other| if other.is_stricter_than(&one) { other.beside(&one) } else { one.beside(&other) })
         };
         let mut evaluation = strictest(inspection.as_sent())?;
         if let Some((name, declared)) = &inspection.declared_only
             && let view = (View { arguments: declared.as_ref(), is_declared_only: true, ..evaluation.view })
-            && let Some(stricter) = strictest(view).filter(|other| other.is_stricter_than(&evaluation))
+            && let Some(other) = strictest(view)
         {
-            let reason = format!(
-                "The tool does not declare the argument {} and may ignore it, so the call is judged without it. {}",
-                Secrets::default().excerpt(name, 64),
-                stricter.verdict.reason
-            );
-            evaluation =
-                Evaluation { verdict: Arc::new(Verdict { reason, ..(*stricter.verdict).clone() }), ..stricter };
+            evaluation = match other.is_stricter_than(&evaluation) {
+                true => other.beside(&evaluation).without_argument(name),
+                false => evaluation.beside(&other),
+            };
         }
         let moves_files = || words(subject.name).any(|word| ["move", "rename", "mv"].contains(&&*word.to_lowercase()));
         if evaluation.verdict.decision != Decision::Block
@@ -229,6 +240,12 @@ impl Policy {
             && let Some((verdict, target)) = self.own_files.check(&inspection.targets, moves_files)
         {
             let (decided_by, deciding) = (DecidedBy::SelfProtection, vec![target]);
+            // It must not let more people approve than the rule would.
+            let Verdict { approvers, quorum, .. } = &*evaluation.verdict;
+            let verdict = match verdict.decision {
+                Decision::Block => verdict,
+                _ => Arc::new(Verdict { approvers: approvers.clone(), quorum: *quorum, ..(*verdict).clone() }),
+            };
             evaluation = Evaluation { verdict, decided_by, deciding, unclear: None, ..evaluation };
         }
         Some(evaluation.naming_its_target())
@@ -280,7 +297,11 @@ impl Policy {
             ),
             _ => "No rule matches, so the policy's default applies".into(),
         };
-        Verdict { rule_key: Some(DEFAULT_KEY.into()), ..Rule::new(self.default).reason(reason).verdict }
+        Verdict {
+            rule_key: Some(DEFAULT_KEY.into()),
+            grantable: self.grantable_default(),
+            ..Rule::new(self.default).reason(reason).verdict
+        }
     }
 }
 
@@ -305,11 +326,34 @@ impl Evaluation<'_> {
         Self { verdict: Arc::new(verdict), ..self }
     }
 
+    fn without_argument(self, name: &str) -> Self {
+        let reason = format!(
+            "The tool does not declare the argument {} and may ignore it, so the call is judged without it. {}",
+            Secrets::default().excerpt(name, 64),
+            self.verdict.reason
+        );
+        Self { verdict: Arc::new(Verdict { reason, ..(*self.verdict).clone() }), ..self }
+    }
+
+    /// If another rule holds another meaning of the call, no grant for this rule covers it. If the two ask for different
+    /// approvers, it is not known whose approval counts.
+    fn beside(self, other: &Self) -> Self {
+        let (own, other) = (&*self.verdict, &*other.verdict);
+        if [own.decision, other.decision] != [Decision::ApprovalRequired; 2] || own.rule_key == other.rule_key {
+            return self;
+        }
+        let verdict = match other.approvers.is_empty() || other.approvers == own.approvers {
+            true => Verdict { grantable: None, ..own.clone() },
+            false => Verdict { rule_key: own.rule_key.clone(), ..Verdict::block(AMBIGUOUS_APPROVERS) },
+        };
+        Self { verdict: Arc::new(verdict), ..self }
+    }
+
     fn is_stricter_than(&self, other: &Self) -> bool {
-        let rank = |evaluation: &Self| match evaluation.verdict.decision {
-            Decision::Allow => 0,
-            Decision::ApprovalRequired => 1,
-            Decision::Block => 2,
+        let rank = |Self { verdict, .. }: &Self| match verdict.decision {
+            Decision::Allow => (0, None, false),
+            Decision::ApprovalRequired => (1, verdict.quorum, !verdict.approvers.is_empty()),
+            Decision::Block => (2, None, false),
         };
         rank(self) > rank(other)
     }

@@ -1,5 +1,6 @@
 //! A policy as people read it: its rules, why each does or does not match a call, and which never can.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use globset::Glob;
@@ -50,7 +51,8 @@ impl RuleInfo {
         Self { number: 0, server: None, globs: Vec::new(), when: None, matchers: Written::default(), verdict }
     }
 
-    pub(crate) fn key(&self) -> &str {
+    /// What its hits are counted under, and what a call's record names it by.
+    pub fn key(&self) -> &str {
         self.verdict.rule_key.as_deref().unwrap_or_default()
     }
 
@@ -148,7 +150,7 @@ impl Policy {
     /// The number of each rule that can never decide, and why. `tools` names every tool, if they are known.
     pub(crate) fn unreachable_rules(&self, tools: Option<&[&str]>) -> Vec<(usize, String)> {
         let rules = &self.rules.rules;
-        let covering: Option<std::collections::HashSet<_>> = tools.map(|tools| {
+        let covering: Option<HashSet<_>> = tools.map(|tools| {
             tools.iter().flat_map(|tool| self.rules.positions(Kind::Tool, tool)).map(|position| position + 1).collect()
         });
         let why_unreachable = |rule: &Compiled| {
@@ -176,6 +178,18 @@ impl Policy {
             is_idle.then(|| "no server has a tool that it covers; rules name tools as SERVER.tool".into())
         };
         rules.iter().filter_map(|rule| Some((rule.number, why_unreachable(rule)?))).collect()
+    }
+
+    /// The rules that a call of one of these tools can get as far as, each as its server if it is a built-in's, and its number.
+    pub(crate) fn reached<'a>(&self, tools: impl Iterator<Item = Subject<'a>>) -> HashSet<(Option<String>, usize)> {
+        let mut reached = HashSet::new();
+        for tool in tools {
+            let rules = self.covering(&tool, |set| set.positions(tool.kind, tool.name));
+            let is_operators =
+                |rule: &Arc<Compiled>| self.rules.rules.get(rule.number - 1).is_some_and(|own| Arc::ptr_eq(own, rule));
+            reached.extend(rules.iter().map(|rule| ((!is_operators(rule)).then(|| tool.server.into()), rule.number)));
+        }
+        reached
     }
 
     /// The rules in the order they are tried, up to the one that decides, and the call's targets.

@@ -49,6 +49,7 @@ impl Policy {
             let knows_all = is_complete || rule.globs.iter().all(|(_, glob)| names_its_server(glob.glob()));
             let mut check = RuleCheck { policy: self, rule, tools, found: Vec::new() };
             check.principals(access);
+            check.approvers(access);
             if let Some(id) = rule.verdict.rule.as_ref().filter(|id| !ids.insert(*id)) {
                 check.found.push(("id", format!("an earlier rule has the id {id} too; give each its own")));
             }
@@ -144,6 +145,21 @@ impl RuleCheck<'_> {
                     None => format!("no key is named `{pattern}`{}", did_you_mean(pattern, callers.iter().copied())),
                 },
             ));
+        }
+    }
+
+    fn approvers(&mut self, access: &Access) {
+        let verdict = &self.rule.verdict;
+        let all = Vec::from_iter(access.principals().filter(|name| access.is_approver(name)));
+        for pattern in verdict.approvers.iter().filter(|pattern| !pattern.starts_with('!')) {
+            if !all.iter().any(|name| names_caller(pattern, name, access.groups_of(name))) {
+                self.found.push(("approvers", format!("`{pattern}` names no key that has the role approver or admin")));
+            }
+        }
+        if let (Some(quorum), missing @ 1..) = (verdict.quorum, verdict.missing_approvals(all, access)) {
+            let problem =
+                format!("its quorum of {quorum} can never be met; {missing} more keys must be able to approve");
+            self.found.push(("quorum", problem));
         }
     }
 

@@ -44,6 +44,11 @@ impl OwnFiles {
         Self { data: all(data), config: all(config) }
     }
 
+    pub fn includes(&self, path: &str) -> bool {
+        let path = folded(path);
+        self.data.iter().chain(&self.config).any(|own| paths::within(&path, own).is_some())
+    }
+
     /// The strictest verdict on any of the targets, and that target's position. A tool that moves files could also
     /// replace a folder that holds the files.
     pub(super) fn check(&self, targets: &[Target], moves_files: impl Fn() -> bool) -> Option<(Arc<Verdict>, usize)> {

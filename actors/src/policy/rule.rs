@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::matchers::Written;
 use super::targets::TargetKind;
 use crate::types::decision::{Decision, Verdict};
@@ -20,6 +22,7 @@ pub struct Rule {
     pub(super) globs: Vec<(Kind, String)>,
     pub(super) when: Option<String>,
     pub(super) matchers: Written,
+    pub(super) max_grant: Option<Duration>,
     pub(super) verdict: Verdict,
 }
 
@@ -74,6 +77,7 @@ impl Rule {
             globs: Vec::new(),
             when: None,
             matchers: Written::default(),
+            max_grant: None,
             verdict: Verdict { decision, risk, reason: reason.into(), ..Verdict::default() },
         }
     }
@@ -142,6 +146,26 @@ impl Rule {
     pub fn principals(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.matchers.principals.get_or_insert_default().extend(names.into_iter().map(Into::into));
         self
+    }
+
+    /// Lets only these approve the calls that it holds: names, and groups as `group:NAME`.
+    pub fn approvers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        let names: Vec<_> = names.into_iter().map(Into::into).collect();
+        // An empty list must not come to mean everybody, so it is kept as a name that is refused.
+        self.verdict.approvers.extend(if names.is_empty() { vec![String::new()] } else { names });
+        self
+    }
+
+    /// Makes the calls that it holds need this many different approvers.
+    pub fn quorum(mut self, quorum: u32) -> Self {
+        self.verdict.quorum = Some(quorum);
+        self
+    }
+
+    /// Sets the longest [grant](crate::GrantRequest) for the calls that it holds. Zero forbids grants, and so does a
+    /// quorum unless this is set.
+    pub fn max_grant(self, longest: Duration) -> Self {
+        Self { max_grant: Some(longest), ..self }
     }
 
     /// Names the rule; the name comes back as a citation.

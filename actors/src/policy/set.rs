@@ -1,6 +1,8 @@
 //! Compiled rules, and finding the ones that cover a name.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use globset::{Glob, GlobSet};
 
@@ -10,9 +12,9 @@ use super::masks::Mask;
 use super::matchers::{Matchers, Written};
 use super::protect::OwnFiles;
 use super::targets::{Override, ToolTable};
-use super::{Rule, RuleError, Subject, uri};
+use super::{Rule, RuleError, Subject, approvers, uri};
 use crate::protocol::json;
-use crate::types::decision::{Decision, Verdict};
+use crate::types::decision::{Decision, Grantable, Verdict};
 use crate::types::error::Result;
 use crate::types::tool::Kind;
 
@@ -88,6 +90,23 @@ impl Policy {
         self.tests.clear();
     }
 
+    /// What a grant must know of the default, if that holds calls.
+    pub(super) fn grantable_default(&self) -> Option<Grantable> {
+        (self.default == Decision::ApprovalRequired)
+            .then(|| Grantable { rule_digest: DEFAULT_KEY.into(), longest: None })
+    }
+
+    /// The rule with this digest, among the operator's and a server's own.
+    pub(crate) fn grantable(&self, rule_digest: &str, defaults: Option<&RuleSet>) -> Option<Grantable> {
+        let rules = std::iter::once(&self.rules).chain(defaults).flat_map(|set| &set.rules);
+        let mut all = rules.filter_map(|rule| rule.verdict.grantable.clone()).chain(self.grantable_default());
+        all.find(|rule| *rule.rule_digest == *rule_digest)
+    }
+
+    pub(crate) fn restricts_approval(&self) -> bool {
+        self.rules.rules.iter().any(|rule| rule.verdict.restricts_approval())
+    }
+
     /// The rules at the positions that `find` gives, in the order they are tried: the operator's, then the server's.
     /// It stops after an unconditional rule, since no call gets past that one.
     pub(super) fn covering(&self, subject: &Subject, find: impl Fn(&RuleSet) -> Vec<usize>) -> Vec<Arc<Compiled>> {
@@ -110,6 +129,8 @@ impl Policy {
 #[derive(Default)]
 pub(crate) struct RuleSet {
     pub(super) rules: Vec<Arc<Compiled>>,
+    /// How many rules have each key.
+    keys: HashMap<String, usize>,
     /// One for each kind, built on first use.
     indexes: [OnceLock<Index>; 3],
 }
@@ -137,7 +158,7 @@ impl RuleSet {
         Ok(set)
     }
 
-    fn push(&mut self, Rule { globs, when, matchers, mut verdict }: Rule) -> Result<(), RuleError> {
+    fn push(&mut self, Rule { globs, when, matchers, max_grant, mut verdict }: Rule) -> Result<(), RuleError> {
         if globs.is_empty() {
             return Err(RuleError::CoversNothing);
         }
@@ -150,7 +171,26 @@ impl RuleSet {
             let said = json::text(&(&globs, &when, verdict.decision)) + &more;
             format!("says {}", &blake3::hash(said.as_bytes()).to_hex()[..16])
         };
-        verdict.rule_key = Some(verdict.rule.as_ref().map_or_else(content_key, |id| format!("id {id}")).into());
+        let key = verdict.rule.as_ref().map_or_else(content_key, |id| format!("id {id}"));
+        // Two rules that say the same, or have the same id, must not share their hits.
+        let seen = *self.keys.entry(key.clone()).and_modify(|seen| *seen += 1).or_insert(1);
+        verdict.rule_key = Some(if seen == 1 { key } else { format!("{key} #{seen}") }.into());
+        let set = [
+            ("approvers", !verdict.approvers.is_empty()),
+            ("quorum", verdict.quorum.is_some()),
+            ("max_grant", max_grant.is_some()),
+        ];
+        if verdict.decision == Decision::ApprovalRequired {
+            approvers::check(&mut verdict)?;
+            let said =
+                json::text(&(&verdict.rule, &globs, &when, &matchers, &verdict.approvers, verdict.quorum, max_grant));
+            let rule_digest = blake3::hash(said.as_bytes()).to_hex().as_str().into();
+            let longest = max_grant.or(verdict.quorum.map(|_| Duration::ZERO));
+            verdict.grantable = Some(Grantable { rule_digest, longest });
+        } else if let Some((key, _)) = set.into_iter().find(|(_, is_set)| *is_set) {
+            let problem = format!("`{key}` is only for a rule whose decision is APPROVAL_REQUIRED");
+            return Err(RuleError::Matcher { key, index: 0, problem });
+        }
         let globs = globs.into_iter().map(|(kind, text)| Ok((kind, Glob::new(&text)?)));
         let globs = globs.collect::<Result<_, globset::Error>>().map_err(|error| RuleError::Glob(error.to_string()))?;
         let condition = when.as_deref().map(Condition::compile).transpose().map_err(RuleError::Condition)?;

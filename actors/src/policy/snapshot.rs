@@ -20,11 +20,13 @@ pub(crate) struct ApprovalSettings {
     pub expire: Duration,
     /// How many held calls each principal may have.
     pub max_held: usize,
+    /// The longest grant, for a rule that does not say.
+    pub max_grant: Duration,
 }
 
 impl Default for ApprovalSettings {
     fn default() -> Self {
-        Self { expire: Duration::from_hours(24), max_held: 2_000 }
+        Self { expire: Duration::from_hours(24), max_held: 2_000, max_grant: Duration::from_hours(8) }
     }
 }
 

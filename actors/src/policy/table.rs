@@ -9,6 +9,7 @@ use super::{Policy, Rule, RuleInfo};
 use crate::protocol::json::{self, Object, Raw};
 use crate::types::decision::Decision;
 use crate::types::error::{Error, Result};
+use crate::types::time::HumanDuration;
 use crate::types::tool::Kind;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,6 +47,13 @@ pub struct RuleTable {
     sql: Option<OneOrMany>,
     #[serde(skip_serializing_if = "Option::is_none")]
     principals: Option<OneOrMany>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approvers: Option<OneOrMany>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quorum: Option<u32>,
+    /// It has no part in a verdict, so a replay does not need it.
+    #[serde(skip_serializing)]
+    max_grant: Option<HumanDuration>,
     decision: AnyCase,
     risk: Option<f64>,
     reason: Option<String>,
@@ -66,6 +74,9 @@ impl RuleTable {
         let matchers = matchers.filter_map(|(kind, patterns)| Some((kind, &patterns.as_ref()?.0)));
         let rule = matchers.fold(rule, |rule, (kind, patterns)| rule.matching(kind, patterns));
         let rule = self.principals.iter().fold(rule, |rule, names| rule.principals(&names.0));
+        let rule = self.approvers.iter().fold(rule, |rule, names| rule.approvers(&names.0));
+        let rule = self.quorum.into_iter().fold(rule, Rule::quorum);
+        let rule = self.max_grant.iter().fold(rule, |rule, longest| rule.max_grant(longest.0));
         let rule = self.risk.into_iter().fold(rule, Rule::risk);
         let rule = self.id.iter().fold(rule, Rule::id);
         let rule = self.reason.iter().fold(rule, Rule::reason);
@@ -87,6 +98,9 @@ impl RuleTable {
             commands,
             sql,
             principals: matchers.principals.map(OneOrMany),
+            approvers: Some(OneOrMany(verdict.approvers)).filter(|names| !names.0.is_empty()),
+            quorum: verdict.quorum,
+            max_grant: None,
             decision: AnyCase(verdict.decision),
             risk: Some(verdict.risk),
             reason: Some(verdict.reason),

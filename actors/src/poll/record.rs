@@ -176,6 +176,11 @@ impl PollRecord {
         &self.0.plan.until
     }
 
+    /// The tool's canonical name, and its exact arguments.
+    pub(crate) fn call(&self) -> (&str, &Arguments) {
+        (&self.0.plan.name, &self.0.plan.arguments)
+    }
+
     /// Returns the task as MCP clients receive it, in `structuredContent` and in the notification that it has ended.
     pub(crate) fn facts(&self) -> Object<'_> {
         let Job { id, created_at, ended_at, plan, state } = &*self.0;

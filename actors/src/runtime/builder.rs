@@ -124,6 +124,18 @@ impl Builder {
         self
     }
 
+    /// Sets the longest [grant](crate::GrantRequest) for a rule that sets none; by default, 8 hours. Zero forbids grants.
+    pub fn max_grant(mut self, longest: Duration) -> Self {
+        self.setup.max_grant = longest;
+        self
+    }
+
+    /// Puts principals in a group, which a rule names as `group:NAME`.
+    pub fn group(mut self, name: &str, members: impl IntoIterator<Item: Into<String>>) -> Self {
+        members.into_iter().for_each(|member| self.setup.access.add_to_group(member.into(), name));
+        self
+    }
+
     /// Copies history to a sink. The ledger remembers how far the sink of each name has come; a new one starts at the beginning.
     pub fn audit_sink(mut self, name: impl Into<String>, sink: impl AuditSink) -> Self {
         self.sinks_to_start.push(NamedSink::new(name.into(), sink));

@@ -29,7 +29,7 @@ pub use server::Server;
 pub use setup::{Lifespan, Setup};
 
 use crate::audit::{LiveCalls, SinkWorkers};
-use crate::call::{Calls, Outcome, Proposal, Ruling};
+use crate::call::{Calls, FileDiff, Grant, Outcome, Proposal, Ruling};
 use crate::gateway::Gateways;
 use crate::lease::Heartbeat;
 use crate::lease::node::NodeLease;
@@ -37,7 +37,7 @@ use crate::ledger::{CallFilter, CallRecord, Ledger};
 use crate::orchestrator::Runs;
 use crate::poll::Polls;
 use crate::types::error::Result;
-use crate::types::ids::CallId;
+use crate::types::ids::{CallId, GrantId};
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 
@@ -86,9 +86,30 @@ impl Runtime {
         self.0.calls.wait(viewer, call, None).await
     }
 
-    /// Approves a held call, and waits for it to run. Of several approvals, one succeeds.
+    /// Approves a held call, and waits for it to run. It runs once, however many approve it. Until its rule's quorum is
+    /// met, it comes back as [`CallStatus::Pending`].
     pub async fn approve(&self, call: CallId, ruling: Ruling) -> Result<Outcome> {
         self.0.calls.approve(call, ruling).await
+    }
+
+    /// Approves several held calls, which then run oldest first. It does not wait for them.
+    pub async fn approve_all(&self, calls: &[CallId], ruling: Ruling) -> Vec<Result<Outcome>> {
+        self.0.calls.approve_all(calls, &ruling).await
+    }
+
+    /// What a held call would do to files, for an approver. It is empty for a call that is not known to edit any.
+    pub async fn diffs(&self, viewer: &Principal, call: CallId) -> Result<Vec<FileDiff>> {
+        Ok(self.0.calls.preview(viewer, call).await?.map(|preview| preview.diffs).unwrap_or_default())
+    }
+
+    /// The grants that hold and that `viewer` may see, newest first.
+    pub async fn grants(&self, viewer: &Principal) -> Result<Vec<Grant>> {
+        self.0.calls.grants(viewer).await
+    }
+
+    /// Ends a grant, as an approver. Returns `false` if it has ended already.
+    pub async fn revoke_grant(&self, by: &Principal, grant: GrantId) -> Result<bool> {
+        self.0.calls.revoke_grant(by, grant).await
     }
 
     /// Denies a held call.

@@ -248,7 +248,8 @@ fn file_system(server: &Server, is_files: bool) -> FileSystem {
         }
         // A server that could not be configured runs nothing, but tests and explanations still ask about it.
         Source::Hosted(_) | Source::Broken(_) => files.is_local = true,
-        Source::Files(_) | Source::Mock | Source::Polls | Source::Sandbox(_) | Source::Pets(_) => {}
+        Source::Files(folder) => files.real_root = Some(folder.to_path_buf()),
+        Source::Mock | Source::Polls | Source::Sandbox(_) | Source::Pets(_) => {}
     }
     files
 }

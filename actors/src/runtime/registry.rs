@@ -91,6 +91,12 @@ impl ServerRegistry {
         self.pipeline.catalog.set_startup_wait(setup.startup_wait);
         self.pipeline.throttle.quotas().set_max_message_size(setup.max_message_size);
         state.setup = setup;
+        let is_gone = |name: &String| state.mounted.iter().all(|mounted| mounted.server.name != *name);
+        let removed = Vec::from_iter(retired.iter().map(|mounted| mounted.server.name.clone()).filter(is_gone));
+        if !removed.is_empty() {
+            let ledger = self.pipeline.ledger.clone();
+            tokio::spawn(async move { ledger.drop_tool_changes(removed).await });
+        }
         close(retired).await;
         applied
     }

@@ -19,6 +19,7 @@ pub struct Setup {
     pub policy: Policy,
     pub access: Access,
     pub approvals_expire: Duration,
+    pub max_grant: Duration,
     pub limits: Vec<Limit>,
     /// How many held calls each principal may have.
     pub max_held: usize,
@@ -49,6 +50,7 @@ impl Default for Setup {
             policy: Policy::default(),
             access: Access::default(),
             approvals_expire: ApprovalSettings::default().expire,
+            max_grant: ApprovalSettings::default().max_grant,
             limits: Vec::new(),
             max_held: ApprovalSettings::default().max_held,
             polls: PollSettings::default(),
@@ -77,7 +79,11 @@ impl Setup {
             policy: std::mem::take(&mut self.policy),
             access: std::mem::take(&mut self.access),
             limits: std::mem::take(&mut self.limits),
-            approvals: ApprovalSettings { expire: self.approvals_expire, max_held: self.max_held },
+            approvals: ApprovalSettings {
+                expire: self.approvals_expire,
+                max_held: self.max_held,
+                max_grant: self.max_grant,
+            },
         }
     }
 }

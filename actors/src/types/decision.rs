@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,9 +53,27 @@ pub struct Verdict {
     /// The path, URL, command or statement that made a rule block or hold the call, redacted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    /// Who may approve the call: names, and groups as `group:NAME`. If it is empty, any approver may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<String>,
+    /// How many different approvers the call needs, if that is more than one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quorum: Option<u32>,
+    /// `None` if no grant may stand in for the approval.
+    #[serde(skip)]
+    pub(crate) grantable: Option<Grantable>,
     /// The key under which the deciding rule's hits are counted. `None` if no rule was evaluated.
     #[serde(skip)]
     pub(crate) rule_key: Option<Arc<str>>,
+}
+
+/// What a grant must know of the rule that held a call.
+#[derive(Clone, Debug)]
+pub(crate) struct Grantable {
+    /// Changes with anything that the rule says about which calls it holds, and for whom.
+    pub rule_digest: Arc<str>,
+    /// The rule's own `max_grant`.
+    pub longest: Option<Duration>,
 }
 
 impl Verdict {

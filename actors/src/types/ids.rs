@@ -51,6 +51,11 @@ id! {
     RunId
 }
 
+id! {
+    /// Identifies a grant.
+    GrantId
+}
+
 impl CallId {
     /// When the id was generated.
     pub(crate) fn time(self) -> Timestamp {

@@ -17,6 +17,8 @@ pub enum Role {
     Approver,
     /// Does everything.
     Admin,
+    /// Reads history and state, redacted. It neither calls nor decides.
+    Viewer,
 }
 
 /// The identity that makes a request. The ledger records its name, and policy can test it.
@@ -62,15 +64,17 @@ impl Principal {
     }
 
     pub(crate) fn has(&self, role: Role) -> bool {
-        self.role == role || self.role == Role::Admin
+        self.role == role || self.role == Role::Admin || (self.role, role) == (Role::Approver, Role::Viewer)
     }
 
     #[doc(hidden)]
     pub fn require(&self, role: Role, action: &str) -> Result<()> {
         let Self { name, role: own, .. } = self;
         let advice = "use a key with that role, or the admin key in Sentinel's data folder";
-        let refusal =
-            || Error::Forbidden(format!("to {action} takes the role {role}, and {name} has the role {own}; {advice}"));
+        let refusal = || {
+            let needed = if role == Role::Viewer { "approver or viewer".into() } else { role.to_string() };
+            Error::Forbidden(format!("to {action} takes the role {needed}, and {name} has the role {own}; {advice}"))
+        };
         self.has(role).then_some(()).ok_or_else(refusal)
     }
 
@@ -80,11 +84,17 @@ impl Principal {
 
     #[doc(hidden)]
     pub fn may_see(&self, owner: &str) -> bool {
-        self.has(Role::Approver) || self.name() == owner
+        self.has(Role::Viewer) || self.name() == owner
+    }
+
+    /// Whether it may see the owner's results as the tool gave them.
+    #[doc(hidden)]
+    pub fn may_see_exact(&self, owner: &str) -> bool {
+        self.has(Role::Approver) || (self.has(Role::Agent) && self.name() == owner)
     }
 
     /// Returns the owner that this principal's listings are restricted to, or `None` if it may see everything.
     pub(crate) fn owner_filter(&self) -> Option<String> {
-        (!self.has(Role::Approver)).then(|| self.name().to_owned())
+        (!self.has(Role::Viewer)).then(|| self.name().to_owned())
     }
 }

@@ -62,7 +62,8 @@ impl CallStatus {
     pub(crate) fn can_transition_to(self, next: Self) -> bool {
         use CallStatus::*;
         match self {
-            Pending => matches!(next, Approved | Denied | Expired | Cancelled),
+            // An approval that does not yet meet the quorum leaves the call pending.
+            Pending => matches!(next, Pending | Approved | Denied | Expired | Cancelled),
             Approved => matches!(next, Running | Blocked | Failed | Cancelled),
             Running => matches!(next, Executed | Failed | Cancelled | Unknown | InputRequired),
             InputRequired => matches!(next, Running | Expired | Cancelled | Blocked | Failed),

@@ -59,3 +59,23 @@ impl fmt::Display for Timestamp {
         humantime::format_rfc3339_millis(UNIX_EPOCH + Self(self.0.min(MAX_MILLIS)).since(Self(0))).fmt(formatter)
     }
 }
+
+/// A length of time with its unit, such as `"25s"` or `"1h 30m"`.
+#[derive(Clone, Copy)]
+pub struct HumanDuration(pub Duration);
+
+/// Durations are capped at 100 years, because much longer ones overflow timers.
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+impl<'de> Deserialize<'de> for HumanDuration {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let advice = "expected a length of time with its unit, such as \"25s\", \"10m\" or \"24h\"";
+        humantime::parse_duration(&text)
+            .map(|span| Self(span.min(MAX_DURATION)))
+            .map_err(|_| serde::de::Error::custom(advice))
+    }
+}

@@ -269,6 +269,11 @@ pub(crate) trait ToolServer: Send + Sync {
     fn request_health_check(&self, _principal: &Principal) {}
 
     /// Returns the state of the server's process, or `None` if it has no process of its own.
+    /// Brings [`ToolServer::health`] up to date, for a server that nothing watches.
+    fn check(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     fn health(&self) -> Option<Health> {
         None
     }

@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod bulk;
+pub mod diff;
 pub mod lock;
 pub mod net;
 pub mod paths;

@@ -37,7 +37,7 @@ fn a_held_call_runs_when_it_is_approved() {
     let record = sentinel.record(&id_of(&held));
     assert_fields(
         &record,
-        json!({"status": "EXECUTED", "approvedBy": "on-call", "reviewer": "admin", "approvalNote": "fine",
+        json!({"status": "EXECUTED", "approvedBy": "admin (as on-call)", "reviewer": "admin", "approvalNote": "fine",
                "principal": "local", "args": null, "decision": {"decision": "APPROVAL_REQUIRED"}}),
     );
     let [created, approved] =

@@ -51,7 +51,7 @@ pub struct Sentinel {
     pub admin_key: String,
     process: Process,
     log: NamedTempFile,
-    home: Home,
+    pub home: Home,
 }
 
 impl Sentinel {

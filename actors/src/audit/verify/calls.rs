@@ -81,6 +81,8 @@ fn find_mismatch(row: &CallRow, events: &mut HashMap<EventId, Event>) -> Option<
         ("principal", row.principal == record.principal()),
         ("name", row.name == record.name()),
         ("decision", row.decision == <&str>::from(record.verdict().decision)),
+        ("client", row.client.as_deref() == record.client()),
+        ("session", row.session.as_deref() == record.session()),
         ("run", row.run == record.origin().run.map(|run| run.to_string())),
     ];
     checks.into_iter().find_map(|(what, agrees)| (!agrees).then_some(what))

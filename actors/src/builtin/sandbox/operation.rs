@@ -4,16 +4,15 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
-use std::time::Duration;
 use std::{fmt, fs};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::hidden::{HiddenPaths, real_entry, real_path};
+use crate::util::diff::hunks;
 
 pub(super) const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
-const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A change that a script requests. The shim sends this format too, but omits the fields that have defaults.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,12 +209,36 @@ impl Recorder {
     }
 }
 
+/// A side that cannot be shown is not compared, since the diff would then make it look empty.
 fn diff(path: &Path, before: Option<&Snapshot>, after: Option<&Snapshot>) -> String {
+    const WHY: &str = "it is not UTF-8 text, or is a folder, too large or private";
     let [(old_name, old), (new_name, new)] = [before, after].map(|file| match file {
-        None => ("/dev/null".to_owned(), ""),
-        Some(Snapshot { text: Some(text), .. }) => (path.display().to_string(), &**text),
-        Some(_) => (format!("{} (not shown: not text, too large or private)", path.display()), ""),
+        None => ("/dev/null".to_owned(), Some("")),
+        Some(file) => (path.display().to_string(), file.text.as_deref()),
     });
-    let changes = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(old, new).unified_diff().to_string();
+    let changes = match (old, new) {
+        (Some(old), Some(new)) => hunks(old, new),
+        (None, _) if after.is_none() => format!("\\ What is deleted is not shown: {WHY}.\n"),
+        (None, Some(new)) => {
+            format!("\\ The present content is not shown: {WHY}. All of it is replaced by:\n{}", hunks("", new))
+        }
+        (_, None) if before.is_none() => format!("\\ The new content is not shown: {WHY}.\n"),
+        (_, None) => format!("\\ The new content is not shown: {WHY}. It replaces all that is there.\n"),
+    };
     format!("--- {old_name}\n+++ {new_name}\n{changes}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_not_text_is_never_shown_as_empty() {
+        let (text, other) = (Snapshot::of(b"a\n"), Snapshot::of(b"\xe9\n"));
+        let replaced = diff(Path::new("/f"), Some(&text), Some(&other));
+        assert!(replaced.contains("new content is not shown") && !replaced.contains("\n-a"), "{replaced}");
+        assert!(
+            diff(Path::new("/f"), Some(&other), Some(&text)).contains("All of it is replaced by:\n@@ -0,0 +1 @@\n+a")
+        );
+    }
 }

@@ -9,11 +9,13 @@ use tokio::sync::OnceCell;
 use super::post::HttpSender;
 use super::streams;
 use crate::gateway::error::UpstreamError;
+use crate::gateway::exchange::Outgoing;
 use crate::gateway::link::{Link, Transport};
 use crate::gateway::pending::Caller;
 use crate::gateway::{Upstream, handshake};
+use crate::protocol::json::Object;
 use crate::protocol::mcp::{Abilities, Era};
-use crate::types::tool::Failure;
+use crate::types::tool::{Failure, Health, ServerState};
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 use crate::util::net::Endpoint;
@@ -21,6 +23,9 @@ use crate::util::net::Endpoint;
 const MAX_SESSIONS: usize = 64;
 /// How long a listing waits for a server that is too busy for a handshake. The catalogue tries again by itself.
 const MAX_LISTING_WAIT: Duration = Duration::from_secs(4);
+/// However many ask for the server's state, it is checked at most this often.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Identifies a legacy session. Principals never share one, and each declares only its callers' abilities. `None` is
 /// Sentinel's own session.
@@ -40,11 +45,20 @@ pub(in crate::gateway) struct Remote {
     /// The modern link. The cell holds `None` if the server does not support the modern era.
     modern: Lock<Shared<Option<Arc<Link>>>>,
     sessions: Lock<HashMap<SessionKey, Session>>,
+    /// When the last check began, and why it found the server down.
+    last_check: Lock<Option<(Instant, Option<String>)>>,
 }
 
 impl Remote {
     pub fn new(upstream: Arc<Upstream>, endpoint: Endpoint, sse: bool) -> Self {
-        Self { upstream, endpoint, sse, modern: Lock::default(), sessions: Lock::default() }
+        Self {
+            upstream,
+            endpoint,
+            sse,
+            modern: Lock::default(),
+            sessions: Lock::default(),
+            last_check: Lock::default(),
+        }
     }
 
     /// Returns a link for each era that the server supports, the modern one first.
@@ -64,6 +78,43 @@ impl Remote {
                 self.session(Some((caller.principal.clone(), abilities))).await
             }
         }
+    }
+
+    /// Sends a request that has no effects. A server that is only slow or busy does not count as down.
+    pub async fn check(&self) {
+        {
+            let mut last = self.last_check.lock();
+            if last.as_ref().is_some_and(|(at, _)| at.elapsed() < CHECK_INTERVAL) {
+                return;
+            }
+            *last = Some((Instant::now(), last.take().and_then(|(_, problem)| problem)));
+        }
+        let ask = async {
+            let link = match self.modern().await? {
+                Some(modern) => modern,
+                None => self.session(None).await?,
+            };
+            let method = if link.era() == Era::Modern { "server/discover" } else { "ping" };
+            match link.ask(Outgoing::new(method, Object::new()), CHECK_TIMEOUT * 2).await {
+                Err(UpstreamError::Failed(failure)) => {
+                    link.closed.is_cancelled().then(|| self.invalidate(&link));
+                    Err(failure)
+                }
+                Err(UpstreamError::Status { status, failure, .. }) if matches!(status.as_u16(), 502..=504) => {
+                    Err(failure)
+                }
+                _ => Ok(()),
+            }
+        };
+        if let Ok(answer) = tokio::time::timeout(CHECK_TIMEOUT, ask).await {
+            *self.last_check.lock() = Some((Instant::now(), answer.err().map(|failure| failure.to_string())));
+        }
+    }
+
+    pub fn health(&self) -> Option<Health> {
+        let (at, problem) = self.last_check.lock().clone()?;
+        let error = Some(problem.filter(|_| at.elapsed() < CHECK_INTERVAL + CHECK_TIMEOUT * 2)?);
+        Some(Health { state: ServerState::Down, error, ..Health::default() })
     }
 
     fn has_own_session(&self) -> bool {

@@ -108,6 +108,19 @@ pub(super) enum Miss {
 
 impl Matchers {
     pub fn compile(written: Written, allows: bool) -> Result<Self, RuleError> {
+        Self::compile_with(written, allows, PathPattern::compile)
+    }
+
+    /// Matchers that allow, whose paths come from [`resolve_path`]. A link that is made later cannot widen them.
+    pub fn of_resolved(written: Written) -> Result<Self, RuleError> {
+        Self::compile_with(written, true, |text, certainty| PathPattern::of(vec![text.into()], certainty))
+    }
+
+    fn compile_with(
+        written: Written,
+        allows: bool,
+        path: impl Fn(&str, Certainty) -> Result<PathPattern, String>,
+    ) -> Result<Self, RuleError> {
         let [paths, hosts, commands, sql] = written.targets.each_ref().map(Option::as_deref);
         let kind = |text: &str, _| text.parse().map_err(|_| "write read, write, schema or other".into());
         let principal = |text: &str, _| match text.strip_prefix(GROUP_PREFIX).map(str::trim) {
@@ -117,7 +130,7 @@ impl Matchers {
         };
         Ok(Self {
             allows,
-            paths: Patterns::compile("paths", paths, allows, PathPattern::compile)?,
+            paths: Patterns::compile("paths", paths, allows, path)?,
             hosts: Patterns::compile("hosts", hosts, allows, HostPattern::compile)?,
             commands: Patterns::compile("commands", commands, allows, CommandPattern::compile)?,
             sql: Patterns::compile("sql", sql, allows, kind)?,
@@ -200,6 +213,15 @@ impl Matchers {
             _ => false,
         }
     }
+}
+
+/// The patterns that one of an allow's `paths` stands for now.
+pub(super) fn resolve_path(pattern: &str) -> Result<Vec<String>, String> {
+    let (mark, text, certainty) = match pattern.trim().strip_prefix('!') {
+        Some(rest) => ("!", rest.trim(), Certainty::Possibly),
+        None => ("", pattern.trim(), Certainty::Surely),
+    };
+    Ok(PathPattern::resolve(text, certainty)?.iter().map(|glob| format!("{mark}{glob}")).collect())
 }
 
 /// Whether one pattern of `principals` names this caller.

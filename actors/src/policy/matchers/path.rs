@@ -43,6 +43,11 @@ impl Glob {
 
 impl PathPattern {
     pub fn compile(text: &str, certainty: Certainty) -> Result<Self, String> {
+        Self::of(Self::resolve(text, certainty)?, certainty)
+    }
+
+    /// The globs that a pattern stands for now: as it is written, and with the links in its folder followed.
+    pub fn resolve(text: &str, certainty: Certainty) -> Result<Vec<String>, String> {
         let anchored = match text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
             Some(rest) => {
                 let home = std::env::home_dir().ok_or("there is no home folder; set HOME")?;
@@ -67,6 +72,12 @@ impl PathPattern {
         let normal = paths::normalize(&if anchored.ends_with('/') || is_named { anchored + "/**" } else { anchored });
         let mut texts = vec![normal.clone()];
         texts.extend(with_links_followed(&normal, certainty).filter(|real| *real != normal));
+        Ok(texts)
+    }
+
+    /// Takes resolved globs as they are, whatever has become of the file system.
+    pub fn of(mut texts: Vec<String>, certainty: Certainty) -> Result<Self, String> {
+        let normal = texts.first().cloned().unwrap_or_default();
         texts.extend(
             texts
                 .clone()

@@ -9,6 +9,7 @@ mod sql;
 mod url;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use collect::{Found, Written};
 pub(crate) use overrides::Override;
@@ -66,6 +67,8 @@ pub(super) struct Target {
     /// It is only inside another target, as a command's words are. It counts for blocks and holds alone.
     pub is_indirect: bool,
     pub is_declared: bool,
+    /// For a statement, all of the SQL that it is part of.
+    pub whole_sql: Option<Arc<str>>,
 }
 
 pub(super) enum Meaning {
@@ -157,7 +160,15 @@ impl<'a> Reader<'a> {
 
     fn add(&mut self, found: &Found, text: &str, meaning: Meaning, problem: Option<&'static str>, is_indirect: bool) {
         let (argument, text) = (found.argument.clone(), text.to_owned());
-        self.targets.push(Target { argument, text, meaning, problem, is_indirect, is_declared: found.is_declared });
+        self.targets.push(Target {
+            argument,
+            text,
+            meaning,
+            problem,
+            is_indirect,
+            is_declared: found.is_declared,
+            whole_sql: None,
+        });
     }
 
     fn read(&mut self, found: &Found) {
@@ -181,9 +192,11 @@ impl<'a> Reader<'a> {
             }
             (TargetKind::Sql, Written::Text(text)) if self.wants(TargetKind::Sql) => match sql::statements(text) {
                 Ok(statements) => {
+                    let (first, whole) = (self.targets.len(), Arc::<str>::from(text.trim()));
                     statements
                         .into_iter()
                         .for_each(|(text, kinds)| self.add(found, &text, Meaning::Sql(kinds), None, false));
+                    self.targets[first..].iter_mut().for_each(|target| target.whole_sql = Some(whole.clone()));
                 }
                 Err(problem) => self.add(found, text, Meaning::Sql(Vec::new()), Some(problem), false),
             },

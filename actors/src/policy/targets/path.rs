@@ -37,6 +37,8 @@ pub(crate) struct FileSystem {
     pub home: Option<String>,
     /// It is this machine's, so its links can be followed.
     pub is_local: bool,
+    /// The folder on this machine that the server calls `root`, if that is another.
+    pub real_root: Option<std::path::PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

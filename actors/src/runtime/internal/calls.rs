@@ -3,7 +3,7 @@
 use tokio::sync::broadcast;
 
 use super::CallsApi;
-use crate::call::{Answers, Outcome, Subscription};
+use crate::call::{Answers, Outcome, Preview, Subscription};
 use crate::ledger::CallRecord;
 use crate::protocol::json::RawValue;
 use crate::protocol::mcp::{Answer, RpcError};
@@ -15,8 +15,12 @@ use crate::types::status::CallStatus;
 use crate::types::tool::{Observer, Requester};
 
 impl CallsApi<'_> {
-    pub async fn outcome(self, record: &CallRecord) -> Result<Outcome> {
-        self.0.calls.pipeline.outcome_of(record).await
+    pub async fn outcome(self, viewer: &Principal, record: &CallRecord) -> Result<Outcome> {
+        self.0.calls.outcome(viewer, record).await
+    }
+
+    pub async fn preview(self, viewer: &Principal, call: CallId) -> Result<Option<Preview>> {
+        self.0.calls.preview(viewer, call).await
     }
 
     pub async fn wait_observing(self, viewer: &Principal, call: CallId, observer: Option<Observer>) -> Result<Outcome> {

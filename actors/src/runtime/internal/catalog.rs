@@ -125,8 +125,21 @@ impl<'a> CatalogApi<'a> {
     }
 
     pub async fn tool_changes(self, viewer: &Principal) -> Result<Vec<ToolChange>> {
-        viewer.require(Role::Approver, "see changed tools")?;
-        self.0.ledger().tool_changes().await
+        viewer.require(Role::Viewer, "see changed tools")?;
+        let (mut changes, index) = (self.0.ledger().tool_changes().await?, self.catalog().index());
+        let is_here = |change: &ToolChange| index.server_listing(&change.server).is_some();
+        // A server that was removed while Sentinel was stopped has left its change behind. Another node may still have it.
+        if self.0.calls.is_long_lived() && !changes.iter().all(is_here) && self.0.ledger().peers().await?.is_empty() {
+            changes.retain(is_here);
+        }
+        Ok(changes)
+    }
+
+    /// Asks each HTTP server that seemed to be up whether it still is. Nothing else would notice until its next call.
+    pub async fn check_servers(self) {
+        let index = self.catalog().index();
+        let listed = index.listings.iter().filter(|listing| matches!(listing.state, ListingState::Listed(_, None)));
+        futures_util::future::join_all(listed.map(|listing| listing.mount.server.check())).await;
     }
 
     pub(in crate::runtime) async fn accept_tool(

@@ -3,10 +3,19 @@
 use std::sync::Arc;
 
 use super::ConfigApi;
+use crate::ledger::{EventData, Slot};
 use crate::policy::{ConfigStatus, Snapshot};
+use crate::redact::Secrets;
 use crate::runtime::{Server, Setup};
 use crate::types::error::Result;
 use crate::types::principal::Principal;
+
+const MAX_RECORDED_CHANGES: usize = 100;
+const MAX_CHANGE_BYTES: usize = 1000;
+
+fn recordable(text: &str) -> String {
+    Secrets::default().excerpt(text, MAX_CHANGE_BYTES).into()
+}
 
 impl ConfigApi<'_> {
     /// Applies all of `setup`, or none of it. Servers that have not changed are not restarted.
@@ -22,6 +31,28 @@ impl ConfigApi<'_> {
     /// Notes why the newest config is not in force. The next successful [`ConfigApi::apply`] clears it.
     pub fn report_failure(self, error: String) {
         self.0.calls.pipeline.policy.report_failure(error);
+    }
+
+    /// What this config file said when it was last put in force, by any node.
+    pub async fn last_applied(self, file: &str) -> Result<Option<serde_json::Value>> {
+        self.0.ledger().unseal(file, Slot::Config).await
+    }
+
+    /// Puts what has changed in history, and keeps `content` to compare the next config with.
+    pub async fn record_applied(self, file: &str, content: &serde_json::Value, changes: &[String]) -> Result<()> {
+        let mut shown = Vec::from_iter(changes.iter().take(MAX_RECORDED_CHANGES).map(|line| recordable(line)));
+        shown.extend(
+            changes.len().checked_sub(shown.len()).filter(|left| *left > 0).map(|left| format!("and {left} more")),
+        );
+        let event = (!changes.is_empty()).then(|| EventData::ConfigChanged { file: file.into(), changes: shown });
+        self.0.ledger().record_change(event, Some(self.0.ledger().seal(file, Slot::Config, content, None))).await
+    }
+
+    pub async fn record_refused(self, file: &str, why: &str) -> Result<()> {
+        self.0
+            .ledger()
+            .record_change(Some(EventData::ConfigRefused { file: file.into(), detail: recordable(why) }), None)
+            .await
     }
 
     /// The servers that were added through the API.

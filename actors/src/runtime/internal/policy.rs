@@ -6,8 +6,8 @@ use super::PolicyApi;
 use crate::builtin::UNLISTED_BUILTIN_TOOLS;
 use crate::call::{self, CallRequest, Explanation, Replay, TestResult};
 use crate::catalog::Item;
-use crate::ledger::{CallFilter, Frontend, Origin};
-use crate::policy::{Finding, Listed, RuleInfo, Snapshot, TargetArgument};
+use crate::ledger::{CallFilter, Frontend, NO_RULE_KEY, Origin};
+use crate::policy::{Finding, Listed, RuleInfo, Snapshot, Subject, TargetArgument};
 use crate::protocol::json::Raw;
 use crate::redact::MaskCounts;
 use crate::types::arguments::Arguments;
@@ -25,10 +25,25 @@ pub struct RuleStats {
 impl PolicyApi<'_> {
     /// The rules in the order they are tried.
     pub async fn rules(self, viewer: &Principal) -> Result<Vec<RuleStats>> {
-        viewer.require(Role::Approver, "see the rules")?;
+        viewer.require(Role::Viewer, "see the rules")?;
         let (pipeline, hits) = (&self.0.calls.pipeline, self.0.ledger().rule_hits().await?);
         let (snapshot, index) = (pipeline.policy.snapshot(), pipeline.catalog.index());
         let (mut rules, unreachable) = (snapshot.policy.describe(), snapshot.policy.unreachable_rules(None));
+        let targets = Vec::from_iter(index.items(Kind::Tool).iter().map(|tool| tool.target()));
+        let unlisted = UNLISTED_BUILTIN_TOOLS.map(|name| Subject { name, ..Subject::default() });
+        let reached = snapshot.policy.reached(targets.iter().map(|tool| tool.subject("")).chain(unlisted));
+        let knows_all_tools = index.listings.iter().all(|listing| {
+            listing.error().is_none() && listing.descriptors().is_some_and(|listed| !listed.of(Kind::Tool).is_empty())
+        });
+        let why_idle = |rule: &RuleInfo| {
+            let is_for_tools = rule.number > 0 && rule.globs.iter().all(|(kind, _)| *kind == Kind::Tool);
+            let is_unlisted =
+                rule.globs.iter().any(|(_, glob)| UNLISTED_BUILTIN_TOOLS.iter().any(|name| glob.ends_with(name)));
+            (knows_all_tools && is_for_tools && !is_unlisted && !reached.contains(&(rule.server.clone(), rule.number)))
+                .then(|| {
+                    "no server lists a tool that it covers, other than those that earlier rules always decide".into()
+                })
+        };
         let default = rules.pop();
         let mounts = index.listings.iter().map(|listing| &listing.mount);
         rules.extend(
@@ -39,10 +54,17 @@ impl PolicyApi<'_> {
             warning: unreachable
                 .iter()
                 .find(|(number, _)| *number == rule.number && rule.server.is_none())
-                .map(|(_, why)| why.clone()),
+                .map(|(_, why)| why.clone())
+                .or_else(|| why_idle(&rule)),
             rule,
         };
         Ok(rules.into_iter().chain(default).map(stats).collect())
+    }
+
+    /// How many calls were blocked before any rule was asked, as those of unknown tools are.
+    pub async fn unruled_calls(self, viewer: &Principal) -> Result<i64> {
+        viewer.require(Role::Viewer, "see the rules")?;
+        Ok(self.0.ledger().rule_hits().await?.get(NO_RULE_KEY).copied().unwrap_or(0))
     }
 
     /// What would be decided if `caller` made this call, in `agent_role`.
@@ -55,7 +77,7 @@ impl PolicyApi<'_> {
         name: &str,
         arguments: &Arguments,
     ) -> Result<Explanation> {
-        viewer.require(Role::Approver, "try a call against the rules")?;
+        viewer.require(Role::Viewer, "try a call against the rules")?;
         let origin = Origin { agent_role, ..Frontend::Run.into() };
         let request = CallRequest::new(kind, name, Principal::agent(caller), origin, arguments.clone());
         Ok(self.0.calls.pipeline.explain(request).await)
@@ -114,7 +136,7 @@ impl PolicyApi<'_> {
 
     /// Decides one page of recorded calls under `candidate`, which is a `[policy]` table as JSON.
     pub async fn replay(self, viewer: &Principal, candidate: String, filter: CallFilter) -> Result<Replay> {
-        viewer.require(Role::Approver, "replay history")?;
+        viewer.require(Role::Viewer, "replay history")?;
         let index = self.0.calls.pipeline.catalog.index_after_startup().await;
         let page = self.0.ledger().call_page(filter).await?;
         let now = self.0.calls.pipeline.policy.snapshot();

@@ -67,7 +67,8 @@ fn a_removed_field_a_changed_type_and_a_new_required_argument_are_breaks() {
 fn arguments_in(help: &str) -> BTreeSet<&str> {
     let lines = help.lines().map(str::trim).filter(|line| line.starts_with(['-', '<', '[']));
     let spellings = lines.filter_map(|line| line.split("  ").next()).flat_map(|spelling| spelling.split([' ', ',']));
-    spellings.filter(|word| !word.is_empty()).collect()
+    // An argument that may be given several times also works once.
+    spellings.filter(|word| !word.is_empty()).flat_map(|word| [word, word.trim_end_matches("...")]).collect()
 }
 
 #[test]

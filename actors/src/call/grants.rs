@@ -1,0 +1,145 @@
+//! Giving, using, listing and ending grants.
+
+use std::time::Duration;
+
+use super::context::CallContext;
+use super::grant::{Grant, GrantRequest, StoredGrant, grantable, longest};
+use super::stored::HeldCall;
+use super::{Calls, Pipeline};
+use crate::ledger::{CallFilter, EventData, GrantUse, GrantWish, NewGrant};
+use crate::protocol::json;
+use crate::types::decision::Verdict;
+use crate::types::error::{Error, Result};
+use crate::types::ids::{CallId, GrantId};
+use crate::types::principal::{Principal, Role};
+use crate::types::status::CallStatus;
+use crate::types::time::Timestamp;
+
+impl HeldCall {
+    /// The grant that this request comes to. It has no givers yet.
+    pub fn draft_grant(&self, request: &GrantRequest) -> Result<StoredGrant, String> {
+        let Self { waiting, call, verdict } = self;
+        let (rule, target) = grantable(call, verdict)?;
+        let longest = longest(rule, &call.snapshot);
+        if request.duration > longest || request.duration < Duration::from_secs(1) {
+            return Err(format!("it may last from 1s to {} (max_grant)", humantime::format_duration(longest)));
+        }
+        let scope = request.scope.completed(call.all_targets().ok_or("the call has too many targets")?)?;
+        let (mut secrets, created_at) = (target.mount.secrets.clone(), Timestamp::now());
+        // Redacting teaches `secrets` the values that the call itself marks as secret.
+        secrets.redact(call.request.payload.arguments.raw());
+        Ok(StoredGrant {
+            id: GrantId::generate(),
+            call: waiting.record.id(),
+            principal: call.request.principal.name().into(),
+            kind: target.kind,
+            name: target.name.to_string(),
+            fingerprint: target.mount.fingerprint.clone(),
+            definition: target.definition_digest().map(Into::into),
+            rule: verdict.rule.clone(),
+            rule_digest: rule.rule_digest.to_string(),
+            redacted_scope: scope.redacted(&secrets),
+            scope,
+            by: Vec::new(),
+            created_at,
+            expires_at: created_at + request.duration,
+        })
+    }
+}
+
+impl Pipeline {
+    /// The grant that lets a call run which would otherwise be held. If the grants cannot be read, there is none.
+    pub(super) async fn grant_for(&self, call: &CallContext, verdict: &Verdict) -> Option<GrantUse> {
+        let (_, target) = grantable(call, verdict).ok()?;
+        let (principal, name) = (call.request.principal.name().into(), target.name.to_string());
+        let grants: Vec<StoredGrant> = self.ledger.grants(Some(principal), Some(name)).await.ok()?;
+        grants.iter().find(|grant| grant.covers(call, verdict)).map(StoredGrant::usage)
+    }
+
+    pub(super) fn wish_for(&self, grant: &StoredGrant) -> GrantWish {
+        let scope = self.ledger.keys().digest("scope", &[&grant.rule_digest, &json::text(&grant.scope)]);
+        GrantWish { seconds: grant.expires_at.since(grant.created_at).as_secs(), scope }
+    }
+
+    pub(super) fn to_store(&self, grant: &StoredGrant) -> NewGrant {
+        let StoredGrant { id, call, principal, name, expires_at, .. } = grant.clone();
+        let (scope, by) = (grant.redacted_scope.to_string(), grant.usage().by.join(", "));
+        let event = EventData::GrantGiven {
+            grant: id,
+            call,
+            principal: principal.clone(),
+            name: name.clone(),
+            scope,
+            expires_at,
+            by,
+        };
+        NewGrant { id, principal, name, expires_at, sealed: self.ledger.seal_grant(id, grant), event }
+    }
+
+    /// The held calls that a grant covers, besides the one that it is given for.
+    pub(super) async fn covered_by(&self, grant: &StoredGrant) -> Result<Vec<CallId>> {
+        let (status, principal) = (Some(CallStatus::Pending), Some(grant.principal.clone()));
+        let mut filter =
+            CallFilter { status, principal, name: Some(grant.name.clone()), limit: 200, ..CallFilter::default() };
+        let mut covered = Vec::new();
+        loop {
+            let page = self.ledger.call_page(filter.clone()).await?;
+            for id in page.calls.iter().map(|call| call.id()).filter(|id| *id != grant.call) {
+                let held = HeldCall::judge(self, id).await?;
+                covered.extend(held.filter(|held| grant.covers(&held.call, &held.verdict)).map(|_| id));
+            }
+            filter.after = page.next;
+            if filter.after.is_none() {
+                return Ok(covered);
+            }
+        }
+    }
+
+    /// Only a node that has a grant's server can tell. Others may serve another config on the same database.
+    fn why_ended(&self, grant: &StoredGrant) -> Option<String> {
+        let index = self.catalog.index();
+        let mount = &index.listings.iter().find(|listing| listing.mount.fingerprint == grant.fingerprint)?.mount;
+        let item = index.listed(grant.kind, &grant.name).filter(|item| item.server() == &*mount.name);
+        grant.why_ended(&self.policy.snapshot(), mount, item.map(|item| item.target()).as_ref())
+    }
+
+    /// Deletes the grants that no longer hold, so that undoing the change does not bring them back.
+    pub(super) async fn end_outdated_grants(&self) -> Result<()> {
+        for grant in self.ledger.grants(None, None).await? {
+            if let Some(why) = self.why_ended(&grant) {
+                self.end_grant(grant, "sentinel", why).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn end_grant(
+        &self,
+        StoredGrant { id, principal, name, .. }: StoredGrant,
+        by: &str,
+        detail: String,
+    ) -> Result<bool> {
+        self.ledger.end_grant(id, EventData::GrantEnded { grant: id, principal, name, by: by.into(), detail }).await
+    }
+}
+
+impl Calls {
+    /// The grants that hold, newest first. An agent sees those that cover its own calls.
+    pub async fn grants(&self, viewer: &Principal) -> Result<Vec<Grant>> {
+        let all = self.pipeline.ledger.grants(viewer.owner_filter(), None).await?;
+        Ok(all.into_iter().filter(|grant| self.pipeline.why_ended(grant).is_none()).map(Grant).collect())
+    }
+
+    /// Any approver may revoke, since that only takes access away. Returns false if there is no such grant.
+    pub async fn revoke_grant(&self, by: &Principal, id: GrantId) -> Result<bool> {
+        by.require(Role::Approver, "revoke a grant")?;
+        match self.pipeline.ledger.grants::<StoredGrant>(None, None).await?.into_iter().find(|grant| grant.id == id) {
+            Some(grant) => self.pipeline.end_grant(grant, by.name(), "it was revoked".into()).await,
+            None => Ok(false),
+        }
+    }
+}
+
+pub(super) fn refused(why: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("The grant was refused, and the call is still held: {why}"))
+}

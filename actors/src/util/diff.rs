@@ -1,0 +1,37 @@
+//! Unified diffs for people to read.
+
+use std::time::Duration;
+
+/// After this long, the rest of a diff is correct but may not be the shortest.
+const TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The hunks that turn `old` into `new`. Only a line feed ends a line, as in the programs that show the diff.
+pub(crate) fn hunks(old: &str, new: &str) -> String {
+    hunks_showing(old, old, new)
+}
+
+/// Shows each line of `old` as the same line of `shown`, which must have as many.
+pub(crate) fn hunks_showing(old: &str, shown: &str, new: &str) -> String {
+    let [old, shown, new] = [old, shown, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+    let diff = similar::TextDiff::configure().timeout(TIMEOUT).diff_slices(&old, &new);
+    let mut text = String::new();
+    for hunk in diff.unified_diff().iter_hunks() {
+        text += &format!("{}\n", hunk.header());
+        for change in hunk.iter_changes() {
+            let line = change.old_index().map_or(change.value(), |at| shown.get(at).copied().unwrap_or_default());
+            let ending = if line.ends_with('\n') { "" } else { "\n\\ No newline at end of file\n" };
+            text += &format!("{}{line}{ending}", change.tag());
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_carriage_return_does_not_start_a_line() {
+        assert_eq!(hunks("a\n", "a\nb\r c"), "@@ -1 +1,2 @@\n a\n+b\r c\n\\ No newline at end of file\n");
+    }
+}

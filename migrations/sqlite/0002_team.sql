@@ -1,0 +1,24 @@
+-- The MCP client that made a call, and its session.
+ALTER TABLE sentinel_calls ADD COLUMN client TEXT;
+ALTER TABLE sentinel_calls ADD COLUMN session TEXT;
+
+-- When a held call stopped waiting for a person.
+ALTER TABLE sentinel_calls ADD COLUMN decided_at BIGINT;
+CREATE INDEX sentinel_calls_decided ON sentinel_calls (decided_at) WHERE decided_at IS NOT NULL;
+
+-- The grants that have not ended.
+CREATE TABLE sentinel_grants (
+    id         TEXT PRIMARY KEY,
+    principal  TEXT NOT NULL,
+    name       TEXT NOT NULL,  -- of the tool
+    expires_at BIGINT NOT NULL,
+    data       BLOB NOT NULL   -- encrypted; the other columns only find it
+);
+CREATE INDEX sentinel_grants_holder ON sentinel_grants (principal, name);
+
+-- An index into history, of the events that change what is allowed.
+CREATE TABLE sentinel_changes (
+    event INTEGER PRIMARY KEY,
+    at    BIGINT NOT NULL
+);
+CREATE INDEX sentinel_changes_newest ON sentinel_changes (at, event);
