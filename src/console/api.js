@@ -2,7 +2,7 @@
 
 const STORED_KEY = "sentinel.key";
 
-/** Fires "refused" when Sentinel no longer takes the key. */
+/** Fires "doubted" when Sentinel may no longer take the key, or may take it for another name or role. */
 export const access = new EventTarget();
 
 export class Refused extends Error {}
@@ -25,17 +25,23 @@ function keepDigits(_name, value, context) {
 /** @param {string} text */
 export const parse = (text) => JSON.parse(text, keepDigits);
 
-export const storedKey = () => sessionStorage.getItem(STORED_KEY) ?? localStorage.getItem(STORED_KEY);
+// Storage only says whom a tab starts as. Another tab may change it, and this one must go on acting as the name it shows.
+let ownKey = sessionStorage.getItem(STORED_KEY) ?? localStorage.getItem(STORED_KEY);
+if (ownKey) sessionStorage.setItem(STORED_KEY, ownKey);
+
+export const storedKey = () => ownKey;
 
 export function forgetKey() {
+  if (localStorage.getItem(STORED_KEY) === ownKey) localStorage.removeItem(STORED_KEY);
   sessionStorage.removeItem(STORED_KEY);
-  localStorage.removeItem(STORED_KEY);
+  ownKey = null;
 }
 
 /** @param {string} key @param {boolean} outlivesTab */
 export function storeKey(key, outlivesTab) {
-  forgetKey();
-  (outlivesTab ? localStorage : sessionStorage).setItem(STORED_KEY, key);
+  ownKey = key;
+  sessionStorage.setItem(STORED_KEY, key);
+  if (outlivesTab) localStorage.setItem(STORED_KEY, key);
 }
 
 /** @param {string | null} key @returns {Record<string, string>} */
@@ -60,7 +66,7 @@ export async function ask(query, variables = {}) {
   try {
     return (await post("graphql", { query, variables }, storedKey())).data;
   } catch (error) {
-    if (error instanceof Refused) access.dispatchEvent(new Event("refused"));
+    if (error instanceof Refused) access.dispatchEvent(new Event("doubted"));
     throw error;
   }
 }
@@ -70,6 +76,9 @@ export const holderOf = async (key) => (await post("graphql", { query: "{ viewer
 
 /** Trades the token of a one-time link for a key. @param {string} token @returns {Promise<string>} */
 export const redeem = async (token) => (await post("console/login", { token }, null)).key;
+
+/** @param {import("./types.js").Viewer} viewer */
+export const mayDecide = ({ role }) => role === "approver" || role === "admin";
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

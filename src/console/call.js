@@ -1,20 +1,24 @@
 // One call: who asks for what, what policy said, and what came of it.
 
-import { ask } from "./api.js";
-import { h } from "./dom.js";
+import { ask, mayDecide } from "./api.js";
+import { drawer, h } from "./dom.js";
 import { clockTime, counted, duration, inWords, relativeTime } from "./format.js";
+import { keepFresh } from "./live.js";
+import { EXACT, requestSections } from "./request.js";
 import { rulingForm } from "./ruling.js";
-import { sessionSections } from "./script.js";
-import { address, detailHeader, liveDetail } from "./split.js";
-import { argumentTable, resultBlock, summary } from "./values.js";
+import { address, detailHeader, missing } from "./split.js";
+import { resultBlock, summary } from "./values.js";
 import { badge, facts, muted, notice, riskMeter, section, toneOf } from "./widgets.js";
 
 /** @typedef {import("./types.js").Call} Call */
 
-export const CALL_IN_LIST = "id toolName principal door status argsRedacted createdAt decision { risk }";
-const CALL = `id toolName serverName principal door agentRole runId argsRedacted status detail result
-  createdAt expiresAt decision { decision reason risk target policyCitations controlRefs incidentRefs }
-  masked { kind count } timeline { at status by note detail late }`;
+export const CALL_IN_LIST = "id toolName principal client session door status argsRedacted createdAt decision { risk }";
+const CALL = `id toolName serverName principal client session door agentRole runId argsRedacted status detail result
+  reviewer approvals grantId createdAt expiresAt masked { kind count } timeline { at status by label note detail late }
+  decision { decision reason risk target approvers quorum ruleKey policyCitations controlRefs incidentRefs }`;
+const EARLIER = `query($id: String!, $principal: String!, $session: String!, $since: DateTime!) {
+  toolCalls(after: $id, principal: $principal, session: $session, since: $since, limit: 5) { calls { ${CALL_IN_LIST} } } }`;
+const EARLIER_MS = 3_600_000;
 
 /** @type {Record<string, string>} */
 const DOORS = { mcp: "MCP", graphql: "GraphQL", poll: "a poll task", run: "an agent run", sandbox: "the sandbox" };
@@ -30,9 +34,10 @@ export function callSummary({ door, argsRedacted }) {
 
 /** @param {Call} call */
 function timeline({ timeline, createdAt }) {
-  const moments = timeline.map(({ at, status, by, note, detail, late }, index) => {
+  const moments = timeline.map(({ at, status, by, label, note, detail, late }, index) => {
     const who = by && (index === 0 ? muted(` · asked by ${by}`) : ` by ${by}`);
-    const what = h("div", "", h("strong", "", inWords(status)), who, late && " (reported late)");
+    const step = h("strong", "", status === "PENDING" && index > 0 ? "One approval" : inWords(status));
+    const what = h("div", "", step, who, label && muted(` (as ${label})`), late && " (reported late)");
     const passed = index > 0 && `+${duration(Math.max(0, Date.parse(at) - Date.parse(createdAt)))} · `;
     const remarks = [note && h("q", "", note), detail && h("p", "muted", detail)];
     return h("li", toneOf(status), what, muted(passed, clockTime(at)), remarks);
@@ -40,18 +45,28 @@ function timeline({ timeline, createdAt }) {
   return section("Timeline", null, h("ol", "timeline", moments));
 }
 
+/** Who has decided, for somebody who had the call open meanwhile. @param {Call} call */
+function rulingNotice({ status, reviewer, approvals, grantId, timeline }) {
+  if (!reviewer) return null;
+  if (status === "DENIED") return notice("bad", "This call was ", h("strong", "", `denied by ${reviewer}`), ".");
+  const wasHeld = timeline[0].status === "PENDING";
+  const how = grantId && (wasHeld ? ", with a grant" : ", through a grant");
+  return notice("good", "This call was ", h("strong", "", `approved by ${approvals.join(" and ")}`), how, ".");
+}
+
 /** @param {Call} call @param {import("./types.js").Viewer} viewer */
-function draw(call, viewer) {
+function drawHead(call, viewer) {
   const { decision } = call;
   const isWaiting = call.status === "PENDING";
-  const args = call.args ?? call.argsRedacted;
-  const exactness = call.args ? "exact" : "as recorded, with secrets redacted";
-  const isSession = call.door === "sandbox" && Array.isArray(args?.operations);
   const isSettled = !isWaiting && decision.decision !== "BLOCK";
   const verdict = isWaiting ? "Approval required" : VERDICTS[decision.decision];
   const door = DOORS[call.door] ?? call.door;
+  const rule = decision.policyCitations.join(", ") || (decision.ruleKey === "default" ? "the default" : "see the rule");
+  const hasRulePage = decision.ruleKey && viewer.role !== "agent" && rule !== "protect-self";
+  const session = call.session && `${address("activity")}?${new URLSearchParams({ session: call.session })}`;
   return [
     detailHeader(h("code", "", call.toolName), badge(call.status)),
+    rulingNotice(call),
     notice(
       isSettled ? "plain" : toneOf(decision.decision),
       h("strong", "", `${verdict}: `),
@@ -60,8 +75,14 @@ function draw(call, viewer) {
     ),
     facts({
       "Asked by": [h("strong", "", call.principal), call.agentRole && ` as ${call.agentRole}`],
+      Client: call.client,
+      Session: session && h("a", { href: session }, call.session),
       Risk: riskMeter(decision.risk),
-      Rule: decision.policyCitations.join(", "),
+      Rule: hasRulePage
+        ? h("a", { href: address("policy", decision.ruleKey ?? "") }, rule)
+        : decision.policyCitations.join(", "),
+      Approvers: decision.approvers.join(", "),
+      Approvals: decision.quorum > 1 && `${call.approvals.length} of ${decision.quorum}`,
       Server: call.serverName,
       Through: call.door === "run" && call.runId ? h("a", { href: address("runs", call.runId) }, door) : door,
       Asked: relativeTime(call.createdAt),
@@ -72,20 +93,58 @@ function draw(call, viewer) {
     }),
     call.detail && notice(toneOf(call.status), call.detail),
     call.result ? section("Result", "its start, with secrets redacted", resultBlock(call.result)) : null,
-    ...(isSession ? sessionSections(args, exactness) : [section("Arguments", exactness, argumentTable(args))]),
-    timeline(call),
-    h("p", "muted identifier", "Call ", h("code", "", call.id)),
-    isWaiting && viewer.role !== "agent" && rulingForm(call.id),
   ];
+}
+
+/** What the same session did in the hour before. @param {Call} call */
+async function earlierCalls({ id, principal, session, createdAt }) {
+  const since = new Date(Date.parse(createdAt) - EARLIER_MS).toJSON();
+  /** @type {Call[]} */
+  const calls = (await ask(EARLIER, { id, principal, session: session ?? "", since })).toolCalls.calls;
+  const step = (/** @type {Call} */ call) =>
+    h(
+      "li",
+      toneOf(call.status),
+      h("div", "", h("a", { href: address("activity", call.id) }, h("code", "", call.toolName))),
+      muted(`${inWords(call.status)} · `, clockTime(call.createdAt)),
+      h("p", "muted", callSummary(call)),
+    );
+  const whose = session ? "in this session" : "by this caller";
+  return calls.length ? [section("Just before", `${whose}, newest first`, h("ol", "timeline", calls.map(step)))] : [];
 }
 
 /** @param {string} id @param {import("./types.js").Visit} visit */
 export function callDetail(id, { viewer, signal }) {
-  const query = `query($id: String!) { toolCall(id: $id) { ${CALL} ${viewer.role === "agent" ? "" : "args"} } }`;
-  return liveDetail(signal, {
-    noun: "call",
-    load: async () => /** @type {Call?} */ ((await ask(query, { id })).toolCall),
-    draw: (call) => draw(call, viewer),
-    on: (call) => call.id === id,
-  });
+  const [head, request, earlier, tail] = [0, 1, 2, 3].map(() => h("div", "parts"));
+  const element = h("article", "detail", head, request, earlier, tail);
+  const showHead = drawer(head, (/** @type {Call?} */ call) => (call ? drawHead(call, viewer) : missing("call")));
+  const showTail = drawer(tail, (/** @type {Call} */ call) => [
+    timeline(call),
+    h("p", "muted identifier", "Call ", h("code", "", call.id)),
+  ]);
+  /** @type {HTMLElement | null} */
+  let form = null;
+  /** What the request was last drawn for. It is drawn once while the call waits, so that it cannot change under a decision. */
+  let drawnFor = "";
+
+  async function load() {
+    const exact = mayDecide(viewer) && drawnFor === "" ? EXACT : "";
+    /** @type {(Call & import("./types.js").Exact) | null} */
+    const call = (await ask(`query($id: String!) { toolCall(id: $id) { ${CALL} ${exact} } }`, { id })).toolCall;
+    if (signal.aborted) return;
+    const stage = call?.status === "PENDING" ? "waiting" : "decided";
+    if (stage === "decided") form?.remove();
+    const record = call && { ...call, args: undefined, preview: undefined };
+    showHead(record);
+    if (!call || !record) return;
+    showTail(record);
+    if (drawnFor === stage) return;
+    drawnFor = stage;
+    request.replaceChildren(h("div", "parts", requestSections(call, exact ? call : null)));
+    if (stage === "decided") return;
+    form = call.preview ? element.appendChild(rulingForm([call], [call.preview])) : null;
+    earlier.replaceChildren(...(await earlierCalls(call)));
+  }
+  keepFresh(signal, load, { on: (call) => call.id === id });
+  return element;
 }

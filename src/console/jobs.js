@@ -1,6 +1,7 @@
 // The page that poll tasks and agent runs have in common.
 
 import { ask } from "./api.js";
+import { decisionButton } from "./decide.js";
 import { h } from "./dom.js";
 import { pageOf, pager } from "./pager.js";
 import { split } from "./split.js";
@@ -8,8 +9,19 @@ import { empty, menu } from "./widgets.js";
 
 export const JOB_REFRESH_MS = 2000;
 
-/** @param {import("./types.js").Viewer} viewer @param {{principal: string}} job */
-export const mayCancel = (viewer, job) => viewer.role === "admin" || viewer.name === job.principal;
+/**
+ * @param {import("./types.js").Viewer} viewer
+ * @param {{id: string, principal: string}} job
+ * @param {"task" | "run"} noun
+ */
+export const cancelButton = (viewer, { id, principal }, noun) =>
+  (viewer.role === "admin" || viewer.name === principal) &&
+  decisionButton(`Cancel ${noun}`, { class: "danger" }, () => ({
+    subject: `${principal}'s ${noun}`,
+    mutation: `mutation($id: String!) { result: ${noun === "run" ? "cancelRun" : "cancelPoll"}(id: $id) { status } }`,
+    variables: { id },
+    report: ({ status }) => [`It is ${status}.`],
+  }));
 
 /**
  * @template {{id: string, createdAt: string}} T

@@ -51,7 +51,7 @@ export function connect(signal, retryMs = 500) {
   socket.onclose = ({ code }) => {
     signal.removeEventListener("abort", close);
     if (signal.aborted) return;
-    if (code === 4403) access.dispatchEvent(new Event("refused"));
+    if (code === 4403) access.dispatchEvent(new Event("doubted"));
     tell("connection", false);
     setTimeout(() => connect(signal, Math.min(retryMs * 2, LONGEST_RETRY_MS)), retryMs);
   };

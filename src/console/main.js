@@ -2,6 +2,7 @@
 
 import { Refused, access, forgetKey, holderOf, messageOf, redeem, storeKey, storedKey } from "./api.js";
 import { fill } from "./dom.js";
+import { focus } from "./keyboard.js";
 import { succession } from "./live.js";
 import { applyTheme, shell } from "./shell.js";
 import { signInPage } from "./signin.js";
@@ -11,10 +12,14 @@ const SPENT_KEY = "Your key has expired, or is no longer known. Sign in again.";
 
 const nextSession = succession(new AbortController().signal);
 
+/** Whom the page is drawn for. @type {import("./types.js").Viewer | null} */
+let shownViewer = null;
+
 function showSignIn(problem = "") {
+  shownViewer = null;
   nextSession();
   document.title = "Sign in to Sentinel";
-  fill(document.body, signInPage(problem, start)).querySelector("input")?.focus();
+  focus(fill(document.body, signInPage(problem, start)).querySelector("input"));
 }
 
 function signOut(problem = "") {
@@ -38,6 +43,7 @@ async function redeemLink() {
 
 async function start() {
   const signal = nextSession();
+  shownViewer = null;
   const problem = await redeemLink();
   const key = storedKey();
   try {
@@ -46,6 +52,7 @@ async function start() {
     // Without a key this is the agent `local`, unless authentication is off.
     if (!key && viewer.role === "agent") return showSignIn(problem);
     document.title = "Sentinel";
+    shownViewer = viewer;
     fill(
       document.body,
       shell({ viewer, signal }, () => signOut()),
@@ -56,7 +63,17 @@ async function start() {
   }
 }
 
-access.addEventListener("refused", () => document.querySelector(".shell") && signOut(SPENT_KEY));
+/** A key whose name or role has changed gets the page anew, with only what it may now see. */
+async function checkKey() {
+  const shown = shownViewer;
+  if (!shown) return;
+  const now = await holderOf(storedKey()).catch((error) => (error instanceof Refused ? null : shown));
+  if (shown !== shownViewer) return;
+  if (!now) signOut(SPENT_KEY);
+  else if (now.name !== shown.name || now.role !== shown.role) start();
+}
+
+access.addEventListener("doubted", checkKey);
 addEventListener("hashchange", () => location.hash.startsWith("#login=") && start());
 applyTheme();
 start();

@@ -12,13 +12,14 @@ export const PAGE_SIZE = 50;
  * @param {object} how
  * @param {(after: string | null, limit: number) => Promise<{items: T[], next: string | null}>} how.fetch
  *   may give a short page although there is more
- * @param {(item: T) => Element} how.draw
+ * @param {(items: T[]) => unknown[]} [how.arrange] gives the entries to draw, if they are more than the items
+ * @param {(entry: any) => Element} how.draw
  * @param {() => Element} how.whenEmpty
  * @param {(items: T[]) => void} [how.onLoad]
  * @param {() => boolean} [how.isPaused]
  * @param {Parameters<typeof keepFresh>[2]} how.when
  */
-export function pager(signal, { fetch, draw, whenEmpty, onLoad, isPaused, when }) {
+export function pager(signal, { fetch, arrange, draw, whenEmpty, onLoad, isPaused, when }) {
   const rows = h("div", "rows");
   const footer = h("div", "pager");
   const showRows = listDrawer(rows, draw);
@@ -50,7 +51,7 @@ export function pager(signal, { fetch, draw, whenEmpty, onLoad, isPaused, when }
   });
 
   function show() {
-    showRows(items);
+    showRows(arrange?.(items) ?? items);
     showFooter([trail, Boolean(next), isSearching, !items.length, filterings]);
     onLoad?.(items);
   }

@@ -1,27 +1,31 @@
 // The rules in the order that they are tried, and a box to try a call against them.
 
 import { ask, messageOf } from "./api.js";
-import { fill, h, lines, listDrawer } from "./dom.js";
-import { counted } from "./format.js";
+import { drawer, fill, h, lines, listDrawer } from "./dom.js";
+import { counted, inWords } from "./format.js";
 import { keepFresh } from "./live.js";
-import { badge, field, muted, notice, riskMeter, section, toneOf } from "./widgets.js";
+import { badge, field, menu, muted, notice, riskMeter, section, toneOf } from "./widgets.js";
 
 /** @typedef {{key: string, patterns: string[]}} Matcher */
 /** @typedef {{label: string, covers: string[], matchers: Matcher[], when: string?, decision: string}} RuleHead */
-/** @typedef {{number: number, id: string?, serverName: string?}} RulePlace */
-/** @typedef {RuleHead & RulePlace & {risk: number, reason: string, hits: number, warning: string?}} Rule */
+/** @typedef {{number: number, id: string?, key: string, serverName: string?}} RulePlace */
+/** @typedef {{approvers: string[], quorum: number}} RuleTerms */
+/** @typedef {RuleHead & RulePlace & RuleTerms & {risk: number, reason: string, hits: number, warning: string?}} Rule */
 /** @typedef {RuleHead & {decides: boolean, why: string}} Trial */
 /** @typedef {{kind: string, argument: string, text: string, readAs: string[], problem: string?}} Found */
 /** @typedef {Found & {indirect: boolean, decides: boolean}} Target */
 /** @typedef {{toolName: string, decision: string, reason: string, risk: number}} Outcome */
 /** @typedef {Outcome & {trials: Trial[], targets: Target[]}} Explanation */
 
-const RULES = `{ policyRules {
-  number id serverName covers matchers { key patterns } when decision risk reason hits warning } }`;
-const EXPLAIN = `query($tool: String!, $args: JSON!, $principal: String, $agentRole: String) {
-  explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $agentRole) {
+const RULES = `{ blockedBeforeRules configStatus { version error } policyRules {
+  number id key serverName covers matchers { key patterns } when decision risk reason approvers quorum hits warning } }`;
+const EXPLAIN = `query($tool: String!, $args: JSON!, $principal: String, $agentRole: String, $kind: String) {
+  explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $agentRole, kind: $kind) {
     toolName decision reason risk trials { label covers when decision decides why }
     targets { kind argument text readAs problem indirect decides } } }`;
+
+/** @type {Record<string, string>} */
+const PLACEHOLDERS = { tool: "fs.read_file", prompt: "docs.summarize", resource: "file:///srv/docs/notes.txt" };
 
 /** @param {RuleHead} rule */
 const coverage = ({ covers }) => h("code", "", covers.join(", "));
@@ -30,7 +34,7 @@ const coverage = ({ covers }) => h("code", "", covers.join(", "));
 const drawRule = (rule) =>
   h(
     "li",
-    "rule",
+    { class: "rule", "data-rule": rule.key },
     h("span", "number muted", rule.number || ""),
     h(
       "div",
@@ -38,6 +42,8 @@ const drawRule = (rule) =>
       h("div", "", coverage(rule), " ", muted(rule.id)),
       rule.matchers.map(({ key, patterns }) => h("pre", "when", muted(`${key} `), patterns.join(", "))),
       rule.when && h("pre", "when", muted("when "), lines(rule.when)),
+      rule.approvers.length > 0 && h("pre", "when", muted("approvers "), rule.approvers.join(", ")),
+      rule.quorum > 1 && h("pre", "when", muted("quorum "), rule.quorum),
       h("p", "muted", rule.reason),
       rule.warning && notice("warn", h("strong", "", "Never decides: "), rule.warning),
     ),
@@ -89,9 +95,20 @@ function drawExplanation({ toolName, decision, reason, risk, trials, targets }) 
 
 function trialBox() {
   const plain = { autocapitalize: "off", autocomplete: "off", spellcheck: "false" };
-  const tool = h("input", { ...plain, required: true, list: "tools", placeholder: "fs.read_file", "data-key": "/" });
+  const tool = h("input", { ...plain, required: true, list: "tools", placeholder: PLACEHOLDERS.tool, "data-key": "/" });
   const args = h("textarea", { ...plain, rows: 4, placeholder: '{"path": "/sandbox/notes.txt"}' });
   const [principal, agentRole] = [0, 1].map(() => h("input", { ...plain, placeholder: "optional" }));
+  const kind = menu("Kind", [
+    ["tool", "Tool"],
+    ["prompt", "Prompt"],
+    ["resource", "Resource"],
+  ]);
+  const [toolField, argsField] = [field("Tool", tool), field("Arguments, as JSON", args)];
+  kind.addEventListener("change", () => {
+    toolField.firstChild?.replaceWith(h("span", "", kind.value === "resource" ? "URI" : inWords(kind.value)));
+    tool.placeholder = PLACEHOLDERS[kind.value];
+    argsField.hidden = kind.value === "resource";
+  });
   const names = h("datalist", { id: "tools" });
   const outcome = h("div", { class: "stack outcome", "aria-live": "polite" });
 
@@ -101,6 +118,7 @@ function trialBox() {
     try {
       const { explainToolCall } = await ask(EXPLAIN, {
         tool: tool.value.trim(),
+        kind: kind.value,
         // As typed, so that Sentinel judges the very digits and keys.
         args: args.value.trim() || "{}",
         principal: principal.value.trim() || null,
@@ -123,21 +141,52 @@ function trialBox() {
   const form = h(
     "form",
     { class: "stack", onsubmit: explain },
-    field("Tool", tool),
-    field("Arguments, as JSON", args),
+    kind,
+    toolField,
+    argsField,
     h("div", "pair", field("Caller", principal), field("Agent role", agentRole)),
     h("button", "primary", "Explain"),
     names,
   );
   const heading = h("header", "", h("h2", "", "Try a call"), h("p", "muted", "Nothing runs, and nothing is recorded."));
-  return h("aside", "trial stack", heading, form, outcome);
+  const outdate = () => outcome.firstChild && fill(outcome, notice("plain", "The config has changed. Explain again."));
+  return { element: h("aside", "trial stack", heading, form, outcome), outdate };
 }
 
 /** @param {import("./types.js").Visit} visit @returns {import("./types.js").View} */
 export function policy({ signal }) {
-  const rules = h("ol", "rules");
+  const [rules, status, unruled, trial] = [h("ol", "rules"), h("div", "refusal"), h("p", "muted total"), trialBox()];
   const show = listDrawer(rules, drawEntry);
-  keepFresh(signal, async () => show(grouped((await ask(RULES)).policyRules)), { everyMs: 3000 });
+  const showStatus = drawer(status, (/** @type {string?} */ error) => {
+    return error && notice("bad", h("strong", "", "The newest config was refused, so these rules stay: "), error);
+  });
+  let [version, linked, isScrolled] = [0, "", true];
+
+  function markLinked() {
+    for (const rule of rules.children) {
+      rule.ariaCurrent = rule.getAttribute("data-rule") === linked ? "true" : null;
+      if (!rule.ariaCurrent || isScrolled) continue;
+      rule.scrollIntoView({ block: "center" });
+      isScrolled = true;
+    }
+  }
+  async function load() {
+    const { policyRules, configStatus, blockedBeforeRules } = await ask(RULES);
+    show(grouped(policyRules));
+    markLinked();
+    showStatus(configStatus.error);
+    const before = `${counted(blockedBeforeRules, "call")} blocked before any rule was tried, as for an unknown tool.`;
+    unruled.textContent = blockedBeforeRules ? before : "";
+    if (version && configStatus.version !== version) trial.outdate();
+    version = configStatus.version;
+  }
+  keepFresh(signal, load, { everyMs: 3000 });
   const heading = h("header", "bar", h("h1", "", "Policy"), muted("The first rule that matches decides."));
-  return { element: h("div", "policy", h("div", "", heading, rules), trialBox()) };
+  return {
+    element: h("div", "policy", h("div", "", heading, status, rules, unruled), trial.element),
+    open(key) {
+      [linked, isScrolled] = [key, false];
+      markLinked();
+    },
+  };
 }

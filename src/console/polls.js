@@ -3,10 +3,10 @@
 import { ask } from "./api.js";
 import { h } from "./dom.js";
 import { clockTime, counted, duration, relativeTime } from "./format.js";
-import { JOB_REFRESH_MS, jobsView, mayCancel } from "./jobs.js";
+import { JOB_REFRESH_MS, cancelButton, jobsView } from "./jobs.js";
 import { address, detailHeader, liveDetail, row } from "./split.js";
-import { jsonText, resultBlock, textBlock } from "./values.js";
-import { actionButton, badge, empty, facts, muted, notice, section } from "./widgets.js";
+import { argumentTable, jsonText, resultBlock, textBlock } from "./values.js";
+import { badge, empty, facts, muted, notice, section } from "./widgets.js";
 
 /**
  * @typedef {object} Poll
@@ -15,6 +15,8 @@ import { actionButton, badge, empty, facts, muted, notice, section } from "./wid
  * @property {string} principal
  * @property {string} server
  * @property {string} tool
+ * @property {boolean} stalled
+ * @property {unknown} argsRedacted
  * @property {any} until
  * @property {number} interval
  * @property {number?} timeout
@@ -26,10 +28,9 @@ import { actionButton, badge, empty, facts, muted, notice, section } from "./wid
  * @property {{number: number, at: string, result: unknown}[]} log
  */
 
-const IN_LIST = "status principal server tool until pollCount";
+const IN_LIST = "status stalled principal server tool until pollCount";
 const DETAIL = `query($id: String!) { poll(id: $id) {
-  id ${IN_LIST} interval timeout unmet error createdAt endedAt log(limit: 10) { number at result } } }`;
-const CANCEL = "mutation($id: String!) { cancelPoll(id: $id) { status } }";
+  id ${IN_LIST} argsRedacted interval timeout unmet error createdAt endedAt log(limit: 10) { number at result } } }`;
 
 /** @type {Record<string, string>} */
 const SIGNS = { eq: "=", ne: "≠", gt: ">", gte: "≥", lt: "<", lte: "≤", match: "matches" };
@@ -48,14 +49,13 @@ const drawRow = (poll) =>
   row(
     address("polls", poll.id),
     h("code", "", `${poll.server}.${poll.tool}`),
-    badge(poll.status),
+    badge(poll.stalled ? "stalled" : poll.status),
     [h("b", "", poll.principal), `until ${conditionText(poll.until).slice(0, 160)}`],
     counted(poll.pollCount, "poll"),
   );
 
 /** @param {Poll} poll @param {import("./types.js").Viewer} viewer */
 function draw(poll, viewer) {
-  const cancel = async () => `The task is ${(await ask(CANCEL, { id: poll.id })).cancelPoll.status}.`;
   const isLive = poll.status === "polling";
   const results = poll.log.map(({ number, at, result }) =>
     h("li", "", h("div", "", h("strong", "", `Poll ${number}`)), muted(clockTime(at)), resultBlock(result)),
@@ -63,9 +63,10 @@ function draw(poll, viewer) {
   return [
     detailHeader(
       h("code", "", `${poll.server}.${poll.tool}`),
-      badge(poll.status),
-      isLive && mayCancel(viewer, poll) && actionButton("Cancel task", cancel, "danger"),
+      badge(poll.stalled ? "stalled" : poll.status),
+      isLive && cancelButton(viewer, poll, "task"),
     ),
+    poll.stalled && notice("warn", "The Sentinel that ran this task is gone. It goes on when one with its server is up."),
     poll.error && notice("bad", poll.error),
     poll.unmet && poll.status !== "completed" && notice("plain", h("strong", "", "Not met: "), poll.unmet),
     facts({
@@ -76,6 +77,7 @@ function draw(poll, viewer) {
       Started: relativeTime(poll.createdAt),
       Ended: poll.endedAt && relativeTime(poll.endedAt),
     }),
+    section("Arguments", "with secrets redacted", argumentTable(poll.argsRedacted)),
     section("Until", null, textBlock(conditionText(poll.until))),
     results.length > 0 && section("Latest results", "newest first", h("ol", "timeline", results.reverse())),
     h("p", "muted identifier", "Task ", h("code", "", poll.id)),

@@ -3,10 +3,10 @@
 import { ask } from "./api.js";
 import { h } from "./dom.js";
 import { clockTime, counted, duration, relativeTime } from "./format.js";
-import { JOB_REFRESH_MS, jobsView, mayCancel } from "./jobs.js";
+import { JOB_REFRESH_MS, cancelButton, jobsView } from "./jobs.js";
 import { address, detailHeader, liveDetail, row } from "./split.js";
 import { resultBlock, summary, textBlock } from "./values.js";
-import { actionButton, badge, empty, facts, muted, notice, section, toneOf } from "./widgets.js";
+import { badge, empty, facts, muted, notice, section, toneOf } from "./widgets.js";
 
 /**
  * @typedef {object} Step
@@ -37,13 +37,13 @@ import { actionButton, badge, empty, facts, muted, notice, section, toneOf } fro
  * @property {string} createdAt
  * @property {string?} endedAt
  * @property {Step[]} steps
+ * @property {{id: string, status: string}[]} toolCalls
  */
 
 const IN_LIST = "orchestrator principal status task stepCount";
 const DETAIL = `query($id: String!) { run(id: $id) {
-  id ${IN_LIST} answer error heldCallIds inputTokens outputTokens createdAt endedAt
+  id ${IN_LIST} answer error heldCallIds inputTokens outputTokens createdAt endedAt toolCalls { id status }
   steps { at kind role stage text requests { toolName argsRedacted } toolName toolCallId status } } }`;
-const CANCEL = "mutation($id: String!) { cancelRun(id: $id) { status } }";
 
 /** @param {Run} run */
 const drawRow = (run) =>
@@ -75,7 +75,9 @@ function drawStep({ at, kind, role, stage, text, requests, toolName, toolCallId,
 
 /** @param {Run} run @param {import("./types.js").Viewer} viewer */
 function draw(run, viewer) {
-  const cancel = async () => `The run is ${(await ask(CANCEL, { id: run.id })).cancelRun.status}.`;
+  // A step says where its call stood then, and the call may have moved on.
+  const statuses = new Map(run.toolCalls.map(({ id, status }) => [id, status]));
+  const steps = run.steps.map((step) => ({ ...step, status: statuses.get(step.toolCallId ?? "") ?? step.status }));
   const isLive = ["running", "suspended"].includes(run.status);
   const review = (/** @type {string} */ id) => h("a", { href: address("approvals", id) }, "Review it");
   const tokens = `${run.inputTokens.toLocaleString()} in, ${run.outputTokens.toLocaleString()} out`;
@@ -83,7 +85,7 @@ function draw(run, viewer) {
     detailHeader(
       `${run.orchestrator} run`,
       badge(run.status),
-      isLive && mayCancel(viewer, run) && actionButton("Cancel run", cancel, "danger"),
+      isLive && cancelButton(viewer, run, "run"),
     ),
     run.error && notice("bad", textBlock(run.error, "prose")),
     ...run.heldCallIds.map((id) => isLive && notice("warn", "A call of this run waits for a person. ", review(id))),
@@ -95,7 +97,7 @@ function draw(run, viewer) {
     }),
     run.task && section("Task", null, textBlock(run.task, "prose")),
     run.answer && section("Answer", null, textBlock(run.answer, "prose")),
-    run.steps.length > 0 && section("Steps", "with secrets redacted", h("ol", "timeline", run.steps.map(drawStep))),
+    run.steps.length > 0 && section("Steps", "with secrets redacted", h("ol", "timeline", steps.map(drawStep))),
     h("p", "muted identifier", "Run ", h("code", "", run.id)),
   ];
 }

@@ -1,12 +1,13 @@
 // The servers, their tools, and definitions that have changed since they were pinned.
 
-import { ask } from "./api.js";
+import { ask, mayDecide } from "./api.js";
+import { decisionButton } from "./decide.js";
 import { drawer, h, lines, listDrawer } from "./dom.js";
 import { counted, relativeTime } from "./format.js";
-import { keepFresh } from "./live.js";
+import { keepFresh, refreshAll } from "./live.js";
 import { address, detailHeader, row, split } from "./split.js";
 import { diffBlock, jsonText, textBlock } from "./values.js";
-import { actionButton, badge, empty, facts, muted, notice, section } from "./widgets.js";
+import { badge, empty, facts, muted, notice, section } from "./widgets.js";
 
 /**
  * @typedef {object} Server
@@ -32,9 +33,9 @@ const DETAIL = `{ mcpServers { name baseUrl toolPrefix state error toolCount pid
   instances { principal session state pid restarts error } }
   toolChanges { serverName toolName pin seenAt diff } }`;
 const TOOLS = "query($name: String!) { mcpTools(serverName: $name) { name description inputSchema annotations } }";
-const SYNC = "mutation($name: String!) { syncMcpTools(serverName: $name) { toolCount } }";
+const SYNC = "mutation($name: String!) { result: syncMcpTools(serverName: $name) { toolCount } }";
 const ACCEPT = `mutation($serverName: String!, $toolName: String!, $pin: String!) {
-  acceptToolChange(serverName: $serverName, toolName: $toolName, pin: $pin) }`;
+  result: acceptToolChange(serverName: $serverName, toolName: $toolName, pin: $pin) }`;
 
 /** @param {Server & {changed: number}} server */
 const drawRow = ({ name, baseUrl, state, toolCount, restarts, changed }) =>
@@ -46,16 +47,39 @@ const drawRow = ({ name, baseUrl, state, toolCount, restarts, changed }) =>
     [restarts > 0 && `${counted(restarts, "restart")} · `, counted(toolCount, "tool")],
   );
 
-/** @param {Change} change */
-function drawChange({ serverName, toolName, pin, seenAt, diff }) {
-  async function accept() {
-    const { acceptToolChange } = await ask(ACCEPT, { serverName, toolName, pin });
-    if (!acceptToolChange) throw new Error(`That change of ${toolName} is no longer waiting.`);
-    return `Accepted. Agents can use ${toolName} again.`;
-  }
+/** @param {Change} change @param {import("./dom.js").Child} action */
+function drawChange({ toolName, seenAt, diff }, action) {
   const words = [h("code", "", toolName), " changed ", relativeTime(seenAt), ", and is withheld from agents."];
-  const heading = h("header", "warn", h("span", "", words), actionButton("Accept change", accept, "primary"));
-  return h("section", "change", heading, diffBlock(diff));
+  return h("section", "change", h("header", "warn", h("span", "", words), action), diffBlock(diff));
+}
+
+/** @param {Change} change */
+const acceptButton = ({ serverName, toolName, pin }) =>
+  decisionButton("Accept change", { class: "primary" }, () => ({
+    subject: toolName,
+    mutation: ACCEPT,
+    variables: { serverName, toolName, pin },
+    report: () => ["Accepted. Agents can use it again."],
+  }));
+
+/** A diff that is on the screen is never swapped for another until the person asks. @param {Element} list @param {boolean} mayAccept */
+function changeDrawer(list, mayAccept) {
+  /** The change that each tool's diff shows. @type {Map<string, Change>} */
+  let shown = new Map();
+  /** @param {string} toolName */
+  function showNewest(toolName) {
+    shown.delete(toolName);
+    refreshAll();
+  }
+  const show = listDrawer(list, (/** @type {Change & {isOutdated: boolean}} */ change) => {
+    const review = h("button", { type: "button", onclick: () => showNewest(change.toolName) }, "Show the new change");
+    const outdated = [h("strong", { role: "alert" }, "It has changed again since this diff was shown."), review];
+    return drawChange(change, change.isOutdated ? outdated : mayAccept && acceptButton(change));
+  });
+  return (/** @type {Change[]} */ changes) => {
+    shown = new Map(changes.map((change) => [change.toolName, shown.get(change.toolName) ?? change]));
+    show([...shown.values()].map((change, at) => ({ ...change, isOutdated: change.pin !== changes[at].pin })));
+  };
 }
 
 /** @param {Instance} instance */
@@ -83,11 +107,16 @@ function drawTool({ name, description, inputSchema, annotations }) {
 function serverDetail(name, { viewer, signal }) {
   const [head, changes, output, tools] = [h("div", "stack"), h("div", "stack"), h("div", "stack"), h("div", "tools")];
   const toolSection = section("Tools", "hints are the server's own claims", tools);
-  const sync = async () => `${name} has ${counted((await ask(SYNC, { name })).syncMcpTools.toolCount, "tool")}.`;
+  const sync = decisionButton("Sync tools", {}, () => ({
+    subject: name,
+    mutation: SYNC,
+    variables: { name },
+    report: ({ toolCount }) => [`It has ${counted(toolCount, "tool")}.`],
+  }));
   const showHead = drawer(head, (/** @type {Server | undefined} */ server) => {
     if (!server) return empty("search", "No such server", "It may have been taken out of the config.");
     return [
-      detailHeader(name, badge(server.state), viewer.role === "admin" && actionButton("Sync tools", sync)),
+      detailHeader(name, badge(server.state), viewer.role === "admin" && sync),
       server.error && notice("bad", lines(server.error)),
       facts({
         Address: h("code", "", server.baseUrl),
@@ -104,7 +133,7 @@ function serverDetail(name, { viewer, signal }) {
   const showOutput = drawer(output, (/** @type {string} */ tail) => {
     return tail && section("Error output", "its end, with secrets redacted", textBlock(tail, "code log"));
   });
-  const [showChanges, showTools] = [listDrawer(changes, drawChange), listDrawer(tools, drawTool)];
+  const [showChanges, showTools] = [changeDrawer(changes, mayDecide(viewer)), listDrawer(tools, drawTool)];
 
   async function load() {
     /** @type {{mcpServers: Server[], toolChanges: Change[]}} */

@@ -3,10 +3,12 @@
 import { activity } from "./activity.js";
 import { ask, storedKey } from "./api.js";
 import { approvals } from "./approvals.js";
+import { changes } from "./changes.js";
+import { guardDecisions } from "./decide.js";
 import { fill, h } from "./dom.js";
 import { inWords, updateRelativeTimes } from "./format.js";
 import { icon } from "./icons.js";
-import { helpDialog, onKey } from "./keyboard.js";
+import { helpDialog, ownKeyboard } from "./keyboard.js";
 import { connect, keepFresh, listen, succession, wasHeld } from "./live.js";
 import { policy } from "./policy.js";
 import { polls } from "./polls.js";
@@ -14,22 +16,20 @@ import { runs } from "./runs.js";
 import { servers } from "./servers.js";
 import { address } from "./split.js";
 
-/** The badge counts up to this many calls. */
-const MOST_WAITING = 200;
-
 /** @typedef {import("./types.js").View} View */
 /** @typedef {import("./types.js").Visit} Visit */
 
 const STORED_THEME = "sentinel.theme";
 
-/** @type {{name: import("./icons.js").IconName, view: (visit: Visit) => View, isForApprovers?: boolean}[]} */
+/** @type {{name: import("./icons.js").IconName, view: (visit: Visit) => View, isHiddenFromAgents?: boolean}[]} */
 const PAGES = [
   { name: "approvals", view: approvals },
   { name: "activity", view: activity },
-  { name: "servers", view: servers, isForApprovers: true },
+  { name: "servers", view: servers, isHiddenFromAgents: true },
   { name: "polls", view: polls },
   { name: "runs", view: runs },
-  { name: "policy", view: policy, isForApprovers: true },
+  { name: "policy", view: policy, isHiddenFromAgents: true },
+  { name: "changes", view: changes, isHiddenFromAgents: true },
 ];
 
 export function applyTheme() {
@@ -82,11 +82,11 @@ function countWhatWaits({ viewer, signal }, nav) {
   /** @param {string} page @param {string} text */
   const show = (page, text) => nav.querySelector(`[href="${address(page)}"] .count`)?.replaceChildren(text);
   async function load() {
-    const { pendingApprovals, toolChanges } = await ask(
-      `{ pendingApprovals(limit: ${MOST_WAITING}) { id } ${viewer.role === "agent" ? "" : "toolChanges { pin }"} }`,
+    const { toolCalls, toolChanges } = await ask(
+      `{ toolCalls(status: "PENDING", limit: 0) { total { count } } ${viewer.role === "agent" ? "" : "toolChanges { pin }"} }`,
     );
     if (signal.aborted) return;
-    const waiting = `${pendingApprovals.length || ""}${pendingApprovals.length === MOST_WAITING ? "+" : ""}`;
+    const waiting = `${toolCalls.total.count || ""}`;
     show("approvals", waiting);
     show("servers", `${toolChanges?.length || ""}`);
     document.title = waiting ? `(${waiting}) Sentinel` : "Sentinel";
@@ -105,13 +105,13 @@ function warnOfTrouble({ viewer, signal }, banner) {
     const { error } = (await ask("{ configStatus { error } }")).configStatus;
     config = error ? `The newest config is not in force: ${error}` : "";
   }
-  if (viewer.role !== "agent") keepFresh(signal, load);
+  if (viewer.role !== "agent") keepFresh(signal, load, { everyMs: 3000 });
 }
 
 /** @param {Visit} visit @param {() => void} signOut */
 export function shell(visit, signOut) {
   const { viewer, signal } = visit;
-  const pages = PAGES.filter((page) => !page.isForApprovers || viewer.role !== "agent");
+  const pages = PAGES.filter((page) => !page.isHiddenFromAgents || viewer.role !== "agent");
   const links = pages.map(({ name }, index) =>
     h(
       "a",
@@ -129,7 +129,8 @@ export function shell(visit, signOut) {
   let current;
 
   function route() {
-    const [, name, id = ""] = location.hash.split("/");
+    const [path, query] = location.hash.split("?");
+    const [, name, id = ""] = path.split("/");
     const page = pages.find((page) => page.name === name);
     if (!page) return location.hash.startsWith("#login=") || location.replace(address(pages[0].name));
     if (current?.name !== name) {
@@ -137,11 +138,12 @@ export function shell(visit, signOut) {
       fill(main, current.view.element);
       links.forEach((link, index) => (link.ariaCurrent = pages[index] === page ? "page" : null));
     }
-    current.view.open?.(decoded(id));
+    current.view.open?.(decoded(id), new URLSearchParams(query));
   }
 
   addEventListener("hashchange", route, { signal });
-  addEventListener("keydown", onKey, { signal });
+  ownKeyboard(signal);
+  guardDecisions(signal);
   warnOfTrouble(visit, trouble);
   const ticker = setInterval(updateRelativeTimes, 5000);
   signal.addEventListener("abort", () => clearInterval(ticker));

@@ -30,7 +30,7 @@ export const detailHeader = (title, ...rest) => h("header", "title", h("h2", "",
  */
 export function split({ page, signal, list, detail }) {
   const listPane = h("div", "list-pane", list);
-  const detailPane = h("div", "detail-pane");
+  const detailPane = h("div", { class: "detail-pane", tabindex: 0 });
   const element = h("div", `split ${page}`, listPane, detailPane);
   const nextDetail = succession(signal);
   let openId = "";
@@ -46,6 +46,7 @@ export function split({ page, signal, list, detail }) {
     element,
     /** @param {string} id */
     open(id) {
+      if (id && id === openId) return;
       openId = id;
       const shown = nextDetail();
       element.classList.toggle("has-detail", Boolean(id));
@@ -61,6 +62,10 @@ export function split({ page, signal, list, detail }) {
   };
 }
 
+/** @param {string} noun */
+export const missing = (noun) =>
+  empty("search", `No such ${noun}`, "It may have been removed, or your key may not see it.");
+
 /**
  * A record that is kept current.
  * @template T
@@ -70,8 +75,7 @@ export function split({ page, signal, list, detail }) {
  */
 export function liveDetail(signal, { noun, load, draw, ...when }) {
   const element = h("article", "detail");
-  const missing = () => empty("search", `No such ${noun}`, "It may have been removed, or your key may not see it.");
-  const show = drawer(element, (/** @type {T | null} */ record) => (record ? draw(record) : missing()));
+  const show = drawer(element, (/** @type {T | null} */ record) => (record ? draw(record) : missing(noun)));
   keepFresh(signal, async () => show(await load()), when);
   return element;
 }

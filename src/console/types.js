@@ -1,6 +1,6 @@
 // The shapes that several views share. Only tsc reads this file.
 
-/** @typedef {{name: string, role: "agent" | "approver" | "admin"}} Viewer */
+/** @typedef {{name: string, role: "agent" | "viewer" | "approver" | "admin"}} Viewer */
 
 /**
  * What a view is given. `signal` aborts when the person leaves it.
@@ -8,8 +8,8 @@
  */
 
 /**
- * `open` is told the id in the address, or "".
- * @typedef {{element: HTMLElement, open?: (id: string) => void}} View
+ * `open` is told the id in the address, or "", and what follows its `?`.
+ * @typedef {{element: HTMLElement, open?: (id: string, query: URLSearchParams) => void}} View
  */
 
 /**
@@ -18,12 +18,15 @@
  * @property {string} reason
  * @property {number} risk
  * @property {string?} target
+ * @property {string[]} approvers
+ * @property {number} quorum
+ * @property {string?} ruleKey
  * @property {string[]} policyCitations
  * @property {string[]} controlRefs
  * @property {string[]} incidentRefs
  */
 
-/** @typedef {{at: string, status: string, by: string?, note: string?, detail: string?, late: boolean}} Moment */
+/** @typedef {{at: string, status: string, by: string?, label: string?, note: string?, detail: string?, late: boolean}} Moment */
 
 /**
  * Lists ask for only some of these.
@@ -32,11 +35,15 @@
  * @property {string} toolName
  * @property {string?} serverName
  * @property {string} principal
+ * @property {string?} client
+ * @property {string?} session
  * @property {string} door
  * @property {string?} agentRole
  * @property {string?} runId
  * @property {any} argsRedacted
- * @property {any} [args]
+ * @property {string?} reviewer
+ * @property {string[]} approvals
+ * @property {string?} grantId
  * @property {Verdict} decision
  * @property {string} status
  * @property {string?} detail
@@ -45,6 +52,23 @@
  * @property {string} createdAt
  * @property {string?} expiresAt
  * @property {Moment[]} timeline
+ */
+
+/** @typedef {{paths: string[], hosts: string[], commands: string[], sql: string[], summary: string}} Scope */
+
+/**
+ * @typedef {object} Preview
+ * @property {{path: string, diff: string, note: string}[]} diffs
+ * @property {{kind: string, argument: string, text: string, decides: boolean}[]} targets
+ * @property {string?} refusal
+ * @property {boolean} mayDeny
+ * @property {number} maxGrantSeconds
+ * @property {Scope?} grantScope
+ */
+
+/**
+ * What only an approver sees of a held call.
+ * @typedef {{args: any, preview: Preview?}} Exact
  */
 
 /** @typedef {{id: string, status: string, decision: {decision: string}}} CallNews */

@@ -53,12 +53,34 @@ export function diffBlock(diff) {
   function kindOf(line) {
     // Inside a hunk, "--- x" is a removed line and not a file's name.
     isInHunk ||= line.startsWith("@@");
+    if (line.startsWith("\\")) return "remark";
     if (line.startsWith("@@") || (!isInHunk && /^(---|\+\+\+) /.test(line))) return "heading";
     return { "+": "added", "-": "removed" }[line[0]] ?? "";
   }
-  return textBlock(diff, "code diff", (piece) =>
-    piece.split(/(?<=\n)/).map((line) => h("span", `line ${kindOf(line)}`, lines(line))),
-  );
+  return textBlock(diff, "code diff", (piece) => {
+    const all = piece.split(/(?<=\n)/);
+    const kinds = all.map(kindOf);
+    /** The line that this one replaces or is replaced by, where it is one for one. @param {number} at */
+    function counterpart(at) {
+      const first = kinds[at] === "removed" ? at : at - 1;
+      const isPair = kinds[first] === "removed" && kinds[first + 1] === "added";
+      return isPair && kinds[first - 1] !== "removed" && kinds[first + 2] !== "added" && all[at === first ? at + 1 : first];
+    }
+    return all.map((line, at) => h("span", `line ${kinds[at]}`, withChangeMarked(line, counterpart(at))));
+  });
+}
+
+/** Marks the words in which a line differs from another, which are hard to find in a long one. @param {string} line @param {string | false} other */
+function withChangeMarked(line, other) {
+  if (!other) return lines(line);
+  const [own, others] = [line, other].map((text) => text.slice(1).split(/(?<=\s)/));
+  const most = Math.min(own.length, others.length);
+  let [start, end] = [0, 0];
+  while (start < most && own[start] === others[start]) start += 1;
+  while (start + end < most && own.at(-1 - end) === others.at(-1 - end)) end += 1;
+  const part = (/** @type {number} */ from, /** @type {number} */ to) => lines(own.slice(from, to).join(""));
+  if (start + end === 0) return lines(line);
+  return [line[0], part(0, start), h("mark", "", part(start, own.length - end)), part(own.length - end, own.length)];
 }
 
 /** @param {string} text @returns {unknown} undefined unless it is JSON */

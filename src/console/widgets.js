@@ -1,16 +1,14 @@
 // The small parts that every view is made of.
 
-import { messageOf } from "./api.js";
 import { fill, h } from "./dom.js";
 import { inWords } from "./format.js";
 import { icon } from "./icons.js";
-import { refreshAll } from "./live.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
 const TONES = {
   good: ["ALLOW", "EXECUTED", "READY", "COMPLETED"],
-  warn: ["APPROVAL_REQUIRED", "PENDING", "INPUT_REQUIRED", "THROTTLED", "UNKNOWN", "SUSPENDED", "TIMEOUT"],
+  warn: ["APPROVAL_REQUIRED", "PENDING", "INPUT_REQUIRED", "THROTTLED", "UNKNOWN", "SUSPENDED", "TIMEOUT", "STALLED"],
   bad: ["BLOCK", "BLOCKED", "DENIED", "FAILED", "DOWN", "ERROR"],
   busy: ["APPROVED", "RUNNING", "STARTING", "POLLING"],
 };
@@ -69,19 +67,4 @@ export function toast(message, tone = "plain") {
   const shown = h("div", `toast ${tone}`, message);
   fill(document.getElementById("toasts") ?? h("div"), shown);
   setTimeout(() => shown.remove(), tone === "bad" ? 10_000 : 4000);
-}
-
-/**
- * A button that changes something. `act` gives the words that confirm it.
- * @param {string} label @param {() => Promise<string>} act
- */
-export function actionButton(label, act, kind = "") {
-  const button = h("button", { class: kind, type: "button", onclick: press }, label);
-  async function press() {
-    button.disabled = true;
-    await act().then(toast, (error) => toast(messageOf(error), "bad"));
-    button.disabled = false;
-    refreshAll();
-  }
-  return button;
 }

@@ -15,6 +15,7 @@ from harness.wait import PATIENCE_SECONDS
 SOURCES = Path(__file__).parents[2] / "actors/examples"
 SELF_CONTAINED = {
     "approvals": "waiting: bank.transfer",
+    "grants": "Approved by a grant from day, night",
     "orchestrator": 'completed: Some("Buy milk")',
     "poll": "completed after 2 calls",
 }

@@ -2,91 +2,18 @@
 
 import json
 import re
-import shutil
 import sys
-import urllib.request
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness import prefix_proxy
-from harness.wait import PATIENCE_SECONDS, until
+from harness.wait import until
 
-KEYS = {"builder": "the-key-of-the-agent-builder", "oncall": "the-key-of-the-approver-oncall"}
-CONFIG = f"""
-builtins.files = "./sandbox"
-keys.builder = {{ role = "agent", secret = "{KEYS["builder"]}" }}
-keys.oncall = {{ role = "approver", secret = "{KEYS["oncall"]}" }}
-"""
+from .steps import CONFIG, KEYS, ask, go_to, propose, sign_in
+
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
 PAGES = ["Approvals", "Activity", "Servers", "Polls", "Runs", "Policy"]
-# No name resolves, so Chromium's own services cannot call home.
-OFFLINE = [
-    "--disable-background-networking",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on the PATH"
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-
-
-@pytest.fixture
-def new_page(serve, browser):
-    """Opens a page in a new profile. An exception, a logged error or a CSP violation fails the test."""
-    pages, errors = [], []
-
-    def on_message(message):
-        # Chromium logs each refused key.
-        if message.type == "error" and "status of 401" not in message.text:
-            errors.append(message.text)
-
-    def open_page(url, **options):
-        page = browser.new_page(locale="en-US", **options)
-        page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        page.on("console", on_message)
-        page.on("pageerror", lambda error: errors.append(error.stack))
-        page.goto(url)
-        pages.append(page)
-        return page
-
-    yield open_page
-    for page in pages:
-        errors.extend(filter(None, page.locator(".trouble").all_text_contents()))
-        page.close()
-    assert errors == []
-
-
-def sign_in(page, key):
-    page.get_by_label("Key", exact=True).fill(key)
-    page.get_by_role("button", name="Sign in").click()
-    return page
-
-
-def as_agent(sentinel, document, **variables):
-    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEYS['builder']}"}
-    body = json.dumps({"query": document, "variables": variables}).encode()
-    with urllib.request.urlopen(urllib.request.Request(sentinel.graphql_url, body, headers)) as response:
-        reply = json.load(response)
-    assert "errors" not in reply, reply
-    return reply["data"]
-
-
-def propose(sentinel, tool, **args):
-    mutation = "mutation($tool: String!, $args: JSON!) { proposeToolCall(tool: $tool, args: $args) { toolCallId } }"
-    return as_agent(sentinel, mutation, tool=tool, args=args)["proposeToolCall"]["toolCallId"]
-
-
-def go_to(page, name):
-    page.get_by_role("navigation").get_by_role("link", name=name).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(name)
 
 
 def test_the_link_signs_in_once_and_a_key_does_after_that(serve, new_page):
@@ -277,7 +204,7 @@ def test_a_search_goes_on_past_stretches_that_hold_nothing(serve, new_page):
 def test_a_changed_tool_is_shown_and_accepted(serve, new_page, tmp_path):
     description = tmp_path / "description"
     description.write_text("Sends mail.")
-    arguments = [str(Path(__file__).parent / "fixture/changing.py"), str(description)]
+    arguments = [str(Path(__file__).parents[1] / "fixture/changing.py"), str(description)]
     sentinel = serve(f"[servers.mail]\ncommand = {json.dumps(sys.executable)}\nargs = {json.dumps(arguments)}")
     page = new_page(sentinel.console_link)
     go_to(page, "Servers")
@@ -295,8 +222,8 @@ def test_a_changed_tool_is_shown_and_accepted(serve, new_page, tmp_path):
 def test_polls_and_runs_are_shown_and_cancelled(serve, new_page):
     sentinel = serve(CONFIG)
     poll = 'mutation { startPoll(server: "fs", tool: "list_dir", until: {is: "contains", value: "done"}) { id } }'
-    as_agent(sentinel, poll)
-    as_agent(sentinel, 'mutation { startRun(task: "write hello to hello.txt") { id } }')
+    ask(sentinel, "builder", poll)
+    ask(sentinel, "builder", 'mutation { startRun(task: "write hello to hello.txt") { id } }')
     page = new_page(sentinel.console_link)
     detail = page.get_by_role("article")
     go_to(page, "Polls")
