@@ -62,7 +62,7 @@ fn start_thread() -> std::io::Result<Thread> {
     std::thread::Builder::new().name("bulk".into()).spawn(move || {
         // Elsewhere this would lower the priority of the whole process.
         #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(5);
+        let _ = rustix::process::nice(12);
         runtime.block_on(std::future::pending::<()>());
     })?;
     Ok(thread)
