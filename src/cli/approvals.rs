@@ -78,6 +78,7 @@ async fn list(api: &Api) -> Result<ExitCode> {
     let of = |call: &Raw, key| text_at(&Object::open_or_empty(Some(call)), key);
     let mut columns = vec![("ID", "id"), ("WHO", "principal"), ("TOOL", "toolName"), ("RISK", "decision.risk")];
     columns.extend(pending.iter().any(|call| !of(call, "session").is_empty()).then_some(("SESSION", "session")));
+    columns.extend(pending.iter().any(|call| of(call, "approvals") != "[]").then_some(("APPROVED BY", "approvals")));
     columns.push(("ARGUMENTS", "argsRedacted"));
     if !api.wants_json {
         pending.sort_by_cached_key(|call| (of(call, "principal"), of(call, "session")));

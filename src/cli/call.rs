@@ -97,6 +97,7 @@ pub fn report(api: &Api, decision: &RawValue, wanted: &[CallStatus]) -> ExitCode
         Some(status) => {
             terminal::print(&format!("{status}  {id}  {}", terminal::visible(&reason)));
             match status {
+                CallStatus::Pending if reason.starts_with("Approved by") => {}
                 CallStatus::Pending => terminal::print(&format!("To let it run: sentinel approvals approve {id}")),
                 _ if !result.is_empty() && !reason.ends_with(&result) => terminal::print(result.trim_end_matches('\n')),
                 _ => {}

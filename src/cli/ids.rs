@@ -16,7 +16,7 @@ const RECENT: Duration = Duration::from_hours(1);
 pub fn only(part: &str, noun: &str, matches: BTreeSet<String>, advice: &str) -> Result<String> {
     match &Vec::from_iter(matches)[..] {
         [id] if !part.trim().is_empty() => Ok(id.clone()),
-        [] => bail!("there is no {noun} {part}; {advice}"),
+        [] => bail!("there is no {noun} {part}, as that id was not found; {advice}"),
         several => bail!(
             "{part} is part of several ids, such as {}; give more of the one you mean",
             several[..several.len().min(2)].join(" and ")

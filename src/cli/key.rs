@@ -18,7 +18,7 @@ pub enum Action {
         /// What the ledger and the rules will call its holder
         name: String,
         /// agent (the default), viewer, approver or admin
-        #[arg(long, value_parser = |role: &str| role.to_lowercase().parse::<Role>().map_err(|_| "use agent, viewer, approver or admin"))]
+        #[arg(long, value_parser = |role: &str| role.to_lowercase().parse::<Role>().map_err(|_| "use viewer, agent, approver or admin"))]
         role: Option<Role>,
         /// A group that its holder is in; may be given several times
         #[arg(long, value_name = "NAME")]

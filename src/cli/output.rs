@@ -19,6 +19,13 @@ pub fn text_at(object: &Object, path: &str) -> String {
     }
 }
 
+/// The same for people, to whom a list of names reads better without brackets.
+fn shown_at(object: &Object, path: &str) -> String {
+    let text = text_at(object, path);
+    let is_names = ["grantedBy", "approvals", "decision.approvers", "decision.policyCitations"].contains(&path);
+    serde_json::from_str::<Vec<String>>(&text).ok().filter(|_| is_names).map_or(text, |names| names.join(", "))
+}
+
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -37,7 +44,7 @@ impl Api {
         if objects.is_empty() {
             return terminal::print(when_empty);
         }
-        let cells = |object| columns.iter().map(|(_, path)| cell(&text_at(object, path))).collect();
+        let cells = |object| columns.iter().map(|(_, path)| cell(&shown_at(object, path))).collect();
         let headings = columns.iter().map(|(heading, _)| heading.to_string()).collect();
         print_rows(std::iter::once(headings).chain(objects.iter().map(cells)).collect());
     }
@@ -45,7 +52,7 @@ impl Api {
 
 /// Prints one line for each `(label, path)` that has a value, in full.
 pub fn print_fields(object: &Object, fields: &[(&str, &str)]) {
-    let line = |(label, path): &(&str, &str)| vec![format!("{label}:"), terminal::visible(&text_at(object, path))];
+    let line = |(label, path): &(&str, &str)| vec![format!("{label}:"), terminal::visible(&shown_at(object, path))];
     print_rows(fields.iter().map(line).filter(|line| !["", "[]"].contains(&&*line[1])).collect());
 }
 

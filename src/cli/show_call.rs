@@ -71,9 +71,9 @@ fn quote(text: &str) {
 fn print_preview(preview: &Object) {
     for target in preview.read::<Vec<Object>>("targets").unwrap_or_default() {
         let [kind, argument, text] = ["kind", "argument", "text"].map(|key| text_at(&target, key));
-        let matched = if target.is_true("decides") { ", which the rule matched" } else { "" };
-        if !matched.is_empty() || ["command", "sql"].contains(&&*kind) {
-            terminal::print(&format!("\nThe {kind} in {}{matched}:", terminal::visible(&argument)));
+        let start = if target.is_true("decides") { "The rule matched this" } else { "It has this" };
+        if target.is_true("decides") || ["command", "sql"].contains(&&*kind) {
+            terminal::print(&format!("\n{start} {kind}, in the argument {}:", terminal::visible(&argument)));
             quote(&text);
         }
     }

@@ -74,8 +74,25 @@ fn compare<'a>(keys: &mut Vec<&'a str>, old: &'a Value, new: &'a Value, lines: &
 fn compare_lists(name: &str, old: &Value, new: &Value, lines: &mut Vec<String>) {
     let [old, new] = [old, new].map(|list| Vec::from_iter(list.as_array().into_iter().flatten().map(Value::to_string)));
     let (in_old, in_new) = (BTreeSet::from_iter(&old), BTreeSet::from_iter(&new));
+    let edited = |at: usize| {
+        let (before, after) =
+            (old.get(at).filter(|it| !in_new.contains(it))?, new.get(at).filter(|it| !in_old.contains(it))?);
+        let [before, after] = [before, after].map(|text| text.parse::<Value>().unwrap_or_default());
+        (before["id"].is_string() && before["id"] == after["id"]).then_some((before, after))
+    };
+    // An entry that keeps its place and its id is shown by what differs.
+    for (before, after) in (0..new.len()).filter_map(edited) {
+        let keys =
+            BTreeSet::from_iter([&before, &after].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()));
+        let differing = keys.into_iter().filter(|key| before[key] != after[key]);
+        lines.extend(
+            differing
+                .map(|key| format!("changed {name} {}: {key} from {} to {}", after["id"], before[key], after[key])),
+        );
+    }
     for (verb, list, other) in [("removed", &old, &in_new), ("added", &new, &in_old)] {
-        let only_here = (1..).zip(list).filter(|(_, entry)| !other.contains(entry));
+        let only_here =
+            (1..).zip(list).filter(|(number, entry)| !other.contains(entry) && edited(number - 1).is_none());
         lines.extend(only_here.map(|(number, entry)| format!("{verb} {name} {number}: {entry}")));
     }
     if old.iter().filter(|it| in_new.contains(it)).ne(new.iter().filter(|it| in_old.contains(it))) {
@@ -104,6 +121,8 @@ mod tests {
             "added servers.db",
         ];
         assert_eq!(changes(&old, &new), expected);
+        let rule = |risk: f64| json!({"policy": {"rules": [{"id": "a", "risk": risk}]}});
+        assert_eq!(changes(&rule(0.5), &rule(0.9)), [r#"changed policy.rules "a": risk from 0.5 to 0.9"#]);
         assert_eq!(changes(&new, &new), [""; 0]);
     }
 }

@@ -65,7 +65,7 @@ function drawHead(call, viewer) {
   const hasRulePage = decision.ruleKey && viewer.role !== "agent" && rule !== "protect-self";
   const session = call.session && `${address("activity")}?${new URLSearchParams({ session: call.session })}`;
   return [
-    detailHeader(h("code", "", call.toolName), badge(call.status)),
+    detailHeader(h("code", "", call.toolName), badge(call.status), muted(`from ${call.principal}`)),
     rulingNotice(call),
     notice(
       isSettled ? "plain" : toneOf(decision.decision),
@@ -115,7 +115,7 @@ async function earlierCalls({ id, principal, session, createdAt }) {
 
 /** @param {string} id @param {import("./types.js").Visit} visit */
 export function callDetail(id, { viewer, signal }) {
-  const [head, request, earlier, tail] = [0, 1, 2, 3].map(() => h("div", "parts"));
+  const [head, request, earlier, tail] = ["", "", "later", "later"].map((kind) => h("div", `parts ${kind}`));
   const element = h("article", "detail", head, request, earlier, tail);
   const showHead = drawer(head, (/** @type {Call?} */ call) => (call ? drawHead(call, viewer) : missing("call")));
   const showTail = drawer(tail, (/** @type {Call} */ call) => [
@@ -134,6 +134,7 @@ export function callDetail(id, { viewer, signal }) {
     if (signal.aborted) return;
     const stage = call?.status === "PENDING" ? "waiting" : "decided";
     if (stage === "decided") form?.remove();
+    if (call?.approvals.includes(viewer.name)) form?.querySelectorAll(".approve, .grant-picker").forEach((it) => it.remove());
     const record = call && { ...call, args: undefined, preview: undefined };
     showHead(record);
     if (!call || !record) return;

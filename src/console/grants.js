@@ -21,7 +21,7 @@ export function grantPicker({ principal, toolName }, { maxGrantSeconds, grantSco
   const length = menu("How long the approval lasts", [
     ["", "Approve only this call"],
     ...lengths.map(
-      (seconds) => /** @type {[string, string]} */ ([`${seconds}`, `Also later calls, for ${duration(seconds * 1000)}`]),
+      (seconds) => /** @type {[string, string]} */ ([`${seconds}`, `Also waiting and later calls, for ${duration(seconds * 1000)}`]),
     ),
   ]);
   const lists = KINDS.filter((kind) => own[kind].length).map((kind) => {

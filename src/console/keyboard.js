@@ -11,6 +11,8 @@ const TEXT_FIELDS = "input:not([type=checkbox]), textarea, select";
 const NOTE_KEYS = ["a", "d"];
 /** A letter that is no shortcut shows that somebody is typing words. They have stopped after this long without a key. */
 const TYPING_PAUSE_MS = 1000;
+/** An A that another letter follows sooner than this began a word, as in "absolutely not". */
+const WORD_GAP_MS = 400;
 /** How far each key scrolls, in heights of the pane. @type {Record<string, number>} */
 const SCROLLS = { arrowdown: 0.1, arrowup: -0.1, pagedown: 0.8, pageup: -0.8, " ": 0.8, end: 1e6, home: -1e6 };
 const LOST_TYPING = "There is no field for what you type, so it is ignored. Press Esc to use the shortcuts again.";
@@ -18,6 +20,7 @@ const LOST_TYPING = "There is no field for what you type, so it is ignored. Pres
 /** The field that keys are meant for. It is `document.body` for a note that found no field. @type {Element | null} */
 let meantField = null;
 let typingUntil = 0;
+let approveChosenAt = -Infinity;
 
 /** @param {HTMLElement | null} element */
 export const focus = (element) => element?.focus();
@@ -31,7 +34,7 @@ export function releaseFocus() {
 const HELP = [
   ["1 – 7", "Go to a page"],
   ["J K", "Open the next or the previous row"],
-  ["A", "Approve: add a note if you like, then Enter"],
+  ["A", "Approve: Enter; or pause, add a note, then Enter"],
   ["D", "Deny: add a note if you like, then Enter"],
   ["X", "Select the open call, to decide several at once"],
   ["↑ ↓", "Scroll the details; so do Space, Page Up and Page Down"],
@@ -90,6 +93,7 @@ function onKey(event) {
   if (key === "tab") [meantField, typingUntil] = [null, 0];
   else if (target.matches(TEXT_FIELDS)) {
     meantField = target;
+    if (key.length === 1 && timeStamp - approveChosenAt < WORD_GAP_MS) target.dispatchEvent(new Event("unchoose"));
     if (key !== "escape") return;
     releaseFocus();
     target.dispatchEvent(new Event("escape", { bubbles: true }));
@@ -100,8 +104,10 @@ function onKey(event) {
   } else if (key.length === 1 && timeStamp < typingUntil) {
     event.preventDefault();
     typingUntil = timeStamp + TYPING_PAUSE_MS;
-  } else if (runShortcut(key, target)) event.preventDefault();
-  else if (NOTE_KEYS.includes(key)) meantField = document.body;
+  } else if (runShortcut(key, target)) {
+    event.preventDefault();
+    approveChosenAt = key === "a" ? timeStamp : -Infinity;
+  } else if (NOTE_KEYS.includes(key)) meantField = document.body;
   else if (/^\p{L}$/u.test(key)) typingUntil = timeStamp + TYPING_PAUSE_MS;
 }
 

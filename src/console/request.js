@@ -16,7 +16,9 @@ function previewSections({ diffs, targets }) {
   const files = diffs.map(({ path, diff, note }) =>
     h("li", "", h("header", "", h("code", "", path), muted(note)), diff && diffBlock(diff)),
   );
-  const shown = targets.filter(({ kind, decides }) => decides || kind === "command" || kind === "sql");
+  const shown = targets
+    .filter(({ kind, decides }) => decides || kind === "command" || kind === "sql")
+    .filter(({ kind, text }) => kind !== "path" || !diffs.some(({ path }) => path === text));
   const steps = shown.map(({ kind, argument, text, decides }) =>
     h(
       "li",

@@ -13,20 +13,23 @@ import { summary } from "./values.js";
 
 const MAX_NOTE_LENGTH = 2000;
 const HINT = "The note is recorded. That of a denial also goes to the agent.";
+const GRANTED = " So do the calls that the grant covers, also those that were waiting.";
 const RULED = "{ finalStatus reason grantId }";
 const UNDER_WAY = ["PENDING", "APPROVED", "RUNNING", "INPUT_REQUIRED"];
 
 /** @param {Ruled} ruled @returns {[string, string?]} */
 function reportOne({ finalStatus, reason, grantId }) {
   if (finalStatus === "DENIED") return ["Denied. The call did not run."];
-  if (finalStatus === "EXECUTED") return [`Approved${grantId ? ", with a grant" : ""}. The call has run.`];
+  if (finalStatus === "EXECUTED") return [`Approved. The call has run.${grantId ? GRANTED : ""}`];
   return [reason, UNDER_WAY.includes(finalStatus ?? "") ? "plain" : "bad"];
 }
 
 /** @param {Verb} verb @param {Ruled[]} all @returns {[string, string?]} */
 function reportSeveral(verb, all) {
   const refused = all.filter((ruled) => !ruled.finalStatus);
-  const words = `${all.length - refused.length} ${verb === "deny" ? "denied" : "approved"}.`;
+  const waiting = all.filter((ruled) => ruled.finalStatus === "PENDING").length;
+  const still = waiting ? ` ${waiting} of them still wait for another approver.` : "";
+  const words = `${all.length - refused.length} ${verb === "deny" ? "denied" : "approved"}.${still}`;
   return refused.length ? [`${words} ${refused.length} not: ${refused[0].reason}`, "bad"] : [words];
 }
 
@@ -72,6 +75,7 @@ export function rulingForm(calls, previews) {
     maxlength: MAX_NOTE_LENGTH,
     autocomplete: "off",
     onblur: () => choose(null),
+    onunchoose: () => choose(null),
     onkeydown(/** @type {KeyboardEvent} */ event) {
       if (event.key !== "Enter" || event.isComposing || event.repeat || !chosen) return;
       // The shortcuts must not see a key that has been used.

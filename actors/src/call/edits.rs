@@ -45,7 +45,8 @@ fn text_of<'a>(object: &'a Members, name: &str) -> Option<&'a str> {
 }
 
 fn edit_in(object: &Members) -> Option<[&str; 2]> {
-    EDIT_KEYS.iter().find_map(|[old, new]| Some([text_of(object, old)?, text_of(object, new)?]))
+    let mut pairs = EDIT_KEYS.iter().filter_map(|[old, new]| Some([text_of(object, old)?, text_of(object, new)?]));
+    pairs.next().filter(|_| pairs.next().is_none())
 }
 
 /// The object that has the argument at this place, such as `files[2].path`.
@@ -72,7 +73,11 @@ pub(super) fn diffs(
         let is_whole = !is_partial(tool) && !object.keys().any(|key| is_partial(key));
         let listed = object.get("edits").and_then(Value::as_array).into_iter().flatten();
         let mut edits: Vec<_> = listed.map(|edit| edit_in(edit.as_object()?)).collect::<Option<_>>()?;
-        edits.extend(edit_in(object));
+        match edit_in(object) {
+            // It is not known which of the two the tool takes.
+            Some(_) if !edits.is_empty() => return None,
+            own => edits.extend(own),
+        }
         let (diff, note) = match CONTENT_KEYS.iter().find_map(|key| text_of(object, key)) {
             Some(content) if edits.is_empty() && is_whole => of_write(content, read(argument), secrets),
             None if !edits.is_empty() && is_whole => of_edits(&edits, read(argument), secrets),
@@ -89,18 +94,21 @@ pub(super) fn diffs(
 }
 
 /// An approver may see the arguments as they are, but not the secrets in a file.
-fn against_file(old: &str, new: &str, secrets: &Secrets) -> Result<(String, String), &'static str> {
-    let shown = secrets.scrub(old);
-    if shown.lines().count() != old.lines().count() {
+fn against_file(old: &str, new: &str, shown_new: &str, secrets: &Secrets) -> Result<(String, String), &'static str> {
+    let shown_old = secrets.scrub(old);
+    if [&*shown_old, shown_new].map(|text| text.lines().count()) != [old, new].map(|text| text.lines().count()) {
         return Err("it holds a secret");
     }
-    let note = if old == new { "The file has this content already." } else { "Compared with the file as it is now." };
-    Ok((hunks_showing(old, &shown, new), note.into()))
+    let note = match old == new {
+        true => "The file had this content already when the call was opened.",
+        false => "Compared with the file as it was when the call was opened.",
+    };
+    Ok((hunks_showing([old, new], [&shown_old, shown_new]), note.into()))
 }
 
 fn of_write(content: &str, file: OnDisk, secrets: &Secrets) -> (String, String) {
     let compared = match file {
-        OnDisk::Text(old) => against_file(&old, content, secrets),
+        OnDisk::Text(old) => against_file(&old, content, content, secrets),
         OnDisk::Missing => Ok((hunks("", content), "A new file.".into())),
         OnDisk::Unknown(why) => Err(why),
     };
@@ -118,7 +126,8 @@ fn of_edits(edits: &[[&str; 2]], file: OnDisk, secrets: &Secrets) -> (String, St
     let compared = match file {
         OnDisk::Text(_) if edits.len() > MAX_APPLIED_EDITS => Err("there are too many edits"),
         OnDisk::Text(old) => match edits.iter().try_fold(old.clone(), apply) {
-            Some(new) => against_file(&old, &new, secrets),
+            // An edited line keeps the rest of what the file had there.
+            Some(new) => against_file(&old, &new, &secrets.scrub(&new), secrets),
             None => Err("an old text is not in it exactly once"),
         },
         OnDisk::Missing => Err("it does not exist"),
@@ -167,6 +176,8 @@ mod tests {
             shown("push", files, "PASSWORD=hunter2\na\n")[0].0,
             "@@ -1,2 +1,2 @@\n PASSWORD=***REDACTED***\n-a\n+b\n"
         );
+        let edited = shown("edit", json!({"oldText": "old", "newText": "new"}), "postgres://app:hunter2@old/x\n");
+        assert!(edited[0].0.contains("+postgres://app:***REDACTED***@new/x"), "{edited:?}");
         let key = "-----BEGIN PRIVATE KEY-----\nabc\n-----END PRIVATE KEY-----\n";
         assert!(!shown("write", json!({"content": ""}), key)[0].0.contains("abc"));
     }
@@ -176,6 +187,7 @@ mod tests {
         for (tool, arguments) in [
             ("append_file", json!({"content": "a"})),
             ("write", json!({"content": "a", "mode": "append"})),
+            ("edit", json!({"edits": [{"oldText": "a", "newText": "b"}], "oldText": "b", "newText": "a"})),
             ("write", json!({"content": "a", "Content": "b"})),
             ("edit", json!({"edits": [{"oldText": "a", "newText": "b"}, {"other": 1}]})),
         ] {

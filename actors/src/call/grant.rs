@@ -10,6 +10,7 @@ use crate::ledger::{Frontend, GrantUse};
 use crate::policy::{GrantScope, KeyVersion, Snapshot};
 use crate::types::decision::{Decision, Grantable, Verdict};
 use crate::types::ids::{CallId, GrantId};
+use crate::types::principal::Principal;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
 
@@ -112,13 +113,15 @@ pub(super) struct StoredGrant {
     pub id: GrantId,
     pub call: CallId,
     pub principal: String,
+    /// It is false for the principal of a program that embeds Sentinel.
+    pub has_key: bool,
     pub kind: Kind,
     pub name: String,
     pub fingerprint: String,
     pub definition: Option<String>,
     pub rule: Option<String>,
     pub rule_digest: String,
-    pub scope: GrantScope,
+    pub exact_scope: GrantScope,
     pub redacted_scope: GrantScope,
     pub by: Vec<(String, KeyVersion)>,
     pub created_at: Timestamp,
@@ -142,6 +145,9 @@ impl StoredGrant {
             return Some(format!("the {}'s definition has changed", self.kind));
         }
         let access = &snapshot.access;
+        if let Some(revoked) = access.may_call(&Principal::agent(&self.principal)).err().filter(|_| self.has_key) {
+            return Some(revoked.to_string());
+        }
         let has_changed = |(name, key): &&(String, KeyVersion)| {
             !access.is_approver(name) || !key.agrees_with(&access.version_of(name))
         };
@@ -154,7 +160,7 @@ impl StoredGrant {
             && (&*rule.rule_digest, &target.mount.fingerprint) == (&self.rule_digest, &self.fingerprint)
             && Timestamp::now() < self.expires_at
             && self.why_ended(&call.snapshot, &target.mount, Some(target)).is_none()
-            && call.all_targets().is_some_and(|targets| self.scope.covers(targets))
+            && call.all_targets().is_some_and(|targets| self.exact_scope.covers(targets))
     }
 }
 

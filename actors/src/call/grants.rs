@@ -6,7 +6,7 @@ use super::context::CallContext;
 use super::grant::{Grant, GrantRequest, StoredGrant, grantable, longest};
 use super::stored::HeldCall;
 use super::{Calls, Pipeline};
-use crate::ledger::{CallFilter, EventData, GrantUse, GrantWish, NewGrant};
+use crate::ledger::{CallFilter, EventData, Frontend, GrantUse, GrantWish, NewGrant};
 use crate::protocol::json;
 use crate::types::decision::Verdict;
 use crate::types::error::{Error, Result};
@@ -32,6 +32,7 @@ impl HeldCall {
             id: GrantId::generate(),
             call: waiting.record.id(),
             principal: call.request.principal.name().into(),
+            has_key: call.request.origin.frontend != Frontend::Library,
             kind: target.kind,
             name: target.name.to_string(),
             fingerprint: target.mount.fingerprint.clone(),
@@ -39,7 +40,7 @@ impl HeldCall {
             rule: verdict.rule.clone(),
             rule_digest: rule.rule_digest.to_string(),
             redacted_scope: scope.redacted(&secrets),
-            scope,
+            exact_scope: scope,
             by: Vec::new(),
             created_at,
             expires_at: created_at + request.duration,
@@ -56,8 +57,10 @@ impl Pipeline {
         grants.iter().find(|grant| grant.covers(call, verdict)).map(StoredGrant::usage)
     }
 
-    pub(super) fn wish_for(&self, grant: &StoredGrant) -> GrantWish {
-        let scope = self.ledger.keys().digest("scope", &[&grant.rule_digest, &json::text(&grant.scope)]);
+    /// What this approver asks for. It no longer agrees with another's once the rule or the approver's key has changed.
+    pub(super) fn wish_for(&self, grant: &StoredGrant, approver: &str) -> GrantWish {
+        let asked = json::text(&(&grant.exact_scope, self.policy.snapshot().access.version_of(approver)));
+        let scope = self.ledger.keys().digest("scope", &[&grant.rule_digest, &asked]);
         GrantWish { seconds: grant.expires_at.since(grant.created_at).as_secs(), scope }
     }
 
@@ -105,7 +108,15 @@ impl Pipeline {
 
     /// Deletes the grants that no longer hold, so that undoing the change does not bring them back.
     pub(super) async fn end_outdated_grants(&self) -> Result<()> {
-        for grant in self.ledger.grants(None, None).await? {
+        let grants: Vec<StoredGrant> = self.ledger.grants(None, None).await?;
+        // One client's own Sentinel may have been given any config, so beside a `serve` it only declines to use a grant.
+        if self.policy.snapshot().approvals.serves_one_client
+            && !grants.is_empty()
+            && self.ledger.server_url().await?.is_some()
+        {
+            return Ok(());
+        }
+        for grant in grants {
             if let Some(why) = self.why_ended(&grant) {
                 self.end_grant(grant, "sentinel", why).await?;
             }

@@ -52,7 +52,7 @@ impl HeldCall {
         targets.sort_by_key(|target| !target.decides);
         targets.truncate(MAX_TARGETS_SHOWN);
         let grant = grantable(call, verdict).map(|(rule, _)| longest(rule, &call.snapshot)).map_err(Into::into);
-        let own_scope = |longest| self.draft_grant(&GrantRequest::lasting(longest)).ok().map(|grant| grant.scope);
+        let own_scope = |longest| self.draft_grant(&GrantRequest::lasting(longest)).ok().map(|grant| grant.exact_scope);
         let (terms, access) = (self.terms(), &call.snapshot.access);
         Preview {
             diffs: diffs(call).unwrap_or_default(),
@@ -67,7 +67,11 @@ impl HeldCall {
 fn diffs(call: &CallContext) -> Option<Vec<FileDiff>> {
     let (target, targets) = (call.target()?, call.all_targets()?);
     let (files, paths) = (&target.mount.files, Vec::from_iter(targets.path_arguments()));
-    let arguments = serde_json::from_str(call.request.payload.arguments.as_str()).ok()?;
+    let mut arguments: serde_json::Value = serde_json::from_str(call.request.payload.arguments.as_str()).ok()?;
+    // The tool may ignore what it does not declare, so that must not change the diff, or take it away.
+    if let Some(declared) = call.judged_arguments().1["properties"].as_object() {
+        arguments.as_object_mut()?.retain(|key, _| declared.contains_key(key));
+    }
     let place = |argument: &str| -> Option<PathBuf> {
         let path = targets.real_path(argument)?;
         match &files.real_root {

@@ -6,7 +6,7 @@ use super::approvals::has_server;
 use super::grant::{GrantRequest, StoredGrant};
 use super::lookup::not_found;
 use super::stored::HeldCall;
-use super::{Calls, Outcome, grants};
+use super::{Calls, Outcome, Pipeline, grants};
 use crate::ledger::{Approval, CallMoved, CallRecord, LEASE_DURATION, Transition, TransitionResult};
 use crate::policy::Access;
 use crate::redact::Secrets;
@@ -100,13 +100,14 @@ fn not_pending(status: CallStatus) -> Error {
 /// Makes the grant that of all whose approvals count, for the shortest time that any of them asked for. Returns `None`
 /// unless each of them asked for this scope, so that no one approver can give more than the quorum has agreed to.
 fn agreed(
+    pipeline: &Pipeline,
     mut grant: StoredGrant,
-    scope: &str,
     earlier: &[&CallMoved],
     last: &str,
     access: &Access,
 ) -> Option<StoredGrant> {
     for approval in earlier {
+        let scope = pipeline.wish_for(&grant, approval.by.as_deref()?).scope;
         let wish = approval.wish.as_ref().filter(|wish| wish.scope == scope)?;
         grant.expires_at = grant.expires_at.min(grant.created_at + Duration::from_secs(wish.seconds));
     }
@@ -199,7 +200,7 @@ impl Calls {
         let draft =
             |request| held.ok_or("it has just been decided, or its record does not verify")?.draft_grant(request);
         let draft = ruling.grant.as_ref().map(draft).transpose().map_err(grants::refused)?;
-        let wish = draft.as_ref().map(|grant| pipeline.wish_for(grant));
+        let wish = draft.as_ref().map(|grant| pipeline.wish_for(grant, name));
 
         let missing = terms.missing_approvals(record.approvals().into_iter().chain([name]), access);
         if missing > 0 {
@@ -216,7 +217,7 @@ impl Calls {
 
         let counts = |by: &str| by != name && access.is_approver(by) && terms.names_approver(by, access);
         let earlier = Vec::from_iter(record.approving_steps().filter(|step| step.by.as_deref().is_some_and(counts)));
-        let grant = draft.zip(wish).and_then(|(grant, wish)| agreed(grant, &wish.scope, &earlier, name, access));
+        let grant = draft.and_then(|grant| agreed(pipeline, grant, &earlier, name, access));
         let mut calls = vec![id];
         if let Some(grant) = &grant {
             calls.extend(pipeline.covered_by(grant).await?);

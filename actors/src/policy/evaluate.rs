@@ -24,8 +24,8 @@ use crate::types::tool::Kind;
 use crate::util::spelling::words;
 
 const MAX_SHOWN_TARGET_BYTES: usize = 300;
-const AMBIGUOUS_APPROVERS: &str = "The call can be read in two ways, which need different approvers. Leave out arguments \
-                                   that the tool does not declare, and spell its name or URI plainly";
+const AMBIGUOUS_APPROVERS: &str = "Two rules hold the call, and they name different approvers. Split it, or leave out the \
+                                   arguments that the tool does not declare";
 
 /// A call made ready for the rules: which of them cover it, and the arguments that they read.
 #[derive(Default)]
@@ -220,8 +220,8 @@ impl Policy {
 
     pub(super) fn evaluate<'a>(&self, subject: &Subject, inspection: &'a Inspection) -> Option<Evaluation<'a>> {
         let strictest = |view: View<'a>| {
-            let each = inspection.readings.iter().map(|reading| self.first_match(subject, reading, view));
-            each.reduce(|one, other| if other.is_stricter_than(&one) { other.beside(&one) } else { one.beside(&other) })
+            let each = inspection.readings.iter().map(|reading| self.for_all_targets(subject, reading, view));
+            each.reduce(Evaluation::or_stricter)
         };
         let mut evaluation = strictest(inspection.as_sent())?;
         if let Some((name, declared)) = &inspection.declared_only
@@ -249,6 +249,30 @@ impl Policy {
             evaluation = Evaluation { verdict, decided_by, deciding, unclear: None, ..evaluation };
         }
         Some(evaluation.naming_its_target())
+    }
+
+    /// A hold matches on any one target. The call's other targets must not escape a later rule's approvers that way.
+    fn for_all_targets<'a>(&self, subject: &Subject, reading: &'a Reading, view: View<'a>) -> Evaluation<'a> {
+        let mut evaluation = self.first_match(subject, reading, view);
+        let DecidedBy::Rule(first, None) = evaluation.decided_by else { return evaluation };
+        if first.verdict.decision != Decision::ApprovalRequired
+            || view.targets.len() < 2
+            || first.matchers.kinds().count() != 1
+        {
+            return evaluation;
+        }
+        let others = view.targets().filter(|one| first.matchers.test(subject, std::iter::once(*one)).is_err());
+        let later = reading.rules.iter().skip_while(|rule| !Arc::ptr_eq(rule, first)).skip(1);
+        for rule in later.filter(|rule| rule.verdict.restricts_approval() && rule.matchers.reads_targets()) {
+            if let Ok(deciding) = rule.matchers.test(subject, others.clone())
+                && rule.condition_holds(&mut Scope::new(subject, view.arguments)) != Ok(false)
+            {
+                let (verdict, decided_by) = (rule.verdict.clone(), DecidedBy::Rule(rule, None));
+                evaluation =
+                    evaluation.or_stricter(Evaluation { verdict, reading, view, decided_by, deciding, unclear: None });
+            }
+        }
+        evaluation
     }
 
     fn first_match<'a>(&self, subject: &Subject, reading: &'a Reading, view: View<'a>) -> Evaluation<'a> {
@@ -324,6 +348,10 @@ impl Evaluation<'_> {
         }
         verdict.target = Some(format!("{}: {}", place(first), secrets.excerpt(&first.text, MAX_SHOWN_TARGET_BYTES)));
         Self { verdict: Arc::new(verdict), ..self }
+    }
+
+    fn or_stricter(self, other: Self) -> Self {
+        if other.is_stricter_than(&self) { other.beside(&self) } else { self.beside(&other) }
     }
 
     fn without_argument(self, name: &str) -> Self {

@@ -22,11 +22,17 @@ pub(crate) struct ApprovalSettings {
     pub max_held: usize,
     /// The longest grant, for a rule that does not say.
     pub max_grant: Duration,
+    pub serves_one_client: bool,
 }
 
 impl Default for ApprovalSettings {
     fn default() -> Self {
-        Self { expire: Duration::from_hours(24), max_held: 2_000, max_grant: Duration::from_hours(8) }
+        Self {
+            expire: Duration::from_hours(24),
+            max_held: 2_000,
+            max_grant: Duration::from_hours(8),
+            serves_one_client: false,
+        }
     }
 }
 
@@ -47,7 +53,9 @@ impl Snapshot {
         Self { policy, access: access.without_keys(), ..Self::default() }
     }
 
-    pub(super) fn followed_by(&self, Settings { policy, access, limits, approvals }: Settings) -> Self {
+    pub(super) fn followed_by(&self, Settings { policy, access, limits, mut approvals }: Settings) -> Self {
+        // Only the settings at start-up say so.
+        approvals.serves_one_client |= self.approvals.serves_one_client;
         Self { version: self.version + 1, policy, access: access.after(&self.access), limits, approvals }
     }
 }

@@ -83,6 +83,7 @@ impl Setup {
                 expire: self.approvals_expire,
                 max_held: self.max_held,
                 max_grant: self.max_grant,
+                serves_one_client: self.sole_client.is_some(),
             },
         }
     }

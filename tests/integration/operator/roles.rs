@@ -75,6 +75,11 @@ const QUERIES: &[Case] = &[
     ("awaitToolCall(toolCallId: @call, seconds: 0) { finalStatus }", "PENDING", OWNER_OR_APPROVERS),
     ("polls { id }", "@poll", OWNER_OR_APPROVERS),
     ("poll(id: @poll) { id }", "@poll", OWNER_OR_APPROVERS),
+    ("heldGroups { principal }", "@owner", OWNER_OR_APPROVERS),
+    ("recentlyDecided { grantId }", "@grant", OWNER_OR_APPROVERS),
+    ("grants { id }", "@grant", OWNER_OR_APPROVERS),
+    ("changes { kind }", "grant_given", APPROVERS),
+    ("blockedBeforeRules", "blockedBeforeRules", APPROVERS),
     ("mcpServers { state }", "READY", LOCAL_OR_APPROVERS),
     ("mcpTools(serverName: \"t\") { name }", "t.echo", LOCAL_OR_APPROVERS),
     ("decisionCounts { held }", "held", APPROVERS),
@@ -98,6 +103,9 @@ const MUTATIONS: &[Case] = &[
     ("cancelRun(id: @run) { status }", "cancelled", OWNER_OR_ADMINS),
     ("approveToolCall(toolCallId: @call) { finalStatus }", "EXECUTED", APPROVERS),
     ("denyToolCall(toolCallId: @call) { finalStatus }", "DENIED", APPROVERS),
+    ("approveToolCalls(toolCallIds: [@call]) { reason }", "Approved", APPROVERS),
+    ("denyToolCalls(toolCallIds: [@call]) { finalStatus }", "DENIED", APPROVERS),
+    ("revokeGrant(id: @grant)", "true", APPROVERS),
     ("acceptToolChange(serverName: \"t\", toolName: @changed)", "true", APPROVERS),
     ("syncMcpTools(serverName: \"t\") { toolCount }", "toolCount", LOCAL_OR_ADMINS),
     ("registerMcpServer(name: \"more\", baseUrl: @url, toolPrefix: \"more.\") { name }", "more", ADMINS),
@@ -154,6 +162,15 @@ impl Deployment {
             "@call" => {
                 start(&format!("proposeToolCall(tool: \"t.echo\", args: {{held: {number}}}) {{ id: toolCallId }}"))
             }
+            "@grant" => {
+                ask(&self.sentinel, "{ grants { id } }").as_array().into_iter().flatten().for_each(|grant| {
+                    ask(&self.sentinel, &format!("mutation {{ revokeGrant(id: {}) }}", grant["id"]));
+                });
+                let call = start("proposeToolCall(tool: \"t.pid\", args: {held: 1}) { id: toolCallId }");
+                let approval =
+                    format!("mutation {{ approveToolCall(toolCallId: {call}, grantSeconds: 600) {{ grantId }} }}");
+                ask(&self.sentinel, &approval)["grantId"].take()
+            }
             "@run" => start(&format!("startRun(task: \"t.echo held={number}\") {{ id }}")),
             "@poll" => start(&format!("{poll}, until: {{path: \"b\", is: \"exists\"}}) {{ id }}")),
             "@ended" => start(&format!("{poll}, until: {{path: \"a\", is: \"exists\"}}) {{ id }}")),
@@ -168,7 +185,7 @@ impl Deployment {
     }
 
     fn prepare(&self, mut texts: [String; 2], owner: &str) -> [String; 2] {
-        for name in ["@call", "@run", "@poll", "@ended", "@changed", "@url", "@owner"] {
+        for name in ["@call", "@grant", "@run", "@poll", "@ended", "@changed", "@url", "@owner"] {
             if texts.iter().any(|text| text.contains(name)) {
                 let made = self.make(name, owner).to_string();
                 texts = texts.map(|text| text.replace(name, &made));

@@ -67,6 +67,25 @@ fn an_argument_that_the_tool_ignores_does_not_choose_the_approvers() {
 }
 
 #[test]
+fn a_second_target_does_not_escape_its_rules_approvers() {
+    let home = Home::new();
+    let lax = "[[tools]]\ntool = 's.write'\npath_args = ['path', 'content']\n\
+               [[policy.rules]]\ntool = 's.*'\npaths = ['/src/**']\ndecision = 'APPROVAL_REQUIRED'\n";
+    let config = format!("{lax}{}", config(&home, &format!("paths = ['/**']\n{TWO_DBAS}")));
+    let sentinel = home.config(config).serve();
+    let approve = |to| {
+        sentinel.decide(
+            "ann",
+            "approve",
+            &id_of(&sentinel.call("bot", "write", json!({"path": "/src/a", "content": to}))),
+            PLAIN,
+        )
+    };
+    assert_error_code(&approve("/prod/a"), "FORBIDDEN");
+    assert_eq!(data(approve("/src/b"))["finalStatus"], "EXECUTED");
+}
+
+#[test]
 fn approvers_who_race_on_two_replicas_run_a_call_once() {
     let keys = [("bot", "agent"), ("kim", "approver"), ("lee", "approver"), ("ann", "approver")]
         .map(|(name, role)| key(name, role, ""));

@@ -129,6 +129,7 @@ fn a_change_of_its_rule_key_or_tool_ends_it_for_good() {
     for (changed, why) in [
         (format!("{original}principals = ['bot*']\n"), "its rule has changed"),
         (original.replace(&secret("kim"), "another"), "the key kim has changed"),
+        (original.replace("[keys.bot]", "[keys.other]"), "the key bot is no longer in the config"),
         (format!("{original}[approvals]\nmax_grant = '1m'\n"), "now shorter"),
     ] {
         give(&sentinel);
@@ -153,6 +154,11 @@ fn under_a_quorum_every_approver_must_ask_for_it() {
         &data(sentinel.decide("lee", "approve", &alone, SOURCES)),
         json!({"finalStatus": "EXECUTED", "grantId": null}),
     );
+
+    let leaked = sentinel.held("/srv/app/src/a");
+    sentinel.decide("ann", "approve", &leaked, SOURCES);
+    sentinel.reload(&config(&sentinel.home, "quorum = 2\nmax_grant = '1h'").replace(&secret("ann"), "replaced"));
+    assert_eq!(data(sentinel.decide("lee", "approve", &leaked, SOURCES))["grantId"], json!(null));
 
     let both = sentinel.held("/srv/app/src/a");
     assert_mentions(sentinel.decide("kim", "approve", &both, SOURCES), &["PENDING", "asks for a grant of 1h"]);

@@ -19,7 +19,7 @@ fn a_write_is_shown_as_a_diff_against_the_file() {
     );
     assert_mentions(
         stdout(&sentinel.home.run(&["approvals", "show", &id[26..]])),
-        &["\n    -old\n    +new\n", "which the rule matched"],
+        &["\n    -old\n    +new\n", "The rule matched this path"],
     );
 }
 
@@ -52,7 +52,7 @@ fn calls_that_are_approved_together_run_oldest_first() {
 fn a_part_of_an_id_must_be_unique_and_a_mistake_decides_nothing() {
     let sentinel = home_with("").serve();
     let (one, other) = (sentinel.held("/a"), sentinel.held("/b"));
-    for (wrong, why) in [(&one[..4], "several ids"), ("zzzz", "there is no call"), ("", "several ids")] {
+    for (wrong, why) in [(&one[..4], "several ids"), ("zzzz", "not found"), ("", "several ids")] {
         assert_mentions(stderr(&sentinel.home.run(&["approvals", "deny", &one[24..], wrong])), &[why]);
     }
     assert_fields(

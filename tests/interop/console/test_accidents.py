@@ -58,6 +58,20 @@ def test_a_note_stays_text_when_its_call_has_not_loaded(serve, new_page):
     assert (sent, statuses(sentinel)) == ([], ["PENDING", "PENDING"])
 
 
+def test_a_word_that_starts_with_a_does_not_approve(serve, new_page):
+    sentinel = serve(CONFIG)
+    hold(sentinel, "a.txt")
+    page = sign_in(new_page(sentinel.url), KEYS["oncall"])
+    sent = record_decisions(page)
+    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
+    page.keyboard.type("absolutely not\n")
+    expect(page.get_by_label("Note")).to_have_value("bsolutely not")
+    assert sent == []
+    page.keyboard.press("Escape")
+    page.keyboard.type("a\n")
+    expect(page.get_by_role("article")).to_contain_text("approved by oncall")
+
+
 def test_another_approval_does_not_take_a_note_away(serve, new_page):
     sentinel = serve(CONFIG + 'policy.rules = [{ tool = "*", decision = "APPROVAL_REQUIRED", quorum = 2 }]')
     call = hold(sentinel, "a.txt")
