@@ -25,6 +25,10 @@ mod wire;
 
 use protocol::json;
 
+mod internal {
+    pub use crate::util::spelling::nearest;
+}
+
 pub fn json(input: &[u8]) {
     choose(input, &[documents::json, documents::redaction]);
 }

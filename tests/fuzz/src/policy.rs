@@ -22,6 +22,7 @@ struct Subject<'a> {
     name: &'a str,
     server: &'a str,
     principal: &'a str,
+    groups: &'a [String],
     agent_role: &'a str,
     annotations: Option<&'a RawValue>,
     base_folder: Option<&'a str>,
