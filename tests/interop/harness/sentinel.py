@@ -72,8 +72,8 @@ class Sentinel:
         def settled() -> bool:
             servers = self.query("{ mcpServers { name state error stderrTail } }")["mcpServers"]
             assert all(server["state"] != "DOWN" for server in servers), servers
-            # The default server behind a stdio gateway is idle until its first call.
-            return all(server["state"] == "READY" for server in servers if server["name"] != "gateway")
+            # A server that starts on demand is idle until its first use.
+            return all(server["state"] in ("READY", "IDLE") for server in servers)
 
         until("every server to be ready", settled)
 
