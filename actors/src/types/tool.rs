@@ -268,12 +268,12 @@ pub(crate) trait ToolServer: Send + Sync {
     /// Reports that one of this principal's calls timed out, so the server may be hung.
     fn request_health_check(&self, _principal: &Principal) {}
 
-    /// Returns the state of the server's process, or `None` if it has no process of its own.
     /// Brings [`ToolServer::health`] up to date, for a server that nothing watches.
     fn check(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 
+    /// Returns the server's state, or `None` if nothing is known beyond its last listing.
     fn health(&self) -> Option<Health> {
         None
     }
