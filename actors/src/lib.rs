@@ -102,7 +102,7 @@ pub mod internal {
     pub use crate::util::random::random_token;
     pub use crate::util::spelling::{nearest, words};
     pub use crate::util::visible::{visible, visible_lines};
-    pub use crate::util::{bulk, wildcard};
+    pub use crate::util::{bulk, wildcard, worker};
 }
 
 /// Property tests draw the same cases on every run.

@@ -106,16 +106,19 @@ fn start(
     body: &[u8],
     claim: Option<Claim>,
 ) -> Result<Started, Immediate> {
-    let body = json::mend(body);
+    let (is_small, body) = (body.len() < bulk::LARGE_BYTES, json::mend(body));
     let inbound = Inbound::parse(&body).map_err(|(id, error)| bad_request(id, &error))?;
+    let mut outbox = outbox(state, &principal);
+    // A large body is parsed on another thread.
+    outbox.0.is_local = is_small;
     // The request makes a claim of its own when it starts.
     drop(claim);
     match inbound {
         Inbound::One(Message::Request { id, method, params }) if mcp::is_modern(params) || has_modern_header(head) => {
-            modern(state, head, principal, id, &method, params)
+            modern(state, head, principal, id, &method, params, outbox)
         }
         Inbound::One(_) if has_modern_header(head) && !head.contains_key(SESSION_ID) => Err(ACCEPTED),
-        inbound => legacy(state, head, principal, inbound),
+        inbound => legacy(state, head, principal, inbound, outbox),
     }
 }
 
@@ -133,7 +136,13 @@ pub(super) fn outbox(state: &State, principal: &Principal) -> (Outbox, mpsc::Rec
     mcp::outbox(state.node.runtime.node().quotas().replies.account(principal.name()))
 }
 
-fn legacy(state: &State, head: &HeaderMap, principal: Principal, inbound: Inbound<'_>) -> Result<Started, Immediate> {
+fn legacy(
+    state: &State,
+    head: &HeaderMap,
+    principal: Principal,
+    inbound: Inbound<'_>,
+    (outbox, outbound): (Outbox, mpsc::Receiver<Queued>),
+) -> Result<Started, Immediate> {
     let mut new_session = None;
     let session = match &inbound {
         Inbound::One(Message::Request { method, params, .. }) if method == "initialize" => {
@@ -144,7 +153,6 @@ fn legacy(state: &State, head: &HeaderMap, principal: Principal, inbound: Inboun
         Inbound::One(Message::Request { id, .. }) => session(state, head, &principal, id)?,
         _ => session(state, head, &principal, RawValue::NULL)?,
     };
-    let (outbox, outbound) = outbox(state, &session.principal);
     match session.receive(&state.node, inbound, outbox) {
         Ok(true) => Ok(Started { principal: session.principal.clone(), new_session, outbound, guard: None }),
         Ok(false) => Err(ACCEPTED),
@@ -159,6 +167,7 @@ fn modern(
     id: &RawValue,
     method: &str,
     params: Option<&RawValue>,
+    (outbox, outbound): (Outbox, mpsc::Receiver<Queued>),
 ) -> Result<Started, Immediate> {
     let members = Object::open_or_empty(params);
     let stated = mcp::stated_version(&members).map_err(|error| bad_request(id, &error))?;
@@ -180,7 +189,6 @@ fn modern(
             .map_err(mismatch)?;
         }
     }
-    let (outbox, outbound) = outbox(state, &principal);
     let work = Request::new(&state.node, principal.clone(), Arc::new(client), id, outbox);
     let cancel_on_disconnect = work.cancel.clone().drop_guard();
     work.start(method, params);

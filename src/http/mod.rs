@@ -24,6 +24,7 @@ use actix_web::dev::{Server, Service};
 use actix_web::middleware::{Condition, from_fn};
 use actix_web::{App, HttpServer, web};
 use futures_util::TryFutureExt;
+use sentinel_actors::internal::worker;
 
 use crate::node::Node;
 use connections::Connections;
@@ -74,6 +75,7 @@ pub fn serve(
     let graphql = |path: &str| web::resource(path).post(graphql::post).get(graphql::get);
     let accepting = state.clone();
     let server = HttpServer::new(move || {
+        worker::register();
         App::new()
             .app_data(state.clone())
             .wrap_fn(|request, service| service.call(request).map_ok(stream::with_back_pressure))

@@ -27,7 +27,7 @@ impl Request {
         };
         let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
         // The future is boxed because spawning would otherwise copy its kilobytes of state several times.
-        let owner = self.principal.shared_name();
+        let (owner, is_local) = (self.principal.shared_name(), self.outbox.is_local);
         let work = Box::pin(async move {
             let _claim = claim;
             bulk::move_if_large(size).await;
@@ -47,7 +47,12 @@ impl Request {
             drop(backlog);
             self.outbox.answer(&self.id, outbound).await;
         });
-        tokio::spawn(bulk::movable(owner, work));
+        // Tasks of one `LocalSet` wake each other without a system call.
+        if is_local {
+            tokio::task::spawn_local(bulk::movable(owner, work));
+        } else {
+            tokio::spawn(bulk::movable(owner, work));
+        }
     }
 
     async fn answer(&self, method: &str, text: Option<Raw>) -> Answer {

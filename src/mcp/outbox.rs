@@ -42,11 +42,13 @@ pub struct Outbox {
     pub(super) unread: Account,
     /// The process has no other client to protect, so no request or answer is refused for the sake of a quota.
     pub is_only_client: bool,
+    /// Its reader is a task of this thread's `LocalSet`.
+    pub is_local: bool,
 }
 
 pub fn outbox(unread: Account) -> (Outbox, mpsc::Receiver<Queued>) {
     let (queue, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
-    (Outbox { queue, unread, is_only_client: false }, outgoing)
+    (Outbox { queue, unread, is_only_client: false, is_local: false }, outgoing)
 }
 
 impl Outbox {
@@ -104,6 +106,6 @@ pub(super) struct WeakOutbox(mpsc::WeakSender<Queued>, Account, bool);
 
 impl WeakOutbox {
     pub fn upgrade(&self) -> Option<Outbox> {
-        Some(Outbox { queue: self.0.upgrade()?, unread: self.1.clone(), is_only_client: self.2 })
+        Some(Outbox { queue: self.0.upgrade()?, unread: self.1.clone(), is_only_client: self.2, is_local: false })
     }
 }

@@ -27,7 +27,7 @@ use crate::util::bulk;
 
 impl Pipeline {
     /// The stages that every request goes through, whether or not it is then recorded and sent.
-    pub(super) async fn judge(&self, request: CallRequest) -> (CallContext, Arc<Verdict>) {
+    pub(super) async fn judge(&self, request: CallRequest) -> (Box<CallContext>, Arc<Verdict>) {
         bulk::move_if_large(request.payload.size()).await;
         let mut call = resolve(self, request).await;
         inspect(&mut call);
@@ -92,7 +92,7 @@ impl Pipeline {
     }
 
     /// A call that is recorded as running. It is sent once, and its outcome is recorded before the caller gets it.
-    async fn run(self: &Arc<Self>, mut call: RunningCall, options: CallOptions, early: EarlyReply) -> Outcome {
+    async fn run(self: &Arc<Self>, mut call: Box<RunningCall>, options: CallOptions, early: EarlyReply) -> Outcome {
         let response = send(self, &mut call, options, early).await;
         let _backlog = bulk::Backlog::of(response.size());
         bulk::move_if_large(response.size()).await;

@@ -13,7 +13,7 @@ use crate::ledger::{
     Admission, CallMoved, CallProposed, MAX_HELD_BYTES, NewCall, Origin, SealedValue, Slot, Transition,
     TransitionResult,
 };
-use crate::protocol::json::Object;
+use crate::protocol::mcp::Client;
 use crate::redact::{self, Secrets};
 use crate::throttle::LimitExceeded;
 use crate::types::decision::{Decision, Verdict};
@@ -34,9 +34,8 @@ const SESSION_DIGITS: usize = 12;
 const SMALL_REFUSAL_BYTES: usize = 256;
 const MIN_REPLY_LIFETIME: Duration = Duration::from_hours(1);
 
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one, and is moved once")]
 pub(super) enum Recorded {
-    Running(RunningCall),
+    Running(Box<RunningCall>),
     NotRunning(Outcome),
     /// Nothing was recorded, because the request repeats an earlier call.
     Repeats(Repeat),
@@ -52,7 +51,7 @@ pub(super) struct Repeat {
 /// Records a new call. If this fails, the call does not run.
 pub(super) async fn proposal(
     pipeline: &Arc<Pipeline>,
-    mut call: CallContext,
+    mut call: Box<CallContext>,
     verdict: Arc<Verdict>,
     mut action: Action,
     retry: &RetryKeys,
@@ -60,7 +59,7 @@ pub(super) async fn proposal(
     pipeline.metrics.decided(call.is_listed().then_some(&call.name), verdict.decision, call.resolved_at.elapsed());
     call.inspection = Default::default();
     let mut secrets = call.target().map(|target| target.mount.secrets.clone()).unwrap_or_default();
-    let mut entry = new_entry(pipeline, &call, &verdict, retry, &mut secrets);
+    let mut entry = Box::new(new_entry(pipeline, &call, &verdict, retry, &mut secrets));
     let mut outcome = loop {
         let unchanged = matches!(action, Action::Hold(..)).then(|| entry.clone());
         set_status(pipeline, &call, &action, &mut entry);
@@ -100,7 +99,7 @@ pub(super) async fn proposal(
     };
     outcome.is_unknown_name = matches!(call.resolution, Resolution::Unknown(_));
     Ok(match action {
-        Action::Run(target, permit) => Recorded::Running(RunningCall {
+        Action::Run(target, permit) => Recorded::Running(Box::new(RunningCall {
             masker: call.masker(),
             request: call.request,
             target,
@@ -112,7 +111,7 @@ pub(super) async fn proposal(
             is_detached: retry.idempotency_key.is_some(),
             duration: Duration::ZERO,
             _permit: Some(permit),
-        }),
+        })),
         Action::Throttle(exceeded) => {
             Recorded::NotRunning(Outcome { retry_after: Some(exceeded.retry_after), ..outcome })
         }
@@ -140,7 +139,7 @@ fn new_entry(
     // These two are also columns, which the database searches.
     let searchable = |text: &str| secrets.excerpt(text, MAX_CLIENT_BYTES).replace(char::is_control, "\u{fffd}");
     let client = payload.client.as_deref();
-    let client_name = client.and_then(|client| Object::open(client.info.as_deref()?)?.read::<String>("name"));
+    let client_name = client.and_then(Client::name);
     let session =
         client.and_then(|client| client.session.as_deref()).map(|id| &id[..id.floor_char_boundary(SESSION_DIGITS)]);
     let is_named_by_id = |key: &Arc<str>| key.strip_prefix("id ").is_some_and(|id| Some(id) == verdict.rule.as_deref());
@@ -156,7 +155,7 @@ fn new_entry(
             origin: Origin {
                 orchestrator: label(&origin.orchestrator),
                 agent_role: label(&origin.agent_role),
-                client: client_name.as_deref().or(origin.client.as_deref()).map(searchable),
+                client: client_name.or(origin.client.as_deref()).map(searchable),
                 session: session
                     .map(Into::into)
                     .or_else(|| origin.session.as_deref().filter(|it| !it.is_empty()).map(searchable)),
@@ -262,7 +261,7 @@ pub(super) async fn unverified_approval(pipeline: &Pipeline, id: CallId) -> Resu
 /// Records how a running call ended. If the write fails, the caller still gets the outcome and the write is retried.
 pub(super) async fn outcome(
     pipeline: &Arc<Pipeline>,
-    call: RunningCall,
+    call: Box<RunningCall>,
     event: CallMoved,
     mut reply: Option<Reply>,
 ) -> Outcome {
@@ -287,9 +286,10 @@ pub(super) async fn outcome(
         step.expires_at = Some(until);
     }
     let outcome = Outcome { status: step.data.status, detail: step.data.detail.clone(), reply, ..call.outcome };
+    let step = Arc::new(step);
     if let Err(error) = ledger.step(step.clone()).await {
         log::error!("the outcome of call {id} is not recorded yet, and will be tried again: {error}");
-        retry_in_background(pipeline, step);
+        retry_in_background(pipeline, Arc::unwrap_or_clone(step));
     }
     pipeline.waiters.ended(id);
     outcome

@@ -14,12 +14,12 @@ use crate::redact::Secrets;
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_NAME_BYTES: usize = 32 * 1024;
 
-pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> CallContext {
+pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Box<CallContext> {
     if request.spelling.len() > MAX_NAME_BYTES {
         request.spelling.truncate(request.spelling.floor_char_boundary(MAX_NAME_BYTES));
         let why = format!("The name is longer than the limit of {MAX_NAME_BYTES} bytes");
         let unknown = context(request, pipeline.policy.snapshot(), Resolution::Unknown(why.clone()));
-        return CallContext { objection: Some(why), ..unknown };
+        return Box::new(CallContext { objection: Some(why), ..unknown });
     }
     // The server and the rules must come from the same config, also if a reload happens meanwhile.
     let (snapshot, resolution) = loop {
@@ -35,7 +35,7 @@ pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Ca
         }
     };
     let objection = request.flaw.clone().or_else(|| objection(&request, &resolution));
-    CallContext { objection, ..context(request, snapshot, resolution) }
+    Box::new(CallContext { objection, ..context(request, snapshot, resolution) })
 }
 
 pub(super) fn context(request: CallRequest, snapshot: Arc<Snapshot>, resolution: Resolution) -> CallContext {

@@ -116,16 +116,16 @@ impl WaitingCall {
 
     pub fn into_running(
         self,
-        call: CallContext,
+        call: Box<CallContext>,
         target: Target,
         permit: Option<CallPermit>,
         answers: Option<Round>,
-    ) -> RunningCall {
+    ) -> Box<RunningCall> {
         let mut secrets = target.mount.secrets.clone();
         // Redacting teaches `secrets` what to keep out of the result. Answers are as private as the arguments.
         secrets.redact(call.request.payload.arguments.raw());
         answers.iter().flat_map(|round| &round.answers).for_each(|answers| drop(secrets.redact(answers)));
-        RunningCall {
+        Box::new(RunningCall {
             masker: call.masker(),
             request: call.request,
             target,
@@ -137,14 +137,14 @@ impl WaitingCall {
             has_waited: true,
             duration: Duration::ZERO,
             _permit: permit,
-        }
+        })
     }
 }
 
 /// A call that waits for a person, as the present policy judges it.
 pub(super) struct HeldCall {
     pub waiting: WaitingCall,
-    pub call: CallContext,
+    pub call: Box<CallContext>,
     pub verdict: Arc<Verdict>,
 }
 

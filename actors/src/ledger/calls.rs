@@ -1,6 +1,7 @@
 //! Records calls and their status changes. Each change is one conditional UPDATE and one event.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Bool};
@@ -35,6 +36,13 @@ pub(crate) struct NewCall {
     pub max_held: usize,
 }
 
+impl NewCall {
+    /// Most calls are plain: they need none of the optional columns.
+    fn is_plain(&self) -> bool {
+        self.data.status != CallStatus::Pending && self.repeat_key.is_none() && self.data.origin.run.is_none()
+    }
+}
+
 pub(crate) enum Admission {
     Recorded,
     /// One of the entry's keys belongs to this earlier call, so nothing was recorded.
@@ -63,6 +71,12 @@ impl Transition {
     /// Builds a status change for a call that has been held or has asked a question.
     pub fn after_waiting(from: CallStatus, round: i32, data: CallMoved) -> Self {
         Self { from, round, data, expires_at: None, keep: Vec::new(), has_waited: true }
+    }
+
+    /// Whether it ends a call that never waited, and of which nothing is kept.
+    fn is_plain(&self) -> bool {
+        let is_outcome = self.from == CallStatus::Running && self.round == 0 && self.data.status.is_final();
+        is_outcome && !self.has_waited && self.keep.is_empty() && self.expires_at.is_none()
     }
 }
 
@@ -95,22 +109,29 @@ pub(super) fn is_not_executed() -> diesel::expression::SqlLiteral<Bool> {
 }
 
 impl Ledger {
-    pub async fn admit(&self, entry: NewCall) -> Result<Admission> {
-        let (held, verdict) = (entry.data.status == CallStatus::Pending, entry.data.verdict.clone());
-        let admission = self
-            .write(if held { Durability::Flushed } else { Durability::Committed }, move |tx| admit(tx, &entry))
-            .await?;
+    pub async fn admit(&self, entry: Box<NewCall>) -> Result<Admission> {
+        let (verdict, size) = (entry.data.verdict.clone(), entry.keep.as_ref().map_or(0, SealedValue::size));
+        let durability = match entry.data.status {
+            CallStatus::Pending => Durability::Flushed,
+            _ if entry.is_plain() => Durability::Plain,
+            _ => Durability::Committed,
+        };
+        let admission = self.write_sized(size, durability, move |tx| admit(tx, &entry)).await?;
         if matches!(admission, Admission::Recorded) {
             self.0.tally.lock().count(&verdict);
         }
         Ok(admission)
     }
 
-    pub async fn step(&self, step: Transition) -> Result<TransitionResult> {
-        self.write(if step.has_waited { Durability::Flushed } else { Durability::Committed }, move |tx| {
-            apply_step(tx, &step)
-        })
-        .await
+    pub async fn step(&self, step: impl Into<Arc<Transition>>) -> Result<TransitionResult> {
+        let step = step.into();
+        let durability = match step.has_waited {
+            true => Durability::Flushed,
+            false if step.is_plain() => Durability::Plain,
+            false => Durability::Committed,
+        };
+        let size = step.keep.iter().map(SealedValue::size).sum();
+        self.write_sized(size, durability, move |tx| apply_step(tx, &step)).await
     }
 
     /// Clears the call's join key once the caller has the outcome, so that an identical request starts a new call.
@@ -179,8 +200,11 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
         let first = on!(tx.connection, |db| same.first::<String>(db)).optional()?;
         first.map(|first| first.parse().map_err(corrupt)).transpose()
     };
-    // Most calls are plain: they need none of the optional columns, and every bind costs time.
-    let is_plain = !is_held && repeat_key.is_none() && data.origin.run.is_none();
+    let (is_plain, event) = (entry.is_plain(), tx.next_event());
+    if let Some(bulk) = &mut tx.bulk {
+        bulk.add_call(data, event, join_key.as_deref());
+        return tx.append(&EventData::CallProposed(Cow::Borrowed(data))).map(|_| Admission::Recorded);
+    }
     // If two nodes both pass this check, a unique index rejects one insert, and its retry finds the other call here.
     if !is_plain && let Some(first) = earlier_call(tx)? {
         return Ok(Admission::Repeats(first));
@@ -205,8 +229,7 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
             }
         }
     }
-    let (id, run, event) =
-        (data.call.to_string(), data.origin.run.map(|run| run.to_string()), tx.next_event().0.to_string());
+    let (id, run, event) = (data.call.to_string(), data.origin.run.map(|run| run.to_string()), event.0.to_string());
     let optional = [
         run.as_deref(),
         fingerprint.as_deref(),
@@ -252,6 +275,11 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
 }
 
 pub(super) fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<TransitionResult> {
+    let event = tx.next_event();
+    if let Some(bulk) = &mut tx.bulk {
+        bulk.end_call(&step.data, event);
+        return tx.append(&EventData::CallMoved(Cow::Borrowed(&step.data))).map(|_| TransitionResult::Yes);
+    }
     let (id, to) = (step.data.call.to_string(), step.data.status);
     let takes_over = to == CallStatus::Running;
     let checks_expiry = takes_over || matches!(to, CallStatus::Approved | CallStatus::Pending);
@@ -260,7 +288,7 @@ pub(super) fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<Transiti
                node = coalesce(nullif(?, 0), node), expires_at = coalesce(nullif(?, 0), expires_at) \
                WHERE id = ? AND status = ? AND round = ? AND expires_at >= ? AND node = coalesce(nullif(?, 0), node)"
     );
-    let event = format!(" {}", tx.next_event().0);
+    let event = format!(" {}", event.0);
     let binds = [
         Bind::Text(to.as_str()),
         Bind::Integer(i64::from(step.round) + i64::from(to == CallStatus::InputRequired)),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use diesel::QueryResult;
 use tokio::sync::oneshot;
 
+use super::bulk_insert::BulkInsert;
 use super::connection::{Connection, Connector, LOCK_TIMEOUT};
 use super::membership::Membership;
 use super::tx::Tx;
@@ -27,6 +28,9 @@ pub(super) fn timed_out(timeout: Duration) -> String {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Durability {
+    /// The same as `Committed`, for the small write that starts or ends a call which never waits. Nearly all writes are
+    /// such, and they take quicker ways.
+    Plain,
     /// The write survives a crash of the process.
     Committed,
     /// The write survives a crash of the machine or a power loss.
@@ -62,13 +66,19 @@ impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
 pub(super) struct Write {
     change: Box<dyn Change>,
     durability: Durability,
+    is_plain: bool,
     deadline: Instant,
 }
 
 impl Write {
+    pub fn is_plain(&self) -> bool {
+        self.is_plain
+    }
+
     /// Returns the write, and a future that resolves to its result.
     pub fn new<T: Send + 'static>(
         durability: Durability,
+        min_durability: Durability,
         deadline: Instant,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> (Self, impl Future<Output = Result<T>>) {
@@ -76,7 +86,8 @@ impl Write {
         let outcome = async {
             answer.await.map_or_else(|_| Err(Error::Ledger("its writer stopped".into())), |(outcome, _change)| outcome)
         };
-        (Self { change: Box::new(Queued { change, output: None, reply }), durability, deadline }, outcome)
+        let (is_plain, durability) = (durability == Durability::Plain, durability.max(min_durability));
+        (Self { change: Box::new(Queued { change, output: None, reply }), durability, is_plain, deadline }, outcome)
     }
 }
 
@@ -105,6 +116,8 @@ enum CommitFailure {
     RolledBack(Error),
     /// Nothing was written, because one of the writes passed its deadline.
     Late,
+    /// Nothing was written, because the plain writes cannot be sent as one statement.
+    NotPlain,
     /// The commit itself failed, and so may have taken effect.
     InDoubt(Error),
 }
@@ -131,7 +144,7 @@ impl Committer {
 
     /// Commits the batch and sends each write its result. Waits for the database if it is locked.
     pub fn commit(&mut self, mut batch: Vec<Write>) {
-        let (began, mut can_retry) = (Instant::now(), true);
+        let (began, mut can_retry, mut in_bulk) = (Instant::now(), true, true);
         let committed = loop {
             let now = Instant::now();
             for late in batch.extract_if(.., |write| write.deadline <= now) {
@@ -140,10 +153,12 @@ impl Committer {
             if batch.is_empty() {
                 return;
             }
-            let Err(failure) = self.attempt(&mut batch) else { break Ok(()) };
+            let Err(failure) = self.attempt(&mut batch, in_bulk) else { break Ok(()) };
             let has_time = began.elapsed() < LOCK_TIMEOUT / 2;
+            // A statement for each write also shows which of them is at fault.
+            in_bulk = false;
             match failure {
-                CommitFailure::Late => {}
+                CommitFailure::Late | CommitFailure::NotPlain => {}
                 CommitFailure::Locked if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_RETRY_DELAY),
                 CommitFailure::Locked => {
                     break Err(Error::Ledger(format!(
@@ -164,11 +179,26 @@ impl Committer {
             }
         };
         let committed = committed.inspect_err(|error| log::error!("{error}"));
+        self.answer(batch, began, &committed);
+    }
+
+    /// Makes one attempt, if that needs no new connection, no network and no flush. Gives the batch back otherwise.
+    pub fn commit_without_waiting(&mut self, mut batch: Vec<Write>) -> Result<(), Vec<Write>> {
+        let is_local = matches!(self.session, Some(Session { connection: Connection::Sqlite(_), .. }));
+        let (began, flushes) = (Instant::now(), batch.iter().any(|write| write.durability == Durability::Flushed));
+        if !is_local || flushes || self.attempt(&mut batch, false).is_err() {
+            return Err(batch);
+        }
+        self.answer(batch, began, &Ok(()));
+        Ok(())
+    }
+
+    fn answer(&self, batch: Vec<Write>, began: Instant, committed: &Result<()>) {
         self.metrics.committed(batch.len(), began.elapsed(), committed.is_ok());
         batch.into_iter().for_each(|write| write.change.answer(committed.clone()));
     }
 
-    fn attempt(&mut self, batch: &mut [Write]) -> Result<(), CommitFailure> {
+    fn attempt(&mut self, batch: &mut [Write], in_bulk: bool) -> Result<(), CommitFailure> {
         let mut session = self
             .session
             .take()
@@ -184,14 +214,26 @@ impl Committer {
         }
         let deadline = batch.iter().map(|write| write.deadline).min();
         let is_late = || deadline.is_some_and(|deadline| deadline <= Instant::now());
-        let (mut has_begun, mut failed_index, mut committing) = (false, None, false);
+        let (mut has_begun, mut failed_index, mut committing, mut is_plain) = (false, None, false, true);
         let committed = session.connection.transact(|connection| {
             has_begun = true;
             let mut membership =
                 session.membership.take().map_or_else(|| Membership::resume(connection, self.node), Ok)?;
-            let mut tx = Tx { connection, keys: &self.keys, membership: &mut membership, notifies_peers: false };
-            for (index, write) in batch.iter_mut().enumerate() {
+            let mut tx =
+                Tx { connection, keys: &self.keys, membership: &mut membership, notifies_peers: false, bulk: None };
+            let in_bulk = in_bulk && matches!(tx.connection, Connection::Postgres(_));
+            for (index, write) in batch.iter_mut().enumerate().filter(|(_, write)| !(in_bulk && write.is_plain)) {
                 write.change.apply(&mut tx).inspect_err(|_| failed_index = Some(index))?;
+            }
+            if in_bulk {
+                tx.bulk = Some(BulkInsert::new(self.node));
+                batch.iter_mut().filter(|write| write.is_plain).try_for_each(|write| write.change.apply(&mut tx))?;
+                if let (Some(bulk), Connection::Postgres(db)) = (tx.bulk.take(), &mut *tx.connection)
+                    && !bulk.send(db)?
+                {
+                    is_plain = false;
+                    return Err(diesel::result::Error::RollbackTransaction);
+                }
             }
             if tx.notifies_peers {
                 super::wake::notify_peers(connection)?;
@@ -213,6 +255,10 @@ impl Committer {
             (Err(_), _) if !has_begun && is_busy => {
                 self.session = Some(session);
                 Err(CommitFailure::Locked)
+            }
+            (Err(_), _) if !is_plain => {
+                self.session = Some(session);
+                Err(CommitFailure::NotPlain)
             }
             (Err(_), _) if !committing && is_late() => Err(CommitFailure::Late),
             (Err(error), Some(index)) => Err(CommitFailure::ChangeFailed(index, error.into())),

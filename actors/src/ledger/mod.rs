@@ -2,6 +2,7 @@
 //!
 //! One writer commits changes in groups and extends this node's hash chain. Readers share a connection pool.
 
+mod bulk_insert;
 mod calls;
 mod chain;
 mod changes;
@@ -41,6 +42,7 @@ use std::time::Duration;
 use actix::ArbiterHandle;
 use diesel::QueryResult;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 pub(crate) use calls::{Admission, MAX_HELD_BYTES, NewCall, OpenCall, Transition, TransitionResult};
 pub(crate) use chain::{EventId, Head};
@@ -75,6 +77,8 @@ use crate::types::error::{Error, Result};
 use crate::types::ids::NodeId;
 use crate::util::lock::Lock;
 
+const LARGE_WRITE_BYTES: usize = 1 << 20;
+const MAX_REST: Duration = Duration::from_millis(500);
 const MAX_READERS: u32 = 4;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -89,6 +93,8 @@ pub(crate) struct Ledger(Arc<Inner>);
 
 struct Inner {
     writer: Writer,
+    /// When the next large write may begin.
+    large_writes: tokio::sync::Mutex<Instant>,
     readers: r2d2::Pool<Connector>,
     /// A read takes a permit before it takes a blocking thread, so waiting reads use no threads.
     read_permits: Arc<Semaphore>,
@@ -129,6 +135,7 @@ impl Ledger {
         );
         Ok(Self(Arc::new(Inner {
             writer,
+            large_writes: Instant::now().into(),
             readers,
             read_permits: Arc::new(Semaphore::new(MAX_READERS as usize)),
             turns: turns::Turns::default(),
@@ -170,6 +177,27 @@ impl Ledger {
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
         self.0.writer.write(durability, change).await
+    }
+
+    /// Makes large writes take turns, and rest in between, so that a small write waits behind at most one of them.
+    async fn write_sized<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        durability: Durability,
+        change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
+    ) -> Result<T> {
+        if bytes < LARGE_WRITE_BYTES {
+            return self.write(durability, change).await;
+        }
+        Box::pin(async {
+            let mut rest_until = self.0.large_writes.lock().await;
+            tokio::time::sleep_until(*rest_until).await;
+            let began = Instant::now();
+            let written = self.write(durability, change).await;
+            *rest_until = Instant::now() + began.elapsed().min(MAX_REST);
+            written
+        })
+        .await
     }
 
     async fn read<T: Send + 'static>(

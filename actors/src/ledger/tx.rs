@@ -2,6 +2,7 @@
 
 use diesel::QueryResult;
 
+use super::bulk_insert::BulkInsert;
 use super::chain::{EventId, Head};
 use super::connection::Connection;
 use super::event::{Event, EventData, VERSION};
@@ -21,6 +22,8 @@ pub(super) struct Tx<'a> {
     pub membership: &'a mut Membership,
     /// Whether the transaction changes something that another node may be waiting for.
     pub notifies_peers: bool,
+    /// Set while plain writes are applied on PostgreSQL. They add their rows here.
+    pub bulk: Option<BulkInsert>,
 }
 
 impl Tx<'_> {
@@ -37,12 +40,17 @@ impl Tx<'_> {
         let body =
             json::text_with_capacity(EVENT_CAPACITY_BYTES, &Event { v: VERSION, at: Timestamp::now(), event: data });
         let head: Head = self.membership.head.extended(self.keys, &body);
-        let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
-        prepared::execute(
-            self.connection,
-            sql,
-            &[Bind::Integer(head.id.0), Bind::Text(&body), Bind::Bytes(&head.hash)],
-        )?;
+        match &mut self.bulk {
+            Some(bulk) => bulk.add_event(&head, body),
+            None => {
+                let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
+                prepared::execute(
+                    self.connection,
+                    sql,
+                    &[Bind::Integer(head.id.0), Bind::Text(&body), Bind::Bytes(&head.hash)],
+                )?;
+            }
+        }
         self.membership.head = head;
         Ok(self.membership.head.id)
     }

@@ -1,7 +1,8 @@
 //! The Ledger actor, and the queue of changes that share the next commit.
 //!
 //! The actor runs on its own thread. Writes that are queued during one commit go into the next, so groups grow with the
-//! load and a single write never waits for a timer.
+//! load and a single write never waits for a timer. A caller who is alone commits on its own thread, because two
+//! handovers would take longer than the commit.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,6 +24,8 @@ const MAX_QUEUED_WRITES: usize = 16_384;
 const TARGET_GROUP_SIZE: usize = 10;
 /// How long past its deadline a write is waited for, since its commit may have begun just in time.
 const COMMIT_GRACE: Duration = Duration::from_secs(1);
+/// After this many commits in a row with a single write, the next write is taken to be alone too.
+const LONE_COMMITS: usize = 4;
 
 #[derive(Default)]
 struct Queue {
@@ -31,6 +34,16 @@ struct Queue {
     is_flush_pending: bool,
     /// When the commit that is in progress began.
     committing_since: Option<Instant>,
+    /// How many commits in a row have had a single write.
+    lone_commits: usize,
+}
+
+impl Queue {
+    fn take(&mut self) -> Vec<Write> {
+        self.lone_commits = if self.writes.len() > 1 { 0 } else { self.lone_commits.saturating_add(1) };
+        self.committing_since = Some(Instant::now());
+        std::mem::take(&mut self.writes)
+    }
 }
 
 struct Shared {
@@ -70,7 +83,7 @@ impl Writer {
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
         let now = Instant::now();
-        let (write, outcome) = Write::new(durability.max(self.min_durability), now + WRITE_TIMEOUT, change);
+        let (write, outcome) = Write::new(durability, self.min_durability, now + WRITE_TIMEOUT, change);
         let queued = {
             let Queue { writes, committing_since, .. } = &mut *self.shared.queue.lock();
             if committing_since.is_some_and(|since| now > since + WRITE_TIMEOUT) {
@@ -87,12 +100,31 @@ impl Writer {
             // Let the other ready tasks on this thread add their writes to the group first.
             tokio::task::yield_now().await;
         }
+        if queued == 1 && durability == Durability::Plain {
+            self.commit_if_alone();
+        }
         drop(flush_guard);
         tokio::time::timeout_at((now + WRITE_TIMEOUT + COMMIT_GRACE).into(), outcome).await.unwrap_or_else(|_| {
             let why = timed_out(WRITE_TIMEOUT);
             log::error!("{why}; calls are refused until it does");
             Err(Error::CommitInDoubt(why))
         })
+    }
+
+    fn commit_if_alone(&self) {
+        let Shared { queue, committer, checkpointer } = &*self.shared;
+        let Some(mut committer) = committer.try_lock() else { return };
+        let writes = match &mut *queue.lock() {
+            queue if queue.lone_commits >= LONE_COMMITS && matches!(&queue.writes[..], [only] if only.is_plain()) => {
+                queue.take()
+            }
+            _ => return,
+        };
+        checkpointer.committed(1);
+        let left = committer.commit_without_waiting(writes).err().unwrap_or_default();
+        let mut queue = queue.lock();
+        queue.committing_since = None;
+        queue.writes.splice(..0, left);
     }
 }
 
@@ -128,8 +160,11 @@ impl Handler<Flush> for LedgerActor {
 
     fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
         let mut committer = self.0.committer.lock();
-        let committing = Queue { committing_since: Some(Instant::now()), ..Queue::default() };
-        let writes = std::mem::replace(&mut *self.0.queue.lock(), committing).writes;
+        let writes = {
+            let mut queue = self.0.queue.lock();
+            queue.is_flush_pending = false;
+            queue.take()
+        };
         if !writes.is_empty() {
             self.0.checkpointer.committed(writes.len());
             committer.commit(writes);

@@ -58,6 +58,10 @@ const PASSWORD_OPTIONS: &[(&str, &str)] = &[
 const MAX_COMMAND_BYTES: usize = 256;
 
 pub(super) fn without_tokens(text: &str) -> Cow<'_, str> {
+    // Every format is longer than this, or has punctuation. Most keys and labels are such words.
+    if text.len() < 20 && text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Cow::Borrowed(text);
+    }
     let mut text = Cow::Borrowed(text);
     if TOKENS.is_match(&text) {
         text = TOKENS

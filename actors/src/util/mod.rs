@@ -14,6 +14,7 @@ pub mod supervise;
 pub mod token_bucket;
 pub mod visible;
 pub mod wildcard;
+pub mod worker;
 
 /// Formats an error with its chain of causes, because libraries often put the useful detail in a cause.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {

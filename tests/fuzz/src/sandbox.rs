@@ -9,6 +9,8 @@ use std::sync::Once;
 use profile::Profile;
 use shell::Classification::{Denied, Listed, Unlisted};
 
+use crate::util::shell::{Line, commands_within};
+
 /// brush-parser panics on some lines, and the sandbox takes those for unlisted. Any other panic stops the fuzzer.
 fn tolerate_library_panics() {
     static ONCE: Once = Once::new();
@@ -36,8 +38,11 @@ pub fn shell_line(input: &[u8]) {
         assert_ne!(classify(&format!("{line}\n\ntouch x")), Listed);
         assert!(matches!(classify(&format!("{line}\n\nhalt -f")), Denied(_)));
     }
-    // Brackets and backquotes count towards the limits on nesting even inside quotes.
-    if line.matches(['(', '{', '[', '`']).count() <= 3 {
+        // The matchers of rules read a line with the same parser, and also look inside programs that run others.
+    let commands = Line::parse(line).commands;
+    assert!(commands.iter().flat_map(commands_within).all(|inner| inner.assignments <= inner.words.len()));
+    // Brackets and backquotes count towards the limits on nesting even inside quotes. No shell can be given a NUL.
+    if line.matches(['(', '{', '[', '`']).count() <= 3 && !line.contains('\0') {
         assert_eq!(classify(&format!("cat '{}'", line.replace('\'', r"'\''"))), Listed);
     }
 }

@@ -18,6 +18,7 @@ use crate::types::tool::ServerEvent;
 use crate::util::backoff::Backoff;
 use crate::util::process::{self, Pipes, Process, Program};
 use crate::util::supervise::message;
+use crate::util::worker;
 
 /// A child that ran this long was not in a crash loop, so its restart backoff is reset.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
@@ -186,10 +187,11 @@ async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
     child.status.send_modify(|status| status.pid = process.id());
     let (outbox, outgoing) = pipe::channel(child.upstream.settings.max_message_size);
     let link = Link::new(child.upstream.clone(), Transport::Pipe(outbox));
-    let writer = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(pipe::write(stdin, outgoing)));
+    let writer = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(worker::run(pipe::write(stdin, outgoing))));
     let (reading, draining) = (link.clone(), child.clone());
-    let mut reader =
-        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move { pipe::read(stdout, &reading).await }));
+    let mut reader = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(worker::run(async move {
+        pipe::read(stdout, &reading).await
+    })));
     let drainer = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
         draining.stderr.drain(stderr, &draining.upstream).await
     }));
@@ -198,7 +200,7 @@ async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
     let fault = tokio::select! {
         why = monitor(child, &link, probe) => Some(why),
         () = child.stopping.cancelled() => Some("Sentinel stopped it".into()),
-        read = &mut reader => read.ok().and_then(Result::err).map(|oversized| oversized.to_string()),
+        read = &mut reader => read.ok().flatten().and_then(Result::err).map(|oversized| oversized.to_string()),
         _ = process.exit() => timeout(OUTPUT_DRAIN_TIMEOUT, &mut reader).await.ok().and(None),
     };
     let was_ready = matches!(child.status.borrow().phase, Phase::Ready(_));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 
@@ -13,6 +14,7 @@ use crate::protocol::mcp::framing::{Lines, TooLarge};
 use crate::protocol::mcp::salvage::reply_id;
 use crate::throttle::{Claim, Quota, QuotaLimits};
 use crate::util::bulk;
+use crate::util::worker::Pipe;
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of an oversized line before treating it as endless.
@@ -47,14 +49,14 @@ impl PipeSender {
 
 /// Writes messages until the child closes its input. Queued messages are batched into one write.
 pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mpsc::Receiver<Queued>) {
-    let Some(mut stdin) = stdin else { return };
+    let Some(mut stdin) = stdin.map(|stdin| Pipe::<pipe::Sender>::new(stdin.into_owned_fd())) else { return };
     while let Some((mut batch, _claim)) = outbox.recv().await {
         batch.push(b'\n');
         while let Some((message, _)) = (batch.len() < CHUNK_BYTES).then(|| outbox.try_recv().ok()).flatten() {
             batch.extend_from_slice(&message);
             batch.push(b'\n');
         }
-        if stdin.write_all(&batch).await.is_err() {
+        if async { stdin.get()?.write_all(&batch).await }.await.is_err() {
             return;
         }
     }
@@ -62,6 +64,7 @@ pub(in crate::gateway) async fn write(stdin: Option<ChildStdin>, mut outbox: mps
 
 /// Reads and routes messages until the output ends. Fails on an oversized line that matches no request id.
 pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> Result<(), TooLarge> {
+    let stdout = Pipe::new(stdout.into_owned_fd());
     let mut reader =
         Reader { stdout, chunk: vec![0; CHUNK_BYTES], lines: Lines::new(link.upstream.settings.max_message_size) };
     let mut indented = Indented::default();
@@ -90,14 +93,14 @@ pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> R
 }
 
 struct Reader {
-    stdout: ChildStdout,
+    stdout: Pipe<pipe::Receiver>,
     chunk: Vec<u8>,
     lines: Lines,
 }
 
 impl Reader {
     async fn fill(&mut self) -> bool {
-        match self.stdout.read(&mut self.chunk).await {
+        match async { self.stdout.get()?.read(&mut self.chunk).await }.await {
             Ok(length @ 1..) => self.lines.push(&self.chunk[..length]),
             _ => {
                 self.lines.finish();

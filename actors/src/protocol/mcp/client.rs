@@ -1,7 +1,7 @@
 //! The revision, capabilities and other details that an MCP client has declared.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,9 @@ pub struct Client {
     /// A stored call has none.
     #[serde(skip)]
     pub channel: Option<Arc<dyn Channel>>,
+    /// See [`Client::name`].
+    #[serde(skip)]
+    pub name: OnceLock<Option<String>>,
 }
 
 pub type Soon<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -61,7 +64,13 @@ impl Client {
             log_level: None,
             session: None,
             channel: None,
+            name: OnceLock::new(),
         }
+    }
+
+    /// What the client calls itself. It is read once, because every call records it.
+    pub fn name(&self) -> Option<&str> {
+        self.name.get_or_init(|| Object::open(self.info.as_deref()?)?.read("name")).as_deref()
     }
 
     /// Whether the client has declared the tasks capability, in the form that its revision uses.

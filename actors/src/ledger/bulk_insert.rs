@@ -1,0 +1,99 @@
+//! Sends all the plain writes of a commit to PostgreSQL as one statement, since each statement costs a round trip.
+//!
+//! The statement assumes what is nearly always so: no new call repeats a held one, and each call that ends is still
+//! running on this node. If that is wrong, the commit is rolled back and made again with a statement for each write.
+
+use diesel::pg::Pg;
+use diesel::prelude::*;
+use diesel::query_builder::{AstPass, QueryFragment, QueryId};
+use diesel::sql_types::{Array, BigInt, Binary, Nullable, Text};
+
+use super::chain::{EventId, Head};
+use super::event::{CallMoved, CallProposed};
+use crate::types::ids::NodeId;
+
+/// Rows that have not been sent yet, as a list for each column.
+#[derive(Default)]
+pub(super) struct BulkInsert {
+    node: i64,
+    event_ids: Vec<i64>,
+    event_bodies: Vec<String>,
+    event_hashes: Vec<Vec<u8>>,
+    /// The id, status, principal, name, decision, events, client and session of each new call.
+    new_calls: [Vec<Option<String>>; 8],
+    join_keys: Vec<String>,
+    /// The id, status and last event of each call that ends.
+    ended_calls: [Vec<String>; 3],
+}
+
+impl BulkInsert {
+    pub fn new(node: NodeId) -> Self {
+        Self { node: node.0, ..Self::default() }
+    }
+
+    pub fn add_event(&mut self, head: &Head, body: String) {
+        self.event_ids.push(head.id.0);
+        self.event_bodies.push(body);
+        self.event_hashes.push(head.hash.clone());
+    }
+
+    pub fn add_call(&mut self, call: &CallProposed, event: EventId, join_key: Option<&str>) {
+        let (id, event) = (call.call.to_string(), event.0.to_string());
+        let required = [&id, call.status.as_str(), &call.principal, &call.name, call.verdict.decision.into(), &event];
+        let row = required.into_iter().map(Some).chain([call.origin.client.as_deref(), call.origin.session.as_deref()]);
+        self.new_calls.iter_mut().zip(row).for_each(|(column, value)| column.push(value.map(Into::into)));
+        self.join_keys.extend(join_key.map(Into::into));
+    }
+
+    pub fn end_call(&mut self, moved: &CallMoved, event: EventId) {
+        let row = [moved.call.to_string(), moved.status.as_str().into(), format!(" {}", event.0)];
+        self.ended_calls.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+    }
+
+    /// Returns false if an assumption was wrong. The transaction must then be rolled back.
+    pub fn send(&self, db: &mut PgConnection) -> QueryResult<bool> {
+        Ok(self.event_ids.is_empty() || diesel::query_dsl::methods::ExecuteDsl::execute(self, db)? > 0)
+    }
+}
+
+impl QueryId for BulkInsert {
+    type QueryId = Self;
+}
+
+impl QueryFragment<Pg> for BulkInsert {
+    fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, Pg>) -> QueryResult<()> {
+        out.push_sql(
+            "WITH started AS (INSERT INTO sentinel_calls \
+             (id, status, principal, name, decision, events, client, session, expires_at, round, node) \
+             SELECT *, 0, 0, ",
+        );
+        out.push_bind_param::<BigInt, _>(&self.node)?;
+        for (position, column) in self.new_calls.iter().enumerate() {
+            out.push_sql(if position == 0 { " FROM unnest(" } else { ", " });
+            out.push_bind_param::<Array<Nullable<Text>>, _>(column)?;
+        }
+        out.push_sql(")), ended AS (UPDATE sentinel_calls SET status = e.status, events = events || e.event");
+        for (position, column) in self.ended_calls.iter().enumerate() {
+            out.push_sql(if position == 0 { " FROM unnest(" } else { ", " });
+            out.push_bind_param::<Array<Text>, _>(column)?;
+        }
+        // The empty text keeps the planner from choosing the index of statuses, which holds every row that ever ran.
+        out.push_sql(
+            ") AS e (id, status, event) WHERE sentinel_calls.id = e.id COLLATE \"C\" \
+             AND sentinel_calls.status || '' = 'RUNNING' AND round = 0 AND node = ",
+        );
+        out.push_bind_param::<BigInt, _>(&self.node)?;
+        out.push_sql(" RETURNING 1) INSERT INTO sentinel_events (id, body, hash) SELECT * FROM unnest(");
+        out.push_bind_param::<Array<BigInt>, _>(&self.event_ids)?;
+        out.push_sql(", ");
+        out.push_bind_param::<Array<Text>, _>(&self.event_bodies)?;
+        out.push_sql(", ");
+        out.push_bind_param::<Array<Binary>, _>(&self.event_hashes)?;
+        out.push_sql(") WHERE (SELECT count(*) FROM ended) = cardinality(");
+        out.push_bind_param::<Array<Text>, _>(&self.ended_calls[0])?;
+        out.push_sql(") AND NOT EXISTS (SELECT FROM sentinel_calls WHERE join_key = ANY(");
+        out.push_bind_param::<Array<Text>, _>(&self.join_keys)?;
+        out.push_sql("))");
+        Ok(())
+    }
+}
