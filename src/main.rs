@@ -10,6 +10,7 @@ mod http;
 mod logging;
 mod mcp;
 mod node;
+mod oidc;
 mod reaper;
 mod reload;
 mod stdio;

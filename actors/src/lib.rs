@@ -62,7 +62,7 @@ pub use types::time::Timestamp;
 pub use types::tool::Kind;
 
 #[doc(hidden)]
-pub use {protocol::json, protocol::mcp, util::net};
+pub use {protocol::json, protocol::mcp, protocol::oauth, util::net};
 
 /// For Sentinel's own front ends. Like everything hidden from the documentation, this may change in any release.
 #[doc(hidden)]
@@ -74,7 +74,10 @@ pub mod internal {
         Answers, CallOptions, CallSource, Detach, Explanation, Preview, Replay, Replayed, Subscription, TestResult,
     };
     pub use crate::catalog::{Item, Notice, as_clients_spell};
-    pub use crate::gateway::{CALLER_NAME, InstanceSettings, Sharing, SoleClient};
+    pub use crate::gateway::{
+        AccountKind, CALLBACK_PATH, CALLER_NAME, CLIENT_DOCUMENT_PATH, GrantType, InstanceSettings, OAuthSettings,
+        Sharing, SoleClient, client_document,
+    };
     pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{
         CallFilter, CallPage, Change, Frontend, HeldGroup, JobFilter, Origin, Review, TimelineEntry,
@@ -83,16 +86,17 @@ pub mod internal {
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style, typed_arguments};
     pub use crate::policy::{
         Access, AnyCase, ConfigStatus, Finding, KEY_PREFIX, KeyHash, LOCAL_AGENT, MaskTable, NamedKey, OneOrMany,
-        PolicyTable, RuleError, RuleInfo, RuleTable, RuleTrace, Snapshot, TargetArgument, TargetInfo, TargetKind,
-        ToolTable,
+        PolicyTable, RoleMap, RuleError, RuleInfo, RuleTable, RuleTrace, Snapshot, TargetArgument, TargetInfo,
+        TargetKind, ToolTable,
     };
     pub use crate::poll::PollSettings;
     pub use crate::runtime::remote::{only_field, route};
     pub use crate::runtime::{
-        DATABASE_FILE, HttpRegistration, Lifespan, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway, ToolRunner,
-        secret_file,
+        DATABASE_FILE, HttpRegistration, Lifespan, LoginInfo, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway,
+        ToolRunner, secret_file,
     };
     pub use crate::throttle::{Account, Claim, Quota, QuotaExceeded, QuotaLimits, Quotas};
+    pub use crate::types::principal::{Claims, OIDC_PREFIX};
     pub use crate::types::time::HumanDuration;
     pub use crate::types::tool::{
         Health, InstanceHealth, Observer, Payload, QUESTION_TIMEOUT, Question, REFUSAL_KEY, Reply, Report, Requester,

@@ -17,3 +17,14 @@ CREATE TABLE sentinel_changes (
     at    BIGINT NOT NULL
 );
 CREATE INDEX sentinel_changes_newest ON sentinel_changes (at, event);
+
+CREATE TABLE sentinel_logins (
+    server     TEXT NOT NULL,
+    account    TEXT NOT NULL,
+    issuer     TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    version    BIGINT NOT NULL,
+    refresher  BIGINT NOT NULL,
+    data       BYTEA NOT NULL,
+    PRIMARY KEY (server, account)
+);

@@ -22,3 +22,15 @@ CREATE TABLE sentinel_changes (
     at    BIGINT NOT NULL
 );
 CREATE INDEX sentinel_changes_newest ON sentinel_changes (at, event);
+
+-- The tokens of each account that has signed in to a server.
+CREATE TABLE sentinel_logins (
+    server     TEXT NOT NULL,    -- a keyed digest of its name and URL
+    account    TEXT NOT NULL,
+    issuer     TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    version    BIGINT NOT NULL,  -- rises when a refresh is claimed, and when it ends
+    refresher  BIGINT NOT NULL,  -- the node that has claimed a refresh, or 0
+    data       BLOB NOT NULL,    -- encrypted, and bound to the server, the account and the issuer
+    PRIMARY KEY (server, account)
+);

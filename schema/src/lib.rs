@@ -12,6 +12,7 @@ mod document;
 mod execute;
 mod history;
 mod lift;
+mod logins;
 mod mutation;
 mod policy;
 mod polls;

@@ -5,6 +5,7 @@ use sentinel_actors::{Arguments, CallId, Error, PollRequest, Proposal, Role, Rul
 use crate::approvals::grant_request;
 use crate::calls::ToolDecision;
 use crate::context::{Context, Result, call_id, int};
+use crate::logins::{LoginResult, LogoutResult};
 use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
 use crate::scalar::{Json, Scalar};
@@ -158,6 +159,22 @@ impl Mutation {
     ) -> Result<bool> {
         context.runtime.accept_tool(context.principal(), &server_name, &tool_name, pin.as_deref()).await?;
         Ok(true)
+    }
+
+    /// Begins to sign in to a server, and gives the address to open in a browser. `redirectUri` must be on loopback; without it, the browser comes back to the console.
+    async fn start_login(context: &Context, server_name: String, redirect_uri: Option<String>) -> Result<String> {
+        Ok(context.runtime.logins().begin(context.principal(), &server_name, redirect_uri).await?)
+    }
+
+    /// Takes the address that the browser came back to. Only the principal who began a login can finish it.
+    async fn finish_login(context: &Context, redirect: String) -> Result<LoginResult> {
+        Ok(context.runtime.logins().finish(context.principal(), &redirect).await?.into())
+    }
+
+    /// Deletes a login's tokens, and asks their issuer to revoke them.
+    async fn logout(context: &Context, server_name: String) -> Result<LogoutResult> {
+        let revoked = context.runtime.logins().log_out(context.principal(), &server_name).await?;
+        Ok(LogoutResult { was_signed_in: revoked.is_some(), revoked: revoked == Some(true) })
     }
 
     /// Lists a server's tools afresh. Behind a stdio gateway, a new name makes a new logical server.

@@ -3,14 +3,15 @@ use std::str::FromStr;
 use juniper::GraphQLObject;
 use juniper::graphql_object;
 use sentinel_actors::internal::ConfigStatus;
-use sentinel_actors::internal::{CallFilter, JobFilter};
+use sentinel_actors::internal::{CallFilter, Claims, JobFilter};
 use sentinel_actors::json;
-use sentinel_actors::{CallRecord, CallStatus, Error, Kind, Role};
+use sentinel_actors::{CallRecord, CallStatus, Error, Kind, Principal, Role};
 
 use crate::approvals::{GrantType, HeldGroupType};
 use crate::calls::{DecisionType, ToolCallType, ToolDecision};
 use crate::context::{Context, Result, call_id, int, optional, page_size};
 use crate::history::{self, ChangeType, DecisionCountType, ToolCallPage, VerificationType};
+use crate::logins::LoginType;
 use crate::policy::{ExplanationType, ReplayPage, RuleType};
 use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
@@ -221,7 +222,7 @@ impl Query {
         Ok(context.runtime.policy().unruled_calls(context.principal()).await? as f64)
     }
 
-    /// What would be decided if `principal` made this call. Nothing runs, and nothing is recorded. `kind` is tool, prompt or resource.
+    /// What would be decided if `principal` made this call. Nothing runs, and nothing is recorded. `kind` is tool, prompt or resource. `groups` stand in for those of a token.
     async fn explain_tool_call(
         context: &Context,
         tool: String,
@@ -229,16 +230,19 @@ impl Query {
         principal: Option<String>,
         agent_role: Option<String>,
         kind: Option<String>,
+        groups: Option<Vec<String>>,
     ) -> Result<ExplanationType> {
         let arguments = args.into_text().parse().map_err(|error| Error::Invalid(format!("args: {error}")))?;
         let (caller, kind) = (
             principal.filter(|name| !name.is_empty()).unwrap_or_else(|| "local".into()),
             parsed("kind", kind)?.unwrap_or_default(),
         );
+        let caller =
+            Principal::agent(&caller).with_claims(groups.map(|groups| Claims { groups, ..Claims::default() }.into()));
         Ok(context
             .runtime
             .policy()
-            .explain(context.principal(), &caller, agent_role, kind, tool.trim(), &arguments)
+            .explain(context.principal(), caller, agent_role, kind, tool.trim(), &arguments)
             .await?
             .into())
     }
@@ -339,6 +343,10 @@ impl Query {
         context
             .charged("mcpServers", context.runtime.catalog().servers().into_iter().map(ServerType::from).collect())
             .await
+    }
+
+    async fn login(context: &Context, server_name: String) -> Result<LoginType> {
+        Ok(context.runtime.logins().status(context.principal(), &server_name).await?.into())
     }
 
     /// Every tool of one server, by name.

@@ -34,6 +34,10 @@ pub(crate) struct ServerType {
     stderr_tail: String,
     /// The copies that run on this node for one principal or session each.
     instances: Vec<InstanceType>,
+    /// Whether it is reached with OAuth logins.
+    takes_logins: bool,
+    /// Whether nobody has signed in to it yet.
+    needs_login: bool,
 }
 
 /// A copy of a server that serves one caller. The other fields are as for the server.
@@ -66,8 +70,12 @@ impl From<InstanceHealth> for InstanceType {
 }
 
 impl From<ServerInfo> for ServerType {
-    fn from(ServerInfo { id, name, location, prefix, created_at, health, tool_count, .. }: ServerInfo) -> Self {
+    fn from(
+        ServerInfo { id, name, location, prefix, created_at, health, tool_count, takes_logins, needs_login, .. }: ServerInfo,
+    ) -> Self {
         Self {
+            takes_logins,
+            needs_login,
             id,
             name,
             base_url: location,

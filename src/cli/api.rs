@@ -4,13 +4,13 @@ use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
 use sentinel_actors::internal::{Lifespan, only_field, route};
 use sentinel_actors::json::{Object, Raw};
-use sentinel_actors::{Principal, Remote, Runtime, Server};
+use sentinel_actors::{Principal, Remote, Runtime, Server, net};
 
 use sentinel_schema::{Caller, Context, Request, execute};
 
 use super::Global;
 use super::probe::Scratch;
-use crate::config::{self, Config, Search, locate, variable};
+use crate::config::{self, Config, Search, TlsFiles, locate, variable};
 use crate::node::Node;
 
 pub struct Api {
@@ -28,6 +28,14 @@ enum Backend {
 
 fn remote(url: &str, key: Option<&SecretString>) -> Result<Backend> {
     Ok(Backend::Http(key.into_iter().try_fold(Remote::new(url)?, |remote, key| remote.key(key.expose_secret()))?))
+}
+
+/// The certificate is for the public name, and the `serve` of this machine is reached on loopback.
+fn trust_own_certificate(url: &str, tls: Option<&TlsFiles>) -> Result<()> {
+    if let Some(tls) = tls.filter(|_| url.starts_with("https:")) {
+        net::pin_certificate(url::Url::parse(url)?.port(), tls.chain()?.swap_remove(0));
+    }
+    Ok(())
 }
 
 fn is_loopback_url(url: &str) -> bool {
@@ -78,10 +86,10 @@ impl Api {
             config.setup.servers.push(Server::sandbox(config.sandbox.clone()));
         }
         let key = key.unwrap_or_else(|| config.admin_key.clone());
-        let place = config.storage.ledger_place();
+        let (place, tls) = (config.storage.ledger_place(), config.settings.tls.clone());
         let Node { runtime, .. } = Node::start(config, Lifespan::Short).await?;
         let backend = match runtime.node().serving_peers().await?.first() {
-            Some(url) => remote(url, Some(&key)),
+            Some(url) => trust_own_certificate(url, tls.as_ref()).and_then(|()| remote(url, Some(&key))),
             None => match runtime.config().snapshot().access.holder_of(key.expose_secret()).map(Into::into) {
                 Some(caller) => return Ok((Backend::InProcess(runtime, caller), place)),
                 None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),

@@ -36,10 +36,11 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     let failed_tests = tests.iter().filter_map(TestResult::problem).map(|problem| terminal::visible(&problem));
     let problems: Vec<_> =
         unresolved.iter().filter(|problem| !is_reported(problem)).cloned().chain(failed_tests).collect();
-    let is_ok =
-        problems.is_empty() && (sandbox.is_ok() || !needs_sandbox) && probes.iter().all(|probe| probe.tools.is_ok());
+    let is_ok = problems.is_empty()
+        && (sandbox.is_ok() || !needs_sandbox)
+        && probes.iter().all(|probe| probe.tools.is_ok() || probe.needs_login);
     if global.json {
-        let server = |probe: &ServerProbe| json!({"name": probe.server, "tools": probe.tools.as_ref().ok().map(Vec::len), "error": probe.tools.as_ref().err()});
+        let server = |probe: &ServerProbe| json!({"name": probe.server, "tools": probe.tools.as_ref().ok().map(Vec::len), "error": probe.tools.as_ref().err(), "needsLogin": probe.needs_login});
         let servers: Vec<_> = probes.iter().map(server).collect();
         print_json(&sentinel_actors::json::raw(
             &json!({"ok": is_ok, "config": path, "problems": problems, "warnings": warnings, "servers": servers, "sandbox": {"runtime": sandbox.as_ref().ok(), "error": sandbox.as_ref().err()}}),

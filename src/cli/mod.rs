@@ -13,6 +13,7 @@ mod ids;
 mod init;
 mod inspect;
 mod key;
+mod login;
 mod mcp;
 mod output;
 mod pins;
@@ -95,6 +96,13 @@ enum ClientCommand {
     },
     /// List the servers and how they are doing
     Servers,
+    /// Sign in to a server that uses OAuth
+    Login(login::Options),
+    /// Delete a login to a server, and revoke its tokens
+    Logout {
+        /// The server's name in the config
+        server: String,
+    },
     /// List, show and cancel poll tasks
     Polls {
         #[command(subcommand)]
@@ -179,6 +187,8 @@ impl ClientCommand {
             Self::Tools { server } => inspect::tools(api, server).await,
             Self::Polls { action } => polls::run(api, action.unwrap_or(polls::Action::List)).await,
             Self::Grants { action } => grants::run(api, action.unwrap_or(grants::Action::List)).await,
+            Self::Login(options) => login::login(api, options).await,
+            Self::Logout { server } => login::logout(api, &server).await,
             Self::Servers => inspect::servers(api).await,
             Self::Pins { action } => pins::run(api, action.unwrap_or(pins::Action::List)).await,
             Self::Policy { action } => policy::run(api, action.unwrap_or(policy::Action::List)).await,

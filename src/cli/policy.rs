@@ -41,6 +41,9 @@ pub struct Explain {
     /// Who makes the call
     #[arg(long, value_name = "NAME", default_value = "local")]
     principal: String,
+    /// A group that the caller has from a token; may be repeated
+    #[arg(long = "group", value_name = "NAME")]
+    groups: Vec<String>,
     /// The role that acts, in an agent run
     #[arg(long, value_name = "ROLE")]
     agent_role: Option<String>,
@@ -88,9 +91,9 @@ async fn list(api: &Api) -> Result<()> {
     Ok(())
 }
 
-async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }: Explain) -> Result<()> {
-    let query = "query($tool: String!, $args: JSON!, $principal: String, $role: String, $kind: String) { \
-        explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $role, kind: $kind) { \
+async fn explain(api: &Api, Explain { tool, args, principal, groups, agent_role, kind }: Explain) -> Result<()> {
+    let query = "query($tool: String!, $args: JSON!, $principal: String, $role: String, $kind: String, $groups: [String!]) { \
+        explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $role, kind: $kind, groups: $groups) { \
         toolName decision reason risk trials { label covers matchers { key patterns } when decision decides why } \
         targets { kind argument text readAs problem indirect decides } } }";
     let call = Object::new()
@@ -98,7 +101,8 @@ async fn explain(api: &Api, Explain { tool, args, principal, agent_role, kind }:
         .with("args", &read_arguments(&args)?)
         .with("principal", &principal)
         .with("role", &agent_role)
-        .with("kind", &kind);
+        .with("kind", &kind)
+        .with("groups", &Some(groups).filter(|groups| !groups.is_empty()));
     let answer = api.ask(query, call).await?;
     if api.wants_json {
         print_json(&answer);

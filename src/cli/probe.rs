@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use sentinel_actors::Runtime;
-use sentinel_actors::internal::{Item, Lifespan, Setup};
+use sentinel_actors::internal::{Item, Lifespan, ServerInfo, Setup};
 use tempfile::TempDir;
 
 use super::output::counted;
@@ -22,12 +22,17 @@ pub struct TimeoutOption {
 pub struct ServerProbe {
     pub server: String,
     pub tools: Result<Vec<std::sync::Arc<Item>>, String>,
+    /// It asks for a token. Logins are in the real ledger, so the probe has none.
+    pub needs_login: bool,
 }
 
 impl ServerProbe {
     pub fn line(&self) -> String {
         terminal::visible(&match &self.tools {
             Ok(tools) => format!("ok      {}: {}", self.server, counted(tools.len(), "tool")),
+            Err(_) if self.needs_login => {
+                format!("login   {0}: it uses OAuth; run `sentinel login {0}` unless you have", self.server)
+            }
             Err(why) => format!("FAILED  {}: {why}", self.server),
         })
     }
@@ -49,7 +54,7 @@ impl Scratch {
 
     /// The real data folder stays protected, so that calls are judged as they would be by `serve`.
     pub async fn of(Config { mut setup, storage, .. }: Config) -> Result<Self> {
-        setup.other_data = storage.files();
+        setup.other_data.extend(storage.files());
         Self::start(setup).await
     }
 
@@ -65,7 +70,8 @@ impl Scratch {
                     .map_or_else(|| error.to_string(), |(_, why)| why.into())),
                 Err(_) => Err(format!("it did not answer within {} (--timeout)", humantime::format_duration(*timeout))),
             };
-            ServerProbe { server: server.name, tools }
+            let is_waiting = |now: &ServerInfo| now.name == server.name && now.needs_login && now.is_challenged;
+            ServerProbe { needs_login: runtime.catalog().servers().iter().any(is_waiting), server: server.name, tools }
         });
         join_all(probes).await
     }

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sentinel_actors::internal::{Lifespan, bulk};
 
 use super::signal::stop_signal;
@@ -39,11 +39,25 @@ pub fn bind(host: &str, port: u16) -> Result<TcpListener> {
 }
 
 /// Returns the URL at which this machine can reach a listener.
-fn local_url(mut address: SocketAddr) -> String {
+fn local_url(scheme: &str, mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { IpAddr::from(Ipv4Addr::LOCALHOST) } else { Ipv6Addr::LOCALHOST.into() });
     }
-    format!("http://{address}")
+    format!("{scheme}://{address}")
+}
+
+/// Adds what only `serve` knows or may read: where it listens, and its certificate.
+fn complete(mut config: Config, local_url: &str) -> Result<Config> {
+    let has_tls = local_url.starts_with("https:");
+    ensure!(config.settings.tls.is_some() == has_tls, "[tls] was added or removed, which takes a restart");
+    if let Some(files) = config.settings.tls.clone() {
+        let certificate = files.load()?;
+        config.essence.extend(certificate.cert.iter().map(hex::encode));
+        config.settings.certificate = Some(certificate.into());
+        config.files.extend([files.certificate, files.key]);
+    }
+    config.setup.public_url = Some(config.settings.public_url.get_or_insert_with(|| local_url.into()).clone());
+    Ok(config)
 }
 
 pub fn log_config_path(config: Option<&Path>) {
@@ -72,15 +86,20 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     }
     let listener = bind(&options.host, options.port)?;
     let address = listener.local_addr()?;
+    let scheme = if config.settings.tls.is_some() { "https" } else { "http" };
+    let url = local_url(scheme, address);
+    let (config, own_url) = (complete(config, &url)?, url.clone());
+    let load = move || complete(load()?, &own_url);
+    let console = config.settings.public_url.clone().unwrap_or_default();
     let files = reload::Loaded::of(&config);
     let node = Node::start(config, Lifespan::Long).await?;
     reload::follow(node.clone(), files, load)?;
-    node.runtime.node().advertise(local_url(address)).await?;
+    node.runtime.node().advertise(url.clone()).await?;
     let (login_link, token) = http::LoginLink::new();
     let server = http::serve(node.clone(), login_link, listener, options.workers.map(Into::into))?;
     let (handle, serving) = (server.handle(), actix_web::rt::spawn(server));
-    crate::terminal::print(&format!("Console: {}/#login={token}", local_url(address)));
-    log::info!("listening on http://{address} (MCP at /mcp, GraphQL at /graphql)");
+    crate::terminal::print(&format!("Console: {}/#login={token}", if scheme == "https" { console } else { url }));
+    log::info!("listening on {scheme}://{address} (MCP at /mcp, GraphQL at /graphql)");
 
     stop.await;
     log::info!("stopping: letting the calls in flight finish");

@@ -10,10 +10,15 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
+use super::sign_in::{AuthTable, OAuthTable, TlsTable};
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
     pub import: Vec<Spanned<String>>,
+    pub public_url: Option<Spanned<String>>,
+    pub tls: Option<TlsTable>,
+    pub auth: AuthTable,
     pub search_path: Vec<Spanned<String>>,
     pub servers: BTreeMap<Spanned<String>, ServerTable>,
     pub policy: PolicyTable,
@@ -49,6 +54,7 @@ pub struct ServerTable {
     pub url: Option<Spanned<String>>,
     pub headers: BTreeMap<String, Spanned<Scalar>>,
     pub transport: Option<Transport>,
+    pub oauth: Option<Spanned<OAuthTable>>,
     pub protocol: Option<Revision>,
     pub prefix: Option<String>,
     pub enabled: Option<bool>,

@@ -17,13 +17,16 @@ mod private;
 mod rules;
 mod runs;
 mod servers;
+mod sign_in;
 mod source;
 mod variables;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustls::sign::CertifiedKey;
 use secrecy::SecretString;
 use sentinel_actors::internal::{SandboxSettings, Setup, secret_file};
 use sentinel_actors::{Database, Policy, SecretKey, Server};
@@ -34,8 +37,9 @@ use file::File;
 pub use keys::{check_name as check_key_name, find as find_key, parse_expiry};
 pub use locate::{Search, locate};
 use sentinel_actors::internal::StdioGateway;
-use sentinel_actors::internal::{Access, DATABASE_FILE, KEY_PREFIX};
+use sentinel_actors::internal::{Access, DATABASE_FILE, KEY_PREFIX, OIDC_PREFIX};
 pub use servers::{import_problem, imported_server};
+pub use sign_in::{OidcSettings, TlsFiles};
 pub use source::{Source, toml_key};
 pub use variables::auth_is_off;
 
@@ -96,6 +100,12 @@ pub struct Settings {
     /// tools must be the only ones.
     pub lists_await_tool: bool,
     pub cors_origins: Vec<String>,
+    /// Without a final slash. `serve` fills in where it listens if the config has none.
+    pub public_url: Option<String>,
+    pub oidc: Option<Arc<OidcSettings>>,
+    pub tls: Option<TlsFiles>,
+    /// The content of those files. Only `serve` reads them.
+    pub certificate: Option<Arc<CertifiedKey>>,
 }
 
 impl Config {
@@ -151,11 +161,35 @@ impl Config {
             gateway.private_variables = private::variables(&file, named_keys.as_deref().unwrap_or_default());
         }
         setup.access = Access::new(&admin_key, named_keys, variables::auth_is_off()?);
+        if let Some(oidc) = &file.auth.oidc {
+            if let Some(name) =
+                file.keys.iter().flatten().map(|(name, _)| name).find(|name| name.get_ref().starts_with(OIDC_PREFIX))
+            {
+                return Err(source.error_at(
+                    name.span(),
+                    format!("names that start with {OIDC_PREFIX} are for those who sign in; rename the key"),
+                ));
+            }
+            setup.access = setup.access.with_tokens(oidc.roles.get_ref().clone());
+        }
+        setup.public_url = sign_in::public_url(&source, file.public_url.as_ref(), &mut unresolved)?;
+        let tls = file.tls.as_ref().map(|tls| tls.files(&source)).transpose()?;
+        setup.other_data.extend(tls.iter().map(|tls| tls.key.clone()));
+        setup.inputs.extend(tls.iter().map(|tls| tls.certificate.clone()));
         let settings = Settings {
             hold: file.approvals.hold.map_or(Duration::from_secs(25), |hold| hold.0),
             max_message_size: setup.max_message_size,
             tools_by_search: file.mcp.tools == file::ToolListing::Search,
             lists_await_tool: true,
+            public_url: setup.public_url.clone(),
+            oidc: file
+                .auth
+                .oidc
+                .as_ref()
+                .map(|oidc| oidc.settings(&source, &mut unresolved).map(Arc::new))
+                .transpose()?,
+            tls,
+            certificate: None,
             cors_origins: environment::list("CORS_ORIGINS")
                 .iter()
                 .map(|origin| origin.trim_end_matches('/').to_owned())

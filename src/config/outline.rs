@@ -11,7 +11,8 @@ use super::source::Source;
 #[rustfmt::skip]
 const SHOWN: &[&str] = &[
     "policy.default", "policy.protect_self", "policy.rules", "tools", "limits", "builtins", "mcp", "polls", "runs", "import",
-    "approvals.hold", "approvals.expire", "approvals.max_pending", "approvals.max_grant", "registration",
+    "approvals.hold", "approvals.expire", "approvals.max_pending", "approvals.max_grant", "registration", "public_url",
+    "auth.oidc.issuer", "auth.oidc.audience", "auth.oidc.roles", "auth.oidc.client_id",
 ];
 const SHOWN_OF_KEYS: &[&str] = &["role", "groups", "expires"];
 

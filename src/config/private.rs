@@ -11,6 +11,8 @@ pub fn variables(file: &File, keys: &[NamedKey]) -> Vec<String> {
     let secrets = file.keys.iter().flatten().filter_map(|(_, key)| key.secret.as_ref());
     let webhook = file.approvals.webhook.iter().flat_map(|hook| [Some(&hook.url), hook.secret.as_ref()]).flatten();
     let audit = file.audit.url.iter().chain(file.audit.headers.values());
+    let oauth = file.servers.values().filter_map(|server| server.oauth.as_ref()?.get_ref().client_secret.as_ref());
+    let secrets = secrets.chain(oauth).chain(file.auth.oidc.iter().flat_map(|oidc| &oidc.client_secret));
     let names = RefCell::new(Vec::new());
     for text in secrets.chain(webhook).chain(audit).chain(&file.model.api_key) {
         let _ = expand::expand(text.get_ref(), |name| {

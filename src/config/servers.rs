@@ -15,6 +15,9 @@ use super::file::{File, Scalar, ServerTable, Transport};
 use super::import::{self, Entry};
 use super::source::Source;
 
+/// The default of `max_instances` where each is only a connection, and not a process.
+const MAX_ACCOUNTS_IN_USE: usize = 1024;
+
 /// The entries of the files that `import` names, and the files that they depend on.
 pub fn imported(source: &Source, file: &File) -> Result<(Vec<Entry>, Vec<PathBuf>)> {
     let paths = file.import.iter().map(|written| expand::path(source, written)).collect::<Result<Vec<_>>>()?;
@@ -149,7 +152,7 @@ impl Reader<'_> {
     fn server(&mut self, table: &ServerTable) -> Result<Server> {
         let has_process_keys =
             !table.args.is_empty() || !table.env.is_empty() || table.cwd.is_some() || table.env_file.is_some();
-        let has_http_keys = !table.headers.is_empty() || table.transport.is_some();
+        let has_http_keys = !table.headers.is_empty() || table.transport.is_some() || table.oauth.is_some();
         let is_zero = [table.timeout, table.startup_timeout, table.health_interval, table.idle_timeout]
             .iter()
             .flatten()
@@ -159,14 +162,14 @@ impl Reader<'_> {
                 "its name is not usable"
             }
             _ if is_zero => "its time limits must be longer than zero",
-            _ if table.instances == Sharing::Shared
+            _ if sharing(table) == Sharing::Shared
                 && (table.idle_timeout.is_some() || table.max_instances.is_some()) =>
             {
                 "`idle_timeout` and `max_instances` go with instances = \"per-principal\" or \"per-session\""
             }
             (Some(command), None) if !has_http_keys => return self.child(command, table),
             (None, Some(url)) if !has_process_keys => return self.remote(url, table),
-            (Some(_), None) => "`headers` and `transport` go with `url`, not with `command`",
+            (Some(_), None) => "`headers`, `transport` and `oauth` go with `url`, not with `command`",
             (None, Some(_)) => "`args`, `env` and `cwd` go with `command`, not with `url`",
             _ => "give it either `command` or `url`",
         };
@@ -209,11 +212,33 @@ impl Reader<'_> {
             Endpoint::new(&url, headers.iter().map(|(name, value)| (&**name, &**value)))
                 .map_err(|problem| self.error(written.span(), problem))?;
         }
+        let mut oauth = None;
+        if let Some(written) = &table.oauth {
+            let settings = oauth.insert(written.get_ref().settings(|span, text| self.expand(span, text))?);
+            if headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+                return Err(
+                    self.error(written.span(), "its Authorization header turns OAuth off; remove that or `oauth`")
+                );
+            }
+            if self.unset.is_empty() {
+                settings.check().map_err(|problem| self.error(written.span(), problem))?;
+            }
+        }
         let server = headers
             .into_iter()
             .fold(Server::http(self.name.get_ref(), url), |server, (name, value)| server.header(name, value));
+        let server = oauth.into_iter().fold(server, Server::oauth);
         Ok(if table.transport == Some(Transport::Sse) { server.over_sse() } else { server })
     }
+}
+
+fn has_own_accounts(table: &ServerTable) -> bool {
+    table.oauth.as_ref().is_some_and(|oauth| oauth.get_ref().is_per_principal())
+}
+
+/// Principals who have accounts of their own never share a connection.
+fn sharing(table: &ServerTable) -> Sharing {
+    if table.instances == Sharing::Shared && has_own_accounts(table) { Sharing::PerPrincipal } else { table.instances }
 }
 
 fn with_options(server: Server, table: &ServerTable) -> Server {
@@ -225,9 +250,11 @@ fn with_options(server: Server, table: &ServerTable) -> Server {
     let server = table.max_in_flight.iter().fold(server, |server, max| server.max_in_flight(max.get() as usize));
     let usual = InstanceSettings::default();
     let server = server.instances(InstanceSettings {
-        sharing: table.instances,
+        sharing: sharing(table),
         idle_timeout: table.idle_timeout.map_or(usual.idle_timeout, |span| span.0),
-        max: table.max_instances.map_or(usual.max, Into::into),
+        max: table
+            .max_instances
+            .map_or(if has_own_accounts(table) { MAX_ACCOUNTS_IN_USE } else { usual.max }, Into::into),
     });
     server.pin(table.pin != Some(false)).tools(table.only_tools.clone(), table.except_tools.clone())
 }

@@ -130,7 +130,7 @@ pub fn explain(message: &str) -> String {
     {
         let mut names = rest.split('`').skip(1).step_by(2);
         let (wrong, valid): (_, Vec<_>) = (names.next().unwrap_or_default(), names.collect());
-        if kind == "field" && ["import", "search_path"].contains(&wrong) {
+        if kind == "field" && ["import", "search_path", "public_url"].contains(&wrong) {
             return format!("`{wrong}` does not belong in this table; move it above the first [table]");
         }
         let what = if kind == "field" { "key" } else { "value" };

@@ -77,6 +77,28 @@ export const holderOf = async (key) => (await post("graphql", { query: "{ viewer
 /** Trades the token of a one-time link for a key. @param {string} token @returns {Promise<string>} */
 export const redeem = async (token) => (await post("console/login", { token }, null)).key;
 
+const STORED_TICKET = "sentinel.ticket";
+
+/** @returns {Promise<{offered: boolean, publicUrl: string}>} */
+export const singleSignOn = async () => (await fetch("console/sso")).json();
+
+/** Leaves for the issuer. The ticket stays in this tab, so that no other browser can finish the sign-in. */
+export async function beginSignOn() {
+  const { url, ticket } = await post("console/sso", {}, null);
+  sessionStorage.setItem(STORED_TICKET, JSON.stringify({ ticket, hash: location.hash, state: new URL(url).searchParams.get("state") }));
+  location.assign(url);
+}
+
+/** If the page is back from the issuer, this gives the key, and returns to where the sign-in began. */
+export async function finishSignOn() {
+  const redirect = location.hash.match(/^#\/callback\?(.*)/)?.[1];
+  const { ticket, hash, state } = JSON.parse(sessionStorage.getItem(STORED_TICKET) ?? "{}");
+  if (!redirect || new URLSearchParams(redirect).get("state") !== state) return null;
+  sessionStorage.removeItem(STORED_TICKET);
+  history.replaceState(null, "", location.pathname + hash);
+  return /** @type {string} */ ((await post("console/sso", { ticket, redirect }, null)).key);
+}
+
 /** @param {import("./types.js").Viewer} viewer */
 export const mayDecide = ({ role }) => role === "approver" || role === "admin";
 

@@ -1,6 +1,6 @@
 // Starts the console: finds out who is there, and shows either the sign-in page or the views.
 
-import { Refused, access, forgetKey, holderOf, messageOf, redeem, storeKey, storedKey } from "./api.js";
+import { Refused, access, finishSignOn, forgetKey, holderOf, messageOf, redeem, storeKey, storedKey } from "./api.js";
 import { fill } from "./dom.js";
 import { focus } from "./keyboard.js";
 import { succession } from "./live.js";
@@ -41,10 +41,21 @@ async function redeemLink() {
   }
 }
 
+/** @returns {Promise<string>} what went wrong, if anything did */
+async function returnFromIssuer() {
+  try {
+    const key = await finishSignOn();
+    if (key) storeKey(key, true);
+    return "";
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
 async function start() {
   const signal = nextSession();
   shownViewer = null;
-  const problem = await redeemLink();
+  const problem = (await redeemLink()) || (await returnFromIssuer());
   const key = storedKey();
   try {
     const viewer = await holderOf(key);

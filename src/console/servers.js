@@ -5,6 +5,7 @@ import { decisionButton } from "./decide.js";
 import { drawer, h, lines, listDrawer } from "./dom.js";
 import { counted, relativeTime } from "./format.js";
 import { keepFresh, refreshAll } from "./live.js";
+import { accountLine } from "./login.js";
 import { address, detailHeader, row, split } from "./split.js";
 import { diffBlock, jsonText, textBlock } from "./values.js";
 import { badge, empty, facts, muted, notice, section } from "./widgets.js";
@@ -21,6 +22,7 @@ import { badge, empty, facts, muted, notice, section } from "./widgets.js";
  * @property {number} restarts
  * @property {number?} exitCode
  * @property {string} stderrTail
+ * @property {boolean} takesLogins
  * @property {Instance[]} instances
  */
 /** @typedef {{principal: string, session: string?, state: string, pid: number?, restarts: number, error: string?}} Instance */
@@ -29,10 +31,11 @@ import { badge, empty, facts, muted, notice, section } from "./widgets.js";
 
 const EVERY_MS = 3000;
 const LIST = "{ mcpServers { name baseUrl state toolCount restarts } toolChanges { serverName } }";
-const DETAIL = `{ mcpServers { name baseUrl toolPrefix state error toolCount pid restarts exitCode stderrTail
+const DETAIL = `{ mcpServers { name baseUrl toolPrefix state error toolCount pid restarts exitCode stderrTail takesLogins
   instances { principal session state pid restarts error } }
   toolChanges { serverName toolName pin seenAt diff } }`;
 const TOOLS = "query($name: String!) { mcpTools(serverName: $name) { name description inputSchema annotations } }";
+const LOGIN = "query($name: String!) { login(serverName: $name) { serverName perPrincipal signedIn } }";
 const SYNC = "mutation($name: String!) { result: syncMcpTools(serverName: $name) { toolCount } }";
 const ACCEPT = `mutation($serverName: String!, $toolName: String!, $pin: String!) {
   result: acceptToolChange(serverName: $serverName, toolName: $toolName, pin: $pin) }`;
@@ -106,6 +109,8 @@ function drawTool({ name, description, inputSchema, annotations }) {
 /** @param {string} name @param {import("./types.js").Visit} visit */
 function serverDetail(name, { viewer, signal }) {
   const [head, changes, output, tools] = [h("div", "stack"), h("div", "stack"), h("div", "stack"), h("div", "tools")];
+  const account = h("div");
+  const showAccount = drawer(account, (/** @type {any} */ login) => login && accountLine(login, viewer));
   const toolSection = section("Tools", "hints are the server's own claims", tools);
   const sync = decisionButton("Sync tools", {}, () => ({
     subject: name,
@@ -141,13 +146,14 @@ function serverDetail(name, { viewer, signal }) {
     const server = mcpServers.find((server) => server.name === name);
     showHead(server && { ...server, stderrTail: "" });
     showOutput(server?.stderrTail ?? "");
+    showAccount(server?.takesLogins ? (await ask(LOGIN, { name })).login : null);
     showChanges(toolChanges.filter((change) => change.serverName === name));
     showTools(server?.toolCount ? (await ask(TOOLS, { name })).mcpTools : []);
     toolSection.hidden = !tools.childElementCount;
   }
   toolSection.hidden = true;
   keepFresh(signal, load, { everyMs: EVERY_MS });
-  return h("article", "detail", head, changes, output, toolSection);
+  return h("article", "detail", head, account, changes, output, toolSection);
 }
 
 /** @param {import("./types.js").Visit} visit @returns {import("./types.js").View} */

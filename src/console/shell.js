@@ -10,6 +10,7 @@ import { inWords, updateRelativeTimes } from "./format.js";
 import { icon } from "./icons.js";
 import { helpDialog, ownKeyboard } from "./keyboard.js";
 import { connect, keepFresh, listen, succession, wasHeld } from "./live.js";
+import { callback, login } from "./login.js";
 import { policy } from "./policy.js";
 import { polls } from "./polls.js";
 import { runs } from "./runs.js";
@@ -30,6 +31,12 @@ const PAGES = [
   { name: "runs", view: runs },
   { name: "policy", view: policy, isHiddenFromAgents: true },
   { name: "changes", view: changes, isHiddenFromAgents: true },
+];
+
+/** The pages that have no link in the navigation. */
+const UNLISTED = [
+  { name: "login", view: login },
+  { name: "callback", view: callback },
 ];
 
 export function applyTheme() {
@@ -131,7 +138,7 @@ export function shell(visit, signOut) {
   function route() {
     const [path, query] = location.hash.split("?");
     const [, name, id = ""] = path.split("/");
-    const page = pages.find((page) => page.name === name);
+    const page = [...pages, ...UNLISTED].find((page) => page.name === name);
     if (!page) return location.hash.startsWith("#login=") || location.replace(address(pages[0].name));
     if (current?.name !== name) {
       current = { name, view: page.view({ viewer, signal: nextView() }) };

@@ -1,6 +1,6 @@
-// Signing in with a key.
+// Signing in, with a key or through the issuer.
 
-import { Refused, holderOf, messageOf, storeKey } from "./api.js";
+import { Refused, beginSignOn, holderOf, messageOf, singleSignOn, storeKey } from "./api.js";
 import { fill, h } from "./dom.js";
 import { field, notice } from "./widgets.js";
 
@@ -26,6 +26,17 @@ export function signInPage(problem, onSignedIn) {
     }
   }
 
+  const issuer = h("div", { class: "stack", hidden: true });
+  /** @param {{offered: boolean, publicUrl: string}} answer */
+  function offerIssuer({ offered, publicUrl }) {
+    // The issuer sends the browser back to the public address, and only a page there would have the ticket.
+    const isThere = new URL(publicUrl).origin === location.origin;
+    const leave = () => beginSignOn().catch((error) => fill(alert, notice("bad", messageOf(error))));
+    const onclick = isThere ? leave : () => location.assign(`${publicUrl}/${location.hash}`);
+    if (offered) fill(issuer, h("button", { type: "button", class: "primary", onclick }, "Use single sign-on")).hidden = false;
+  }
+  singleSignOn().then(offerIssuer, () => {});
+
   const code = (/** @type {string} */ text) => h("code", "", text);
   const form = h(
     "form",
@@ -33,6 +44,7 @@ export function signInPage(problem, onSignedIn) {
     h("img", { src: "assets/icon.svg", alt: "", width: 40, height: 40 }),
     h("h1", "", "Sign in to Sentinel"),
     alert,
+    issuer,
     field("Key", key),
     h("label", "check", remember, "Stay signed in on this device"),
     h("button", "primary", "Sign in"),

@@ -62,7 +62,7 @@ async fn answer(
     payload: web::Payload,
     route_orchestrator: Option<&str>,
 ) -> HttpResponse {
-    let principal = match guard::identify(state, request) {
+    let principal = match guard::identify(state, request).await {
         Ok(caller) => caller.principal,
         Err(refusal) => return refusal.response().json(json!({"detail": refusal.message()})),
     };

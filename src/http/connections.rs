@@ -10,11 +10,13 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use actix_tls::accept::rustls_0_23::TlsStream;
 use actix_web::HttpRequest;
 use actix_web::dev::Extensions;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sentinel_actors::Principal;
 use sentinel_actors::internal::{Claim, Lock, Quota, QuotaExceeded, QuotaLimits};
+use tokio::net::TcpStream;
 
 /// Children inherit the limit, and some are slow to start under a very large one.
 const MAX_OPEN_FILES: u64 = 32_768;
@@ -54,7 +56,8 @@ impl Connections {
 
     /// Registers a new connection. If too many are anonymous, the oldest of them is closed.
     pub fn accepted(&self, stream: &dyn Any, data: &mut Extensions) {
-        let stream = stream.downcast_ref::<tokio::net::TcpStream>();
+        let encrypted = stream.downcast_ref::<TlsStream<TcpStream>>().map(|stream| stream.get_ref().0);
+        let stream = encrypted.or(stream.downcast_ref::<TcpStream>());
         let (open, count) = &mut *self.anonymous.lock();
         *count += 1;
         open.extend(stream.and_then(|stream| Some((*count, stream.as_fd().try_clone_to_owned().ok()?.into()))));

@@ -23,7 +23,7 @@ fn refuse(refusal: Refusal) -> HttpResponse {
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let is_document = guard::text(&request, header::CONTENT_TYPE)
         .is_some_and(|kind| kind.split(';').next() == Some("application/graphql"));
-    let caller = match guard::identify(&state, &request) {
+    let caller = match guard::identify(&state, &request).await {
         Ok(caller) => caller,
         Err(refusal) => {
             return match body::read_anonymous(&request, payload).await.map(|body| parse(is_document, &body)) {
@@ -98,7 +98,7 @@ pub async fn get(
     match variables.filter(|text| !text.is_empty() && text != "null").map(read).transpose() {
         Ok(variables) => {
             let operation = Request { query, operation_name, variables };
-            match guard::identify(&state, &request) {
+            match guard::identify(&state, &request).await {
                 Ok(caller) => answer(&state, caller, Body::One(operation), true).await,
                 Err(refusal) => answer_anonymously(refusal, &operation),
             }
@@ -109,7 +109,9 @@ pub async fn get(
 
 /// A caller with no key can only query `ping`.
 fn answer_anonymously(refusal: Refusal, operation: &Request) -> HttpResponse {
-    match execute_anonymously(operation).filter(|_| !matches!(refusal, Refusal::WrongKey | Refusal::ExpiredKey)) {
+    match execute_anonymously(operation)
+        .filter(|_| !matches!(refusal, Refusal::WrongKey | Refusal::ExpiredKey | Refusal::Token(_)))
+    {
         Some(response) => HttpResponse::build(status_of(response.refusal)).json(response.body),
         None => refuse(refusal),
     }

@@ -6,10 +6,11 @@ use actix_web::http::header::{self, AsHeaderName, HeaderMap, HeaderName};
 use actix_web::http::{Method, StatusCode};
 use actix_web::web;
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
-use sentinel_actors::Principal;
+use sentinel_actors::{Principal, Timestamp};
 use sentinel_schema::Caller;
 
 use super::State;
+use crate::oidc::{self, TokenError};
 
 const HOW_TO_GET_ACCESS: &str = "Send `Authorization: Bearer KEY`, with a key from [keys] in sentinel.toml or the admin key \
                                  (SENTINEL_ADMIN_KEY, or admin.key in Sentinel's data folder)";
@@ -23,12 +24,14 @@ pub enum Refusal {
     ForeignHost,
     ForeignOrigin,
     OverQuota(String),
+    Token(TokenError),
 }
 
 impl Refusal {
     pub fn message(&self) -> String {
         match self {
             Self::OverQuota(why) => why.clone(),
+            Self::Token(error) => error.to_string(),
             Self::WrongKey => format!("That key is not known. {HOW_TO_GET_ACCESS}"),
             Self::ExpiredKey => {
                 "That key has expired. Get a new one, or have its `expires` changed in sentinel.toml".into()
@@ -50,7 +53,10 @@ impl Refusal {
         if matches!(self, Self::OverQuota(_)) {
             return HttpResponse::TooManyRequests().force_close().take();
         }
-        if matches!(self, Self::ForeignHost | Self::ForeignOrigin) {
+        if *self == Self::Token(TokenError::NoKeys) {
+            return HttpResponse::ServiceUnavailable().insert_header((header::RETRY_AFTER, 5)).take();
+        }
+        if matches!(self, Self::ForeignHost | Self::ForeignOrigin | Self::Token(TokenError::NoRole(_))) {
             return HttpResponse::Forbidden();
         }
         let mut response = HttpResponse::build(StatusCode::UNAUTHORIZED);
@@ -80,14 +86,44 @@ pub fn bearer(request: &HttpRequest) -> Option<&str> {
     })
 }
 
-pub fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Refusal> {
-    identify_with(state, request, bearer(request))
+pub async fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Refusal> {
+    identify_first(state, request, bearer(request)).await
+}
+
+/// Like [`identify_with`], but fetches the issuer's keys if a token is signed with one that is not known.
+pub async fn identify_first(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
+    match identify_with(state, request, key) {
+        Err(Refusal::Token(TokenError::UnknownKey | TokenError::NoKeys))
+            if let Some(oidc) = state.node.settings.load_full().oidc.clone() =>
+        {
+            Box::pin(state.tokens.issuer.fetch(&oidc.issuer)).await;
+            identify_with(state, request, key)
+        }
+        identified => identified,
+    }
+}
+
+/// Waits until a token expires. For any other key it waits for ever.
+pub async fn expired(state: &State, key: Option<&str>) {
+    let (settings, snapshot) = (state.node.settings.load_full(), state.node.runtime.config().snapshot());
+    let deadline = key
+        .map(str::trim)
+        .and_then(|key| Some(oidc::stream_deadline(key, state.tokens.identify(&settings, &snapshot, key).ok()?.1)));
+    drop((settings, snapshot));
+    match deadline {
+        Some(deadline) => tokio::time::sleep(deadline.since(Timestamp::now())).await,
+        None => std::future::pending().await,
+    }
 }
 
 /// Waits until the request's key no longer belongs to this principal. A stream ends with this.
 pub async fn access_ended(state: web::Data<State>, request: HttpRequest, principal: Principal) {
-    let has_ended = || !identify(&state, &request).is_ok_and(|caller| caller.principal == principal);
-    state.node.runtime.config().wait_until(has_ended).await;
+    let has_ended =
+        || !identify_with(&state, &request, bearer(&request)).is_ok_and(|caller| caller.principal == principal);
+    tokio::select! {
+        () = state.node.runtime.config().wait_until(has_ended) => {}
+        () = expired(&state, bearer(&request)) => {}
+    }
 }
 
 pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
@@ -103,14 +139,26 @@ fn authenticate(state: &State, request: &HttpRequest, key: Option<&str>) -> Resu
     let origin = text(request, header::ORIGIN);
     let is_same_origin = origin.is_none_or(|origin| {
         origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
+            || settings
+                .public_url
+                .as_deref()
+                .and_then(|url| url.strip_prefix(origin))
+                .is_some_and(|path| origin.contains("://") && (path.is_empty() || path.starts_with('/')))
     });
     let is_listed = origin.is_some_and(|origin| is_listed(&settings.cors_origins, origin));
     if !is_same_origin && !is_listed {
         return Err(Refusal::ForeignOrigin);
     }
     if let Some(key) = key.filter(|_| !access.is_open) {
-        let refusal = || if access.has_expired(key) { Refusal::ExpiredKey } else { Refusal::WrongKey };
-        return access.holder_of(key).map(Caller::from).ok_or_else(refusal);
+        if let Some(holder) = access.holder_of(key) {
+            return Ok(holder.into());
+        }
+        return match state.tokens.identify(&settings, &snapshot, key.trim()) {
+            Ok((principal, _)) => Ok(principal.into()),
+            Err(_) if access.has_expired(key) => Err(Refusal::ExpiredKey),
+            Err(TokenError::NotAToken) => Err(Refusal::WrongKey),
+            Err(error) => Err(Refusal::Token(error)),
+        };
     }
     let caller = access.keyless_local().map(Caller::from).ok_or(Refusal::NoKey)?;
     let site = text(request, const { HeaderName::from_static("sec-fetch-site") });

@@ -22,7 +22,9 @@ pub async fn ready(state: web::Data<State>) -> HttpResponse {
 }
 
 pub async fn metrics(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
-    match guard::identify(&state, &request).map(|caller| caller.require_unless_local(Role::Viewer, "read the metrics"))
+    match guard::identify(&state, &request)
+        .await
+        .map(|caller| caller.require_unless_local(Role::Viewer, "read the metrics"))
     {
         Ok(Ok(())) => {
             state.node.runtime.catalog().check_servers().await;

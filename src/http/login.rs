@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{State, body};
+use crate::oidc::console::KEY_LIFETIME;
 
 /// The link is printed to standard output, which often ends up in a log, so it expires soon.
 const LINK_LIFETIME: Duration = Duration::from_hours(1);
-const KEY_LIFETIME: Duration = Duration::from_hours(12);
 
 pub struct LoginLink(Lock<Option<(KeyHash, Timestamp)>>);
 

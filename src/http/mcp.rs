@@ -46,11 +46,11 @@ fn bad_request(id: &RawValue, error: &RpcError) -> Immediate {
     Immediate(StatusCode::BAD_REQUEST, encode::response(id, Err(error)))
 }
 
-pub(super) fn principal(state: &State, request: &HttpRequest) -> Result<Principal, HttpResponse> {
+pub(super) async fn principal(state: &State, request: &HttpRequest) -> Result<Principal, HttpResponse> {
     let refuse = |why: guard::Refusal| {
         refusal(why.response(), RawValue::NULL, &RpcError::new(code::NOT_CARRIED_OUT, why.message()))
     };
-    guard::identify(state, request).map(|caller| caller.principal).map_err(refuse)
+    guard::identify(state, request).await.map(|caller| caller.principal).map_err(refuse)
 }
 
 fn session(state: &State, head: &HeaderMap, principal: &Principal, id: &RawValue) -> Result<Arc<Session>, Immediate> {
@@ -83,7 +83,7 @@ pub(super) async fn read_body(
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let started = async {
-        let principal = principal(&state, &request)?;
+        let principal = principal(&state, &request).await?;
         let (body, claim) = read_body(&state, &principal, &request, payload).await?;
         let started = if body.len() < bulk::LARGE_BYTES {
             start(&state, request.headers(), principal, &body, claim)
@@ -249,8 +249,8 @@ fn modern_status(error: Option<i64>) -> StatusCode {
     }
 }
 
-fn legacy_session(state: &State, request: &HttpRequest) -> Result<Arc<Session>, HttpResponse> {
-    let principal = principal(state, request)?;
+async fn legacy_session(state: &State, request: &HttpRequest) -> Result<Arc<Session>, HttpResponse> {
+    let principal = principal(state, request).await?;
     if !request.headers().contains_key(SESSION_ID) {
         let mut response = HttpResponse::MethodNotAllowed();
         response.insert_header((header::ALLOW, "POST"));
@@ -267,7 +267,7 @@ fn legacy_session(state: &State, request: &HttpRequest) -> Result<Arc<Session>, 
 
 /// Opens the session's event stream, which carries the messages that belong to no request.
 pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
-    legacy_session(&state, &request).map_or_else(
+    legacy_session(&state, &request).await.map_or_else(
         |refusal| refusal,
         |session| {
             let (outbox, mut outbound) = outbox(&state, &session.principal);
@@ -280,7 +280,7 @@ pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse 
 }
 
 pub async fn delete(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
-    legacy_session(&state, &request).map_or_else(
+    legacy_session(&state, &request).await.map_or_else(
         |refusal| refusal,
         |_| {
             state.sessions.end(text(&request, SESSION_ID).unwrap_or_default());

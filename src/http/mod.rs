@@ -9,12 +9,14 @@ mod guard;
 mod health;
 mod login;
 mod mcp;
+mod oauth;
 mod pages;
 pub mod runner;
 mod sessions;
 mod socket;
 mod sse;
 mod stream;
+mod tls;
 mod websocket;
 
 use std::net::TcpListener;
@@ -27,6 +29,7 @@ use futures_util::TryFutureExt;
 use sentinel_actors::internal::worker;
 
 use crate::node::Node;
+use crate::oidc::Verifier;
 use connections::Connections;
 use sessions::Sessions;
 
@@ -41,6 +44,7 @@ pub struct State {
     sessions: Sessions,
     sse_streams: sse::Streams,
     login_link: LoginLink,
+    tokens: Verifier,
     /// Whether the listener is bound to a loopback address, which only this machine can reach.
     is_loopback: bool,
 }
@@ -58,8 +62,10 @@ pub fn serve(
         sessions: Sessions::default(),
         sse_streams: sse::Streams::default(),
         login_link,
+        tokens: Verifier::default(),
         is_loopback: listener.local_addr()?.ip().is_loopback(),
     });
+    actix_web::rt::spawn(oauth::keep_keys_fresh(state.clone()));
     let watcher = state.clone();
     actix_web::rt::spawn(async move {
         let State { node, sessions, .. } = &**watcher;
@@ -78,7 +84,9 @@ pub fn serve(
         worker::register();
         App::new()
             .app_data(state.clone())
-            .wrap_fn(|request, service| service.call(request).map_ok(stream::with_back_pressure))
+            .wrap_fn(|request, service| {
+                service.call(request).map_ok(|response| stream::with_back_pressure(oauth::with_challenge(response)))
+            })
             .wrap(Condition::new(has_cors, from_fn(cors::middleware)))
             .service(mcp("/mcp"))
             .service(graphql("/graphql"))
@@ -95,6 +103,7 @@ pub fn serve(
             .service(web::resource("/readyz").to(health::ready))
             .service(web::resource(["/metrics", "/metrics/"]).get(health::metrics))
             .service(web::resource("/assets/{name}").get(pages::asset))
+            .configure(oauth::routes)
     });
     // By default, one core is left free for the ledger's writer.
     let spare_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().max(2) - 1);
@@ -102,8 +111,11 @@ pub fn serve(
     // Accepted sockets inherit this. It closes a connection whose client has stopped reading, which frees its replies.
     #[cfg(target_os = "linux")]
     rustix::net::sockopt::set_tcp_user_timeout(&listener, UNREAD_TIMEOUT_MS)?;
-    Ok(server
+    let settings = accepting.node.settings.clone();
+    let server = server
         .workers(workers)
+        // The default lets a few connections that never finish their TLS handshake keep all others out.
+        .max_connection_rate(accepting.connections.max_accepted())
         .max_connections(accepting.connections.max_accepted().div_ceil(workers))
         .on_connect(move |stream, data| accepting.connections.accepted(stream, data))
         .disable_signals()
@@ -111,7 +123,12 @@ pub fn serve(
         .keep_alive(Duration::from_secs(75))
         .tcp_nodelay(true)
         // This lets the server detect that a modern client has disconnected, which cancels its call.
-        .h1_allow_half_closed(false)
-        .listen(listener)?
-        .run())
+        .h1_allow_half_closed(false);
+    let has_tls = settings.load().certificate.is_some();
+    Ok(if has_tls {
+        server.listen_rustls_0_23(listener, tls::server_config(settings)?)?
+    } else {
+        server.listen(listener)?
+    }
+    .run())
 }

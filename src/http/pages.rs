@@ -32,6 +32,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "keyboard.js",
     "layout.css",
     "live.js",
+    "login.js",
     "main.js",
     "pager.js",
     "policy.js",

@@ -28,7 +28,7 @@ impl Drop for Open {
 }
 
 pub async fn open(state: web::Data<State>, request: HttpRequest) -> HttpResponse {
-    let principal = match principal(&state, &request) {
+    let principal = match principal(&state, &request).await {
         Ok(principal) => principal,
         Err(refusal) => return refusal,
     };
@@ -46,7 +46,7 @@ pub async fn open(state: web::Data<State>, request: HttpRequest) -> HttpResponse
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
     let accepted = async {
-        let principal = principal(&state, &request)?;
+        let principal = principal(&state, &request).await?;
         let id = url::form_urlencoded::parse(request.query_string().as_bytes()).find(|(name, _)| name == "sessionId");
         let stream = id.and_then(|(_, id)| state.sse_streams.0.lock().get(&*id).cloned());
         let (session, outbox) = stream.filter(|(session, _)| session.principal == principal).ok_or_else(|| {

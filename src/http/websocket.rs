@@ -44,8 +44,9 @@ pub async fn upgrade(state: web::Data<State>, request: HttpRequest, payload: web
         refusal @ (guard::Refusal::ForeignOrigin
         | guard::Refusal::WrongKey
         | guard::Refusal::ExpiredKey
+        | guard::Refusal::Token(_)
         | guard::Refusal::OverQuota(_)),
-    ) = guard::identify(&state, &request)
+    ) = guard::identify(&state, &request).await
     {
         return refuse(refusal.response(), refusal.message());
     }
@@ -93,6 +94,7 @@ impl Connection {
         loop {
             let handled = tokio::select! {
                 () = runtime.config().wait_until(|| self.key.is_some() && self.context().is_err()) => self.context().map(drop),
+                () = guard::expired(&self.state, self.credential()) => Err((4403, "The token has expired".into())),
                 () = runtime.node().stopping().cancelled() => Err((1001, "Sentinel is shutting down".into())),
                 _ = keep_alive.tick() => self.keep_alive().await,
                 message = messages.recv() => match message.inspect(|_| self.socket.received_message()) {
@@ -116,12 +118,16 @@ impl Connection {
         self.socket.session.ping(b"").await.map_err(|_| (1000, String::new()))
     }
 
+    fn credential(&self) -> Option<&str> {
+        self.key.as_ref()?.as_deref().or(guard::bearer(&self.request))
+    }
+
     /// Identifies the caller again on every use, so that a key removed from the config stops working on open
     /// connections too.
     fn context(&self) -> Result<Context, Closing> {
-        let caller = match self.key.as_ref().ok_or((4401, "Unauthorized".to_owned()))? {
-            Some(key) => guard::identify_with(&self.state, &self.request, Some(key)),
-            None => guard::identify(&self.state, &self.request),
+        let caller = match self.key {
+            Some(_) => guard::identify_with(&self.state, &self.request, self.credential()),
+            None => return Err((4401, "Unauthorized".to_owned())),
         };
         let caller = caller.map_err(|refusal| (4403, refusal.message()))?;
         // Subscriptions that are running would go on with the old role.
@@ -151,6 +157,7 @@ impl Connection {
                 self.key = Some(
                     stated.and_then(|(_, value)| json::string(value)?.split_whitespace().last().map(str::to_owned)),
                 );
+                let _ = guard::identify_first(&self.state, &self.request, self.credential()).await;
                 self.socket.belongs_to(&self.context()?.caller.principal, self.state.node.runtime.node().quotas());
                 self.socket.send(Object::new().with("type", "connection_ack")).await;
             }

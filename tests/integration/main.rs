@@ -32,6 +32,7 @@ mod rules;
 mod runs;
 mod senteniel;
 mod shutdown;
+mod sign_in;
 mod support;
 mod team;
 mod tool_search;

@@ -10,7 +10,6 @@ use super::{Pipeline, resolve};
 use crate::catalog::{Index, Mount, Resolution};
 use crate::ledger::{Frontend, Origin};
 use crate::policy::{PolicyTest, Snapshot};
-use crate::types::principal::Principal;
 
 pub struct TestResult {
     /// The test's file and line.
@@ -50,8 +49,7 @@ impl Pipeline {
 
 fn run(snapshot: &Arc<Snapshot>, index: &Index, test: &PolicyTest) -> TestResult {
     let origin = Origin { agent_role: test.agent_role(), ..Frontend::Run.into() };
-    let request =
-        CallRequest::new(test.kind, &test.name, Principal::agent(test.principal()), origin, test.arguments.clone());
+    let request = CallRequest::new(test.kind, &test.name, test.principal(), origin, test.arguments.clone());
     let (request, resolution) =
         (CallRequest { is_hypothetical: true, ..request }, index.resolve(test.kind, &test.name));
     let warning = match &resolution {

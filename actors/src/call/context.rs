@@ -100,7 +100,7 @@ impl CallContext {
             sent_uri: (*kind == Kind::Resource).then(|| self.target().map_or(&**spelling, |target| &target.own_name)),
             server: self.server.as_deref().unwrap_or_default(),
             principal: principal.name(),
-            groups: self.snapshot.access.groups_of(principal.name()),
+            groups: self.snapshot.access.groups_of(principal),
             has_no_targets: self.target().is_some_and(Target::has_no_targets),
             agent_role: origin.trusted_role(),
             ..self.target().map(|target| target.subject("")).unwrap_or_default()

@@ -35,15 +35,14 @@ impl Pipeline {
     /// Whether some arguments could get this principal's call past the rules. It only chooses what is listed.
     pub fn could_permit(&self, principal: &Principal, target: &Target) -> bool {
         let snapshot = self.policy.snapshot();
-        let subject =
-            Subject { groups: snapshot.access.groups_of(principal.name()), ..target.subject(principal.name()) };
+        let subject = Subject { groups: snapshot.access.groups_of(principal), ..target.subject(principal.name()) };
         snapshot.policy.could_permit(&subject, &mut Offers::default())
     }
 
     /// The items for which [`Pipeline::could_permit`] holds.
     pub async fn offered(&self, principal: &Principal, agent_role: &str, items: &[Arc<Item>]) -> Vec<Arc<Item>> {
         let (snapshot, mut offers, mut offered) = (self.policy.snapshot(), Offers::default(), Vec::new());
-        let (groups, mut busy_since) = (snapshot.access.groups_of(principal.name()), Instant::now());
+        let (groups, mut busy_since) = (snapshot.access.groups_of(principal), Instant::now());
         for item in items {
             let target = item.target();
             if snapshot

@@ -1,5 +1,7 @@
 //! What a grant is, and which calls it covers.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use crate::ledger::{Frontend, GrantUse};
 use crate::policy::{GrantScope, KeyVersion, Snapshot};
 use crate::types::decision::{Decision, Grantable, Verdict};
 use crate::types::ids::{CallId, GrantId};
-use crate::types::principal::Principal;
+use crate::types::principal::{Claims, Principal};
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
 
@@ -124,13 +126,19 @@ pub(super) struct StoredGrant {
     pub exact_scope: GrantScope,
     pub redacted_scope: GrantScope,
     pub by: Vec<(String, KeyVersion)>,
+    #[serde(default)]
+    pub claims: BTreeMap<String, Arc<Claims>>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
 }
 
 impl StoredGrant {
     pub fn usage(&self) -> GrantUse {
-        GrantUse { id: self.id, by: self.by.iter().map(|(name, _)| name.clone()).collect() }
+        GrantUse {
+            id: self.id,
+            by: self.by.iter().map(|(name, _)| name.clone()).collect(),
+            claims: self.claims.clone(),
+        }
     }
 
     /// Why it no longer holds, although its time is not up. `target` is `None` while its server lists nothing.
@@ -149,7 +157,8 @@ impl StoredGrant {
             return Some(revoked.to_string());
         }
         let has_changed = |(name, key): &&(String, KeyVersion)| {
-            !access.is_approver(name) || !key.agrees_with(&access.version_of(name))
+            !access.is_approver(&Principal::approver(name, self.claims.get(name).cloned()))
+                || !key.agrees_with(&access.version_of(name))
         };
         self.by.iter().find(has_changed).map(|(name, _)| format!("the key {name} has changed"))
     }

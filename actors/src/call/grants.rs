@@ -42,6 +42,7 @@ impl HeldCall {
             redacted_scope: scope.redacted(&secrets),
             exact_scope: scope,
             by: Vec::new(),
+            claims: Default::default(),
             created_at,
             expires_at: created_at + request.duration,
         })

@@ -22,7 +22,7 @@ pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Bo
         return Box::new(CallContext { objection: Some(why), ..unknown });
     }
     // The server and the rules must come from the same config, also if a reload happens meanwhile.
-    let (snapshot, resolution) = loop {
+    let (snapshot, mut resolution) = loop {
         let snapshot = pipeline.policy.snapshot();
         let resolution = pipeline.catalog.resolve(&request.principal, request.kind, &request.spelling).await;
         let needed = resolution.target().map_or(0, |target| target.mount.config_version);
@@ -34,6 +34,13 @@ pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Bo
             break (snapshot, Resolution::Unknown("its server's config is not in force yet".into()));
         }
     };
+    let oauth = resolution.target().and_then(|target| target.mount.oauth.clone().filter(|oauth| oauth.takes_logins()));
+    if let Some(oauth) = oauth.filter(|_| !request.is_hypothetical)
+        && !Box::pin(oauth.is_signed_in(&request.principal)).await
+        && let Some(target) = resolution.target()
+    {
+        resolution = Resolution::Unavailable(target.clone(), oauth.refusal());
+    }
     let objection = request.flaw.clone().or_else(|| objection(&request, &resolution));
     Box::new(CallContext { objection, ..context(request, snapshot, resolution) })
 }

@@ -62,6 +62,7 @@ impl Ruling {
         };
         CallMoved {
             by: Some(self.by.name().into()),
+            claims: self.by.claims().cloned(),
             note: shown(&self.note),
             claimed_by: shown(&self.claimed_by),
             ..CallMoved::new(call, status)
@@ -72,7 +73,7 @@ impl Ruling {
 /// Checks that this principal's approval of the call would count. `terms` says who may approve.
 pub(super) fn check_approver(by: &Principal, record: &CallRecord, terms: &Verdict, access: &Access) -> Result<()> {
     let (name, who) = (by.name(), terms.approvers_in_words());
-    if !terms.names_approver(name, access) {
+    if !terms.names_approver(by, access) {
         return Err(Error::Forbidden(format!("{name} may not approve this call, which is still held; ask {who}")));
     }
     if !by.may_approve_for(record.principal()) {
@@ -80,7 +81,7 @@ pub(super) fn check_approver(by: &Principal, record: &CallRecord, terms: &Verdic
         return Err(Error::Forbidden(format!("nobody may approve their own call; ask {who}")));
     }
     // Once the quorum has been lowered, an approval that was given before can be given again to complete it.
-    if record.approvals().contains(&name) && terms.missing_approvals(record.approvals(), access) > 0 {
+    if record.approvals().contains(&name) && terms.missing_approvals(record.approvers(), access) > 0 {
         return Err(Error::Conflict(format!("{name} has approved this call already; it waits for another of: {who}")));
     }
     Ok(())
@@ -88,9 +89,7 @@ pub(super) fn check_approver(by: &Principal, record: &CallRecord, terms: &Verdic
 
 pub(super) fn check_denier(by: &Principal, terms: &Verdict, access: &Access) -> Result<()> {
     let refusal = || format!("{} may not deny this call; ask an admin, or {}", by.name(), terms.approvers_in_words());
-    (by.has(Role::Admin) || terms.names_approver(by.name(), access))
-        .then_some(())
-        .ok_or_else(|| Error::Forbidden(refusal()))
+    (by.has(Role::Admin) || terms.names_approver(by, access)).then_some(()).ok_or_else(|| Error::Forbidden(refusal()))
 }
 
 fn not_pending(status: CallStatus) -> Error {
@@ -103,7 +102,7 @@ fn agreed(
     pipeline: &Pipeline,
     mut grant: StoredGrant,
     earlier: &[&CallMoved],
-    last: &str,
+    last: &Principal,
     access: &Access,
 ) -> Option<StoredGrant> {
     for approval in earlier {
@@ -111,8 +110,12 @@ fn agreed(
         let wish = approval.wish.as_ref().filter(|wish| wish.scope == scope)?;
         grant.expires_at = grant.expires_at.min(grant.created_at + Duration::from_secs(wish.seconds));
     }
-    let names = earlier.iter().filter_map(|approval| approval.by.as_deref()).chain([last]);
-    Some(StoredGrant { by: names.map(|name| (name.into(), access.version_of(name))).collect(), ..grant })
+    let givers = earlier.iter().filter_map(|approval| Some((approval.by.as_deref()?, approval.claims.as_ref())));
+    for (name, claims) in givers.chain([(last.name(), last.claims())]) {
+        grant.by.push((name.into(), access.version_of(name)));
+        grant.claims.extend(claims.map(|claims| (name.into(), claims.clone())));
+    }
+    Some(grant)
 }
 
 impl Calls {
@@ -202,7 +205,7 @@ impl Calls {
         let draft = ruling.grant.as_ref().map(draft).transpose().map_err(grants::refused)?;
         let wish = draft.as_ref().map(|grant| pipeline.wish_for(grant, name));
 
-        let missing = terms.missing_approvals(record.approvals().into_iter().chain([name]), access);
+        let missing = terms.missing_approvals(record.approvers().chain([ruling.by.clone()]), access);
         if missing > 0 {
             let asked = |grant: &StoredGrant| {
                 let duration = humantime::format_duration(grant.expires_at.since(grant.created_at));
@@ -215,9 +218,12 @@ impl Calls {
             return Ok(Approval { step, events_seen, grant: None, covered: Vec::new() });
         }
 
-        let counts = |by: &str| by != name && access.is_approver(by) && terms.names_approver(by, access);
-        let earlier = Vec::from_iter(record.approving_steps().filter(|step| step.by.as_deref().is_some_and(counts)));
-        let grant = draft.and_then(|grant| agreed(pipeline, grant, &earlier, name, access));
+        let counts = |step: &&CallMoved| {
+            let by = step.by.as_deref().filter(|by| *by != name).map(|by| Principal::approver(by, step.claims.clone()));
+            by.is_some_and(|by| terms.counts_approval_of(&by, access))
+        };
+        let earlier = Vec::from_iter(record.approving_steps().filter(counts));
+        let grant = draft.and_then(|grant| agreed(pipeline, grant, &earlier, &ruling.by, access));
         let mut calls = vec![id];
         if let Some(grant) = &grant {
             calls.extend(pipeline.covered_by(grant).await?);

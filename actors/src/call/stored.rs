@@ -99,7 +99,7 @@ impl WaitingCall {
             }
             Resolution::Found(_)
                 if verdict.restricts_approval()
-                    && verdict.missing_approvals(self.record.approvals(), &call.snapshot.access) > 0 =>
+                    && verdict.missing_approvals(self.record.approvers(), &call.snapshot.access) > 0 =>
             {
                 changed("its approvers' keys, or the rule on who must approve it, changed")
             }

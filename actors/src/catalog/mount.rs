@@ -4,6 +4,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use super::{Selection, names};
+use crate::gateway::OAuth;
 use crate::ledger::StoredServer;
 use crate::policy::{FileSystem, RuleSet};
 use crate::redact::Secrets;
@@ -48,6 +49,8 @@ pub(crate) struct Mount {
     pub base_folder: Option<&'static str>,
     pub files: FileSystem,
     pub secrets: Secrets,
+    /// Set for an HTTP server that may ask for a login.
+    pub oauth: Option<Arc<OAuth>>,
     /// The version of the config that it first appeared in. Older rules were not written for it.
     pub config_version: u64,
 }

@@ -91,7 +91,9 @@ impl ListingRefresher {
     }
 
     async fn list(&self) -> ListResult {
-        let listing = self.mount.server.list().await.map_err(|failure| failure.to_string())?;
+        let listing = self.mount.server.list().await;
+        self.mount.oauth.iter().for_each(|oauth| oauth.listed(listing.is_ok()));
+        let listing = listing.map_err(|failure| failure.to_string())?;
         let mut descriptors = Descriptors::from(listing, &self.mount);
         let tools = &mut descriptors.by_kind[Kind::Tool as usize];
         let seen = tools

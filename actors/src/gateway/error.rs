@@ -24,10 +24,19 @@ pub(super) enum UpstreamError {
         retry_after: Option<Duration>,
         failure: Failure,
     },
+    /// There is no token that the server takes.
+    Unauthorized(String),
     Failed(Failure),
 }
 
 impl UpstreamError {
+    pub fn of(upstream: &Upstream, error: &NetError) -> Self {
+        match (error, failure(upstream, error)) {
+            (NetError::Unauthorized(_), Failure::NotSent(why)) => Self::Unauthorized(why),
+            (_, failure) => Self::Failed(failure),
+        }
+    }
+
     /// Whether it is what some server answers for a session that it has forgotten.
     pub fn may_be_about_session(&self) -> bool {
         matches!(self, Self::Stale(_) | Self::BadRequest(_) | Self::Status { status: StatusCode::UNAUTHORIZED, .. })
@@ -48,7 +57,9 @@ impl UpstreamError {
 impl From<UpstreamError> for Failure {
     fn from(error: UpstreamError) -> Self {
         match error {
-            UpstreamError::Stale(why) | UpstreamError::Rejected(why) => Self::NotSent(why),
+            UpstreamError::Stale(why) | UpstreamError::Rejected(why) | UpstreamError::Unauthorized(why) => {
+                Self::NotSent(why)
+            }
             UpstreamError::BadRequest(why) => Self::Lost(why),
             UpstreamError::Status { failure, .. } | UpstreamError::Failed(failure) => failure,
         }
@@ -57,5 +68,9 @@ impl From<UpstreamError> for Failure {
 
 pub(super) fn failure(upstream: &Upstream, error: &NetError) -> Failure {
     let why = upstream.sanitize(error.to_string().as_bytes());
-    if matches!(error, NetError::Connect(_)) { Failure::NotSent(why) } else { Failure::Lost(why) }
+    if matches!(error, NetError::Connect(_) | NetError::Unauthorized(_)) {
+        Failure::NotSent(why)
+    } else {
+        Failure::Lost(why)
+    }
 }

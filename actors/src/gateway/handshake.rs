@@ -7,7 +7,7 @@ use super::error::UpstreamError;
 use super::exchange::{Exchange, Outgoing};
 use super::link::{Handshake, Link, Transport};
 use crate::protocol::json::{self, Object, RawValue};
-use crate::protocol::mcp::{self, Abilities, Answer, Client, Era, Revision, encode};
+use crate::protocol::mcp::{self, Abilities, Answer, Client, Era, Revision, RpcError, encode};
 use crate::types::tool::Failure;
 
 /// How long to wait for a child to answer `server/discover` before also sending `initialize`.
@@ -25,6 +25,12 @@ pub(super) fn accept_discovery(link: &Link, answer: &Answer) -> bool {
     let versions: Vec<String> = result.read("supportedVersions").unwrap_or_default();
     versions.iter().any(|version| version == Revision::MODERN.as_str())
         && link.handshake_result.set(parse_handshake(Revision::MODERN, &result)).is_ok()
+}
+
+/// Whether an error about the version names the modern one among those that the server supports.
+pub(super) fn offers_modern(error: &RpcError) -> bool {
+    let supported: Vec<String> = Object::open_or_empty(error.data.as_deref()).read("supported").unwrap_or_default();
+    error.code == mcp::code::UNSUPPORTED_VERSION && supported.iter().any(|version| version == Revision::MODERN.as_str())
 }
 
 fn parse_handshake(revision: Revision, result: &Object) -> Handshake {

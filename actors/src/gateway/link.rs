@@ -139,7 +139,8 @@ impl Link {
     /// Handles one line or event from the server. `via_request` is the request whose HTTP response contained it.
     /// Returns `false` for text that has nothing to do with the protocol.
     pub fn receive(&self, text: &[u8], via_request: Option<u64>) -> bool {
-        let text = json::mend(text);
+        let text = self.upstream.without_tokens(text);
+        let text = json::mend(&text);
         if let Ok(message) = Message::parse(&text) {
             self.route(message, text.len(), via_request);
             return true;

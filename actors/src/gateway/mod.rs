@@ -10,6 +10,7 @@ mod http;
 mod instances;
 mod link;
 mod listing;
+mod oauth;
 mod pacing;
 mod pending;
 mod plain;
@@ -24,6 +25,7 @@ mod task_guard;
 mod tasks;
 mod watching;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -32,6 +34,8 @@ use tokio::sync::broadcast;
 
 pub(crate) use instances::Instances;
 pub use instances::{CALLER_NAME, InstanceSettings, Sharing};
+pub use oauth::{AccountKind, CALLBACK_PATH, CLIENT_DOCUMENT_PATH, GrantType, OAuthSettings, client_document};
+pub(crate) use oauth::{OAuth, OAuthServices, PendingLogin};
 pub(crate) use plain::PlainServer;
 pub(crate) use runner::RunnerServer;
 pub(crate) use server::{Address, McpServer};
@@ -67,11 +71,13 @@ pub(crate) struct Upstream {
     sole_client: Option<SoleClient>,
     pacer: pacing::Pacer,
     read_budget: read_budget::ReadBudget,
+    /// The account that its HTTP requests are made as.
+    account: Option<Arc<oauth::Account>>,
 }
 
 impl Upstream {
-    pub fn new(name: &str, settings: UpstreamSettings, secrets: Secrets, sole_client: Option<SoleClient>) -> Arc<Self> {
-        Arc::new(Self {
+    pub fn new(name: &str, settings: UpstreamSettings, secrets: Secrets, sole_client: Option<SoleClient>) -> Self {
+        Self {
             name: name.into(),
             settings,
             secrets,
@@ -80,7 +86,17 @@ impl Upstream {
             sole_client,
             pacer: pacing::Pacer::default(),
             read_budget: read_budget::ReadBudget::default(),
-        })
+            account: None,
+        }
+    }
+
+    /// Signs its requests in as the account of this principal, or as the shared one.
+    pub fn signed_in(self, oauth: Option<&Arc<OAuth>>, principal: Option<&str>) -> Arc<Self> {
+        Arc::new(Self { account: oauth.map(|oauth| oauth.account(principal)), ..self })
+    }
+
+    fn without_tokens<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        self.account.as_ref().map_or(text.into(), |account| account.without_tokens(text))
     }
 
     fn client(&self) -> Option<Arc<Client>> {
@@ -102,6 +118,7 @@ impl Upstream {
 
     /// Prepares text from the server for a log or an error: truncates it, and removes secrets and control characters.
     fn sanitize(&self, text: &[u8]) -> String {
+        let text = self.without_tokens(&text[..text.len().min(64 * 1024)]);
         let text = String::from_utf8_lossy(&text[..text.len().min(8192)]);
         self.secrets.excerpt(text.trim(), 400).replace(char::is_control, " ")
     }

@@ -165,7 +165,10 @@ impl McpServer {
                 Err(UpstreamError::Stale(_)) if std::mem::take(&mut may_retry) => self.invalidate(&link),
                 // A 401 may come from the tool itself. One that a ping gets too comes before any tool is reached.
                 Err(UpstreamError::Status { status: StatusCode::UNAUTHORIZED, .. })
-                    if link.has_session() && std::mem::take(&mut may_retry) && Box::pin(link.refuses_ping()).await =>
+                    if link.has_session()
+                        && !self.upstream.account.as_ref().is_some_and(|account| account.has_grant())
+                        && std::mem::take(&mut may_retry)
+                        && Box::pin(link.refuses_ping()).await =>
                 {
                     self.invalidate(&link)
                 }

@@ -1,4 +1,4 @@
-//! The events that change what is allowed: config changes, grants, accepted tools and registered servers.
+//! The events that change what is allowed: config changes, grants, accepted tools, registered servers and logins.
 
 use diesel::prelude::*;
 
@@ -23,6 +23,7 @@ pub struct Change {
 
 impl Change {
     fn of(id: EventId, Event { at, event, .. }: Event) -> Option<Self> {
+        let whose = |account: Option<String>| account.unwrap_or_else(|| "The shared account".into());
         let (kind, by, summary, details) = match event {
             EventData::ConfigChanged { file, changes } => ("config_changed", None, format!("{file} changed"), changes),
             EventData::ConfigRefused { file, detail } => {
@@ -46,6 +47,14 @@ impl Change {
             ),
             EventData::ServerRegistered { name, url, by, .. } => {
                 ("server_registered", Some(by), format!("The server {name} was registered"), vec![url])
+            }
+            EventData::SignedIn { server, account, issuer, scopes, by } => {
+                let details =
+                    [format!("issuer {issuer}")].into_iter().chain(scopes.iter().map(|it| format!("scope {it}")));
+                ("signed_in", Some(by), format!("{} signed in to {server}", whose(account)), details.collect())
+            }
+            EventData::SignedOut { server, account, by, detail } => {
+                ("signed_out", Some(by), format!("{} signed out of {server}", whose(account)), vec![detail])
             }
             _ => return None,
         };

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocol::json::Raw;
 use crate::types::decision::Verdict;
 use crate::types::ids::{CallId, GrantId, RunId};
+use crate::types::principal::Claims;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
@@ -79,6 +80,20 @@ pub(crate) enum EventData<'a> {
         grant: GrantId,
         principal: String,
         name: String,
+        by: String,
+        detail: String,
+    },
+    /// `account` is the principal whose account it is, or `None` for the shared one.
+    SignedIn {
+        server: String,
+        account: Option<String>,
+        issuer: String,
+        scopes: Vec<String>,
+        by: String,
+    },
+    SignedOut {
+        server: String,
+        account: Option<String>,
         by: String,
         detail: String,
     },
@@ -153,6 +168,9 @@ pub(crate) struct GrantUse {
     pub id: GrantId,
     /// Who gave it. There are several for a rule with a quorum.
     pub by: Vec<String>,
+    /// What the tokens of those said who had signed in with one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, Arc<Claims>>,
 }
 
 /// The grant that an approver asks for, while the call needs further approvals.
@@ -170,6 +188,9 @@ pub(crate) struct CallMoved {
     /// The authenticated principal who approved, denied or cancelled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// What the token of that principal said, if it had signed in with one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claims: Option<Arc<Claims>>,
     /// The person that the principal claimed to act for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claimed_by: Option<String>,
@@ -198,6 +219,7 @@ impl CallMoved {
             call,
             status,
             by: None,
+            claims: None,
             claimed_by: None,
             note: None,
             detail: None,

@@ -12,6 +12,7 @@ use crate::protocol::json::RawValue;
 use crate::types::decision::Verdict;
 use crate::types::error::Result;
 use crate::types::ids::{CallId, GrantId};
+use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
 use crate::types::tool::Kind;
@@ -156,6 +157,17 @@ impl CallRecord {
             names.extend((!names.contains(&&**name)).then_some(&**name));
         }
         names
+    }
+
+    /// The same, each with the claims that it had then.
+    pub(crate) fn approvers(&self) -> impl Iterator<Item = Principal> {
+        self.approvals().into_iter().map(|name| {
+            let own = self
+                .approving_steps()
+                .find(|step| step.by.as_deref() == Some(name))
+                .and_then(|step| step.claims.as_ref());
+            Principal::approver(name, own.or_else(|| self.grant_use()?.claims.get(name)).cloned())
+        })
     }
 
     pub(crate) fn approving_steps(&self) -> impl Iterator<Item = &CallMoved> {

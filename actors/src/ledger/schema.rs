@@ -166,5 +166,18 @@ diesel::table! {
     }
 }
 
-diesel::allow_tables_to_appear_in_same_query!(jobs, nodes);
+diesel::table! {
+    #[sql_name = "sentinel_logins"]
+    logins (server, account) {
+        server -> Text,
+        account -> Text,
+        issuer -> Text,
+        created_at -> BigInt,
+        version -> BigInt,
+        refresher -> BigInt,
+        data -> Binary,
+    }
+}
+
+diesel::allow_tables_to_appear_in_same_query!(jobs, logins, nodes);
 diesel::allow_columns_to_appear_in_same_group_by_clause!(calls::principal, calls::client, calls::session);

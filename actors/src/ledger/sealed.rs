@@ -6,9 +6,9 @@ use diesel::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Ledger;
 use super::connection::{Connection, on};
 use super::schema::sealed;
+use super::{Durability, Ledger};
 use crate::types::error::Result;
 use crate::types::time::Timestamp;
 
@@ -19,6 +19,12 @@ pub(crate) enum Slot {
     Reply,
     /// What a config file said when it was last put in force.
     Config,
+    /// What a server last asked for when it refused a request.
+    Challenge,
+    /// The issuer that a configured OAuth client belongs to.
+    Issuer,
+    /// A login that waits for its browser.
+    Login,
 }
 
 impl Slot {
@@ -61,6 +67,25 @@ impl Ledger {
     ) -> SealedValue {
         let label = slot.label(owner);
         SealedValue { data: self.keys().seal(&label, value), label, until }
+    }
+
+    pub async fn store_sealed(&self, value: SealedValue) -> Result<()> {
+        self.write(Durability::Committed, move |tx| value.store(tx.connection)).await
+    }
+
+    pub async fn discard(&self, owner: impl Display, slot: Slot) -> Result<()> {
+        let label = slot.label(owner);
+        self.write(Durability::Committed, move |tx| discard(tx.connection, &label)).await
+    }
+
+    /// Deletes a value. Of any who try at once, one gets true, and nobody does once the value has expired.
+    pub async fn use_up(&self, owner: impl Display, slot: Slot) -> Result<bool> {
+        let label = slot.label(owner);
+        self.write(Durability::Committed, move |tx| {
+            let row = sealed::table.find(&label).filter(sealed::expires_at.ge(Timestamp::now().0));
+            Ok(on!(tx.connection, |db| diesel::delete(row).execute(db))? > 0)
+        })
+        .await
     }
 
     pub async fn unseal<T: DeserializeOwned>(&self, owner: impl Display, slot: Slot) -> Result<Option<T>> {

@@ -1,6 +1,7 @@
 //! Keys, whom they belong to, and what each principal may do at present.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
 use ring::hmac;
@@ -8,9 +9,11 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
+use super::RoleMap;
+use super::matchers::GROUP_PREFIX;
 use crate::protocol::json;
 use crate::types::error::Error;
-use crate::types::principal::{Principal, Role};
+use crate::types::principal::{Claims, OIDC_PREFIX, Principal, Role};
 use crate::types::time::Timestamp;
 
 /// Begins the keys that Sentinel makes, so that redaction and secret scanners recognize them.
@@ -73,10 +76,12 @@ pub(crate) enum Revoked {
     KeyRemoved(String),
     #[error("the key {0} has expired")]
     Expired(String),
-    #[error("the config has [keys], which ends keyless access for the agent local")]
+    #[error("the config has [keys] or [auth.oidc], which ends keyless access for the agent local")]
     KeylessClosed,
     #[error("the key {0} now has the role {1}, which may not call tools")]
     RoleChanged(String, Role),
+    #[error("{0} signed in with a token, and [auth.oidc] no longer gives it a role")]
+    NoRole(String),
 }
 
 impl From<Revoked> for Error {
@@ -98,6 +103,8 @@ pub struct Access {
     requires_key: bool,
     /// Signs the console's keys. It is derived from the admin key, so they work on every replica and end with that key.
     signer: Option<hmac::Key>,
+    /// Set if principals may sign in with tokens.
+    roles: Option<RoleMap>,
 }
 
 impl Access {
@@ -118,7 +125,30 @@ impl Access {
             is_open,
             requires_key,
             signer: Some(hmac::Key::new(hmac::HMAC_SHA256, admin_key.expose_secret().as_bytes())),
+            roles: None,
         }
+    }
+
+    #[must_use]
+    pub fn with_tokens(self, roles: RoleMap) -> Self {
+        Self { roles: Some(roles), requires_key: true, ..self }
+    }
+
+    pub(super) fn takes_tokens(&self) -> bool {
+        self.roles.is_some()
+    }
+
+    /// Whether a pattern of `principals` or `approvers` may mean somebody who signs in with a token.
+    pub(super) fn may_name_token(&self, pattern: &str) -> bool {
+        self.takes_tokens() && [OIDC_PREFIX, GROUP_PREFIX, "*", "!"].iter().any(|start| pattern.starts_with(start))
+    }
+
+    /// The principal for a token that has been verified, if its claims give it a role.
+    pub fn signed_in(&self, name: &str, claims: Arc<Claims>) -> Option<Principal> {
+        Some(
+            Principal::new(&format!("{OIDC_PREFIX}{name}"), self.roles.as_ref()?.role_of(&claims)?)
+                .with_claims(Some(claims)),
+        )
     }
 
     /// The same groups with no keys, for calls that are only asked about.
@@ -131,17 +161,22 @@ impl Access {
         self.groups.keys().map(String::as_str)
     }
 
-    pub(crate) fn groups_of(&self, principal: &str) -> &[String] {
-        self.groups.get(principal).map_or(&[], Vec::as_slice)
+    pub(crate) fn groups_of<'a>(&'a self, principal: &'a Principal) -> &'a [String] {
+        principal.claims().map_or_else(|| self.groups_of_key(principal.name()), |claims| &claims.groups)
+    }
+
+    pub(super) fn groups_of_key(&self, name: &str) -> &[String] {
+        self.groups.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn add_to_group(&mut self, principal: String, group: &str) {
         self.groups.entry(principal).or_default().push(group.into());
     }
 
-    /// Whether this name belongs to a key that may approve now. A program that embeds Sentinel vouches for its own.
-    pub(crate) fn is_approver(&self, name: &str) -> bool {
-        self.standing(&Principal::new(name, Role::Approver)).is_ok_and(|now| now.has(Role::Approver))
+    /// Whether it may approve now. A program that embeds Sentinel vouches for its own.
+    pub(crate) fn is_approver(&self, principal: &Principal) -> bool {
+        let name = principal.name();
+        self.standing(&Principal::approver(name, principal.claims().cloned())).is_ok_and(|now| now.has(Role::Approver))
             && (name != LOCAL_AGENT || !self.checks_principals)
     }
 
@@ -149,7 +184,7 @@ impl Access {
         let key = self.keys.get(name);
         let settings = key.map(|key| (key.principal.role(), key.expires_at));
         KeyVersion {
-            settings: json::text(&(settings, self.groups_of(name))),
+            settings: json::text(&(settings, self.groups_of_key(name))),
             hashes: key.iter().flat_map(|key| &key.hashes).map(|hash| hex::encode(hash.0)).collect(),
         }
     }
@@ -173,8 +208,7 @@ impl Access {
     /// Makes a key that works as the admin key until the given time.
     pub fn console_key(&self, until_millis: i64) -> Option<String> {
         let until = format!("{until_millis:016x}");
-        let signature = hmac::sign(self.signer.as_ref()?, format!("console until {until}").as_bytes());
-        Some(format!("{KEY_PREFIX}{until}{}", hex::encode(&signature.as_ref()[..24])))
+        Some(format!("{KEY_PREFIX}{until}{:.48}", self.sign(&format!("console until {until}"))?))
     }
 
     fn is_console_key(&self, key: &str) -> bool {
@@ -214,10 +248,26 @@ impl Access {
             // Work keeps the role that it began with, for as long as its key has at least that role.
             Some(key) if [principal.role(), Role::Admin].contains(&key.principal.role()) => Ok(principal.clone()),
             Some(key) => Ok(Principal::new(name, key.principal.role())),
+            None if name.starts_with(OIDC_PREFIX) => {
+                self.standing_by_claims(principal).ok_or_else(|| Revoked::NoRole(name.into()))
+            }
             None if name != LOCAL_AGENT => Err(Revoked::KeyRemoved(name.into())),
             None if self.requires_key => Err(Revoked::KeylessClosed),
             None => Ok(principal.clone()),
         }
+    }
+
+    /// The issuer is not asked again, so the claims are those of the token that the work began with.
+    fn standing_by_claims(&self, principal: &Principal) -> Option<Principal> {
+        let roles = self.roles.as_ref()?;
+        let now = principal.claims().map_or(Some(principal.role()), |claims| roles.role_of(claims))?;
+        let role = if now == Role::Admin { principal.role() } else { now };
+        Some(Principal::new(principal.name(), role).with_claims(principal.claims().cloned()))
+    }
+
+    /// Signs a text for the console's keys.
+    pub fn sign(&self, text: &str) -> Option<String> {
+        Some(hex::encode(hmac::sign(self.signer.as_ref()?, text.as_bytes())))
     }
 
     pub(crate) fn may_call(&self, principal: &Principal) -> Result<(), Revoked> {

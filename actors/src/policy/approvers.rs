@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::matchers::{GROUP_PREFIX, names_caller};
 use super::{Access, RuleError};
 use crate::types::decision::Verdict;
+use crate::types::principal::Principal;
 
 impl Verdict {
     /// Whether it asks for more than any one approver.
@@ -12,17 +13,21 @@ impl Verdict {
         !self.approvers.is_empty() || self.quorum.is_some()
     }
 
-    pub(crate) fn names_approver(&self, name: &str, access: &Access) -> bool {
-        let names = |pattern: &str| names_caller(pattern, name, access.groups_of(name));
+    pub(crate) fn names_approver(&self, by: &Principal, access: &Access) -> bool {
+        let names = |pattern: &str| names_caller(pattern, by.name(), access.groups_of(by));
         let (excepted, included): (Vec<_>, Vec<_>) = self.approvers.iter().partition(|it| it.starts_with('!'));
         (included.is_empty() || included.iter().any(|it| names(it))) && !excepted.iter().any(|it| names(&it[1..]))
     }
 
+    pub(crate) fn counts_approval_of(&self, by: &Principal, access: &Access) -> bool {
+        access.is_approver(by) && self.names_approver(by, access)
+    }
+
     /// How many more approvals it takes. One no longer counts if its key has since lost the right to give it.
-    pub(crate) fn missing_approvals<'a>(&self, given: impl IntoIterator<Item = &'a str>, access: &Access) -> usize {
-        let counts =
-            |name: &&str| !self.restricts_approval() || (access.is_approver(name) && self.names_approver(name, access));
-        (self.quorum.unwrap_or(1) as usize).saturating_sub(BTreeSet::from_iter(given.into_iter().filter(counts)).len())
+    pub(crate) fn missing_approvals(&self, given: impl IntoIterator<Item = Principal>, access: &Access) -> usize {
+        let counted = given.into_iter().filter(|by| !self.restricts_approval() || self.counts_approval_of(by, access));
+        (self.quorum.unwrap_or(1) as usize)
+            .saturating_sub(BTreeSet::from_iter(counted.map(|by| by.shared_name())).len())
     }
 
     /// Who may approve, for a message.
@@ -74,7 +79,11 @@ mod tests {
         for (given, missing) in
             [(&["kim", "kim"][..], 1), (&["kim", "lee", "admin"], 1), (&["ann", "kim"], 0), (&[], 2)]
         {
-            assert_eq!(verdict.missing_approvals(given.iter().copied(), &access), missing, "{given:?}");
+            assert_eq!(
+                verdict.missing_approvals(given.iter().map(|name| Principal::approver(name, None)), &access),
+                missing,
+                "{given:?}"
+            );
         }
     }
 

@@ -2,9 +2,10 @@
 
 use serde::Deserialize;
 
-use super::{AnyCase, LOCAL_AGENT};
+use super::{AnyCase, LOCAL_AGENT, OneOrMany};
 use crate::types::arguments::Arguments;
 use crate::types::decision::Verdict;
+use crate::types::principal::{Claims, Principal};
 use crate::types::tool::Kind;
 
 #[derive(Clone, Deserialize)]
@@ -16,6 +17,7 @@ pub struct TestTable {
     #[serde(default)]
     args: serde_json::Map<String, serde_json::Value>,
     principal: Option<String>,
+    groups: Option<OneOrMany>,
     agent_role: Option<String>,
     expect: AnyCase,
     rule: Option<String>,
@@ -40,8 +42,9 @@ impl PolicyTest {
         Ok(Self { place, kind, name: name.trim().into(), arguments, table: table.clone() })
     }
 
-    pub fn principal(&self) -> &str {
-        self.table.principal.as_deref().unwrap_or(LOCAL_AGENT)
+    pub fn principal(&self) -> Principal {
+        let claims = self.table.groups.clone().map(|groups| Claims { groups: groups.0, ..Claims::default() }.into());
+        Principal::agent(self.table.principal.as_deref().unwrap_or(LOCAL_AGENT)).with_claims(claims)
     }
 
     pub fn agent_role(&self) -> Option<String> {

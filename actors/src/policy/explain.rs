@@ -7,13 +7,14 @@ use globset::Glob;
 
 use super::condition::{Condition, Scope};
 use super::evaluate::{DecidedBy, Evaluation, Inspection, View};
-use super::matchers::{Miss, Written};
+use super::matchers::{GROUP_PREFIX, Miss, Written};
 use super::set::{Compiled, DEFAULT_KEY};
 use super::targets::{Target, TargetKind};
 use super::{Policy, Rule, RuleSet, Subject};
 use crate::redact::{REDACTED, TRUNCATION_MARKER};
 use crate::types::arguments::Arguments;
 use crate::types::decision::{Decision, Verdict};
+use crate::types::principal::OIDC_PREFIX;
 use crate::types::tool::Kind;
 
 pub struct RuleInfo {
@@ -251,12 +252,20 @@ impl Inspection {
         let is_hidden = |text: &str| text.contains(REDACTED) || text.contains(TRUNCATION_MARKER);
         let hidden = members.iter().filter(|(name, value)| is_hidden(name) || is_hidden(value.get()));
         let hidden: Vec<_> = hidden.map(|(name, _)| name).collect();
-        if hidden.is_empty() && is_listed {
+        let has_unknown_groups = subject.principal.starts_with(OIDC_PREFIX);
+        if hidden.is_empty() && is_listed && !has_unknown_groups {
             return None;
         }
         let mut scope = Scope::new(subject, self.arguments.as_ref());
         for rule in &self.readings.first()?.rules {
             let label = || RuleInfo::of(rule, None).label();
+            let names_group = rule.matchers.written.principals.iter().flatten().any(|it| it.contains(GROUP_PREFIX));
+            if has_unknown_groups && (names_group || rule.reads("groups")) {
+                return Some(format!(
+                    "{} reads the caller's groups, which were in a token and are not recorded",
+                    label()
+                ));
+            }
             if !rule.matchers.covers_caller(subject) {
                 continue;
             }

@@ -11,6 +11,7 @@ use super::targets::{TargetArgument, TargetKind};
 use super::{Access, LOCAL_AGENT, Policy, RuleInfo, Subject};
 use crate::protocol::json::Object;
 use crate::types::decision::Decision;
+use crate::types::principal::Principal;
 use crate::types::tool::Kind;
 use crate::util::spelling::did_you_mean;
 
@@ -134,10 +135,12 @@ impl RuleCheck<'_> {
     fn principals(&mut self, access: &Access) {
         let callers: Vec<_> = access.principals().chain([LOCAL_AGENT]).collect();
         for pattern in self.rule.matchers.principals() {
-            if callers.iter().any(|name| names_caller(pattern, name, access.groups_of(name))) {
+            if access.may_name_token(pattern)
+                || callers.iter().any(|name| names_caller(pattern, name, access.groups_of_key(name)))
+            {
                 continue;
             }
-            let groups = callers.iter().flat_map(|name| access.groups_of(name)).map(String::as_str);
+            let groups = callers.iter().flat_map(|name| access.groups_of_key(name)).map(String::as_str);
             self.found.push((
                 "principals",
                 match pattern.strip_prefix(GROUP_PREFIX) {
@@ -150,9 +153,17 @@ impl RuleCheck<'_> {
 
     fn approvers(&mut self, access: &Access) {
         let verdict = &self.rule.verdict;
-        let all = Vec::from_iter(access.principals().filter(|name| access.is_approver(name)));
+        let all = Vec::from_iter(
+            access.principals().map(|name| Principal::approver(name, None)).filter(|by| access.is_approver(by)),
+        );
+        // Nothing tells who could sign in with a token.
+        if access.takes_tokens()
+            && (verdict.approvers.is_empty() || verdict.approvers.iter().any(|it| access.may_name_token(it)))
+        {
+            return;
+        }
         for pattern in verdict.approvers.iter().filter(|pattern| !pattern.starts_with('!')) {
-            if !all.iter().any(|name| names_caller(pattern, name, access.groups_of(name))) {
+            if !all.iter().any(|by| names_caller(pattern, by.name(), access.groups_of(by))) {
                 self.found.push(("approvers", format!("`{pattern}` names no key that has the role approver or admin")));
             }
         }

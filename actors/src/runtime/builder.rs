@@ -11,7 +11,7 @@ use super::{Lifespan, Runtime, RuntimeInner, Server, ServerRegistry, Setup, data
 use crate::audit::{self, AuditSink, LiveCalls, NamedSink, SinkWorkers, Webhook};
 use crate::call::Calls;
 use crate::catalog::Catalog;
-use crate::gateway::Gateways;
+use crate::gateway::{Gateways, OAuthServices};
 use crate::lease::Heartbeat;
 use crate::lease::node::NodeLease;
 use crate::ledger::keyring::{Keyring, SecretKey};
@@ -221,10 +221,19 @@ impl Builder {
         let jobs = Arbiter::new().handle();
         let polls = Polls::new(jobs.clone(), calls.clone(), setup.polls.clone());
         let runs = Runs::new(jobs, calls.clone(), setup.runs.clone());
+        let public_url = setup.public_url.clone().map(Arc::new).into();
+        let oauth = Arc::new(OAuthServices { ledger: ledger.clone(), public_url, refreshes: Default::default() });
         let registry = ServerRegistry::start(
             calls.pipeline.clone(),
             own_files,
-            MountFactory::new(gateways.clone(), calls.clone(), polls.clone(), lifespan, setup.sole_client.clone()),
+            MountFactory::new(
+                gateways.clone(),
+                calls.clone(),
+                polls.clone(),
+                lifespan,
+                setup.sole_client.clone(),
+                oauth.clone(),
+            ),
         );
         let applied = registry.apply(setup).await;
         // The first renewal marks the calls that a dead node of this machine left running as unknown.
@@ -251,6 +260,7 @@ impl Builder {
             runs,
             registry,
             gateways,
+            oauth,
             sink_workers,
             live: LiveCalls::new(ledger),
             lease,

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub use builder::Builder;
 pub use data::{DATABASE_FILE, secret_file};
-pub use internal::{RuleStats, ServerInfo};
+pub use internal::{LoginInfo, RuleStats, ServerInfo};
 pub use logical::StdioGateway;
 pub use registration::HttpRegistration;
 use registry::ServerRegistry;
@@ -30,7 +30,7 @@ pub use setup::{Lifespan, Setup};
 
 use crate::audit::{LiveCalls, SinkWorkers};
 use crate::call::{Calls, FileDiff, Grant, Outcome, Proposal, Ruling};
-use crate::gateway::Gateways;
+use crate::gateway::{Gateways, OAuthServices};
 use crate::lease::Heartbeat;
 use crate::lease::node::NodeLease;
 use crate::ledger::{CallFilter, CallRecord, Ledger};
@@ -44,6 +44,9 @@ use crate::types::status::CallStatus;
 /// This is under the 30 seconds that process managers commonly allow before they send SIGKILL.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A refresh that is cut short can lose a login, so it gets as long as its request may take.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(12);
+
 /// A running Sentinel. Clones share it, and it works from any tokio runtime: its actors have threads of their own.
 #[derive(Clone)]
 pub struct Runtime(Arc<RuntimeInner>);
@@ -54,6 +57,7 @@ struct RuntimeInner {
     runs: Runs,
     registry: Arc<ServerRegistry>,
     gateways: Gateways,
+    oauth: Arc<OAuthServices>,
     sink_workers: SinkWorkers,
     live: LiveCalls,
     lease: Arc<NodeLease>,
@@ -154,6 +158,8 @@ impl Runtime {
         self.0.registry.close_all().await;
         self.0.gateways.stop_all().await;
         self.0.calls.drain(Duration::from_secs(1)).await;
+        self.0.oauth.refreshes.close();
+        let _ = tokio::time::timeout(REFRESH_TIMEOUT, self.0.oauth.refreshes.wait()).await;
         self.0.sink_workers.finish().await;
         self.0.heartbeat.release().await;
     }

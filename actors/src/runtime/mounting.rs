@@ -19,7 +19,8 @@ use crate::builtin::sandbox::{self, Sandbox};
 use crate::call::Calls;
 use crate::catalog::{Mount, StartMode, docker};
 use crate::gateway::{
-    Address, Gateways, Instances, McpServer, PlainServer, RunnerServer, Sharing, SoleClient, Upstream,
+    Address, Gateways, Instances, McpServer, OAuth, OAuthServices, PlainServer, RunnerServer, Sharing, SoleClient,
+    Upstream,
 };
 use crate::ledger::StoredServer;
 use crate::ledger::keyring::Keyring;
@@ -40,6 +41,7 @@ pub(super) struct MountFactory {
     pub max_message_size: usize,
     pub hidden: Arc<[PathBuf]>,
     sole_client: Option<SoleClient>,
+    pub oauth: Arc<OAuthServices>,
     /// Logical servers with the same command share one child.
     shared_children: HashMap<String, Weak<McpServer>>,
 }
@@ -51,8 +53,10 @@ impl MountFactory {
         polls: Polls,
         lifespan: Lifespan,
         sole_client: Option<SoleClient>,
+        oauth: Arc<OAuthServices>,
     ) -> Self {
         Self {
+            oauth,
             gateways,
             calls,
             polls,
@@ -67,12 +71,21 @@ impl MountFactory {
 
     pub async fn mount(&mut self, server: &Server, stored: StoredServer, keys: &Keyring) -> Result<Mount> {
         let secrets = secrets_of(&server.source);
+        let oauth = match &server.source {
+            Source::Http { url, headers, .. }
+                if !headers.keys().any(|name| name.eq_ignore_ascii_case("authorization")) =>
+            {
+                Some(OAuth::new(self.oauth.clone(), &server.name, url, server.oauth.clone()))
+            }
+            _ => None,
+        };
         let upstream = Upstream::new(
             &server.name,
             server.settings(self.max_message_size),
             secrets.clone(),
             self.sole_client.clone(),
-        );
+        )
+        .signed_in(oauth.as_ref(), None);
         let is_senteniel_style = matches!(server.provenance, Provenance::Implied | Provenance::Registered);
         let is_files = server.provenance == Provenance::Implied && server.prefix == "fs.";
         let known_tools = if is_files { files::definitions() } else { Vec::new() };
@@ -81,15 +94,22 @@ impl MountFactory {
         let mut speaks_mcp = matches!(server.source, Source::Child(_) | Source::Runner(..) | Source::Http { .. });
         let (tools, location, identity): (Arc<dyn ToolServer>, String, String) = match &server.source {
             Source::Child(program) => (
-                self.mcp(server, Address::Child(program.clone()), upstream).await?,
+                self.mcp(server, Address::Child(program.clone()), upstream, None).await?,
                 format!("stdio:{}", program.command),
                 json::text(program),
             ),
             Source::Http { url, headers, sse } => {
                 match Endpoint::new(url, headers.iter().map(|(name, value)| (&**name, &**value))) {
                     Ok(endpoint) if !is_senteniel_style || endpoint.uri.path().starts_with("/mcp") => {
-                        let remote = self.mcp(server, Address::Http(endpoint.clone(), *sse), upstream).await?;
-                        (remote, endpoint.shown(), url.clone())
+                        let remote =
+                            self.mcp(server, Address::Http(endpoint.clone(), *sse), upstream, oauth.clone()).await?;
+                        // A held call must not run as another kind of account than it was approved for.
+                        let is_per_principal = oauth.as_ref().is_some_and(|oauth| oauth.is_per_principal());
+                        (
+                            remote,
+                            endpoint.shown(),
+                            format!("{url}{}", if is_per_principal { " per principal" } else { "" }),
+                        )
                     }
                     Ok(base) => {
                         (accepts_unlisted, speaks_mcp) = (true, false);
@@ -199,13 +219,20 @@ impl MountFactory {
             base_folder: is_files.then_some(files::ROOT),
             files: file_system(server, is_files),
             config_version: 0,
+            oauth: oauth.filter(|_| speaks_mcp),
             secrets,
         })
     }
 
-    async fn mcp(&mut self, server: &Server, address: Address, upstream: Arc<Upstream>) -> Result<Arc<dyn ToolServer>> {
+    async fn mcp(
+        &mut self,
+        server: &Server,
+        address: Address,
+        upstream: Arc<Upstream>,
+        oauth: Option<Arc<OAuth>>,
+    ) -> Result<Arc<dyn ToolServer>> {
         if server.instances.sharing != Sharing::Shared {
-            return Ok(Arc::new(Instances::new(self.gateways.clone(), upstream, address, server.instances)));
+            return Ok(Arc::new(Instances::new(self.gateways.clone(), upstream, address, server.instances, oauth)));
         }
         let key = match (&address, &server.provenance) {
             (Address::Child(program), Provenance::Logical(_)) => {

@@ -87,6 +87,7 @@ impl ServerRegistry {
         }
         // A call to one of the new servers waits for the snapshot of this version; see the resolve stage.
         let retired = self.publish(state, mounted).await?;
+        state.factory.oauth.public_url.store(setup.public_url.clone().map(Arc::new));
         let applied = self.pipeline.policy.apply(setup.take_settings()).await;
         self.pipeline.catalog.set_startup_wait(setup.startup_wait);
         self.pipeline.throttle.quotas().set_max_message_size(setup.max_message_size);

@@ -86,7 +86,8 @@ impl ToolRunner {
             max_pages: self.gateway.max_pages,
             ..Server::new(name, Source::Child(program.clone()))
         };
-        let upstream = Upstream::new(name, config.settings(self.max_message_size), secrets_of(&config.source), None);
+        let upstream =
+            Upstream::new(name, config.settings(self.max_message_size), secrets_of(&config.source), None).into();
         let child = Arc::new(
             McpServer::new(&self.supervisor, upstream, Address::Child(program))
                 .await

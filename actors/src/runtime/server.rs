@@ -6,7 +6,7 @@ use crate::builtin::hosted::{Hosted, Invoker, Tool};
 use crate::builtin::pets::PetSettings;
 use crate::builtin::sandbox::SandboxSettings;
 use crate::catalog::{Selection, StartMode};
-use crate::gateway::{InstanceSettings, UpstreamSettings};
+use crate::gateway::{InstanceSettings, OAuthSettings, UpstreamSettings};
 use crate::protocol::mcp::Revision;
 use crate::util::process::Program;
 
@@ -36,6 +36,7 @@ pub struct Server {
     pub(super) pins: bool,
     pub(super) root: Option<String>,
     pub(super) instances: InstanceSettings,
+    pub(super) oauth: Option<OAuthSettings>,
     pub(super) provenance: Provenance,
 }
 
@@ -104,6 +105,7 @@ impl Server {
             pins: true,
             root: None,
             instances: InstanceSettings::default(),
+            oauth: None,
             provenance: Provenance::Configured,
         }
     }
@@ -256,6 +258,10 @@ impl Server {
 
     pub fn instances(self, instances: InstanceSettings) -> Self {
         Self { instances, ..self }
+    }
+
+    pub fn oauth(self, settings: OAuthSettings) -> Self {
+        Self { oauth: Some(settings), ..self }
     }
 
     pub fn search_path(mut self, folders: &[PathBuf]) -> Self {

@@ -40,6 +40,8 @@ pub struct Setup {
     pub sole_client: Option<SoleClient>,
     /// How long a list request waits for servers that are starting.
     pub startup_wait: Duration,
+    /// Where people reach the console, without a final slash.
+    pub public_url: Option<String>,
 }
 
 impl Default for Setup {
@@ -62,6 +64,7 @@ impl Default for Setup {
             inputs: Vec::new(),
             other_data: Vec::new(),
             sole_client: None,
+            public_url: None,
             startup_wait: crate::catalog::DEFAULT_STARTUP_WAIT,
         }
     }

@@ -20,6 +20,7 @@ use crate::util::lock::Lock;
 use crate::util::supervise::Supervised;
 use crate::util::token_bucket::TokenBucket;
 
+const LOGINS_PER_MINUTE: usize = 20;
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 
 const REFUSAL_BYTES_PER_MINUTE: usize = 2 << 20;
@@ -32,6 +33,7 @@ struct Shared {
     refusals: Lock<HashMap<String, TokenBucket>>,
     /// The same for its large replies that are stored to be collected later.
     stored_replies: Lock<HashMap<String, TokenBucket>>,
+    logins: Lock<HashMap<String, TokenBucket>>,
     quotas: Quotas,
     /// When each cool-down ends, by key.
     cool_downs: Lock<HashMap<String, Instant>>,
@@ -80,6 +82,19 @@ impl Throttle {
         self.shared.cool_downs.lock().remove(what);
     }
 
+    /// Each login asks an issuer to register a client, and stores a row.
+    pub fn may_begin_login(&self, principal: &str) -> Result<(), crate::types::error::Error> {
+        let mut logins = self.shared.logins.lock();
+        let allowance = logins
+            .entry(principal.into())
+            .or_insert_with(|| TokenBucket::new(LOGINS_PER_MINUTE, Duration::from_secs(60)));
+        let refusal = || format!("{principal} has begun {LOGINS_PER_MINUTE} logins within a minute; try again shortly");
+        allowance
+            .try_take(1, Instant::now())
+            .then_some(())
+            .ok_or_else(|| crate::types::error::Error::Throttled(refusal()))
+    }
+
     /// Charges every limit that covers one of the call's names, or none. `limits` are those of the call's snapshot, with its version.
     pub fn admit(
         &self,
@@ -126,7 +141,7 @@ impl Actor for ThrottleActor {
         context.run_interval(PRUNE_INTERVAL, |Self(shared), _| {
             let now = Instant::now();
             shared.budgets.lock().prune_idle(now);
-            for allowances in [&shared.refusals, &shared.stored_replies] {
+            for allowances in [&shared.refusals, &shared.stored_replies, &shared.logins] {
                 allowances.lock().retain(|_, allowance| !allowance.is_full(now));
             }
             shared.cool_downs.lock().retain(|_, until| *until > now);

@@ -28,12 +28,41 @@ pub struct Principal {
     role: Role,
     #[serde(skip)]
     is_root: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    claims: Option<Arc<Claims>>,
+}
+
+/// Begins the name of each principal who signs in with a token, so that none can pass for a key.
+pub const OIDC_PREFIX: &str = "oidc:";
+
+/// What a token said of its user. It is stored with the work that outlives the token, so its fields keep their names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claims {
+    pub groups: Vec<String>,
+    /// The values of the role claim.
+    pub roles: Vec<String>,
+    /// The token was issued to the console, and so not to an agent.
+    pub is_console: bool,
 }
 
 impl Principal {
     /// A principal with this name and role.
     pub fn new(name: &str, role: Role) -> Self {
-        Self { name: name.into(), role, is_root: false }
+        Self { name: name.into(), role, is_root: false, claims: None }
+    }
+
+    #[doc(hidden)]
+    pub fn with_claims(self, claims: Option<Arc<Claims>>) -> Self {
+        Self { claims, ..self }
+    }
+
+    pub(crate) fn approver(name: &str, claims: Option<Arc<Claims>>) -> Self {
+        Self::new(name, Role::Approver).with_claims(claims)
+    }
+
+    #[doc(hidden)]
+    pub fn claims(&self) -> Option<&Arc<Claims>> {
+        self.claims.as_ref()
     }
 
     /// A principal with the role [`Role::Agent`].

@@ -66,7 +66,7 @@ impl Sentinel {
         sentinel.url = wait_for("sentinel to listen", || {
             assert_eq!(sentinel.process.exit_status(), None, "sentinel did not start");
             let log = sentinel.log();
-            let (line, _) = log.split_once("listening on http://127.0.0.1:")?.1.split_once('\n')?;
+            let (line, _) = log.split_once("listening on http")?.1.split_once("://127.0.0.1:")?.1.split_once('\n')?;
             let port: String = line.chars().take_while(char::is_ascii_digit).collect();
             Some(format!("http://127.0.0.1:{port}"))
         });

@@ -70,7 +70,8 @@ class Sentinel:
 
     def await_servers(self) -> None:
         def settled() -> bool:
-            servers = self.query("{ mcpServers { name state error stderrTail } }")["mcpServers"]
+            servers = self.query("{ mcpServers { name state error stderrTail needsLogin } }")["mcpServers"]
+            servers = [server for server in servers if not server["needsLogin"]]
             assert all(server["state"] != "DOWN" for server in servers), servers
             # A server that starts on demand is idle until its first use.
             return all(server["state"] in ("READY", "IDLE") for server in servers)
@@ -80,7 +81,7 @@ class Sentinel:
 
 @contextmanager
 def serve(
-    home: Path, config: str | None, variables: Mapping[str, str], launcher: Sequence[str] = ()
+    home: Path, config: str | None, variables: Mapping[str, str], launcher: Sequence[str] = (), awaits_servers: bool = True
 ) -> Iterator[Sentinel]:
     home.mkdir(exist_ok=True)
     if config is not None:
@@ -99,7 +100,8 @@ def serve(
 
     try:
         sentinel = Sentinel(home, environment, process, until("sentinel to listen", announcement)[1])
-        sentinel.await_servers()
+        if awaits_servers:
+            sentinel.await_servers()
         yield sentinel
     finally:
         process.terminate()

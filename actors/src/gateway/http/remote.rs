@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
@@ -18,7 +19,7 @@ use crate::protocol::mcp::{Abilities, Era};
 use crate::types::tool::{Failure, Health, ServerState};
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
-use crate::util::net::Endpoint;
+use crate::util::net::{Endpoint, TokenSource};
 
 const MAX_SESSIONS: usize = 64;
 /// How long a listing waits for a server that is too busy for a handshake. The catalogue tries again by itself.
@@ -42,6 +43,8 @@ pub(in crate::gateway) struct Remote {
     endpoint: Endpoint,
     /// Whether the config says that the server uses HTTP+SSE.
     sse: bool,
+    /// The login that the links were opened under.
+    login: AtomicI64,
     /// The modern link. The cell holds `None` if the server does not support the modern era.
     modern: Lock<Shared<Option<Arc<Link>>>>,
     sessions: Lock<HashMap<SessionKey, Session>>,
@@ -51,7 +54,10 @@ pub(in crate::gateway) struct Remote {
 
 impl Remote {
     pub fn new(upstream: Arc<Upstream>, endpoint: Endpoint, sse: bool) -> Self {
+        let endpoint =
+            upstream.account.iter().fold(endpoint, |endpoint, account| endpoint.with_tokens(account.clone()));
         Self {
+            login: AtomicI64::new(0),
             upstream,
             endpoint,
             sse,
@@ -131,6 +137,16 @@ impl Remote {
     }
 
     async fn modern(&self) -> Result<Option<Arc<Link>>, Failure> {
+        if let Some(account) = &self.upstream.account {
+            if account.cached().is_none() {
+                let _ = Box::pin(account.current()).await;
+            }
+            let login = account.login();
+            if self.login.swap(login, Ordering::Relaxed) != login {
+                *self.modern.lock() = Shared::default();
+                self.sessions.lock().clear();
+            }
+        }
         let modern = self.modern.lock().clone();
         modern.get_or_try_init(|| Box::pin(self.with_startup_timeout(self.probe()))).await.cloned()
     }
@@ -142,7 +158,13 @@ impl Remote {
         let endpoint = self.endpoint.keeping_cookies();
         let link = self.new_link(endpoint.clone());
         let timeout = self.upstream.settings.startup_timeout.min(Duration::from_secs(5));
-        let answer = tokio::time::timeout(timeout, async { handshake::start_discovery(&link).await?.answer().await });
+        let discover = async || handshake::start_discovery(&link).await?.answer().await;
+        let answer = tokio::time::timeout(timeout, async {
+            match discover().await? {
+                Err(error) if handshake::offers_modern(&error) => discover().await,
+                answer => Ok(answer),
+            }
+        });
         match answer.await {
             Ok(Ok(answer)) => {
                 // All principals share this link, so it must not keep a cookie that one of their calls earns.
@@ -150,6 +172,7 @@ impl Remote {
                 Ok(handshake::accept_discovery(&link, &answer).then_some(link))
             }
             // These failures say nothing about the era.
+            Ok(Err(error @ UpstreamError::Unauthorized(_))) => Err(error.into()),
             Ok(Err(UpstreamError::Failed(failure @ Failure::NotSent(_)))) => Err(failure),
             Ok(Err(UpstreamError::Status { status, failure, .. }))
                 if matches!(status.as_u16(), 300..=399 | 401 | 403 | 407 | 408 | 429) =>

@@ -31,10 +31,8 @@ impl HttpSender {
                 .set_header(name, &headers::encode(value))
                 .map_err(|why| UpstreamError::Failed(Failure::NotSent(why)))?;
         }
-        let response = endpoint
-            .send(Method::POST, message)
-            .await
-            .map_err(|error| UpstreamError::Failed(failure(&link.upstream, &error)))?;
+        let response =
+            endpoint.send(Method::POST, message).await.map_err(|error| UpstreamError::of(&link.upstream, &error))?;
         if !response.status().is_success() {
             return Box::pin(self.handle_error_response(link, id, revision, response)).await.map(|()| None);
         }
@@ -74,8 +72,10 @@ impl HttpSender {
         let is_modern = revision.is_some_and(|revision| revision.era() == Era::Modern);
         let is_answer = matches!(Message::parse(&body), Ok(Message::Response { id: echoed, answer: Err(error) })
             if echoed.get() == id.to_string() || (is_modern && error.is_modern()));
+        let is_signed_in = link.upstream.account.as_ref().is_some_and(|account| account.has_grant());
         let failure = match status.as_u16() {
-            401 | 403 if !(is_answer && has_session) => {
+            401 | 403 if is_signed_in && !is_answer => Failure::NotSent(why),
+            401 | 403 if !(is_answer && has_session) && !is_signed_in => {
                 Failure::NotSent(format!("{why}; check the server's headers in the config"))
             }
             _ if is_answer => {

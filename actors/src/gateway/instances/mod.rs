@@ -1,5 +1,6 @@
 //! A server that runs once for each principal or session, so that callers do not share its state.
 
+mod accounts;
 mod caller_name;
 mod instance;
 
@@ -13,7 +14,7 @@ use tokio::sync::{Mutex, broadcast};
 
 use super::listing::CallHints;
 use super::side_lists::SideLists;
-use super::{Address, Gateways, McpServer, SoleClient, Upstream};
+use super::{Address, Gateways, McpServer, OAuth, SoleClient, Upstream};
 use crate::protocol::json::Object;
 use crate::protocol::mcp::{Answer, Client, RpcError, code};
 use crate::types::principal::Principal;
@@ -52,6 +53,8 @@ pub(crate) struct Instances {
     upstream: Arc<Upstream>,
     address: Address,
     settings: InstanceSettings,
+    oauth: Option<Arc<OAuth>>,
+    listings: Mutex<accounts::Listings>,
     gateways: Gateways,
     hints: Arc<ArcSwap<CallHints>>,
     table: Arc<Table>,
@@ -69,8 +72,16 @@ pub(crate) struct Instances {
 type Watch = (usize, Vec<InUse>);
 
 impl Instances {
-    pub fn new(gateways: Gateways, upstream: Arc<Upstream>, address: Address, settings: InstanceSettings) -> Self {
+    pub fn new(
+        gateways: Gateways,
+        upstream: Arc<Upstream>,
+        address: Address,
+        settings: InstanceSettings,
+        oauth: Option<Arc<OAuth>>,
+    ) -> Self {
         Self {
+            oauth,
+            listings: Mutex::default(),
             upstream,
             address,
             settings,
@@ -85,11 +96,14 @@ impl Instances {
         }
     }
 
-    async fn make(&self, name: &str, client: Option<SoleClient>) -> Result<McpServer, Failure> {
+    /// Without a principal, it makes the copy that only lists.
+    async fn make(&self, principal: Option<&str>, client: Option<SoleClient>) -> Result<McpServer, Failure> {
         let Upstream { settings, secrets, sole_client, .. } = &*self.upstream;
         let upstream =
-            Upstream::new(&self.upstream.name, settings.clone(), secrets.clone(), client.or(sole_client.clone()));
-        let address = caller_name::fill_in(&self.address, name).map_err(Failure::NotSent)?;
+            Upstream::new(&self.upstream.name, settings.clone(), secrets.clone(), client.or(sole_client.clone()))
+                .signed_in(self.oauth.as_ref(), principal);
+        let name = principal.map_or(caller_name::NOBODY.into(), caller_name::of);
+        let address = caller_name::fill_in(&self.address, &name).map_err(Failure::NotSent)?;
         let server = McpServer::new(&self.gateways, upstream, address).await;
         Ok(server.map_err(|error| Failure::NotSent(error.to_string()))?.sharing_hints(self.hints.clone()))
     }
@@ -117,7 +131,7 @@ impl Instances {
             sole.set(client.clone());
             sole
         });
-        let server = self.make(&caller_name::of(principal.name()), sole_client).await?;
+        let server = self.make(Some(principal.name()), sole_client).await?;
         // The catalog shows the lister's lists, so it needs to hear of no change in one caller's.
         let owner = key.principal.clone();
         self.forward_events(&server, move |event| match event {
@@ -149,7 +163,7 @@ impl Instances {
         let lister = match kept {
             Some(lister) => lister,
             None => {
-                let lister = self.make(caller_name::NOBODY, None).await?.sharing_side_lists(self.side_lists.clone());
+                let lister = self.make(None, None).await?.sharing_side_lists(self.side_lists.clone());
                 self.forward_events(&lister, |event| matches!(event, ServerEvent::Connected).then_some(event));
                 Arc::new(lister)
             }
@@ -163,6 +177,11 @@ impl Instances {
 impl ToolServer for Instances {
     fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
         Box::pin(async move {
+            if let Some(oauth) = self.oauth.as_ref().filter(|oauth| oauth.is_per_principal())
+                && let Some(union) = self.list_accounts(oauth).await?
+            {
+                return Ok(union);
+            }
             let listed = self.list_for_nobody().await;
             let waiting = self.last_waiting.lock().clone().filter(|_| caller_name::is_in(&self.address));
             let listing = match (listed, waiting) {

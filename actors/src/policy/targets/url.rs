@@ -2,21 +2,12 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::LazyLock;
 
-use ipnet::IpNet;
 use url::{Host, Url};
 
 const NETWORK_SCHEMES: [&str; 5] = ["http:", "https:", "ws:", "wss:", "ftp:"];
 /// The endings of names that only a local network resolves.
 const LOCAL_DOMAINS: [&str; 6] = [".localhost", ".local", ".localdomain", ".internal", ".lan", ".home.arpa"];
-
-/// The addresses that are not on the public internet, from IANA's registries of special-purpose addresses.
-static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    let ranges = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
-        192.168.0.0/16 198.18.0.0/15 224.0.0.0/3 ::/127 64:ff9b:1::/48 fc00::/7 fe80::/9 ff00::/8";
-    ranges.split_whitespace().map(|range| range.parse().expect("the range is valid")).collect()
-});
 
 #[derive(Clone, Debug)]
 pub(in crate::policy) struct Address {
@@ -48,7 +39,7 @@ impl Address {
     pub fn is_private(&self) -> bool {
         match (&self.host, self.ip()) {
             (Host::Domain(name), _) => !name.contains('.') || LOCAL_DOMAINS.iter().any(|domain| name.ends_with(domain)),
-            (_, address) => PRIVATE.iter().any(|range| address.is_some_and(|address| range.contains(&address))),
+            (_, address) => address.is_some_and(crate::util::net::is_private),
         }
     }
 }

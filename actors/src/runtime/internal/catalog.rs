@@ -23,11 +23,16 @@ pub struct ServerInfo {
     pub health: Health,
     pub tool_count: usize,
     pub instructions: Option<String>,
+    /// Whether it uses logins, and whether it is waiting for its first.
+    pub takes_logins: bool,
+    pub needs_login: bool,
+    /// Whether it has refused a request for lack of a token.
+    pub is_challenged: bool,
 }
 
 impl ServerInfo {
     fn of(server_listing: &ServerListing) -> Self {
-        let Mount { name, location, prefix, stored, server, .. } = &*server_listing.mount;
+        let Mount { name, location, prefix, stored, server, oauth, .. } = &*server_listing.mount;
         let listed = match server_listing.state {
             ListingState::Unlisted => ServerState::Idle,
             ListingState::Listing(_) => ServerState::Starting,
@@ -39,6 +44,12 @@ impl ServerInfo {
             health.state = listed;
         }
         let is_empty = server_listing.descriptors().is_some_and(|descriptors| descriptors.of(Kind::Tool).is_empty());
+        let needs_login = oauth.as_ref().is_some_and(|oauth| oauth.needs_login());
+        let quoted = shlex::try_quote(name).unwrap_or_default();
+        let is_challenged = oauth.as_ref().is_some_and(|oauth| oauth.is_challenged());
+        if needs_login && (health.state != ServerState::Down || is_challenged) {
+            health.error = Some(format!("it needs a login; run `sentinel login {quoted}`"));
+        }
         health.error = health.error.or_else(|| {
             server_listing
                 .error()
@@ -47,6 +58,9 @@ impl ServerInfo {
         });
         Self {
             id: stored.id.clone(),
+            takes_logins: oauth.as_ref().is_some_and(|oauth| oauth.takes_logins() || oauth.has_shared_login()),
+            needs_login,
+            is_challenged,
             name: name.to_string(),
             location: location.clone(),
             prefix: prefix.clone(),

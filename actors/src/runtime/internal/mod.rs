@@ -6,10 +6,12 @@ mod catalog;
 mod config;
 mod history;
 mod jobs;
+mod logins;
 mod node;
 mod policy;
 
 pub use catalog::ServerInfo;
+pub use logins::LoginInfo;
 pub use policy::RuleStats;
 
 use super::{Runtime, RuntimeInner};
@@ -36,6 +38,6 @@ handles! {
     config: ConfigApi,
     history: HistoryApi,
     jobs: JobsApi,
-    node: NodeApi,
+    logins: LoginsApi, node: NodeApi,
     policy: PolicyApi
 }

@@ -71,7 +71,7 @@ impl PolicyApi<'_> {
     pub async fn explain(
         self,
         viewer: &Principal,
-        caller: &str,
+        caller: Principal,
         agent_role: Option<String>,
         kind: Kind,
         name: &str,
@@ -79,7 +79,7 @@ impl PolicyApi<'_> {
     ) -> Result<Explanation> {
         viewer.require(Role::Viewer, "try a call against the rules")?;
         let origin = Origin { agent_role, ..Frontend::Run.into() };
-        let request = CallRequest::new(kind, name, Principal::agent(caller), origin, arguments.clone());
+        let request = CallRequest::new(kind, name, caller, origin, arguments.clone());
         Ok(self.0.calls.pipeline.explain(request).await)
     }
 

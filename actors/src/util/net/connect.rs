@@ -1,7 +1,6 @@
 //! Opens a stream to a server, directly or through the proxy that the environment names.
 
-use std::net::IpAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::{HeaderValue, Uri};
@@ -9,10 +8,11 @@ use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use rustls::{ClientConfig, RootCertStore};
+
 use tower_service::Service;
 
 use super::error::NetError;
+use super::{is_loopback, tls};
 use crate::util::describe;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,14 +20,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 
 static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
-static NO_ROOTS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| tls_config(RootCertStore::empty()));
-/// Reading the system's certificates takes tens of milliseconds, so it is deferred until the first https URL.
-static SYSTEM_ROOTS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    tls_config(roots)
-});
-
 pub(super) trait Stream: hyper::rt::Read + hyper::rt::Write + Send + Unpin {}
 impl<T: hyper::rt::Read + hyper::rt::Write + Send + Unpin> Stream for T {}
 
@@ -103,26 +95,11 @@ fn tcp() -> HttpConnector {
 }
 
 fn with_tls<C>(transport: C, url: &Uri) -> HttpsConnector<C> {
-    HttpsConnector::from((transport, if is_https(url) { SYSTEM_ROOTS.clone() } else { NO_ROOTS.clone() }))
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly with only a C compiler")]
-fn tls_config(roots: RootCertStore) -> Arc<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .expect("ring supports the default TLS versions");
-    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
+    HttpsConnector::from((transport, tls::config_for(url)))
 }
 
 fn is_https(url: &Uri) -> bool {
     url.scheme_str() == Some("https")
-}
-
-pub(crate) fn is_loopback(host: &str) -> bool {
-    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
-        Err(_) => host.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
-    }
 }
 
 #[cfg(test)]

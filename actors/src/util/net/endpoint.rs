@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{
-    CONTENT_TYPE, HOST, HeaderName, HeaderValue, LOCATION, PROXY_AUTHORIZATION, SET_COOKIE, USER_AGENT,
+    AUTHORIZATION, CONTENT_TYPE, HOST, HeaderName, HeaderValue, LOCATION, PROXY_AUTHORIZATION, SET_COOKIE, USER_AGENT,
 };
 use http::{HeaderMap, Method, Uri};
 use http_body_util::Full;
@@ -15,6 +15,7 @@ use super::cookies::Cookies;
 use super::error::NetError;
 use super::pool::Pool;
 use super::response::{Body, Response};
+use super::tokens::TokenSource;
 use crate::util::describe;
 use crate::util::lock::Lock;
 
@@ -27,7 +28,12 @@ pub struct Endpoint {
     pub headers: HeaderMap,
     /// Clones share these. Without them, a cookie lasts only through one request's redirects.
     cookies: Option<Arc<Lock<Cookies>>>,
+    tokens: Option<Arc<dyn TokenSource>>,
 }
+
+// The token source keeps its state behind locks that stay usable after a panic.
+impl std::panic::UnwindSafe for Endpoint {}
+impl std::panic::RefUnwindSafe for Endpoint {}
 
 impl Endpoint {
     /// Validates the URL and headers. The error never quotes the URL or a header value, which may contain a secret.
@@ -44,7 +50,7 @@ impl Endpoint {
         }
         url.set_fragment(None);
         let uri: Uri = url.as_str().parse().map_err(|error| format!("the URL is not valid ({error})"))?;
-        let mut endpoint = Self { uri: uri.clone(), headers: HeaderMap::new(), cookies: None };
+        let mut endpoint = Self { uri: uri.clone(), headers: HeaderMap::new(), cookies: None, tokens: None };
         endpoint.set_header(USER_AGENT.as_str(), concat!("sentinel/", env!("CARGO_PKG_VERSION")))?;
         endpoint.set_header(HOST.as_str(), uri.authority().map_or("", |host| host.as_str()))?;
         headers.into_iter().try_for_each(|(name, value)| endpoint.set_header(name, value))?;
@@ -75,6 +81,10 @@ impl Endpoint {
         Ok(Self { uri: joined.uri, ..self.clone() })
     }
 
+    pub(crate) fn with_tokens(self, tokens: Arc<dyn TokenSource>) -> Self {
+        Self { tokens: Some(tokens), ..self }
+    }
+
     /// Returns this endpoint with a cookie jar of its own.
     pub(crate) fn keeping_cookies(&self) -> Self {
         Self { cookies: Some(Arc::default()), ..self.clone() }
@@ -94,26 +104,53 @@ impl Endpoint {
         Some(Self { uri: Self::new(target.as_str(), []).ok()?.uri, ..self.clone() })
     }
 
-    /// Sends one request. It follows 307 and 308, the only redirects which say that the request was not carried out.
+    /// Sends one request. It is sent again only after an answer that says it was not carried out: a redirect with 307
+    /// or 308, or the refusal of a token that can be renewed.
     pub async fn send(mut self, method: Method, json: impl Into<Bytes>) -> Result<Response, NetError> {
         if method == Method::POST {
             self.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         }
-        let (body, mut redirects) = (json.into(), 0);
+        let (body, source) = (json.into(), self.tokens.take());
+        let mut token = match &source {
+            Some(source) => match source.cached() {
+                Some(token) => token,
+                None => source.token().await,
+            },
+            None => Ok(None),
+        };
+        let mut is_retry = false;
         loop {
-            let response = self.send_once(&method, &body).await?;
+            let sent = token.map_err(NetError::Unauthorized)?;
+            sent.iter().for_each(|token| drop(self.headers.insert(AUTHORIZATION, token.clone())));
+            let response = self.follow_redirects(&method, &body).await?;
+            let Some(source) = source.as_ref().filter(|_| matches!(response.status().as_u16(), 401 | 403)) else {
+                return Ok(response);
+            };
+            let (status, headers) = (response.status(), response.headers().clone());
+            token = source.refused(sent, status, &headers, is_retry).await;
+            if token == Ok(None) {
+                return Ok(response);
+            }
+            is_retry = true;
+        }
+    }
+
+    async fn follow_redirects(&mut self, method: &Method, body: &Bytes) -> Result<Response, NetError> {
+        let mut redirects = 0;
+        loop {
+            let response = self.send_once(method, body).await?;
             if response.headers().contains_key(SET_COOKIE) {
                 self.cookies.get_or_insert_default().lock().store(response.headers());
             }
             let is_redirect = matches!(response.status().as_u16(), 307 | 308) && redirects < MAX_REDIRECTS;
             match is_redirect.then(|| self.follow(response.headers().get(LOCATION)?.to_str().ok()?)).flatten() {
-                Some(next) => (self, redirects) = (next, redirects + 1),
+                Some(next) => (*self, redirects) = (next, redirects + 1),
                 None => return Ok(response),
             }
         }
     }
 
-    async fn send_once(&self, method: &Method, body: &Bytes) -> Result<Response, NetError> {
+    pub(crate) async fn send_once(&self, method: &Method, body: &Bytes) -> Result<Response, NetError> {
         let pool = Pool::current();
         loop {
             let (mut connection, is_new) = match pool.take(&self.uri) {

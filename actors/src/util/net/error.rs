@@ -10,4 +10,7 @@ pub enum NetError {
     Broken(String),
     #[error("the reply is larger than the limit of {0} bytes (max_message_size)")]
     TooLarge(usize),
+    /// There is no token that the server takes, so it has not acted on the request.
+    #[error("{0}")]
+    Unauthorized(String),
 }
