@@ -3,8 +3,10 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
-use log::LevelFilter;
+use log::{LevelFilter, Record};
 use sentinel_actors::Timestamp;
+use sentinel_actors::internal::telemetry::{self, Span};
+use sentinel_actors::json::{self, Object};
 
 use crate::terminal;
 
@@ -20,13 +22,39 @@ pub fn parse_level(name: &str) -> Result<LevelFilter> {
     })
 }
 
-pub fn start(level: LevelFilter) {
+#[derive(Clone, Copy)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+impl Format {
+    fn line(self, record: &Record) -> String {
+        let (time, message) = (Timestamp::now().to_string(), record.args().to_string());
+        let message = terminal::visible(&message);
+        match self {
+            Self::Text => format!("{time} {:5} {message}", record.level()),
+            Self::Json => {
+                let mut line = Object::new()
+                    .with("time", &time)
+                    .with("level", record.level().as_str())
+                    .with("target", record.target())
+                    .with("message", &message);
+                telemetry::current_call().inspect(|call| line.set("call", &call.to_string()));
+                if let Some((trace, span)) = Span::current().ids() {
+                    line = line.with("trace_id", &trace).with("span_id", &span);
+                }
+                json::text(&line)
+            }
+        }
+    }
+}
+
+pub fn start(level: LevelFilter, format: Format) {
     env_logger::Builder::new()
         // Libraries are limited to warnings, because at finer levels they log headers and bodies that contain secrets.
         .filter_level(level.min(LevelFilter::Warn))
         .filter_module("sentinel", level)
-        .format(|out, record| {
-            writeln!(out, "{} {:5} {}", Timestamp::now(), record.level(), terminal::visible(&record.args().to_string()))
-        })
+        .format(move |out, record| writeln!(out, "{}", format.line(record)))
         .init();
 }

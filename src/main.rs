@@ -6,6 +6,7 @@ mod allocator;
 mod cli;
 mod config;
 mod config_history;
+mod hook;
 mod http;
 mod logging;
 mod mcp;
@@ -19,8 +20,14 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::Parser;
+use sentinel_actors::internal::{ENTER_JAIL, enter_jail, telemetry};
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|command| command == ENTER_JAIL) {
+        let Err(error) = enter_jail(std::env::args_os().skip(2));
+        eprintln!("it cannot be run in its jail: {error}; list what its program needs in `confine.read`");
+        return ExitCode::FAILURE;
+    }
     allocator::free_large_blocks_at_once();
     sentinel_actors::internal::disable_sqlite_mutexes();
     let cli = match cli::Cli::try_parse() {
@@ -35,8 +42,11 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    let outcome = actix_web::rt::System::new()
-        .block_on(async { if std::process::id() == 1 { reaper::run().await } else { cli.run().await } });
+    let outcome = actix_web::rt::System::new().block_on(async {
+        let outcome = if std::process::id() == 1 { reaper::run().await } else { cli.run().await };
+        telemetry::flush().await;
+        outcome
+    });
     outcome.unwrap_or_else(|error| {
         eprintln!("sentinel: {}", terminal::visible_lines(&format!("{error:#}")));
         ExitCode::FAILURE

@@ -30,6 +30,11 @@ impl Node {
         if let Some(key) = storage.secret_key {
             builder = builder.secret_key(key);
         }
-        Ok(Self { runtime: builder.start().await?, settings: Arc::new(ArcSwap::from_pointee(settings)), sole_client })
+        let runtime = builder.start().await?;
+        // A hook or a one-off command would have to wait for the collector before it exits.
+        if lifespan == Lifespan::Long {
+            runtime.node().start_telemetry();
+        }
+        Ok(Self { runtime, settings: Arc::new(ArcSwap::from_pointee(settings)), sole_client })
     }
 }

@@ -36,6 +36,7 @@ mod poll;
 mod protocol;
 mod redact;
 mod runtime;
+mod telemetry;
 mod throttle;
 mod types;
 mod util;
@@ -71,13 +72,15 @@ pub mod internal {
     pub use crate::builtin::pets::PetSettings;
     pub use crate::builtin::sandbox::{SandboxPrograms, SandboxSettings};
     pub use crate::call::{
-        Answers, CallOptions, CallSource, Detach, Explanation, Preview, Replay, Replayed, Subscription, TestResult,
+        AgentCall, Answers, CallOptions, CallSource, ContextInfo, Detach, Explanation, Preview, Release, Replay,
+        Replayed, Subscription, TestResult,
     };
     pub use crate::catalog::{Item, Notice, as_clients_spell};
     pub use crate::gateway::{
-        AccountKind, CALLBACK_PATH, CALLER_NAME, CLIENT_DOCUMENT_PATH, GrantType, InstanceSettings, OAuthSettings,
-        Sharing, SoleClient, client_document,
+        AccountKind, CALLBACK_PATH, CALLER_NAME, CLIENT_DOCUMENT_PATH, ENTER_JAIL, GrantType, HostPattern,
+        InstanceSettings, OAuthSettings, Sharing, SoleClient, client_document, enter_jail,
     };
+    pub use crate::lease::serving_url;
     pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{
         CallFilter, CallPage, Change, Frontend, HeldGroup, JobFilter, Origin, Review, TimelineEntry,
@@ -85,17 +88,18 @@ pub mod internal {
     };
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style, typed_arguments};
     pub use crate::policy::{
-        Access, AnyCase, ConfigStatus, Finding, KEY_PREFIX, KeyHash, LOCAL_AGENT, MaskTable, NamedKey, OneOrMany,
-        PolicyTable, RoleMap, RuleError, RuleInfo, RuleTable, RuleTrace, Snapshot, TargetArgument, TargetInfo,
-        TargetKind, ToolTable,
+        Access, AnyCase, ConfigStatus, Finding, FlowTable, KEY_PREFIX, KeyHash, LOCAL_AGENT, MaskTable, NamedKey,
+        OneOrMany, PolicyTable, RoleMap, RuleError, RuleInfo, RuleTable, RuleTrace, Snapshot, TargetArgument,
+        TargetInfo, TargetKind, ToolTable,
     };
     pub use crate::poll::PollSettings;
     pub use crate::runtime::remote::{only_field, route};
     pub use crate::runtime::{
-        DATABASE_FILE, HttpRegistration, Lifespan, LoginInfo, RuleStats, RunnerError, ServerInfo, Setup, StdioGateway,
-        ToolRunner, secret_file,
+        DATABASE_FILE, ExplainRequest, HttpRegistration, Lifespan, LoginInfo, RuleStats, RunnerError, ServerInfo,
+        Setup, StdioGateway, ToolRunner, secret_file,
     };
     pub use crate::throttle::{Account, Claim, Quota, QuotaExceeded, QuotaLimits, Quotas};
+    pub use crate::types::flow::{ContextValues, GivenContext, LabelSource};
     pub use crate::types::principal::{Claims, OIDC_PREFIX};
     pub use crate::types::time::HumanDuration;
     pub use crate::types::tool::{
@@ -103,10 +107,15 @@ pub mod internal {
     };
     pub use crate::util::lock::Lock;
     pub use crate::util::paths::escape_glob;
+    pub use crate::util::process::Confinement;
     pub use crate::util::random::random_token;
     pub use crate::util::spelling::{nearest, words};
     pub use crate::util::visible::{visible, visible_lines};
     pub use crate::util::{bulk, wildcard, worker};
+
+    pub mod telemetry {
+        pub use crate::telemetry::{Span, current_call, flush};
+    }
 }
 
 /// Property tests draw the same cases on every run.

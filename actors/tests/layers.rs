@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each folder may import only those that come after it.
-const LAYERS: &str = "runtime builtin orchestrator poll lease call audit catalog gateway policy throttle ledger redact types protocol util";
+const LAYERS: &str = "runtime builtin orchestrator poll lease call audit catalog gateway policy throttle ledger telemetry redact types protocol util";
 
 fn rust_files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).expect("the folder exists").flatten().map(|entry| entry.path());

@@ -6,6 +6,10 @@ ALTER TABLE sentinel_calls ADD COLUMN session TEXT;
 ALTER TABLE sentinel_calls ADD COLUMN decided_at BIGINT;
 CREATE INDEX sentinel_calls_decided ON sentinel_calls (decided_at) WHERE decided_at IS NOT NULL;
 
+-- How the outcome of a call that a coding agent runs itself is matched to it. It is cleared once that has come.
+ALTER TABLE sentinel_calls ADD COLUMN report_key TEXT;
+CREATE INDEX sentinel_calls_report ON sentinel_calls (report_key) WHERE report_key IS NOT NULL;
+
 -- The grants that have not ended.
 CREATE TABLE sentinel_grants (
     id         TEXT PRIMARY KEY,
@@ -34,3 +38,19 @@ CREATE TABLE sentinel_logins (
     data       BLOB NOT NULL,    -- encrypted, and bound to the server, the account and the issuer
     PRIMARY KEY (server, account)
 );
+
+-- What each principal has read, for flow rules.
+CREATE TABLE sentinel_contexts (
+    principal  TEXT PRIMARY KEY,
+    version    BIGINT NOT NULL,  -- random, and new with each write
+    expires_at BIGINT NOT NULL,
+    data       BLOB NOT NULL   -- encrypted, and bound to the principal
+);
+
+-- The values that results have vouched for.
+CREATE TABLE sentinel_vouched (
+    digest    TEXT PRIMARY KEY,  -- keyed, and bound to one context
+    principal TEXT NOT NULL,
+    number    BIGINT NOT NULL    -- counts the values of one principal, so that the oldest can be forgotten
+);
+CREATE INDEX sentinel_vouched_oldest ON sentinel_vouched (principal, number);

@@ -8,6 +8,7 @@ use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 use crate::approvals::PreviewType;
 use crate::budget::Weight;
 use crate::context::{Context, Result, int};
+use crate::contexts::ContextValuesType;
 use crate::scalar::{DateTime, Json, Scalar};
 
 /// The result of proposing, approving or denying a call.
@@ -194,7 +195,7 @@ impl ToolCallType {
         self.0.principal()
     }
 
-    /// The way it arrived: mcp, graphql, poll, run, sandbox or library.
+    /// The way it arrived: mcp, graphql, poll, run, sandbox, hook or library.
     fn door(&self) -> String {
         self.0.origin().frontend.to_string()
     }
@@ -239,6 +240,11 @@ impl ToolCallType {
 
     fn status(&self) -> Option<&'static str> {
         Some(self.0.status().into())
+    }
+
+    /// What its decision saw of all that the principal had read. Null if the policy had no flow rules.
+    fn context(&self) -> Option<ContextValuesType> {
+        self.0.context().map(Into::into)
     }
 
     /// Why it has that status, where the decision does not say.

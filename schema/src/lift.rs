@@ -6,6 +6,8 @@
 //!
 //! juniper also rejects a nullable variable for a non-null argument that has a default, which GraphQL allows. Such a
 //! variable is replaced by its value, or else by that default.
+//!
+//! And it rejects an integer above 32 bits for a `Float`, so such an integer gets a decimal point.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -101,6 +103,11 @@ fn indent_splits_char(block: &str) -> bool {
     indents.min().is_some_and(|indent| lines().any(|line| indent < line.len() && !line.is_char_boundary(indent)))
 }
 
+fn is_large_integer(text: &str) -> bool {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) && text.parse::<i32>().is_err()
+}
+
 impl<'a> Lifter<'a> {
     fn at(&self, index: usize) -> Token<'a> {
         self.tokens.get(index).map_or(Token::EndOfFile, |(token, _)| *token)
@@ -137,6 +144,10 @@ impl<'a> Lifter<'a> {
                 }
                 (Token::CurlyOpen, _) if in_arguments => edits.push(self.literal()?),
                 (Token::BracketOpen, _) if in_arguments && is_json_argument() => edits.push(self.literal()?),
+                (Token::Scalar(ScalarToken::Int(digits)), _) if is_large_integer(digits) && !is_json_argument() => {
+                    self.next += 1;
+                    edits.push((self.range_from(here), format!("{digits}.0")));
+                }
                 (Token::Dollar, Token::Name(name))
                     if self.optional.contains(name)
                         && let (Token::Name(argument), Token::Colon) =
@@ -145,7 +156,11 @@ impl<'a> Lifter<'a> {
                 {
                     let mut value = String::new();
                     let is_given = self.value(0, &mut value)?;
-                    let literal = if value.starts_with(['{', '[']) { json::text(&value) } else { value };
+                    let literal = match value {
+                        _ if value.starts_with(['{', '[']) => json::text(&value),
+                        _ if is_large_integer(&value) => value + ".0",
+                        _ => value,
+                    };
                     edits.push((self.range_from(here), format!(" {} ", if is_given { &literal } else { *default })));
                 }
                 (token, following) => {
@@ -190,6 +205,7 @@ impl<'a> Lifter<'a> {
                     edits.extend(
                         (self.at(start) == Token::CurlyOpen).then(|| (self.range_from(start), json::text(&value))),
                     );
+                    edits.extend(is_large_integer(&value).then(|| (self.range_from(start), format!("{value}.0"))));
                     default = Some(value);
                 }
             }
@@ -300,6 +316,15 @@ mod tests {
             )
             .unwrap(),
             r#"{ f(tool: "é{", args: "{\"n\":123456789012345678901,\"l\":[1.5,\"RED\",null],\"s\":\"a\\\"b\"}") { id } }"#
+        );
+    }
+
+    #[test]
+    fn a_large_integer_can_be_a_float() {
+        let document = "mutation($t: Float = 2147483648) { f(a: -5000000000, b: 2147483647, c: $t) }";
+        assert_eq!(
+            lifted(document, "{}").unwrap(),
+            "mutation($t: Float = 2147483648.0) { f(a: -5000000000.0, b: 2147483647, c: $t) }"
         );
     }
 

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use juniper::graphql_object;
 use sentinel_actors::internal::{CallSource, Frontend, HttpRegistration, Origin, Payload};
 use sentinel_actors::{Arguments, CallId, Error, PollRequest, Proposal, Role, Ruling, RunRequest};
@@ -5,6 +7,7 @@ use sentinel_actors::{Arguments, CallId, Error, PollRequest, Proposal, Role, Rul
 use crate::approvals::grant_request;
 use crate::calls::ToolDecision;
 use crate::context::{Context, Result, call_id, int};
+use crate::hooks::{ReleaseType, agent_call};
 use crate::logins::{LoginResult, LogoutResult};
 use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
@@ -13,6 +16,7 @@ use crate::servers::{ServerType, SyncResult};
 
 const MAX_LABEL_CHARS: usize = 64;
 const MAX_CALLS_AT_ONCE: usize = 1000;
+const MAX_RELEASE_WAIT_MS: i32 = 5000;
 
 pub(crate) struct Mutation;
 
@@ -101,6 +105,41 @@ impl Mutation {
             &tool_call_id,
             async { context.runtime.cancel(context.principal(), call_id(&tool_call_id)?).await }.await,
         )
+    }
+
+    /// Puts a coding agent's own tool to policy. If it is released, it is recorded as RUNNING, and the agent runs it. A repeat joins a held call, and waits up to `waitMs`, at most 5000, for a person.
+    async fn release_agent_call(
+        context: &Context,
+        call: Json,
+        #[graphql(default = 0)] wait_ms: i32,
+    ) -> Result<ReleaseType> {
+        let wait = Duration::from_millis(wait_ms.clamp(0, MAX_RELEASE_WAIT_MS).unsigned_abs().into());
+        Ok(context.runtime.calls().release(&agent_call(call, context.principal())?, wait).await?.into())
+    }
+
+    /// Records what the agent says came of a released call, and gives that call's id. It is null if none waits for this report.
+    async fn report_agent_call(
+        context: &Context,
+        call: Json,
+        result: String,
+        is_error: bool,
+    ) -> Result<Option<String>> {
+        Ok(context
+            .runtime
+            .calls()
+            .report(&agent_call(call, context.principal())?, &result, is_error)
+            .await?
+            .map(|id| id.to_string()))
+    }
+
+    /// Adds what the user asked for to the caller's own context. False if it was not kept, because the policy has no flow rules.
+    async fn record_prompt(context: &Context, text: String) -> Result<bool> {
+        Ok(context.runtime.contexts().record_prompt(context.principal(), &text).await?)
+    }
+
+    /// Forgets all that a principal has read. False if it had no context.
+    async fn clear_context(context: &Context, principal: String) -> Result<bool> {
+        Ok(context.runtime.contexts().clear(context.principal(), principal).await?)
     }
 
     /// Calls a tool every `interval` milliseconds (by default 5000) until its result meets a condition.

@@ -7,6 +7,7 @@ use sentinel_actors::internal::{Explanation, Replay, Replayed, RuleInfo, RuleSta
 use crate::budget::Weight;
 use crate::calls::ToolCallType;
 use crate::context::{Context, int};
+use crate::contexts::ContextValuesType;
 use crate::scalar::Scalar;
 
 fn covers(rule: &RuleInfo) -> Vec<String> {
@@ -104,6 +105,8 @@ pub(crate) struct ExplanationType {
     /// In order, up to the rule that decides. Empty if the call is blocked before any rule is asked.
     trials: Vec<TrialType>,
     targets: Vec<TargetType>,
+    /// Null if the policy has no flow rules.
+    context: Option<ContextValuesType>,
 }
 
 /// A path, URL, simple command or SQL statement that was found in a call.
@@ -145,7 +148,7 @@ impl From<TargetInfo> for TargetType {
 }
 
 impl From<Explanation> for ExplanationType {
-    fn from(Explanation { name, verdict, traces, targets }: Explanation) -> Self {
+    fn from(Explanation { name, verdict, traces, targets, context }: Explanation) -> Self {
         let trial = |RuleTrace { rule, decides, why }| TrialType {
             label: rule.label(),
             covers: covers(&rule),
@@ -157,6 +160,7 @@ impl From<Explanation> for ExplanationType {
         };
         Self {
             tool_name: name,
+            context: context.as_ref().map(Into::into),
             decision: verdict.decision.to_string(),
             reason: verdict.reason.clone(),
             risk: verdict.risk,

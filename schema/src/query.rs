@@ -10,6 +10,7 @@ use sentinel_actors::{CallRecord, CallStatus, Error, Kind, Principal, Role};
 use crate::approvals::{GrantType, HeldGroupType};
 use crate::calls::{DecisionType, ToolCallType, ToolDecision};
 use crate::context::{Context, Result, call_id, int, optional, page_size};
+use crate::contexts::ContextType;
 use crate::history::{self, ChangeType, DecisionCountType, ToolCallPage, VerificationType};
 use crate::logins::LoginType;
 use crate::policy::{ExplanationType, ReplayPage, RuleType};
@@ -17,6 +18,7 @@ use crate::polls::PollType;
 use crate::runs::{RunType, run_id};
 use crate::scalar::{DateTime, Json, Scalar};
 use crate::servers::{ServerType, ToolChangeType, ToolType};
+use sentinel_actors::internal::ExplainRequest;
 
 pub(crate) struct Query;
 
@@ -222,7 +224,29 @@ impl Query {
         Ok(context.runtime.policy().unruled_calls(context.principal()).await? as f64)
     }
 
-    /// What would be decided if `principal` made this call. Nothing runs, and nothing is recorded. `kind` is tool, prompt or resource. `groups` stand in for those of a token.
+    /// What a principal has read. By default it is the caller.
+    async fn context(context: &Context, principal: Option<String>) -> Result<ContextType> {
+        let (viewer, contexts) = (context.principal(), context.runtime.contexts());
+        context
+            .load("context", async {
+                Ok(contexts.of(viewer, principal.unwrap_or_else(|| viewer.name().into())).await?.into())
+            })
+            .await
+    }
+
+    /// The contexts of the 200 principals that were active last.
+    async fn contexts(context: &Context) -> Result<Vec<ContextType>> {
+        let all = context.runtime.contexts().all(context.principal());
+        context.load("contexts", async { Ok(all.await?.into_iter().map(Into::into).collect()) }).await
+    }
+
+    /// Whether a call of this name over MCP would reach one of Sentinel's servers.
+    fn offers_tool(context: &Context, name: String) -> bool {
+        context.runtime.calls().offers_tool(&name)
+    }
+
+    /// What would be decided if `principal` made this call. Nothing runs, and nothing is recorded. `kind` is tool, prompt or resource. `groups` stand in for those of a token. `context`, as `{labels, vouched, prompted}`, stands in for what the principal has read.
+    #[expect(clippy::too_many_arguments, reason = "they are the arguments of the GraphQL field")]
     async fn explain_tool_call(
         context: &Context,
         tool: String,
@@ -231,6 +255,7 @@ impl Query {
         agent_role: Option<String>,
         kind: Option<String>,
         groups: Option<Vec<String>>,
+        #[graphql(name = "context")] given: Option<Json>,
     ) -> Result<ExplanationType> {
         let arguments = args.into_text().parse().map_err(|error| Error::Invalid(format!("args: {error}")))?;
         let (caller, kind) = (
@@ -239,12 +264,12 @@ impl Query {
         );
         let caller =
             Principal::agent(&caller).with_claims(groups.map(|groups| Claims { groups, ..Claims::default() }.into()));
-        Ok(context
-            .runtime
-            .policy()
-            .explain(context.principal(), caller, agent_role, kind, tool.trim(), &arguments)
-            .await?
-            .into())
+        let given = given
+            .map(|given| serde_json::from_str(&given.into_text()))
+            .transpose()
+            .map_err(|error| Error::Invalid(format!("context: {error}")))?;
+        let call = ExplainRequest { caller, agent_role, kind, name: tool.trim().into(), arguments, context: given };
+        Ok(context.runtime.policy().explain(context.principal(), call).await?.into())
     }
 
     /// Judges a page of recorded calls, newest first, by a candidate `policy`: the `[policy]` table of a config file, as JSON.

@@ -34,6 +34,8 @@ pub(crate) struct ServerType {
     stderr_tail: String,
     /// The copies that run on this node for one principal or session each.
     instances: Vec<InstanceType>,
+    /// The hosts that a confined server has asked this node for, and may not reach.
+    refused_hosts: Vec<String>,
     /// Whether it is reached with OAuth logins.
     takes_logins: bool,
     /// Whether nobody has signed in to it yet.
@@ -88,6 +90,7 @@ impl From<ServerInfo> for ServerType {
             restarts: int(health.restarts),
             exit_code: health.exit_code,
             stderr_tail: health.stderr_tail,
+            refused_hosts: health.refused_hosts,
             instances: health.instances.into_iter().map(Into::into).collect(),
         }
     }

@@ -1,6 +1,8 @@
 //! The GraphQL client of the commands. It talks to a running server, or else executes the schema in this process.
 
-use anyhow::{Result, anyhow};
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
 use secrecy::{ExposeSecret, SecretString};
 use sentinel_actors::internal::{Lifespan, only_field, route};
 use sentinel_actors::json::{Object, Raw};
@@ -10,7 +12,7 @@ use sentinel_schema::{Caller, Context, Request, execute};
 
 use super::Global;
 use super::probe::Scratch;
-use crate::config::{self, Config, Search, TlsFiles, locate, variable};
+use crate::config::{self, Config, Running, Search, TlsFiles, locate, variable};
 use crate::node::Node;
 
 pub struct Api {
@@ -21,13 +23,16 @@ pub struct Api {
 }
 
 enum Backend {
-    Http(Remote),
+    Http(Remote, String),
     InProcess(Runtime, Caller),
     Scratch(Scratch),
 }
 
 fn remote(url: &str, key: Option<&SecretString>) -> Result<Backend> {
-    Ok(Backend::Http(key.into_iter().try_fold(Remote::new(url)?, |remote, key| remote.key(key.expose_secret()))?))
+    Ok(Backend::Http(
+        key.into_iter().try_fold(Remote::new(url)?, |remote, key| remote.key(key.expose_secret()))?,
+        url.into(),
+    ))
 }
 
 /// The certificate is for the public name, and the `serve` of this machine is reached on loopback.
@@ -36,6 +41,18 @@ fn trust_own_certificate(url: &str, tls: Option<&TlsFiles>) -> Result<()> {
         net::pin_certificate(url::Url::parse(url)?.port(), tls.chain()?.swap_remove(0));
     }
     Ok(())
+}
+
+fn named_url(global: &Global) -> Option<String> {
+    global.url.clone().or_else(|| ["GATEWAY_GRAPHQL_URL", "SENTINEL_GRAPHQL_URL"].into_iter().find_map(variable))
+}
+
+/// The `serve` of this machine.
+async fn running(path: Option<&Path>) -> Result<Option<Running>> {
+    let path = path.map(Path::to_owned);
+    let running = tokio::task::spawn_blocking(move || config::find_running(path.as_deref())).await?;
+    running.iter().try_for_each(|running| trust_own_certificate(&running.url, running.tls.as_ref()))?;
+    Ok(running)
 }
 
 fn is_loopback_url(url: &str) -> bool {
@@ -51,11 +68,7 @@ impl Api {
     /// so it can run a session left by a `sentinel sandbox` that has exited.
     pub async fn connect(global: &Global, may_approve: bool) -> Result<Self> {
         let key = variable("SENTINEL_KEY").map(SecretString::from);
-        let url = global
-            .url
-            .clone()
-            .or_else(|| ["GATEWAY_GRAPHQL_URL", "SENTINEL_GRAPHQL_URL"].into_iter().find_map(variable));
-        let (backend, place) = match url {
+        let (backend, place) = match named_url(global) {
             Some(url) => {
                 // The admin key in this machine's data folder is never sent to another machine.
                 let key = key.or_else(|| variable("SENTINEL_ADMIN_KEY").map(Into::into)).or_else(|| {
@@ -81,27 +94,65 @@ impl Api {
     }
 
     async fn find_local(global: &Global, key: Option<SecretString>, may_approve: bool) -> Result<(Backend, String)> {
-        let mut config = Config::load(locate(global.config.clone(), Search::Everywhere).as_deref())?;
+        let path = locate(global.config.clone(), Search::Everywhere);
+        let admin_key = || {
+            variable("SENTINEL_ADMIN_KEY")
+                .map(|key| key.trim().into())
+                .or_else(|| config::stored_admin_key(path.as_deref()))
+        };
+        if let Some(Running { url, place, .. }) = running(path.as_deref()).await? {
+            return Ok((remote(&url, key.or_else(admin_key).as_ref())?, place));
+        }
+        let mut config = Config::load(path.as_deref())?;
         if may_approve && !config.setup.servers.iter().any(Server::is_sandbox) {
             config.setup.servers.push(Server::sandbox(config.sandbox.clone()));
         }
         let key = key.unwrap_or_else(|| config.admin_key.clone());
-        let (place, tls) = (config.storage.ledger_place(), config.settings.tls.clone());
-        let Node { runtime, .. } = Node::start(config, Lifespan::Short).await?;
-        let backend = match runtime.node().serving_peers().await?.first() {
-            Some(url) => trust_own_certificate(url, tls.as_ref()).and_then(|()| remote(url, Some(&key))),
-            None => match runtime.config().snapshot().access.holder_of(key.expose_secret()).map(Into::into) {
-                Some(caller) => return Ok((Backend::InProcess(runtime, caller), place)),
-                None => Err(anyhow!("SENTINEL_KEY is none of the keys in the config; unset it to use the admin key")),
-            },
+        Self::in_process(config, Some(key)).await
+    }
+
+    /// Without a key, the caller is the local agent.
+    async fn in_process(config: Config, key: Option<SecretString>) -> Result<(Backend, String)> {
+        let access = &config.setup.access;
+        let caller = match key {
+            Some(key) => access
+                .holder_of(key.expose_secret())
+                .context("SENTINEL_KEY is none of the keys in the config; correct or unset it")?,
+            None => access.keyless_local().context("the config has [keys], so set SENTINEL_KEY to an agent's key")?,
         };
-        runtime.shutdown().await;
-        Ok((backend?, place))
+        let place = config.storage.ledger_place();
+        Ok((Backend::InProcess(Node::start(config, Lifespan::Short).await?.runtime, caller.into()), place))
+    }
+
+    /// For a command that an agent starts. It takes neither the admin key nor the config of the agent's project.
+    pub async fn as_agent(global: &Global) -> Result<Self> {
+        let (key, path) = (
+            variable("SENTINEL_KEY").map(SecretString::from),
+            locate(global.config.clone(), Search::SkipWorkingFolder),
+        );
+        let url = match named_url(global) {
+            None => running(path.as_deref()).await?.map(|running| running.url),
+            named => named,
+        };
+        let (backend, place) = match url {
+            Some(url) => (remote(&url, key.as_ref())?, route(&url, "")?.shown()),
+            None => Self::in_process(Config::load(path.as_deref())?, key).await?,
+        };
+        Ok(Self { backend, wants_json: false, place })
+    }
+
+    /// Whether an MCP server at this URL is the Sentinel that is asked.
+    pub fn serves(&self, url: &str) -> bool {
+        let Backend::Http(_, own) = &self.backend else { return false };
+        let origins = [own, url].map(|url| url::Url::parse(url).ok());
+        let [Some(own_origin), Some(origin)] = origins else { return false };
+        own_origin.origin() == origin.origin()
+            || (own_origin.port() == origin.port() && is_loopback_url(own) && is_loopback_url(url))
     }
 
     pub async fn close(self) {
         match self.backend {
-            Backend::Http(_) => {}
+            Backend::Http(..) => {}
             Backend::InProcess(runtime, _) => runtime.shutdown().await,
             Backend::Scratch(scratch) => scratch.close().await,
         }
@@ -110,7 +161,7 @@ impl Api {
     /// Runs an operation that selects one field, and returns that field's value.
     pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
         let context = match &self.backend {
-            Backend::Http(remote) => return Ok(remote.ask(query, &variables).await?),
+            Backend::Http(remote, _) => return Ok(remote.ask(query, &variables).await?),
             Backend::InProcess(runtime, caller) => Context::new(runtime.clone(), caller.clone()),
             Backend::Scratch(scratch) => Context::new(scratch.runtime.clone(), Principal::root().into()),
         };

@@ -10,9 +10,11 @@ use sentinel_actors::internal::{Finding, SandboxPrograms, TestResult};
 use serde_json::json;
 
 use super::Global;
+use super::hook_settings::HookStatus;
 use super::output::print_json;
 use super::probe::{Scratch, ServerProbe, TimeoutOption};
-use crate::config::{Config, Search, Source, locate};
+use crate::config::{self, Config, Search, Source, locate};
+use crate::hook::Agent;
 use crate::terminal;
 
 pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
@@ -36,6 +38,7 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     let failed_tests = tests.iter().filter_map(TestResult::problem).map(|problem| terminal::visible(&problem));
     let problems: Vec<_> =
         unresolved.iter().filter(|problem| !is_reported(problem)).cloned().chain(failed_tests).collect();
+    let (hooks, has_hooks) = (Agent::ALL.map(HookStatus::of), path.as_deref().is_some_and(config::has_hooks_on));
     let is_ok = problems.is_empty()
         && (sandbox.is_ok() || !needs_sandbox)
         && probes.iter().all(|probe| probe.tools.is_ok() || probe.needs_login);
@@ -43,7 +46,7 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
         let server = |probe: &ServerProbe| json!({"name": probe.server, "tools": probe.tools.as_ref().ok().map(Vec::len), "error": probe.tools.as_ref().err(), "needsLogin": probe.needs_login});
         let servers: Vec<_> = probes.iter().map(server).collect();
         print_json(&sentinel_actors::json::raw(
-            &json!({"ok": is_ok, "config": path, "problems": problems, "warnings": warnings, "servers": servers, "sandbox": {"runtime": sandbox.as_ref().ok(), "error": sandbox.as_ref().err()}}),
+            &json!({"ok": is_ok, "config": path, "problems": problems, "warnings": warnings, "servers": servers, "hooks": hooks, "sandbox": {"runtime": sandbox.as_ref().ok(), "error": sandbox.as_ref().err()}}),
         ));
     } else {
         terminal::print(&format!(
@@ -52,6 +55,7 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
         ));
         problems.iter().for_each(|problem| terminal::print(&format!("FAILED  {problem}")));
         probes.iter().for_each(|probe| terminal::print(&probe.line()));
+        hooks.iter().filter(|hook| has_hooks || hook.is_in_use).for_each(|hook| terminal::print(&hook.line()));
         warnings.iter().for_each(|warning| terminal::print(&format!("warning {}", terminal::visible(warning))));
         terminal::print(&match sandbox {
             Ok(SandboxPrograms { bubblewrap, python }) => {

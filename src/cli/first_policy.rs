@@ -4,6 +4,8 @@ use sentinel_actors::internal::{Item, TargetArgument, TargetKind, escape_glob, w
 use sentinel_actors::json::{self, Object};
 use serde_json::{Value, json};
 
+use super::first_flow;
+
 const START: &str = r#"
 # The first rule that matches decides, and a call that matches none is blocked.
 [policy]
@@ -41,6 +43,7 @@ resource = "*"
 decision = "ALLOW"
 "#;
 
+const AGENT_RULES: &str = include_str!("agent_rules.toml");
 const TESTS_HEADING: &str =
     "\n# `sentinel policy test` runs these, and a change to this file that fails one is not put in force.";
 
@@ -124,7 +127,9 @@ pub fn write(servers: &[(&str, Vec<Tool>)]) -> String {
         tests.extend(first(access).map(|tool| test(&tool.item.name, &arguments(tool), expect, "")));
     }
     let heading = if tests.is_empty() { "" } else { TESTS_HEADING };
-    format!("{START}{rules}{END}{heading}{}", tests.concat())
+    // The hooks' tools are named `agent.*`, so they cannot stand beside a server of that name.
+    let agents = if servers.iter().any(|(name, _)| *name == "agent") { "" } else { AGENT_RULES };
+    format!("{START}{rules}{END}{agents}{}{heading}{}", first_flow::HEADING, tests.concat())
 }
 
 fn rules_for(server: &str, tools: &[Tool]) -> String {
@@ -140,10 +145,11 @@ fn rules_for(server: &str, tools: &[Tool]) -> String {
         if names.is_empty() { String::new() } else { rule }
     };
     format!(
-        "{}{}\n# Whatever else this server does may write or reach the web, so it waits for a person.\n[[policy.rules]]\n\
+        "{}{}{}\n# Whatever else this server does may write or reach the web, so it waits for a person.\n[[policy.rules]]\n\
          id = {}\ntool = {}\ndecision = \"APPROVAL_REQUIRED\"\nreason = \"This tool may change something, or reach the web\"\n",
         allowed(Access::Reads, "These only read, and do not reach the web.", "reads", ""),
         allowed(Access::Queries, "These run SQL, which is free if it only reads.", "queries", "sql = [\"read\"]\n"),
+        first_flow::for_server(server, tools),
         id("changes"),
         json::text(&format!("{}.*", escape_glob(server)))
     )

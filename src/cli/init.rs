@@ -13,10 +13,12 @@ use sentinel_actors::{Runtime, json};
 use serde_json::json;
 
 use super::first_policy;
+use super::hook_settings::{self, HookStatus};
 use super::output::counted;
 use super::probe::{Scratch, ServerProbe, TimeoutOption};
 use crate::config::import::{self, Entry};
 use crate::config::{self, variable};
+use crate::hook::{Agent, Scope};
 use crate::terminal;
 
 const HEADING: &str = "\
@@ -28,11 +30,14 @@ const HEADING: &str = "\
 pub struct Options {
     /// The clients' config files [default: those found in this folder and your home folder]
     files: Vec<PathBuf>,
+    /// Also install the hook of this coding agent, so that its own tools follow the policy; may be repeated
+    #[arg(long = "hook", value_name = "AGENT")]
+    hooks: Vec<Agent>,
     #[command(flatten)]
     timeout: TimeoutOption,
 }
 
-pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -> Result<ExitCode> {
+pub async fn run(target: Option<PathBuf>, Options { files, hooks, timeout }: Options) -> Result<ExitCode> {
     let target = std::path::absolute(
         target.or_else(|| variable("SENTINEL_CONFIG").map(Into::into)).unwrap_or_else(|| "sentinel.toml".into()),
     )?;
@@ -70,6 +75,13 @@ pub async fn run(target: Option<PathBuf>, Options { files, timeout }: Options) -
         .and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", target.display()))?;
     terminal::print(&next_steps(&target, &entries)?);
+    if hooks.is_empty() {
+        terminal::print(&hook_offer(&target));
+    }
+    for agent in hooks {
+        terminal::print("");
+        hook_settings::install(agent, Scope::User, Some(&target), None)?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -157,6 +169,21 @@ fn variables(entries: &[Entry]) -> BTreeSet<String> {
         .filter(|name| !name.contains([':', '$']) && !["HOME", "PATH", "USER"].contains(name))
         .map(str::to_owned)
         .collect()
+}
+
+fn hook_offer(target: &Path) -> String {
+    let in_use = Agent::ALL.into_iter().filter(|agent| HookStatus::of(*agent).is_in_use).map(Agent::name);
+    let mut names = Vec::from_iter(in_use);
+    let others = if names.is_empty() {
+        format!("\n\nAGENT is one of {}.", Agent::ALL.map(Agent::name).join(", "))
+    } else {
+        String::new()
+    };
+    names.extend(names.is_empty().then_some("AGENT"));
+    let config = shell_quote(&target.display().to_string());
+    let commands =
+        String::from_iter(names.iter().map(|name| format!("\n  sentinel hook install {name} --config {config}")));
+    format!("\nTo put a coding agent's own shell, file and web tools under the same policy:\n{commands}{others}")
 }
 
 fn shell_quote(text: &str) -> String {

@@ -10,7 +10,7 @@ use super::Api;
 use super::output::text_at;
 use crate::terminal;
 
-const SERVERS: &str = "{ mcpServers(settle: true) { name state baseUrl toolPrefix toolCount pid restarts exitCode error stderrTail \
+const SERVERS: &str = "{ mcpServers(settle: true) { name state baseUrl toolPrefix toolCount pid restarts exitCode error stderrTail refusedHosts \
      instances { principal session state pid restarts exitCode error stderrTail } } }";
 
 pub async fn tools(api: &Api, server: Option<String>) -> Result<ExitCode> {
@@ -62,6 +62,9 @@ pub async fn servers(api: &Api) -> Result<ExitCode> {
     api.print_table(&servers, &columns, "No servers. Add one under [servers] in sentinel.toml.");
     for server in json::read::<Vec<Object>>(&servers).unwrap_or_default().iter().filter(|_| !api.wants_json) {
         server.string("error").inspect(|error| terminal::print(&format!("\n{}: {error}", text_at(server, "name"))));
+        if let Some(hosts) = server.read::<Vec<String>>("refusedHosts").filter(|hosts| !hosts.is_empty()) {
+            terminal::print(&format!("\n{} was refused these hosts: {}", text_at(server, "name"), hosts.join(", ")));
+        }
         if let Some(instances) = server.get("instances").filter(|instances| instances.get() != "[]") {
             terminal::print(&format!("\nInstances of {}:", terminal::visible(&text_at(server, "name"))));
             let columns =

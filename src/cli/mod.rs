@@ -5,10 +5,14 @@ mod approvals;
 mod audit;
 mod call;
 mod check;
+mod context;
+mod first_flow;
 mod first_policy;
 mod global;
 mod grants;
 mod harness;
+mod hook;
+mod hook_settings;
 mod ids;
 mod init;
 mod inspect;
@@ -64,6 +68,8 @@ enum Command {
     Pets(standalone::PetOptions),
     /// Hold the stdio children of MCP_STDIO_CMD for a `serve` that runs elsewhere
     ToolRunner(tool_runner::Options),
+    /// Put a coding agent's own tools to the policy: install its hook, or answer one of its events
+    Hook(hook::Options),
     /// Write a first sentinel.toml from the servers in your MCP clients' config files
     Init(init::Options),
     /// Validate the config, and try every server
@@ -118,6 +124,11 @@ enum ClientCommand {
         #[command(subcommand)]
         action: Option<grants::Action>,
     },
+    /// Show and clear what agents have read, as flow rules know it
+    Context {
+        #[command(subcommand)]
+        action: Option<context::Action>,
+    },
     /// Review and accept the tools whose definitions have changed
     Pins {
         #[command(subcommand)]
@@ -137,14 +148,20 @@ impl Cli {
     pub async fn run(self) -> Result<ExitCode> {
         let Self { global, command } = self;
         let default_level = match &command {
-            Command::Client(_) | Command::Init(_) | Command::Check(_) => LevelFilter::Error,
+            Command::Client(_) | Command::Init(_) | Command::Check(_) | Command::Hook(_) => LevelFilter::Error,
             Command::Sandbox(options) if options.verbose => LevelFilter::Debug,
             _ => LevelFilter::Info,
         };
         let from_variable = || {
             variable("LOG_LEVEL").map_or(Ok(default_level), |level| logging::parse_level(&level)).context("LOG_LEVEL")
         };
-        logging::start(global.log_level.map_or_else(from_variable, Ok)?);
+        // An agent's own LOG_LEVEL reaches its hook, and a failure here would let the agent's tool run.
+        let is_hook = matches!(&command, Command::Hook(options) if options.answers_an_event());
+        // Other programs give this variable other values, and an environment that has one must keep working.
+        let format = variable("LOG_FORMAT")
+            .filter(|name| name.trim().eq_ignore_ascii_case("json"))
+            .map_or(logging::Format::Text, |_| logging::Format::Json);
+        logging::start(global.log_level.or(is_hook.then_some(default_level)).map_or_else(from_variable, Ok)?, format);
         match command {
             Command::Serve(options) => serve::run(global.config, options).await,
             Command::Mcp(options) => mcp::run(global, options).await,
@@ -153,6 +170,7 @@ impl Cli {
             Command::Init(options) => init::run(global.config, options).await,
             Command::Check(timeout) => check::run(global, timeout).await,
             Command::ToolRunner(options) => tool_runner::run(global.config, options).await,
+            Command::Hook(options) => hook::run(global, options).await,
             Command::Key(action) => key::run(&global, action),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -189,6 +207,7 @@ impl ClientCommand {
             Self::Grants { action } => grants::run(api, action.unwrap_or(grants::Action::List)).await,
             Self::Login(options) => login::login(api, options).await,
             Self::Logout { server } => login::logout(api, &server).await,
+            Self::Context { action } => context::run(api, action.unwrap_or(context::Action::List)).await,
             Self::Servers => inspect::servers(api).await,
             Self::Pins { action } => pins::run(api, action.unwrap_or(pins::Action::List)).await,
             Self::Policy { action } => policy::run(api, action.unwrap_or(policy::Action::List)).await,

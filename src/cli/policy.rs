@@ -47,6 +47,9 @@ pub struct Explain {
     /// The role that acts, in an agent run
     #[arg(long, value_name = "ROLE")]
     agent_role: Option<String>,
+    /// Stands in for what the caller has read, as in '{"labels": ["untrusted"], "vouched": false}'
+    #[arg(long, value_name = "JSON")]
+    context: Option<String>,
     /// What TOOL names
     #[arg(long, default_value = "tool", value_parser = ["tool", "prompt", "resource"])]
     kind: String,
@@ -91,10 +94,13 @@ async fn list(api: &Api) -> Result<()> {
     Ok(())
 }
 
-async fn explain(api: &Api, Explain { tool, args, principal, groups, agent_role, kind }: Explain) -> Result<()> {
-    let query = "query($tool: String!, $args: JSON!, $principal: String, $role: String, $kind: String, $groups: [String!]) { \
-        explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $role, kind: $kind, groups: $groups) { \
-        toolName decision reason risk trials { label covers matchers { key patterns } when decision decides why } \
+async fn explain(
+    api: &Api,
+    Explain { tool, args, principal, groups, agent_role, context, kind }: Explain,
+) -> Result<()> {
+    let query = "query($tool: String!, $args: JSON!, $principal: String, $role: String, $kind: String, $groups: [String!], $context: JSON) { \
+        explainToolCall(tool: $tool, args: $args, principal: $principal, agentRole: $role, kind: $kind, groups: $groups, context: $context) { \
+        toolName decision reason risk context { labels vouched prompted } trials { label covers matchers { key patterns } when decision decides why } \
         targets { kind argument text readAs problem indirect decides } } }";
     let call = Object::new()
         .with("tool", &tool)
@@ -102,6 +108,7 @@ async fn explain(api: &Api, Explain { tool, args, principal, groups, agent_role,
         .with("principal", &principal)
         .with("role", &agent_role)
         .with("kind", &kind)
+        .with("context", &context.as_deref().map(read_arguments).transpose()?)
         .with("groups", &Some(groups).filter(|groups| !groups.is_empty()));
     let answer = api.ask(query, call).await?;
     if api.wants_json {
@@ -126,6 +133,7 @@ async fn explain(api: &Api, Explain { tool, args, principal, groups, agent_role,
         .into());
         say(format!("        {why}"));
     }
+    super::context::print_values(&explained.child("context"));
     let targets = explained.read::<Vec<Object>>("targets").unwrap_or_default();
     if !targets.is_empty() {
         say("Targets (* decided):".into());

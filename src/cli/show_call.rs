@@ -12,13 +12,17 @@ use crate::terminal;
 pub const CALL: &str = "id toolName door principal client session status detail argsRedacted result createdAt expiresAt approvedBy \
                         reviewer approvals grantId approvalNote \
                         decision { decision reason risk target approvers quorum policyCitations controlRefs incidentRefs }";
+const CONTEXT: &str = "context { labels vouched prompted sources { label toolName toolCallId at } }";
 const EXACT: &str = "args preview { diffs { path diff note } targets { kind argument text decides } maxGrantSeconds grantScope { summary } }";
 
 pub async fn show(api: &Api, id: &str) -> Result<ExitCode> {
     let role = text_at(&Object::open_or_empty(Some(&api.ask("{ viewer { role } }", Object::new()).await?)), "role");
     let exact = if ["approver", "admin"].contains(&&*role) { EXACT } else { "" };
     let call = api
-        .ask(&format!("query($id: String!) {{ toolCall(id: $id) {{ {exact} {CALL} }} }}"), Object::new().with("id", id))
+        .ask(
+            &format!("query($id: String!) {{ toolCall(id: $id) {{ {exact} {CALL} {CONTEXT} }} }}"),
+            Object::new().with("id", id),
+        )
         .await?;
     let fields = Object::open(&call)
         .with_context(|| format!("there is no call {id}; `sentinel approvals list` shows those that wait"))?;
@@ -56,6 +60,7 @@ pub async fn show(api: &Api, id: &str) -> Result<ExitCode> {
             ("Result", "result"),
         ],
     );
+    super::context::print_values(&fields.child("context"));
     print_preview(&fields.child("preview"));
     if is_script {
         print_session(&fields.child(arguments));

@@ -45,6 +45,7 @@ pub fn others(source: &Source, file: &File) -> Result<impl Iterator<Item = Serve
         (file.builtins.poll != Some(false), Server::poll_tools()),
         (file.builtins.sandbox, Server::sandbox(sandbox(source, file)?)),
         (file.builtins.pets, Server::pets(pets)),
+        (file.builtins.hooks, Server::agent_tools()),
     ];
     Ok(switches.into_iter().filter_map(|(is_on, server)| is_on.then_some(server)))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sentinel_actors::Role;
 pub use sentinel_actors::internal::HumanDuration;
-use sentinel_actors::internal::{Chat, Crew, Graph, MaskTable, OneOrMany, PolicyTable, Sharing, ToolTable};
+use sentinel_actors::internal::{Chat, Crew, FlowTable, Graph, MaskTable, OneOrMany, PolicyTable, Sharing, ToolTable};
 use sentinel_actors::mcp::Revision;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -24,6 +24,7 @@ pub struct File {
     pub policy: PolicyTable,
     pub tools: Vec<ToolTable>,
     pub masks: Vec<MaskTable>,
+    pub flow: FlowTable,
     pub limits: Vec<Spanned<LimitTable>>,
     pub polls: PollsTable,
     pub approvals: Approvals,
@@ -51,6 +52,7 @@ pub struct ServerTable {
     pub env_file: Option<Spanned<String>>,
     pub cwd: Option<Spanned<String>>,
     pub root: Option<Spanned<String>>,
+    pub confine: Option<ConfineTable>,
     pub url: Option<Spanned<String>>,
     pub headers: BTreeMap<String, Spanned<Scalar>>,
     pub transport: Option<Transport>,
@@ -68,6 +70,14 @@ pub struct ServerTable {
     pub instances: Sharing,
     pub idle_timeout: Option<HumanDuration>,
     pub max_instances: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfineTable {
+    pub read: Option<Spanned<OneOrMany>>,
+    pub write: Option<Spanned<OneOrMany>>,
+    pub hosts: Option<Spanned<OneOrMany>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -106,6 +116,7 @@ pub struct Builtins {
     pub poll: Option<bool>,
     pub sandbox: bool,
     pub pets: bool,
+    pub hooks: bool,
 }
 
 #[derive(Default, Deserialize)]

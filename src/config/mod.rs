@@ -15,6 +15,7 @@ mod locate;
 pub mod outline;
 mod private;
 mod rules;
+mod running;
 mod runs;
 mod servers;
 mod sign_in;
@@ -35,7 +36,8 @@ pub use environment::variable;
 pub use expand::escape;
 use file::File;
 pub use keys::{check_name as check_key_name, find as find_key, parse_expiry};
-pub use locate::{Search, locate};
+pub use locate::{Search, base_folder, home, locate};
+pub use running::{Running, find_running, has_hooks_on, stored_admin_key};
 use sentinel_actors::internal::StdioGateway;
 use sentinel_actors::internal::{Access, DATABASE_FILE, KEY_PREFIX, OIDC_PREFIX};
 pub use servers::{import_problem, imported_server};
@@ -127,7 +129,9 @@ impl Config {
         servers::add_imported(&mut setup.servers, found.iter().cloned());
         let search_path =
             file.search_path.iter().map(|written| expand::path(&source, written)).collect::<Result<Vec<_>>>()?;
-        setup.servers = setup.servers.into_iter().map(|server| server.search_path(&search_path)).collect();
+        let folder = ledger::folder(&source, &file)?;
+        setup.servers =
+            setup.servers.into_iter().map(|server| server.search_path(&search_path).data_folder(&folder)).collect();
         let has_no_servers = found.is_empty() && file.servers.is_empty() && file.import.is_empty();
         variables::add_backend(&mut setup, builtins::files(&source, &file)?, has_no_servers)?;
         setup.policy = rules::policy(&source, &file, variables::prefix_rules(setup.stdio_gateway.as_ref())?)?;
@@ -137,6 +141,7 @@ impl Config {
         setup.runs = runs::settings(&source, &file, &mut unresolved)?;
         setup.max_held = file.approvals.max_pending.unwrap_or(setup.max_held);
         setup.approvals_expire = file.approvals.expire.map_or(setup.approvals_expire, |expire| expire.0);
+        setup.hold = file.approvals.hold.map_or(setup.hold, |hold| hold.0);
         setup.max_grant = file.approvals.max_grant.map_or(setup.max_grant, |longest| longest.0);
         setup.max_message_size = file.mcp.max_message_size.map_or(setup.max_message_size, |size| size.0);
         setup.startup_wait = file.mcp.startup_wait.map_or(setup.startup_wait, |span| span.0);
@@ -145,7 +150,7 @@ impl Config {
         let named_keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut unresolved)).transpose()?;
         let audit_outputs = audit_outputs::AuditOutputs::read(&source, &file, &mut unresolved)?;
         let storage = Storage {
-            folder: ledger::folder(&source, &file)?,
+            folder,
             database: ledger::database(&source, &file)?,
             secret_key: environment::parsed("SENTINEL_SECRET_KEY")?,
             flush_every_commit: file.ledger.durability == file::Durability::Full,
@@ -177,7 +182,7 @@ impl Config {
         setup.other_data.extend(tls.iter().map(|tls| tls.key.clone()));
         setup.inputs.extend(tls.iter().map(|tls| tls.certificate.clone()));
         let settings = Settings {
-            hold: file.approvals.hold.map_or(Duration::from_secs(25), |hold| hold.0),
+            hold: setup.hold,
             max_message_size: setup.max_message_size,
             tools_by_search: file.mcp.tools == file::ToolListing::Search,
             lists_await_tool: true,
@@ -247,15 +252,4 @@ pub fn tool_runner(path: Option<&Path>) -> Result<(StdioGateway, usize)> {
     let private_variables = private::variables(&file, keys.as_deref().unwrap_or_default());
     let max_message_size = file.mcp.max_message_size.map_or(sentinel_actors::mcp::MAX_MESSAGE_SIZE, |size| size.0);
     Ok((StdioGateway { private_variables, ..variables::stdio_gateway()? }, max_message_size))
-}
-
-/// The admin key of this machine's data folder, if it has one.
-pub fn stored_admin_key(path: Option<&Path>) -> Option<SecretString> {
-    let configured = path.and_then(|path| {
-        let source = Source::read(path).ok()?;
-        ledger::folder(&source, &source.parse_toml().ok()?).ok()
-    });
-    std::fs::read_to_string(configured.or_else(|| locate::data_folder().ok())?.join(ADMIN_KEY_FILE))
-        .ok()
-        .map(Into::into)
 }

@@ -1,4 +1,4 @@
-//! `[policy]`, `[[tools]]` and `[[masks]]`.
+//! `[policy]`, `[[tools]]`, `[flow]` and `[[masks]]`.
 
 use anyhow::{Context, Result};
 use sentinel_actors::internal::{RuleError, escape_glob};
@@ -30,6 +30,9 @@ pub fn policy(source: &Source, file: &File, prefix_rules: Vec<Rule>) -> Result<P
     for (position, tool) in file.tools.iter().enumerate() {
         policy.push_override(tool).map_err(|error| located(&["tools"], position, error))?;
     }
+    policy.set_flow(&file.flow).map_err(|error| {
+        source.error_at(places.span_of(&Vec::from_iter(["flow".into()].into_iter().chain(error.place()))), error)
+    })?;
     for (position, mask) in file.masks.iter().enumerate() {
         policy.push_mask(mask).map_err(|error| located(&["masks"], position, error))?;
     }

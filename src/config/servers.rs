@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use sentinel_actors::Server;
-use sentinel_actors::internal::{CALLER_NAME, InstanceSettings, Sharing};
+use sentinel_actors::internal::{CALLER_NAME, Confinement, HostPattern, InstanceSettings, OneOrMany, Sharing};
 use sentinel_actors::net::Endpoint;
 use toml::Spanned;
 
 use super::expand::{self, ExpandError};
-use super::file::{File, Scalar, ServerTable, Transport};
+use super::file::{ConfineTable, File, Scalar, ServerTable, Transport};
 use super::import::{self, Entry};
 use super::source::Source;
 
@@ -167,6 +167,9 @@ impl Reader<'_> {
             {
                 "`idle_timeout` and `max_instances` go with instances = \"per-principal\" or \"per-session\""
             }
+            (None, Some(_)) if table.confine.is_some() => {
+                "`confine` goes with `command`; Sentinel cannot confine a server that it does not start"
+            }
             (Some(command), None) if !has_http_keys => return self.child(command, table),
             (None, Some(url)) if !has_process_keys => return self.remote(url, table),
             (Some(_), None) => "`headers`, `transport` and `oauth` go with `url`, not with `command`",
@@ -192,9 +195,40 @@ impl Reader<'_> {
             .as_ref()
             .map_or(Ok(".".into()), |folder| self.expand_for(caller, folder.span(), folder.get_ref()))?;
         let server = Server::stdio(self.name.get_ref(), program, args).cwd(self.source.resolve(&folder)?);
+        let server = table
+            .confine
+            .as_ref()
+            .map(|table| self.confinement(caller, table))
+            .transpose()?
+            .into_iter()
+            .fold(server, Server::confined);
         let from_file = table.env_file.as_ref().map(|file| self.env_file(file)).transpose()?.unwrap_or_default();
         let variables = from_file.into_iter().chain(self.pairs(caller, &table.env)?);
         Ok(variables.fold(server, |server, (name, value)| server.env(name, value)))
+    }
+
+    fn confinement(&mut self, caller: Option<&str>, table: &ConfineTable) -> Result<Confinement> {
+        let mut expanded = |written: &Option<Spanned<OneOrMany>>| {
+            let entries = written.iter().flat_map(|list| list.get_ref().0.iter().map(|text| (list.span(), text)));
+            entries
+                .map(|(span, text)| Ok((span.clone(), self.expand_for(caller, span, text.trim())?)))
+                .collect::<Result<Vec<_>>>()
+        };
+        let (read, write, hosts) = (expanded(&table.read)?, expanded(&table.write)?, expanded(&table.hosts)?);
+        // An unset variable leaves its entry empty, and has put the server down already.
+        let wrong = hosts.iter().find_map(|(span, host)| Some((span, host.parse::<HostPattern>().err()?)));
+        let empty = read
+            .iter()
+            .chain(&write)
+            .find(|(_, path)| path.is_empty())
+            .map(|(span, _)| (span, "a path is empty".into()));
+        if let Some((span, problem)) = wrong.or(empty).filter(|_| self.unset.is_empty()) {
+            return Err(self.error(span.clone(), problem));
+        }
+        let paths =
+            |list: Vec<(_, String)>| list.iter().map(|(_, path)| self.source.resolve(path)).collect::<Result<_>>();
+        let hosts = hosts.into_iter().map(|(_, host)| host).collect();
+        Ok(Confinement { read: paths(read)?, write: paths(write)?, hosts, ..Confinement::default() })
     }
 
     fn env_file(&mut self, written: &Spanned<String>) -> Result<Vec<(String, String)>> {

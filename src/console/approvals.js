@@ -3,6 +3,7 @@
 import { ask, mayDecide } from "./api.js";
 import { MAX_BATCH, batchDetail } from "./batch.js";
 import { CALL_IN_LIST, callDetail, callSummary } from "./call.js";
+import { contextList } from "./contexts.js";
 import { drawer, h, listDrawer } from "./dom.js";
 import { counted, relativeTime } from "./format.js";
 import { grantList } from "./grants.js";
@@ -139,6 +140,7 @@ export function approvals({ viewer, signal }) {
       whose,
       waiting.element,
       grantList(signal, isDecider),
+      contextList(signal, isDecider),
       recentlyDecided(signal),
     ],
     detail: (id, signal) =>

@@ -1,6 +1,7 @@
 // One call: who asks for what, what policy said, and what came of it.
 
 import { ask, mayDecide } from "./api.js";
+import { SOURCES, sourceList } from "./contexts.js";
 import { drawer, h } from "./dom.js";
 import { clockTime, counted, duration, inWords, relativeTime } from "./format.js";
 import { keepFresh } from "./live.js";
@@ -15,13 +16,21 @@ import { badge, facts, muted, notice, riskMeter, section, toneOf } from "./widge
 export const CALL_IN_LIST = "id toolName principal client session door status argsRedacted createdAt decision { risk }";
 const CALL = `id toolName serverName principal client session door agentRole runId argsRedacted status detail result
   reviewer approvals grantId createdAt expiresAt masked { kind count } timeline { at status by label note detail late }
-  decision { decision reason risk target approvers quorum ruleKey policyCitations controlRefs incidentRefs }`;
+  decision { decision reason risk target approvers quorum ruleKey policyCitations controlRefs incidentRefs }
+  context { labels ${SOURCES} }`;
 const EARLIER = `query($id: String!, $principal: String!, $session: String!, $since: DateTime!) {
   toolCalls(after: $id, principal: $principal, session: $session, since: $since, limit: 5) { calls { ${CALL_IN_LIST} } } }`;
 const EARLIER_MS = 3_600_000;
 
 /** @type {Record<string, string>} */
-const DOORS = { mcp: "MCP", graphql: "GraphQL", poll: "a poll task", run: "an agent run", sandbox: "the sandbox" };
+const DOORS = {
+  mcp: "MCP",
+  graphql: "GraphQL",
+  poll: "a poll task",
+  run: "an agent run",
+  sandbox: "the sandbox",
+  hook: "a coding agent's hook",
+};
 
 /** @type {Record<string, string>} */
 const VERDICTS = { ALLOW: "Allowed by policy", APPROVAL_REQUIRED: "Held by policy", BLOCK: "Blocked by policy" };
@@ -81,6 +90,7 @@ function drawHead(call, viewer) {
       Rule: hasRulePage
         ? h("a", { href: address("policy", decision.ruleKey ?? "") }, rule)
         : decision.policyCitations.join(", "),
+      "Had read": call.context?.sources.length ? sourceList(call.context.sources) : call.context?.labels.join(", "),
       Approvers: decision.approvers.join(", "),
       Approvals: decision.quorum > 1 && `${call.approvals.length} of ${decision.quorum}`,
       Server: call.serverName,

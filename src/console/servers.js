@@ -23,6 +23,7 @@ import { badge, empty, facts, muted, notice, section } from "./widgets.js";
  * @property {number?} exitCode
  * @property {string} stderrTail
  * @property {boolean} takesLogins
+ * @property {string[]} refusedHosts
  * @property {Instance[]} instances
  */
 /** @typedef {{principal: string, session: string?, state: string, pid: number?, restarts: number, error: string?}} Instance */
@@ -32,7 +33,7 @@ import { badge, empty, facts, muted, notice, section } from "./widgets.js";
 const EVERY_MS = 3000;
 const LIST = "{ mcpServers { name baseUrl state toolCount restarts } toolChanges { serverName } }";
 const DETAIL = `{ mcpServers { name baseUrl toolPrefix state error toolCount pid restarts exitCode stderrTail takesLogins
-  instances { principal session state pid restarts error } }
+  refusedHosts instances { principal session state pid restarts error } }
   toolChanges { serverName toolName pin seenAt diff } }`;
 const TOOLS = "query($name: String!) { mcpTools(serverName: $name) { name description inputSchema annotations } }";
 const LOGIN = "query($name: String!) { login(serverName: $name) { serverName perPrincipal signedIn } }";
@@ -130,6 +131,7 @@ function serverDetail(name, { viewer, signal }) {
         Process: server.pid,
         Restarts: server.restarts,
         "Last exit code": server.exitCode,
+        "Refused hosts": server.refusedHosts.join(", "),
       }),
       server.instances.length > 0 &&
         section("Instances", "each serves one caller", h("div", "stack", server.instances.map(drawInstance))),

@@ -49,6 +49,7 @@
  * @property {string?} detail
  * @property {string?} result
  * @property {{kind: string, count: number}[]} masked
+ * @property {{labels: string[], sources: LabelSource[]}?} context
  * @property {string} createdAt
  * @property {string?} expiresAt
  * @property {Moment[]} timeline
@@ -74,3 +75,5 @@
 /** @typedef {{id: string, status: string, decision: {decision: string}}} CallNews */
 
 export {};
+
+/** @typedef {{label: string, toolName: string, toolCallId: string, at: string}} LabelSource */

@@ -38,7 +38,7 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
         Ok((parsed.map_err(|why| (StatusCode::BAD_REQUEST, why))?, claim))
     };
     match read.await {
-        Ok((body, _claim)) => answer(&state, caller, body, false).await,
+        Ok((body, _claim)) => answer(&state, &request, caller, body, false).await,
         Err((status, why)) => error(HttpResponse::build(status), &why),
     }
 }
@@ -99,7 +99,7 @@ pub async fn get(
         Ok(variables) => {
             let operation = Request { query, operation_name, variables };
             match guard::identify(&state, &request).await {
-                Ok(caller) => answer(&state, caller, Body::One(operation), true).await,
+                Ok(caller) => answer(&state, &request, caller, Body::One(operation), true).await,
                 Err(refusal) => answer_anonymously(refusal, &operation),
             }
         }
@@ -117,13 +117,13 @@ fn answer_anonymously(refusal: Refusal, operation: &Request) -> HttpResponse {
     }
 }
 
-async fn answer(state: &State, caller: Caller, body: Body, only_queries: bool) -> HttpResponse {
+async fn answer(state: &State, request: &HttpRequest, caller: Caller, body: Body, only_queries: bool) -> HttpResponse {
     let unread = state.node.runtime.node().quotas().replies.account(caller.principal.name());
     let owner = caller.principal.shared_name();
     let context = Context::new(state.node.runtime.clone(), caller);
     let executed = bulk::movable(
         owner,
-        Box::pin(async move {
+        Box::pin(guard::trace_parent(request.headers()).scope(async move {
             match body {
                 Body::One(operation) => execute(&operation, &context, only_queries).await,
                 Body::Batch(operations) => {
@@ -135,7 +135,7 @@ async fn answer(state: &State, caller: Caller, body: Body, only_queries: bool) -
                     Response { body: json::raw(&bodies), refusal: None }
                 }
             }
-        }),
+        })),
     );
     let Response { body, refusal } = executed.await;
     let claim = unread.claim_anyway(body.get().len());

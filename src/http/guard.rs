@@ -6,6 +6,7 @@ use actix_web::http::header::{self, AsHeaderName, HeaderMap, HeaderName};
 use actix_web::http::{Method, StatusCode};
 use actix_web::web;
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
+use sentinel_actors::internal::telemetry::Span;
 use sentinel_actors::{Principal, Timestamp};
 use sentinel_schema::Caller;
 
@@ -70,6 +71,11 @@ pub fn text(request: &HttpRequest, name: impl AsHeaderName) -> Option<&str> {
 }
 
 /// Returns a header's value. A value that is not text is returned as U+FFFD, so that it matches nothing.
+/// The caller's span, if its headers name one.
+pub fn trace_parent(head: &HeaderMap) -> Span {
+    Span::remote(|name| header_text(head, name))
+}
+
 pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
 }

@@ -1,7 +1,5 @@
 //! `/mcp`: MCP over streamable HTTP, for both legacy (session-based) and modern (stateless) clients.
 
-#![expect(clippy::result_large_err, reason = "a refusal is the response itself, and is sent at once")]
-
 use std::sync::Arc;
 
 use actix_web::http::StatusCode;
@@ -113,13 +111,13 @@ fn start(
     outbox.0.is_local = is_small;
     // The request makes a claim of its own when it starts.
     drop(claim);
-    match inbound {
+    guard::trace_parent(head).enter(|| match inbound {
         Inbound::One(Message::Request { id, method, params }) if mcp::is_modern(params) || has_modern_header(head) => {
             modern(state, head, principal, id, &method, params, outbox)
         }
         Inbound::One(_) if has_modern_header(head) && !head.contains_key(SESSION_ID) => Err(ACCEPTED),
         inbound => legacy(state, head, principal, inbound, outbox),
-    }
+    })
 }
 
 /// A request whose answer is on its way.
@@ -189,7 +187,12 @@ fn modern(
             .map_err(mismatch)?;
         }
     }
-    let work = Request::new(&state.node, principal.clone(), Arc::new(client), id, outbox);
+    let mut work = Request::new(&state.node, principal.clone(), Arc::new(client), id, outbox);
+    let param_headers = head.iter().filter(|(name, _)| name.as_str().starts_with(headers::PARAM_PREFIX));
+    work.param_headers.extend(
+        param_headers
+            .filter_map(|(name, value)| Some((name.to_string(), headers::decode(value.to_str().ok()?)?.into_owned()))),
+    );
     let cancel_on_disconnect = work.cancel.clone().drop_guard();
     work.start(method, params);
     Ok(Started { principal, new_session: None, outbound, guard: Some(cancel_on_disconnect) })

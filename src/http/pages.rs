@@ -25,6 +25,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "explorer.js",
     "filters.js",
     "format.js",
+    "contexts.js",
     "grants.js",
     "icon.svg",
     "icons.js",

@@ -1,6 +1,7 @@
 //! The tool runner's three routes. Responses use Senteniel's format, and also include the full MCP result.
 
 use std::net::TcpListener;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use actix_web::dev::Server;
@@ -50,6 +51,7 @@ fn error_response(error: RunnerError) -> Refusal {
 struct RunnerRequest {
     command: Option<Command>,
     timeout: Option<f64>,
+    max_pages: Option<NonZeroUsize>,
     tool_name: String,
     args: Option<Arguments>,
     /// The other members of the MCP request.
@@ -108,7 +110,7 @@ async fn read_request(runner: &Runner, request: &HttpRequest, payload: web::Payl
     let unreadable = |why: String| {
         refusal(
             StatusCode::UNPROCESSABLE_ENTITY,
-            &format!("The body must be a JSON object with tool_name, args, command or timeout: {why}"),
+            &format!("The body must be a JSON object with tool_name, args, command, timeout or max_pages: {why}"),
         )
     };
     let body = json::mend(&body);
@@ -129,7 +131,11 @@ async fn list_tools(runner: web::Data<Runner>, request: HttpRequest, payload: we
             let runner_request = read_request(&runner, &request, payload).await?;
             let (tools, instructions) = runner
                 .tools
-                .list(runner_request.words().as_deref(), runner_request.timeout())
+                .list(
+                    runner_request.words().as_deref(),
+                    runner_request.timeout(),
+                    runner_request.max_pages.map(Into::into),
+                )
                 .await
                 .map_err(error_response)?;
             Ok(Object::new().with("tools", &tools).with("count", &tools.len()).with("instructions", &instructions))

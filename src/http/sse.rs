@@ -54,6 +54,7 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
             refusal(HttpResponse::NotFound(), RawValue::NULL, &error)
         })?;
         let ((body, claim), node) = (read_body(&state, &principal, &request, payload).await?, state.node.clone());
+        let parent = super::guard::trace_parent(request.headers());
         let received = bulk::run(principal.name(), body.len(), move || {
             let body = json::mend(&body);
             let inbound = Inbound::parse(&body).map_err(|(id, error)| (id.to_owned(), error))?;
@@ -62,7 +63,7 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
             {
                 mcp::follow_notices(&session, &node.runtime, outbox.clone());
             }
-            session.receive(&node, inbound, outbox).map_err(|error| (RawValue::NULL.to_owned(), error))
+            parent.enter(|| session.receive(&node, inbound, outbox)).map_err(|error| (RawValue::NULL.to_owned(), error))
         });
         received.await.map_err(|(id, error)| refusal(HttpResponse::BadRequest(), &id, &error))
     };

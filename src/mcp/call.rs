@@ -51,6 +51,7 @@ impl CallParams {
             extra: forwarded_params(params).to_raw_if_any(),
             client: Some(request.client.clone()),
             wants_progress: progress_token.is_some(),
+            param_headers: request.param_headers.clone(),
         };
         Ok(Self { name, payload, progress_token, asks_for_task, ticket, answers })
     }
@@ -92,7 +93,7 @@ pub(super) async fn handle_call(request: &Request, kind: Kind, params: CallParam
             runtime.propose(Proposal::through(source, principal, name.clone(), payload)).await
         }
     };
-    match outcome.map_err(rpc_error)? {
+    match outcome.inspect(|outcome| outcome.describe_in(&request.span)).map_err(rpc_error)? {
         outcome if outcome.is_unknown_name => Err(render::unknown(kind, &name, &outcome)),
         outcome if outcome.status().is_final() && !outcome.was_held() && relay.detach != Detach::AtOnce => {
             render::outcome(kind, outcome)
@@ -113,5 +114,6 @@ async fn finish_call(relay: &CallRelay<'_>, mut outcome: Outcome) -> Answer {
         outcome = relay.relay_questions(outcome, false).await?;
     }
     held::mark_collected(relay.request, &outcome).await;
+    outcome.describe_in(&relay.request.span);
     render::outcome(relay.kind, outcome)
 }

@@ -2,6 +2,7 @@
 
 use sentinel_actors::Kind;
 use sentinel_actors::internal::bulk;
+use sentinel_actors::internal::telemetry::Span;
 use sentinel_actors::json::{self, Object, Raw, RawValue};
 use sentinel_actors::mcp::{Answer, Era, Revision, RpcError, code, encode, translate};
 
@@ -13,7 +14,7 @@ const TASK_BYTES: usize = 8 * 1024;
 
 impl Request {
     /// Handles the request in its own tokio task, which keeps running if a legacy client disconnects.
-    pub fn start(self, method: &str, params: Option<&RawValue>) {
+    pub fn start(mut self, method: &str, params: Option<&RawValue>) {
         let size = method.len() + self.id.get().len() + params.map_or(0, |params| params.get().len());
         let claim = self.runtime().node().quotas().requests.claim(self.principal.name(), size + TASK_BYTES);
         let claim = match claim.and_then(|claim| self.outbox.check_room_for_answer().map(|()| claim)) {
@@ -25,13 +26,14 @@ impl Request {
                 return;
             }
         };
+        self.span = Span::mcp_request(method, &self.id, params, self.client.revision, self.outbox.is_only_client);
         let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
         // The future is boxed because spawning would otherwise copy its kilobytes of state several times.
         let (owner, is_local) = (self.principal.shared_name(), self.outbox.is_local);
         let work = Box::pin(async move {
             let _claim = claim;
             bulk::move_if_large(size).await;
-            let answer = self.answer(&method, params).await;
+            let answer = self.span.scope(self.answer(&method, params)).await;
             if self.cancel.is_cancelled() {
                 return;
             }
@@ -40,6 +42,8 @@ impl Request {
             bulk::move_if_large(size).await;
             let answer = answer.map(|result| translate::result(result, &method, self.client.revision));
             let answer = answer.map_err(|error| translate::error(error, self.era()));
+            answer.as_ref().err().inspect(|error| self.span.set_error_code(error.code));
+            self.span.end();
             let outbound = Outbound::Answer {
                 message: encode::response(&self.id, answer.as_deref()),
                 error: answer.err().map(|error| error.code),

@@ -18,6 +18,9 @@ mod search;
 mod session;
 mod tasks;
 
+/// The tools that this front end adds to those of the servers.
+pub const OWN_TOOLS: [&str; 3] = [held::AWAIT, search::SEARCH, search::CALL];
+
 pub use inbound::{Inbound, is_modern, legacy_client, modern_client, stated_version};
 pub use notices::follow_notices;
 pub use outbox::{Outbound, Outbox, Queued, outbox};

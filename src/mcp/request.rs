@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sentinel_actors::internal::Requester;
+use sentinel_actors::internal::telemetry::Span;
 use sentinel_actors::json::{Object, Raw, RawValue};
 use sentinel_actors::mcp::{Client, Era, RpcError, code};
 use sentinel_actors::{Error, Principal, Runtime};
@@ -19,6 +20,8 @@ pub struct Request {
     pub(super) id: Raw,
     pub(super) outbox: Outbox,
     pub cancel: CancellationToken,
+    pub param_headers: Vec<(String, String)>,
+    pub(super) span: Span,
     session_entry: Option<SessionEntry>,
 }
 
@@ -31,6 +34,8 @@ impl Request {
             id: id.to_owned(),
             outbox,
             cancel: CancellationToken::new(),
+            param_headers: Vec::new(),
+            span: Span::default(),
             session_entry: None,
         }
     }

@@ -87,7 +87,7 @@ fn references_are_kept_and_what_cannot_run_is_switched_off() {
     assert_eq!(fs::metadata(home.path().join("sentinel.toml")).unwrap().permissions().mode() & 0o777, 0o600);
     let report: Value = serde_json::from_slice(&home.run(&["check", "--json"]).stdout).unwrap();
     assert_eq!(
-        (&report["ok"], &report["servers"][0]["name"], &report["servers"][1]),
+        (&report["ok"], &report["servers"][0]["name"], &report["servers"][2]),
         (&json!(true), &json!("set"), &Value::Null)
     );
 }

@@ -15,6 +15,8 @@ mod config;
 mod config_secrets;
 mod files;
 mod fixture;
+mod flow;
+mod hooks;
 mod import;
 mod init;
 mod limits;

@@ -90,6 +90,27 @@ fn a_call_that_outlasts_its_timeout_is_unknown() {
 }
 
 #[test]
+fn unknown_param_headers_are_forwarded_unless_the_config_sets_them() {
+    let upstream = Fixture::new().revisions(&[MODERN]).serve_http();
+    let sentinel = serve(&Home::new(), &upstream, "headers = { Mcp-Param-Tenant = 'configured' }");
+    let body = Client::new(&sentinel, MODERN).call_message("s__echo", json!({})).to_string();
+    let headers = [
+        ("MCP-Protocol-Version", MODERN),
+        ("Mcp-Method", "tools/call"),
+        ("Mcp-Name", "s__echo"),
+        ("Mcp-Param-Zone", "=?base64?esO8cmljaA==?="),
+        ("Mcp-Param-Tenant", "chosen"),
+    ];
+    let response = sentinel.post("/mcp", &headers, &body);
+    assert_eq!(response.status, 200, "{response:?}");
+    let call = upstream.requests().into_iter().find(|request| request.headers.contains_key("mcp-param-zone")).unwrap();
+    assert_eq!(
+        [&call.headers["mcp-param-zone"], &call.headers["mcp-param-tenant"]],
+        ["=?base64?esO8cmljaA==?=", "configured"]
+    );
+}
+
+#[test]
 fn configured_headers_go_upstream_and_the_caller_s_key_does_not() {
     let upstream = Fixture::new().serve_http();
     let sentinel = serve(&Home::new(), &upstream, "headers = { Authorization = \"Bearer for-the-upstream\" }");

@@ -7,6 +7,6 @@ const globals = installed("globals");
 export default [
   { ignores: ["target/"] },
   installed("@eslint/js").configs.recommended,
-  { files: ["src/**/*.js"], languageOptions: { globals: globals.browser } },
-  { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
+  { files: ["src/console/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["**/*.mjs", "src/hook/*.js"], languageOptions: { globals: globals.node } },
 ];

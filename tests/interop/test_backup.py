@@ -36,7 +36,7 @@ def test_a_backup_with_its_keys_restores_history_and_held_calls(serve, postgres_
         keyless = subprocess.run(
             [BINARY, "audit", "verify"], cwd=home, env=environment, capture_output=True, timeout=PATIENCE_SECONDS
         )
-        assert (keyless.returncode, b"restore its secret.key" in keyless.stderr) == (1, True)
+        assert (keyless.returncode, b"secret.key is missing" in keyless.stderr) == (1, True)
 
         for key in ["secret.key", "admin.key"]:
             shutil.copy(original.home / "data/sentinel" / key, data)

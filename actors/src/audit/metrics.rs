@@ -34,6 +34,7 @@ pub(crate) struct Metrics {
     restarts: Family<Labels<1>, Counter>,
     sinks_behind: Family<Labels<1>, Gauge>,
     pub pending: Gauge,
+    pub longest_wait: Gauge,
     pub withheld: Gauge,
     pub live_polls: Gauge,
     pub live_runs: Gauge,
@@ -70,7 +71,12 @@ impl Metrics {
                 Family::default(),
             ),
             durations: registered(all, "sentinel_call_duration_seconds", "Time that a tool had a call", seconds()),
-            servers_up: registered(all, "sentinel_server_up", "Whether a server is ready", Family::default()),
+            servers_up: registered(
+                all,
+                "sentinel_server_up",
+                "Whether a server is ready, or idle until its next use",
+                Family::default(),
+            ),
             restarts: registered(all, "sentinel_server_restarts", "Restarts of a stdio server", Family::default()),
             sinks_behind: registered(
                 all,
@@ -82,6 +88,12 @@ impl Metrics {
                 all,
                 "sentinel_approvals_pending",
                 "Calls that wait for a person, on all nodes",
+                Gauge::default(),
+            ),
+            longest_wait: registered(
+                all,
+                "sentinel_approvals_longest_wait_seconds",
+                "How long the oldest held call has waited",
                 Gauge::default(),
             ),
             withheld: registered(

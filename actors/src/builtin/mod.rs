@@ -1,5 +1,6 @@
 //! Tools that are part of Sentinel. Each is a [`ToolServer`](crate::types::tool::ToolServer) like any remote one.
 
+pub(crate) mod agent_tools;
 pub(crate) mod files;
 pub(crate) mod hosted;
 pub(crate) mod mock;

@@ -11,7 +11,7 @@ use super::Pipeline;
 use crate::catalog::Index;
 use crate::ledger::Frontend;
 use crate::ledger::Wakeups;
-use crate::ledger::{CallMoved, OpenCall, Transition};
+use crate::ledger::{CALLER, CallMoved, OpenCall, Transition};
 use crate::types::error::Result;
 use crate::types::ids::{CallId, NodeId};
 use crate::types::principal::Principal;
@@ -70,6 +70,12 @@ fn action(
         CallStatus::InputRequired if is_overdue => {
             Some(Action::End(CallStatus::Expired, "Its caller did not answer the tool's question in time"))
         }
+        CallStatus::Running if is_overdue && call.node == CALLER => Some(Action::End(
+            CallStatus::Unknown,
+            "The agent did not report an outcome, so the call may or may not have run",
+        )),
+        CallStatus::Approved if call.node == CALLER => is_overdue
+            .then_some(Action::End(CallStatus::Blocked, "Not run, because the agent did not repeat the call in time")),
         CallStatus::Approved if is_overdue => {
             Some(Action::End(CallStatus::Blocked, "Not run, because no Sentinel with its server was up in time"))
         }
@@ -147,6 +153,7 @@ impl ApprovalsActor {
 
     fn handle_open_calls(&mut self, open: &[OpenCall], context: &mut Context<Self>) {
         self.pipeline.waiters.wake_moved(&open.iter().map(|call| (call.id, call.status)).collect());
+        self.pipeline.throttle.retain_released(open.iter().filter(|call| call.node == CALLER).map(|call| call.id));
         let held: HashSet<_> =
             open.iter().filter(|call| call.status == CallStatus::Pending).map(|call| call.id).collect();
         self.held
@@ -154,6 +161,8 @@ impl ApprovalsActor {
             .flat_map(|before| held.difference(before))
             .for_each(|call| _ = self.pipeline.held_events.send(*call));
         self.pipeline.metrics.pending.set(held.len() as i64);
+        let longest_wait = held.iter().min().map(|oldest| Timestamp::now().since(oldest.time())).unwrap_or_default();
+        self.pipeline.metrics.longest_wait.set(longest_wait.as_secs() as i64);
         self.held = Some(held);
         if self.pipeline.stopping.is_cancelled() {
             return;

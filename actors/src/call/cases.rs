@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::context::{CallContext, CallRequest};
 use super::decide::decide;
 use super::inspect::inspect;
+use super::recall::suppose;
 use super::{Pipeline, resolve};
 use crate::catalog::{Index, Mount, Resolution};
 use crate::ledger::{Frontend, Origin};
@@ -60,5 +61,6 @@ fn run(snapshot: &Arc<Snapshot>, index: &Index, test: &PolicyTest) -> TestResult
     let objection = resolve::objection(&request, &resolution);
     let mut call = CallContext { objection, ..resolve::context(request, snapshot.clone(), resolution) };
     inspect(&mut call);
+    suppose(&mut call, test.context());
     TestResult { place: test.place.clone(), name: test.name.clone(), failure: test.failure(&decide(&call)), warning }
 }

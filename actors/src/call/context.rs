@@ -6,12 +6,17 @@ use std::time::{Duration, Instant};
 
 use super::Outcome;
 use super::limit::CallPermit;
+use super::recall::{ContextSource, Recalled};
+use super::remember::Reading;
 use crate::catalog::{Resolution, Target};
-use crate::ledger::{Frontend, GrantUse, Origin};
+use crate::ledger::{CallRecord, Frontend, GrantUse, Origin};
 use crate::policy::{CallTargets, Inspection, Snapshot, Subject};
 use crate::redact::{Masker, Secrets};
 use crate::types::arguments::Arguments;
+use crate::types::decision::{Decision, Verdict};
+use crate::types::flow::GivenContext;
 use crate::types::principal::Principal;
+use crate::types::status::CallStatus;
 use crate::types::tool::{Kind, Payload, Round};
 
 /// What a caller asks for. This is the input of the pipeline.
@@ -29,6 +34,7 @@ pub(crate) struct CallRequest {
     pub(super) is_hypothetical: bool,
     /// All of its targets are shown, also those that no rule asks about.
     pub(super) is_explained: bool,
+    pub(super) context: ContextSource,
 }
 
 /// What follows if the rules want a person's approval.
@@ -60,7 +66,12 @@ impl CallRequest {
             flaw: None,
             is_hypothetical: false,
             is_explained: false,
+            context: ContextSource::Database,
         }
+    }
+
+    pub fn supposing(self, given: GivenContext) -> Self {
+        Self { context: ContextSource::Given(given), ..self }
     }
 }
 
@@ -76,6 +87,8 @@ pub(super) struct CallContext {
     /// Why the call is blocked whatever the rules say.
     pub objection: Option<String>,
     pub inspection: Inspection,
+    /// Set if the policy has a use for contexts.
+    pub recalled: Option<Box<Recalled>>,
     pub resolved_at: Instant,
     /// The grant that stands in for the approval that the call needs.
     pub grant: Option<GrantUse>,
@@ -86,6 +99,14 @@ impl CallContext {
     /// Where the name leads, whether or not that server is up.
     pub fn target(&self) -> Option<&Target> {
         self.resolution.target()
+    }
+
+    pub fn is_run_by_caller(&self) -> bool {
+        self.target().is_some_and(|target| target.mount.is_run_by_caller)
+    }
+
+    pub fn is_stopped_by_context(&self, verdict: &Verdict) -> bool {
+        verdict.decision != Decision::Allow && self.inspection.rests_on_context(verdict)
     }
 
     pub fn is_listed(&self) -> bool {
@@ -103,6 +124,7 @@ impl CallContext {
             groups: self.snapshot.access.groups_of(principal),
             has_no_targets: self.target().is_some_and(Target::has_no_targets),
             agent_role: origin.trusted_role(),
+            context: self.recalled.as_ref().map(|recalled| &recalled.values),
             ..self.target().map(|target| target.subject("")).unwrap_or_default()
         }
     }
@@ -137,6 +159,7 @@ pub(super) struct RunningCall {
     /// The secrets of the server and of the arguments, which must stay out of the record of the result.
     pub secrets: Secrets,
     pub masker: Option<Arc<Masker>>,
+    pub reading: Option<Box<Reading>>,
     /// How many questions the tool has asked, and the answers to the last.
     pub round: i32,
     pub answers: Option<Round>,
@@ -146,5 +169,29 @@ pub(super) struct RunningCall {
     pub is_detached: bool,
     /// How long the tool had the call.
     pub duration: Duration,
-    pub _permit: Option<CallPermit>,
+    pub permit: Option<CallPermit>,
+}
+
+impl RunningCall {
+    /// For a call that was proposed earlier, perhaps on another node.
+    pub fn resumed(call: Box<CallContext>, target: Target, record: &CallRecord, answers: Option<Round>) -> Box<Self> {
+        let mut secrets = target.mount.secrets.clone();
+        // Redacting teaches `secrets` what to keep out of the result. Answers are as private as the arguments.
+        secrets.redact(call.request.payload.arguments.raw());
+        answers.iter().flat_map(|round| &round.answers).for_each(|answers| drop(secrets.redact(answers)));
+        Box::new(Self {
+            masker: call.masker(),
+            reading: Reading::of(&call, record.id(), &record.proposed.name),
+            request: call.request,
+            target,
+            outcome: Outcome { status: CallStatus::Running, ..Outcome::from_record(record, None) },
+            secrets,
+            round: record.round(),
+            is_detached: false,
+            answers,
+            has_waited: record.review().is_some() || record.round() > 0,
+            duration: Duration::ZERO,
+            permit: None,
+        })
+    }
 }

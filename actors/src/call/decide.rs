@@ -16,7 +16,11 @@ pub(super) fn decide(call: &CallContext) -> Arc<Verdict> {
     if let Some(objection) = &call.objection {
         return Arc::new(Verdict::block(objection));
     }
-    with_approval(&call.request, call.snapshot.policy.decide(&call.subject(), &call.inspection))
+    let verdict = with_approval(&call.request, call.snapshot.policy.decide(&call.subject(), &call.inspection));
+    match &call.recalled {
+        Some(recalled) if call.is_stopped_by_context(&verdict) => Arc::new(recalled.explaining(&verdict)),
+        _ => verdict,
+    }
 }
 
 /// Adjusts the rules' verdict for requests that always need approval, already have it, or cannot wait for it.

@@ -7,8 +7,8 @@ use crate::util::diff::{hunks, hunks_showing};
 use crate::util::spelling::words;
 
 /// The names of the text that an edit looks for and of what it puts there. Case and underscores are ignored.
-const EDIT_KEYS: [[&str; 2]; 4] =
-    [["oldtext", "newtext"], ["oldstring", "newstring"], ["oldstr", "newstr"], ["search", "replace"]];
+const EDIT_KEYS: [[&str; 2]; 5] =
+    [["old", "new"], ["oldtext", "newtext"], ["oldstring", "newstring"], ["oldstr", "newstr"], ["search", "replace"]];
 const CONTENT_KEYS: [&str; 3] = ["content", "contents", "filetext"];
 /// With one of these in its name or among its arguments, a tool may not replace the whole file with that very text.
 const PARTIAL_WORDS: [&str; 10] =
@@ -65,6 +65,13 @@ pub(super) fn diffs(
     read: impl Fn(&str) -> OnDisk,
 ) -> Vec<FileDiff> {
     let is_partial = |name: &str| words(name).any(|word| PARTIAL_WORDS.contains(&&*word.to_lowercase()));
+    if let (Some(patch), Some((_, path))) = (arguments["patch"].as_str(), paths.first()) {
+        return vec![FileDiff {
+            path: (*path).into(),
+            diff: patch.into(),
+            note: "The call's own patch, which may change further files.".into(),
+        }];
+    }
     let is_folder = |argument: &str| {
         words(argument).any(|word| ["cwd", "repo", "dir", "directory"].contains(&&*word.to_lowercase()))
     };

@@ -7,6 +7,7 @@ use super::{CallRequest, Pipeline};
 use crate::catalog::{Item, Target};
 use crate::policy::{Offers, RuleTrace, Subject, TargetInfo};
 use crate::types::decision::Verdict;
+use crate::types::flow::ContextValues;
 use crate::types::principal::Principal;
 use crate::util::bulk;
 
@@ -17,6 +18,7 @@ pub struct Explanation {
     /// Empty for a call that is blocked before any rule is tried.
     pub traces: Vec<RuleTrace>,
     pub targets: Vec<TargetInfo>,
+    pub context: Option<ContextValues>,
 }
 
 impl Pipeline {
@@ -29,7 +31,13 @@ impl Pipeline {
         let explained =
             verdict.rule_key.as_ref().map(|_| call.snapshot.policy.explain(&call.subject(), &call.inspection));
         let (traces, targets) = explained.unwrap_or_default();
-        Explanation { name: call.name.to_string(), verdict, traces, targets }
+        Explanation {
+            name: call.name.to_string(),
+            verdict,
+            traces,
+            targets,
+            context: call.recalled.map(|recalled| recalled.values),
+        }
     }
 
     /// Whether some arguments could get this principal's call past the rules. It only chooses what is listed.
@@ -43,7 +51,7 @@ impl Pipeline {
     pub async fn offered(&self, principal: &Principal, agent_role: &str, items: &[Arc<Item>]) -> Vec<Arc<Item>> {
         let (snapshot, mut offers, mut offered) = (self.policy.snapshot(), Offers::default(), Vec::new());
         let (groups, mut busy_since) = (snapshot.access.groups_of(principal), Instant::now());
-        for item in items {
+        for item in items.iter().filter(|item| !item.mount.is_run_by_caller) {
             let target = item.target();
             if snapshot
                 .policy

@@ -190,7 +190,9 @@ pub(super) fn grantable<'a>(
         (Decision::ApprovalRequired, Some(_), _) if verdict.quorum.is_some() => {
             Err("its rule has a quorum, and no `max_grant` above 0s")
         }
-        (Decision::ApprovalRequired, Some(_), _) => Err("`max_grant` is 0s for its rule"),
+        (Decision::ApprovalRequired, Some(_), _) => {
+            Err("`max_grant` is 0s for its rule, as it is by default for a rule that reads `context`")
+        }
         (Decision::ApprovalRequired, None, _) => Err("it touches Sentinel's own files, or two rules hold it"),
         _ => Err("the policy or its server has changed, and this Sentinel would no longer hold it"),
     }

@@ -88,6 +88,11 @@ impl CallPermit {
         Ok(Self { _slot: slot, _memory: memory, limits: pipeline.throttle.admit(limits, &names, principal, charge)? })
     }
 
+    /// For a call that its caller runs, which takes none of this node's memory or connections.
+    pub fn into_limits(self) -> Permit {
+        self.limits
+    }
+
     /// Gives back the charge to the rates, for a call that was not recorded.
     pub fn refund(&mut self) {
         self.limits.refund();

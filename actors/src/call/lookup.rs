@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::record::Repeat;
 use super::{Detach, Outcome, Pipeline, questions, ticket};
-use crate::ledger::{CallMoved, CallRecord, Slot, Transition, TransitionResult};
+use crate::ledger::{CallMoved, CallRecord, Frontend, Slot, Transition, TransitionResult};
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
 use crate::types::principal::Principal;
@@ -33,6 +33,9 @@ impl Pipeline {
         let has_reply =
             matches!(record.status(), CallStatus::Executed | CallStatus::Failed | CallStatus::InputRequired);
         let stored = if has_reply { self.ledger.unseal(record.id(), Slot::Reply).await? } else { None };
+        if stored.is_some() {
+            self.remember_collected(record).await?;
+        }
         let reply = match stored {
             Some(Reply::Question(mut question)) => (record.status() == CallStatus::InputRequired).then(|| {
                 question.state = Some(ticket::issue(self, record.id(), record.round()));
@@ -75,6 +78,10 @@ impl Pipeline {
         let before =
             self.ledger.call(approved).await?.and_then(|record| record.runs_after()).filter(|it| *it < approved);
         let Some(before) = before else { return Ok(()) };
+        // A coding agent may never come back for its approved call.
+        if self.ledger.call(before).await?.is_some_and(|record| record.origin().frontend == Frontend::Hook) {
+            return Ok(());
+        }
         match self.wait_until(before, None, |status| status != CallStatus::Approved).await {
             Ok(_) | Err(Error::NotFound(_)) => {}
             Err(error) => return Err(error),

@@ -19,7 +19,10 @@ mod pipeline;
 mod preview;
 mod proposal;
 mod questions;
+mod recall;
 mod record;
+mod release;
+mod remember;
 mod replay;
 mod resolve;
 mod review;
@@ -28,6 +31,7 @@ mod send;
 mod services;
 mod stored;
 mod ticket;
+mod tracing;
 mod unrecorded;
 mod waiters;
 
@@ -47,6 +51,8 @@ pub use outcome::Outcome;
 pub use preview::Preview;
 pub use proposal::{CallOptions, CallSource, Detach, Proposal};
 pub use questions::Answers;
+pub use release::{AgentCall, Release};
+pub use remember::ContextInfo;
 pub(crate) use replay::replay;
 pub use replay::{Replay, Replayed};
 pub use ruling::Ruling;
@@ -54,8 +60,9 @@ pub(crate) use services::Pipeline;
 pub use unrecorded::Subscription;
 
 use crate::catalog::Catalog;
-use crate::ledger::Ledger;
+use crate::ledger::{Frontend, Ledger};
 use crate::policy::PolicyHandle;
+use crate::telemetry::Span;
 use crate::types::error::Result;
 use crate::types::principal::Role;
 
@@ -85,14 +92,29 @@ impl Calls {
         proposal.principal.require(Role::Agent, "call a tool")?;
         let (pipeline, mode) = (self.pipeline.clone(), proposal.source.options.task_mode());
         let owner = proposal.principal.shared_name();
-        self.pipeline.run_to_completion(owner, mode, |early| Box::pin(pipeline.new_call(proposal, early))).await
+        // An MCP request and a poll have a span already.
+        let has_span = matches!(proposal.source.origin.frontend, Frontend::Mcp | Frontend::Poll);
+        let span = if has_span { Span::current() } else { Span::execute_tool(&Span::current()) };
+        let outcome = self
+            .pipeline
+            .run_to_completion(owner, mode, |early| Box::pin(span.scope(pipeline.new_call(proposal, early))))
+            .await;
+        match &outcome {
+            Ok(outcome) => outcome.describe_in(&span),
+            Err(_) => span.set_error(Some("failed"), false),
+        }
+        outcome
     }
 
     /// Continues a call with its caller's answers to the tool's question.
     pub async fn answer(&self, answers: Answers) -> Result<Outcome> {
         let (pipeline, mode) = (self.pipeline.clone(), answers.options.task_mode());
         let owner = answers.principal.shared_name();
-        self.pipeline.run_to_completion(owner, mode, |early| Box::pin(pipeline.answered_call(answers, early))).await
+        self.pipeline
+            .run_to_completion(owner, mode, |early| {
+                Box::pin(Span::current().scope(pipeline.answered_call(answers, early)))
+            })
+            .await
     }
 
     pub fn is_long_lived(&self) -> bool {

@@ -1,11 +1,14 @@
 //! A call's whole life.
 //!
 //! ```text
-//! new:                resolve → inspect → decide → limit → record ─┬→ send → filter → record → answer
-//! approved:  verify → resolve → inspect → decide → limit → record ─┤
-//! answered:  verify → resolve → inspect → decide → limit → record ─┘
+//! new:                resolve → inspect → recall → decide → limit → record ─┬→ send → filter → record → answer
+//! approved:  verify → resolve → inspect → recall → decide → limit → record ─┤
+//! answered:  verify → resolve → inspect → recall → decide → limit → record ─┘
 //! ```
+//!
+//! A coding agent runs its own tools, so `release.rs` takes those through the same stages without `send`.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::context::{CallContext, CallRequest, RunningCall};
@@ -13,17 +16,23 @@ use super::decide::decide;
 use super::filter::filter;
 use super::inspect::inspect;
 use super::limit::{CallPermit, limit};
-use super::proposal::EarlyReply;
+use super::proposal::{EarlyReply, RetryKeys};
+use super::recall::{ContextSource, recall};
 use super::record::{self, Recorded};
 use super::resolve::resolve;
 use super::send::send;
 use super::stored::WaitingCall;
-use super::{Answers, CallOptions, Outcome, Pipeline, Proposal, questions};
+use super::{Answers, CallOptions, Outcome, Pipeline, Proposal, questions, tracing};
+use crate::ledger::Runner;
+use crate::telemetry::{self, Span};
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::util::bulk;
+
+/// A call is decided again if its principal's context has changed before the call could be recorded.
+const MAX_DECISIONS: usize = 10;
 
 impl Pipeline {
     /// The stages that every request goes through, whether or not it is then recorded and sent.
@@ -31,6 +40,7 @@ impl Pipeline {
         bulk::move_if_large(request.payload.size()).await;
         let mut call = resolve(self, request).await;
         inspect(&mut call);
+        recall(self, &mut call).await;
         let verdict = decide(&call);
         (call, verdict)
     }
@@ -38,17 +48,32 @@ impl Pipeline {
     /// A call that has just been proposed, by a client, a poll task, an agent run or the sandbox.
     pub(super) async fn new_call(self: Arc<Self>, proposal: Proposal, early: EarlyReply) -> Result<Outcome> {
         let (request, retry, options) = proposal.into_parts();
-        let (mut call, verdict) = self.judge(request).await;
-        if verdict.decision == Decision::ApprovalRequired {
-            call.grant = Box::pin(self.grant_for(&call, &verdict)).await;
-        }
-        let action = limit(&self, &call, &verdict);
-        match record::proposal(&self, call, verdict, action, &retry).await? {
+        match self.admit(request, &retry).await? {
             Recorded::Running(running) => Ok(self.run(running, options, early).await),
             // It was refused, or it is held. An approval brings it back through `approved_call`.
             Recorded::NotRunning(outcome) => Ok(outcome),
             Recorded::Repeats(repeat) => Box::pin(self.first_outcome(repeat, options.detach)).await,
         }
+    }
+
+    /// Takes a new call as far as its first record.
+    pub(super) async fn admit(self: &Arc<Self>, mut request: CallRequest, retry: &RetryKeys) -> Result<Recorded> {
+        request.context = ContextSource::Cache;
+        for _ in 0..MAX_DECISIONS {
+            let (mut call, verdict) = self.judge(request).await;
+            tracing::describe_call(&Span::current(), &call);
+            if verdict.decision == Decision::ApprovalRequired {
+                call.grant = Box::pin(self.grant_for(&call, &verdict)).await;
+            }
+            let action = limit(self, &call, &verdict);
+            match record::proposal(self, call, verdict, action, retry).await? {
+                ControlFlow::Break(recorded) => return Ok(recorded),
+                ControlFlow::Continue(outdated) => {
+                    request = CallRequest { context: ContextSource::Database, ..outdated.request }
+                }
+            }
+        }
+        Err(Error::Unavailable("the caller's context keeps changing, so the call was not decided; try again".into()))
     }
 
     /// A held call that a person has approved. Every node may try this, and one conditional write picks the winner.
@@ -65,13 +90,16 @@ impl Pipeline {
             Err(refusal) if self.stopping.is_cancelled() || (is_adopted && refusal.status == CallStatus::Failed) => {
                 return Err(Error::Unavailable(refusal.detail.unwrap_or_default()));
             }
-            Err(refusal) => return record::leave_wait(self, &waiting, *refusal).await.map(drop),
+            Err(refusal) => return record::leave_wait(self, &waiting, &call, *refusal, Runner::Node).await.map(drop),
         };
         // A call over a limit does not wait here, because it must be decided again when its turn comes.
         let permit = CallPermit::after_waiting(self, &call, &target).map_err(|full| Error::Unavailable(full.reason))?;
-        if record::leave_wait(self, &waiting, waiting.running()).await? {
+        if record::leave_wait(self, &waiting, &call, waiting.running(), Runner::Node).await? {
+            tracing::approval_ended(&waiting, CallStatus::Approved);
+            let span = Span::execute_tool(&Span::stored(&waiting.stored.trace));
+            tracing::describe_call(&span, &call);
             let running = waiting.into_running(call, target, Some(permit), None);
-            self.run(running, CallOptions::default(), EarlyReply::default()).await;
+            span.scope(self.run(running, CallOptions::default(), EarlyReply::default())).await.describe_in(&span);
         }
         Ok(())
     }
@@ -80,9 +108,10 @@ impl Pipeline {
     pub(super) async fn answered_call(self: Arc<Self>, answers: Answers, early: EarlyReply) -> Result<Outcome> {
         let (waiting, round, options) = questions::verify(&self, answers).await?;
         let (call, verdict) = self.judge(waiting.request()).await;
+        tracing::describe_call(&Span::current(), &call);
         let checked = waiting.check(&call, &verdict);
         let next = checked.as_ref().map_or_else(|refusal| (**refusal).clone(), |_| waiting.running());
-        if !record::leave_wait(&self, &waiting, next).await? {
+        if !record::leave_wait(&self, &waiting, &call, next, Runner::Node).await? {
             return Err(questions::used_up());
         }
         let Ok(target) = checked else { return questions::refused(&self, &waiting.record).await };
@@ -93,10 +122,11 @@ impl Pipeline {
 
     /// A call that is recorded as running. It is sent once, and its outcome is recorded before the caller gets it.
     async fn run(self: &Arc<Self>, mut call: Box<RunningCall>, options: CallOptions, early: EarlyReply) -> Outcome {
-        let response = send(self, &mut call, options, early).await;
+        let id = call.outcome.id;
+        let response = telemetry::for_call(id, send(self, &mut call, options, early)).await;
         let _backlog = bulk::Backlog::of(response.size());
         bulk::move_if_large(response.size()).await;
         let (event, reply) = filter(&self.catalog, &mut call, response);
-        record::outcome(self, call, event, reply).await
+        telemetry::for_call(id, record::outcome(self, call, event, reply)).await
     }
 }

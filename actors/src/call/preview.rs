@@ -11,6 +11,7 @@ use super::Calls;
 use super::context::CallContext;
 use super::edits::{self, FileDiff, OnDisk};
 use super::grant::{GrantRequest, grantable, longest};
+use super::release::is_on_this_machine;
 use super::ruling::{check_approver, check_denier};
 use super::stored::HeldCall;
 use crate::policy::{GrantScope, TargetInfo};
@@ -80,7 +81,9 @@ fn diffs(call: &CallContext) -> Option<Vec<FileDiff>> {
                 Some(folder.canonicalize().unwrap_or(folder.clone()).join(paths::within(path, files.root.as_deref()?)?))
                     .filter(|file| file.canonicalize().ok().is_none_or(|real| real == *file))
             }
-            None => files.is_local.then(|| path.into()),
+            None => {
+                (files.is_local && (!call.is_run_by_caller() || is_on_this_machine(&call.request))).then(|| path.into())
+            }
         }
     };
     let on_disk = |argument: &str| match place(argument) {

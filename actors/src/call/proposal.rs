@@ -3,7 +3,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Outcome;
 use super::context::{Approval, CallRequest};
-use crate::ledger::Origin;
+use crate::ledger::{Origin, ReleaseKeys};
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
 use crate::types::tool::{Kind, Observer, Payload};
@@ -48,8 +48,9 @@ impl Proposal {
             flaw,
             is_hypothetical: false,
             is_explained: false,
+            context: Default::default(),
         };
-        (request, RetryKeys { idempotency_key, joins_held: joins_retries }, options)
+        (request, RetryKeys { idempotency_key, joins_held: joins_retries, release: None }, options)
     }
 }
 
@@ -57,6 +58,8 @@ impl Proposal {
 pub(super) struct RetryKeys {
     pub idempotency_key: Option<String>,
     pub joins_held: bool,
+    /// Set if the caller is to run the call itself.
+    pub release: Option<ReleaseKeys>,
 }
 
 /// What a front end knows about a proposal.

@@ -1,16 +1,18 @@
 //! The record stage, which runs twice: before the tool is contacted, and before the caller is answered.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::{CallContext, CallRequest, RunningCall};
 use super::limit::Action;
 use super::proposal::RetryKeys;
+use super::remember::{self, Reading};
 use super::stored::{StoredRequest, WaitingCall, request_digest};
 use super::{Outcome, Pipeline, ticket};
 use crate::catalog::Resolution;
 use crate::ledger::{
-    Admission, CallMoved, CallProposed, MAX_HELD_BYTES, NewCall, Origin, SealedValue, Slot, Transition,
+    Admission, CallMoved, CallProposed, MAX_HELD_BYTES, NewCall, Origin, Runner, SealedValue, Slot, Transition,
     TransitionResult,
 };
 use crate::protocol::mcp::Client;
@@ -18,6 +20,7 @@ use crate::redact::{self, Secrets};
 use crate::throttle::LimitExceeded;
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::{Error, Result};
+use crate::types::flow::ContextValues;
 use crate::types::ids::CallId;
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
@@ -48,21 +51,25 @@ pub(super) struct Repeat {
     pub digest: Option<String>,
 }
 
-/// Records a new call. If this fails, the call does not run.
+/// Records a new call. If this fails, the call does not run. It is given back if it must be decided again.
 pub(super) async fn proposal(
     pipeline: &Arc<Pipeline>,
     mut call: Box<CallContext>,
     verdict: Arc<Verdict>,
     mut action: Action,
     retry: &RetryKeys,
-) -> Result<Recorded> {
-    pipeline.metrics.decided(call.is_listed().then_some(&call.name), verdict.decision, call.resolved_at.elapsed());
-    call.inspection = Default::default();
-    let mut secrets = call.target().map(|target| target.mount.secrets.clone()).unwrap_or_default();
+) -> Result<ControlFlow<Recorded, Box<CallContext>>> {
+    let (decided_in, mut secrets) =
+        (call.resolved_at.elapsed(), call.target().map(|target| target.mount.secrets.clone()).unwrap_or_default());
     let mut entry = Box::new(new_entry(pipeline, &call, &verdict, retry, &mut secrets));
+    call.inspection = Default::default();
+    let reading = Reading::of(&call, entry.data.call, &entry.data.name);
+    let mut decided_in = Some(decided_in);
     let mut outcome = loop {
-        let unchanged = matches!(action, Action::Hold(..)).then(|| entry.clone());
+        let unchanged = (matches!(action, Action::Hold(..)) || entry.release.is_some()).then(|| entry.clone());
         set_status(pipeline, &call, &action, &mut entry);
+        entry.context =
+            remember::on_proposal(pipeline, &call, reading.as_deref().filter(|_| matches!(action, Action::Run(..))));
         let CallProposed { call: id, status, detail, digest, grant, .. } = &entry.data;
         let (outcome, digest) = (Outcome::new(*id, *status, verdict.clone()), digest.clone());
         let outcome = Outcome {
@@ -77,14 +84,25 @@ pub(super) async fn proposal(
         {
             permit.refund();
         }
+        if let Some(duration) = decided_in.take().filter(|_| !matches!(admission, Ok(Admission::Outdated))) {
+            pipeline.metrics.decided(call.is_listed().then_some(&call.name), verdict.decision, duration);
+        }
         match (admission.map_err(|error| not_recorded(pipeline, &outcome, error))?, unchanged) {
             (Admission::Recorded, _) => break outcome,
+            (Admission::Outdated, _) => return Ok(ControlFlow::Continue(call)),
             (Admission::Repeats(first), _) => {
-                return Ok(Recorded::Repeats(Repeat { first, principal: call.request.principal, digest }));
+                return Ok(ControlFlow::Break(Recorded::Repeats(Repeat {
+                    first,
+                    principal: call.request.principal,
+                    digest,
+                })));
             }
             (full @ (Admission::TooManyHeld | Admission::TooMuchHeld), unchanged) => {
                 let (name, max) = (call.request.principal.name(), call.snapshot.approvals.max_held);
                 let reason = match full {
+                    Admission::TooManyHeld if matches!(action, Action::Run(..)) => {
+                        format!("{name} has {max} calls whose outcome it has not reported (approvals.max_pending)")
+                    }
                     Admission::TooManyHeld => {
                         format!("{name} has {max} calls waiting for approval already (approvals.max_pending)")
                     }
@@ -98,9 +116,10 @@ pub(super) async fn proposal(
         }
     };
     outcome.is_unknown_name = matches!(call.resolution, Resolution::Unknown(_));
-    Ok(match action {
+    Ok(ControlFlow::Break(match action {
         Action::Run(target, permit) => Recorded::Running(Box::new(RunningCall {
             masker: call.masker(),
+            reading,
             request: call.request,
             target,
             outcome,
@@ -110,13 +129,13 @@ pub(super) async fn proposal(
             has_waited: false,
             is_detached: retry.idempotency_key.is_some(),
             duration: Duration::ZERO,
-            _permit: Some(permit),
+            permit: Some(permit),
         })),
         Action::Throttle(exceeded) => {
             Recorded::NotRunning(Outcome { retry_after: Some(exceeded.retry_after), ..outcome })
         }
         Action::Block | Action::Fail(_) | Action::Hold(..) => Recorded::NotRunning(outcome),
-    })
+    }))
 }
 
 /// Builds the redacted ledger entry. [`set_status`] completes it.
@@ -142,8 +161,9 @@ fn new_entry(
     let client_name = client.and_then(Client::name);
     let session =
         client.and_then(|client| client.session.as_deref()).map(|id| &id[..id.floor_char_boundary(SESSION_DIGITS)]);
+    let is_stopped_by_context = call.recalled.is_some() && call.is_stopped_by_context(verdict);
     let is_named_by_id = |key: &Arc<str>| key.strip_prefix("id ").is_some_and(|id| Some(id) == verdict.rule.as_deref());
-    let repeat_key = |key| pipeline.ledger.keys().digest("repeat", &[principal.name(), key]);
+
     NewCall {
         data: CallProposed {
             call: CallId::generate(),
@@ -162,10 +182,22 @@ fn new_entry(
                 ..*origin
             },
             args,
-            verdict: match &verdict.target {
-                Some(target) => Arc::new(Verdict { target: Some(secrets.scrub(target).into()), ..(**verdict).clone() }),
-                None => verdict.clone(),
+            verdict: match (&verdict.target, is_stopped_by_context) {
+                (None, false) => verdict.clone(),
+                (target, _) => Arc::new(Verdict {
+                    target: label(target),
+                    reason: if is_stopped_by_context {
+                        secrets.scrub(&verdict.reason).into()
+                    } else {
+                        verdict.reason.clone()
+                    },
+                    ..(**verdict).clone()
+                }),
             },
+            context: call.recalled.as_ref().map(|recalled| ContextValues {
+                sources: if is_stopped_by_context { recalled.context.sources.clone() } else { Vec::new() },
+                ..recalled.values.clone()
+            }),
             unruled: verdict.rule_key.is_none(),
             detail: None,
             expires_at: None,
@@ -176,10 +208,16 @@ fn new_entry(
         fingerprint: None,
         // An allowed call looks for a held twin too. The rules may have changed since, here or on another node.
         join_key: (retry.joins_held && verdict.decision != Decision::Block).then(digest),
-        repeat_key: retry.idempotency_key.as_deref().map(|key| (repeat_key(key), true)),
+        repeat_key: retry.idempotency_key.as_deref().map(|key| (repeat_key(pipeline, principal, key), true)),
+        release: retry.release.clone(),
+        context: None,
         keep: None,
         max_held: call.snapshot.approvals.max_held,
     }
+}
+
+pub(super) fn repeat_key(pipeline: &Pipeline, principal: &Principal, idempotency_key: &str) -> String {
+    pipeline.ledger.keys().digest("repeat", &[principal.name(), idempotency_key])
 }
 
 fn set_status(pipeline: &Pipeline, call: &CallContext, action: &Action, entry: &mut NewCall) {
@@ -231,9 +269,21 @@ fn not_recorded(pipeline: &Arc<Pipeline>, intended: &Outcome, error: Error) -> E
 }
 
 /// Moves a waiting call to running, or to its end. Returns false if somebody else has moved it first.
-pub(super) async fn leave_wait(pipeline: &Pipeline, waiting: &WaitingCall, next: CallMoved) -> Result<bool> {
+pub(super) async fn leave_wait(
+    pipeline: &Pipeline,
+    waiting: &WaitingCall,
+    call: &CallContext,
+    next: CallMoved,
+    runner: Runner,
+) -> Result<bool> {
     let (id, round, starts) = (next.call, waiting.record.round(), next.status == CallStatus::Running);
-    let moved = pipeline.ledger.step(Transition::after_waiting(waiting.record.status(), round, next)).await;
+    let context = Reading::of(call, id, &waiting.record.proposed.name)
+        .filter(|_| starts)
+        .map(|reading| reading.update(pipeline, None));
+    let moved = pipeline
+        .ledger
+        .step(Transition { runner, context, ..Transition::after_waiting(waiting.record.status(), round, next) })
+        .await;
     // If the call may be recorded as running while nothing will run it, the record is corrected first.
     if starts && matches!(moved, Err(Error::CommitInDoubt(_))) {
         retry_until_stored(pipeline, never_ran(id, round, true)).await;
@@ -267,8 +317,13 @@ pub(super) async fn outcome(
 ) -> Outcome {
     let (id, ledger) = (call.outcome.id, &pipeline.ledger);
     pipeline.metrics.ran(event.status, call.duration);
-    let mut step =
-        Transition { has_waited: call.has_waited, ..Transition::after_waiting(CallStatus::Running, call.round, event) };
+    let runner = if call.target.mount.is_run_by_caller { Runner::Caller } else { Runner::Node };
+    let mut step = Transition {
+        runner,
+        context: call.reading.as_ref().map(|reading| reading.update(pipeline, reply.as_ref())),
+        has_waited: call.has_waited,
+        ..Transition::after_waiting(CallStatus::Running, call.round, event)
+    };
     if let Some(Reply::Question(question)) = &mut reply {
         let deadline = Timestamp::now() + QUESTION_TIMEOUT;
         let stored = StoredRequest::of(&call.request, &call.target, call.is_detached);

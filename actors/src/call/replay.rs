@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::context::{Approval, CallContext, CallRequest};
 use super::decide::decide;
 use super::inspect::inspect;
+use super::recall::suppose;
 use super::resolve;
 use crate::catalog::Index;
 use crate::ledger::{CallPage, CallRecord};
 use crate::policy::Snapshot;
 use crate::types::arguments::Arguments;
 use crate::types::decision::Verdict;
+use crate::types::flow::GivenContext;
 use crate::types::ids::CallId;
 use crate::types::principal::Principal;
 
@@ -55,5 +57,11 @@ fn decide_again(snapshot: &Arc<Snapshot>, index: &Index, record: &CallRecord) ->
         ..resolve::context(request, snapshot.clone(), index.resolve(kind, name))
     };
     inspect(&mut call);
+    if let Some(seen) = record.context() {
+        suppose(
+            &mut call,
+            &GivenContext { labels: seen.labels.clone(), vouched: Some(seen.vouched), prompted: Some(seen.prompted) },
+        );
+    }
     call.inspection.missing_input(&call.subject(), &arguments, call.is_listed()).map_or_else(|| Ok(decide(&call)), Err)
 }

@@ -56,6 +56,7 @@ pub(super) fn context(request: CallRequest, snapshot: Arc<Snapshot>, resolution:
         inspection: Inspection::default(),
         resolved_at: Instant::now(),
         grant: None,
+        recalled: None,
         all_targets: OnceLock::new(),
     }
 }
@@ -69,6 +70,12 @@ pub(super) fn objection(request: &CallRequest, resolution: &Resolution) -> Optio
         Resolution::Found(target) | Resolution::Unavailable(target, _) => {
             if target.is_internal_tool() != (request.origin.frontend == Frontend::Sandbox) {
                 return Some("Only the sandbox proposes a session, and only to itself; call sandbox_run".into());
+            }
+            if target.mount.is_run_by_caller != (request.origin.frontend == Frontend::Hook) && !request.is_hypothetical
+            {
+                return Some(
+                    "Only `sentinel hook` proposes a coding agent's own tools, and it proposes no others".into(),
+                );
             }
             target.withheld()
         }

@@ -5,11 +5,12 @@ use std::time::Duration;
 use super::approvals::has_server;
 use super::grant::{GrantRequest, StoredGrant};
 use super::lookup::not_found;
-use super::stored::HeldCall;
+use super::stored::{HeldCall, WaitingCall};
 use super::{Calls, Outcome, Pipeline, grants};
-use crate::ledger::{Approval, CallMoved, CallRecord, LEASE_DURATION, Transition, TransitionResult};
+use crate::ledger::{Approval, CallMoved, CallRecord, Frontend, LEASE_DURATION, Transition, TransitionResult};
 use crate::policy::Access;
 use crate::redact::Secrets;
+use crate::telemetry;
 use crate::types::decision::Verdict;
 use crate::types::error::{Error, Result};
 use crate::types::ids::CallId;
@@ -247,6 +248,13 @@ impl Calls {
     }
 
     async fn wait_for_run(&self, id: CallId, viewer: &Principal) -> Result<Outcome> {
+        let record = self.record(viewer, id).await?;
+        if record.origin().frontend == Frontend::Hook {
+            let outcome = Outcome::from_record(&record, None);
+            let detail = (outcome.status == CallStatus::Approved)
+                .then(|| "Approved. The agent runs it now, or when it repeats the call".into());
+            return Ok(Outcome { detail: detail.or(outcome.detail.clone()), ..outcome });
+        }
         let claimed = self.watch(viewer, id, None, |status| status != CallStatus::Approved);
         if tokio::time::timeout(CLAIM_TIMEOUT, claimed).await.is_ok() {
             return self.wait(viewer, id, None).await;
@@ -288,8 +296,15 @@ impl Calls {
             let terms = held.as_ref().map_or(record.verdict(), HeldCall::terms);
             check_denier(&ruling.by, terms, &self.pipeline.policy.snapshot().access)?;
         }
+        // The stored request holds the call's trace, and the denial deletes it.
+        let traced = if telemetry::is_on() {
+            WaitingCall::verify(&self.pipeline, id, CallStatus::Pending).await.ok().flatten()
+        } else {
+            None
+        };
         let step = Transition::after_waiting(CallStatus::Pending, 0, ruling.data(id, CallStatus::Denied));
         self.ruled(id, self.pipeline.ledger.step(step).await?)?;
+        traced.inspect(|waiting| super::tracing::approval_ended(waiting, CallStatus::Denied));
         self.pipeline.outcome_of(&self.record(&ruling.by, id).await?).await
     }
 

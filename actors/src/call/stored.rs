@@ -1,16 +1,16 @@
 //! A call that waits for a person or for an answer: its exact request, and the checks before it goes on.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Pipeline;
 use super::context::{Approval, CallContext, CallRequest, RunningCall};
 use super::limit::CallPermit;
-use super::{Outcome, Pipeline};
 use crate::catalog::{Resolution, Target};
 use crate::ledger::{CallMoved, CallRecord, Origin, Slot};
 use crate::protocol::json;
+use crate::telemetry::{Span, TraceContext};
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::Result;
 use crate::types::ids::CallId;
@@ -31,6 +31,8 @@ pub(super) struct StoredRequest {
     agent_role: String,
     pub payload: Payload,
     is_detached: bool,
+    #[serde(default, skip_serializing_if = "TraceContext::is_empty")]
+    pub trace: TraceContext,
 }
 
 impl StoredRequest {
@@ -45,6 +47,7 @@ impl StoredRequest {
             agent_role: request.origin.trusted_role().to_owned(),
             payload: request.payload.clone(),
             is_detached,
+            trace: Span::current().context(),
         }
     }
 }
@@ -80,6 +83,7 @@ impl WaitingCall {
             flaw: None,
             is_hypothetical: false,
             is_explained: false,
+            context: Default::default(),
         }
     }
 
@@ -121,23 +125,10 @@ impl WaitingCall {
         permit: Option<CallPermit>,
         answers: Option<Round>,
     ) -> Box<RunningCall> {
-        let mut secrets = target.mount.secrets.clone();
-        // Redacting teaches `secrets` what to keep out of the result. Answers are as private as the arguments.
-        secrets.redact(call.request.payload.arguments.raw());
-        answers.iter().flat_map(|round| &round.answers).for_each(|answers| drop(secrets.redact(answers)));
-        Box::new(RunningCall {
-            masker: call.masker(),
-            request: call.request,
-            target,
-            outcome: Outcome { status: CallStatus::Running, ..Outcome::from_record(&self.record, None) },
-            secrets,
-            round: self.record.round(),
-            is_detached: self.stored.is_detached || answers.is_none(),
-            answers,
-            has_waited: true,
-            duration: Duration::ZERO,
-            _permit: permit,
-        })
+        let is_detached = self.stored.is_detached || answers.is_none();
+        let mut running = RunningCall::resumed(call, target, &self.record, answers);
+        (running.is_detached, running.permit) = (is_detached, permit);
+        running
     }
 }
 

@@ -108,6 +108,7 @@ impl Target {
             has_no_targets: false,
             base_folder: self.mount.base_folder,
             defaults: self.mount.default_rules.as_ref(),
+            context: None,
         }
     }
 

@@ -37,6 +37,8 @@ pub(crate) struct Mount {
     /// Its held calls expire after this long, if that is shorter than the general approval expiry.
     pub max_wait: Option<Duration>,
     pub is_pollable: bool,
+    /// Its tools are a coding agent's own, which only a hook proposes and which the agent runs.
+    pub is_run_by_caller: bool,
     /// Whether its tools are withheld when their definitions change.
     pub pins: bool,
     /// A hint to show if the server lists no tools.

@@ -10,7 +10,9 @@ use super::http::request::ReplyStream;
 use super::link::{Link, Transport};
 use super::pending::{Caller, Incoming, PendingRequest};
 use crate::protocol::json::{Object, Raw};
+use crate::protocol::mcp::content::ResultView;
 use crate::protocol::mcp::{self, Abilities, Answer, Client, Era, Revision, encode, headers, meta, translate};
+use crate::telemetry::{Span, names};
 use crate::types::tool::Failure;
 
 const MAX_UNANSWERED_QUESTIONS: usize = 32;
@@ -47,6 +49,7 @@ pub(super) struct Exchange {
     stream: Option<ReplyStream>,
     /// Whether dropping the unanswered request sends `notifications/cancelled`.
     cancel_by_message: bool,
+    span: Span,
 }
 
 impl Link {
@@ -72,8 +75,16 @@ impl Link {
         let Outgoing { method, mut params, caller, mut mirrored_headers, task } = outgoing;
         let (id, is_modern) = (self.next_request_id(), revision.is_some_and(|revision| revision.era() == Era::Modern));
         let wants_progress = task.is_none() && caller.as_ref().is_some_and(|caller| caller.wants_progress);
-        if is_modern || wants_progress {
+        let span = Span::upstream_request(method, id, &params, revision, &self.upstream.name, self.endpoint());
+        // This stands unless an answer comes.
+        span.set_error(Some("no_answer"), false);
+        let trace = span.context();
+        if is_modern || wants_progress || !trace.is_empty() {
             translate::set_meta(&mut params, |entries| {
+                if !trace.is_empty() {
+                    entries.take(names::TRACESTATE);
+                    trace.iter().for_each(|(name, value)| entries.set(name.clone(), value));
+                }
                 if wants_progress {
                     entries.set(meta::PROGRESS_TOKEN, &id);
                 }
@@ -89,6 +100,7 @@ impl Link {
                     .and_then(|member| Some((headers::NAME.into(), params.string(member)?.into_owned()))),
             );
         }
+        mirrored_headers.extend(trace);
         let message = encode::request(&id, method, &params);
         let not_sent = |why: String| UpstreamError::Failed(Failure::NotSent(why));
         let principal = caller.as_ref().map(|caller| caller.principal.clone());
@@ -100,7 +112,7 @@ impl Link {
         // Modern HTTP cancels by closing the connection, and a handshake cannot be cancelled at all.
         let cancel_by_message =
             self.handshake_result.get().is_some() && !(is_modern && matches!(self.transport, Transport::Http(_)));
-        let mut exchange = Exchange { link: self.clone(), id, inbox, stream: None, cancel_by_message };
+        let mut exchange = Exchange { link: self.clone(), id, inbox, stream: None, cancel_by_message, span };
         let sent = match &self.transport {
             Transport::Pipe(outbox) => outbox.send(principal.as_deref(), message).map(|()| None).map_err(not_sent),
             Transport::Http(post) => post.request(self, id, revision, &mirrored_headers, message).await,
@@ -165,11 +177,21 @@ impl Exchange {
         match incoming.unwrap_or_else(|| Incoming::Lost("the connection closed".into())) {
             Incoming::Answer(answer, _backlog) => {
                 self.stream.take().into_iter().for_each(ReplyStream::finish);
+                self.end_span(&answer);
                 Ok(Received::Answer(answer))
             }
             Incoming::ServerRequest { id, request } => Ok(Received::ServerRequest { id, request }),
             Incoming::Subscribed => Ok(Received::Subscribed),
             Incoming::Lost(why) => Err(UpstreamError::Failed(Failure::Lost(why))),
+        }
+    }
+
+    fn end_span(&mut self, answer: &Answer) {
+        let span = std::mem::take(&mut self.span);
+        match answer {
+            _ if !span.is_on() => {}
+            Ok(result) => span.set_error(ResultView::of(result).is_error().then_some(names::TOOL_ERROR), false),
+            Err(error) => span.set_error_code(error.code),
         }
     }
 

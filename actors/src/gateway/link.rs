@@ -17,6 +17,7 @@ use crate::protocol::mcp::{Era, Message, Revision, RpcError, code, encode, meta,
 use crate::types::tool::{Kind, Report, ServerEvent};
 use crate::util::bulk::Backlog;
 use crate::util::lock::Lock;
+use crate::util::net::Endpoint;
 
 /// A session that has been quiet for this long is pinged before a call is sent on it.
 const QUIET_SESSION_AGE: Duration = Duration::from_secs(1);
@@ -91,6 +92,10 @@ impl Link {
 
     pub fn has_session(&self) -> bool {
         matches!(&self.transport, Transport::Http(post) if post.session.get().is_some())
+    }
+
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        if let Transport::Http(sender) = &self.transport { Some(&sender.endpoint) } else { None }
     }
 
     pub fn is_child(&self) -> bool {

@@ -31,10 +31,12 @@ pub(super) struct CallHints {
 pub(super) async fn list(
     links: &[Arc<Link>],
     side_lists: &[SideLists; 2],
+    max_pages: usize,
 ) -> Result<(Listing, CallHints), (Arc<Link>, UpstreamError)> {
     let (mut all, mut hints) = (Listing::default(), CallHints::default());
     for (position, link) in links.iter().enumerate() {
-        let mut listing = list_one(link, &side_lists[position.min(1)]).await.map_err(|error| (link.clone(), error))?;
+        let mut listing =
+            list_one(link, &side_lists[position.min(1)], max_pages).await.map_err(|error| (link.clone(), error))?;
         listing.tools.retain(|tool| hints.record_tool(link, tool));
         let lists = [
             (Kind::Tool, &mut all.tools, listing.tools),
@@ -83,8 +85,8 @@ impl CallHints {
     }
 }
 
-async fn list_one(link: &Arc<Link>, side_lists: &SideLists) -> Result<Listing, UpstreamError> {
-    let tools = match fetch_all_pages(link, "tools/list", "tools").await {
+async fn list_one(link: &Arc<Link>, side_lists: &SideLists, max_pages: usize) -> Result<Listing, UpstreamError> {
+    let tools = match fetch_all_pages(link, "tools/list", "tools", max_pages).await {
         Err(UpstreamError::Rejected(_) | UpstreamError::BadRequest(_)) if !link.capabilities().has("tools") => {
             Pages::default()
         }
@@ -123,7 +125,12 @@ pub(super) struct Pages {
     ttl: Option<Duration>,
 }
 
-pub(super) async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str) -> Result<Pages, UpstreamError> {
+pub(super) async fn fetch_all_pages(
+    link: &Arc<Link>,
+    method: &str,
+    member: &str,
+    max_pages: usize,
+) -> Result<Pages, UpstreamError> {
     let upstream = &link.upstream;
     let (mut all, mut cursors, mut params) = (Pages::default(), HashSet::new(), Object::new());
     let (mut size, max_size) = (0, upstream.settings.max_message_size.saturating_mul(MAX_LIST_MESSAGES));
@@ -150,11 +157,10 @@ pub(super) async fn fetch_all_pages(link: &Arc<Link>, method: &str, member: &str
         // An empty string is a valid cursor.
         let Some(cursor) = page.read::<String>("nextCursor") else { return Ok(all) };
         params = Object::new().with("cursor", &cursor);
-        if !cursors.insert(cursor) || cursors.len() >= upstream.settings.max_pages {
+        if !cursors.insert(cursor) || cursors.len() >= max_pages {
             log::warn!(
-                "server {}: {method} repeats a cursor or has over {} pages; keeping what came so far",
-                upstream.name,
-                upstream.settings.max_pages
+                "server {}: {method} repeats a cursor or has over {max_pages} pages; keeping what came so far",
+                upstream.name
             );
             return Ok(all);
         }

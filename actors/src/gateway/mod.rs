@@ -3,6 +3,7 @@
 //! A [`link::Link`] is one connection in one protocol revision, over any transport. [`McpServer`] hides both, and
 //! makes every server behave like a 2026-07-28 one. That revision is the "modern" era; earlier ones are "legacy".
 
+mod confine;
 mod error;
 mod exchange;
 mod handshake;
@@ -32,6 +33,8 @@ use std::time::Duration;
 
 use tokio::sync::broadcast;
 
+pub(crate) use confine::Jailer;
+pub use confine::{ENTER_JAIL, HostPattern, enter_jail};
 pub(crate) use instances::Instances;
 pub use instances::{CALLER_NAME, InstanceSettings, Sharing};
 pub use oauth::{AccountKind, CALLBACK_PATH, CLIENT_DOCUMENT_PATH, GrantType, OAuthSettings, client_document};
@@ -73,6 +76,8 @@ pub(crate) struct Upstream {
     read_budget: read_budget::ReadBudget,
     /// The account that its HTTP requests are made as.
     account: Option<Arc<oauth::Account>>,
+    /// Set for a confined server.
+    jailer: Option<Arc<Jailer>>,
 }
 
 impl Upstream {
@@ -87,7 +92,16 @@ impl Upstream {
             pacer: pacing::Pacer::default(),
             read_budget: read_budget::ReadBudget::default(),
             account: None,
+            jailer: None,
         }
+    }
+
+    pub fn confined_by(self, jailer: Option<Arc<Jailer>>) -> Self {
+        Self { jailer, ..self }
+    }
+
+    fn refused_hosts(&self) -> Vec<String> {
+        self.jailer.as_ref().map(|jailer| jailer.refused_hosts()).unwrap_or_default()
     }
 
     /// Signs its requests in as the account of this principal, or as the shared one.

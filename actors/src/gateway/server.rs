@@ -107,7 +107,7 @@ impl McpServer {
         }
     }
 
-    async fn list_all(&self) -> Result<Listing, Failure> {
+    pub async fn list_all(&self, max_pages: usize) -> Result<Listing, Failure> {
         let mut may_retry = true;
         loop {
             let links = match &self.connection {
@@ -115,7 +115,7 @@ impl McpServer {
                 Connection::Remote(remote) => remote.links().await?,
             };
             self.subscriptions.ensure_listening(&links[0]).await;
-            match listing::list(&links, &self.side_lists).await {
+            match listing::list(&links, &self.side_lists, max_pages).await {
                 Ok((listing, hints)) => {
                     self.hints.store(Arc::new(hints));
                     self.restore_watches().await;
@@ -294,13 +294,24 @@ fn outgoing<'a>(request: &'a Request, round: Option<&'a Round>, link: &Link, hin
     if hint.is_some_and(|required| *required || task.is_some()) && link.capabilities().has("tasks") {
         params.set("task", &Object::open_or_empty(task.as_deref()));
     }
-    let params_to_mirror =
-        hints.mirrored_headers.get(&**name).filter(|_| *kind == Kind::Tool && link.era() == Era::Modern);
-    let mirrored_headers = params_to_mirror
-        .into_iter()
-        .flatten()
-        .filter_map(|param| Some((param.header.clone(), param.value(payload.arguments.raw())?)));
-    Outgoing { mirrored_headers: mirrored_headers.collect(), ..Outgoing::new(kind.method(), params) }
+    let mirrored_headers = if link.era() == Era::Modern { param_headers(request, link, hints) } else { Vec::new() };
+    Outgoing { mirrored_headers, ..Outgoing::new(kind.method(), params) }
+}
+
+/// The headers that the tool's schema asks for are made from the judged arguments. The caller's others are passed on,
+/// unless the config sets them.
+fn param_headers(
+    Request { kind, name, payload, .. }: &Request,
+    link: &Link,
+    hints: &CallHints,
+) -> Vec<(String, String)> {
+    let known = hints.mirrored_headers.get(&**name).filter(|_| *kind == Kind::Tool).map_or(&[][..], Vec::as_slice);
+    let mirrored = known.iter().filter_map(|param| Some((param.header.clone(), param.value(payload.arguments.raw())?)));
+    let is_unknown = |header: &str| {
+        known.iter().all(|param| param.header != header)
+            && link.endpoint().is_some_and(|it| !it.headers.contains_key(header))
+    };
+    mirrored.chain(payload.param_headers.iter().filter(|(header, _)| is_unknown(header)).cloned()).collect()
 }
 
 impl From<Requester> for Caller {
@@ -311,7 +322,7 @@ impl From<Requester> for Caller {
 
 impl ToolServer for McpServer {
     fn list(&self) -> BoxFuture<'_, Result<Listing, Failure>> {
-        Box::pin(self.list_all())
+        Box::pin(self.list_all(self.upstream.settings.max_pages))
     }
 
     fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {

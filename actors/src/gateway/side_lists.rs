@@ -82,7 +82,8 @@ impl List {
 }
 
 async fn fetch(list: Arc<Lock<List>>, link: Arc<Link>, [method, member]: [&str; 2], changes: u64) {
-    let (fetched, name) = (fetch_all_pages(&link, method, member).await, &link.upstream.name);
+    let (fetched, name) =
+        (fetch_all_pages(&link, method, member, link.upstream.settings.max_pages).await, &link.upstream.name);
     let mut list = list.lock();
     let is_late = list.state == State::Fetching { is_late: true };
     list.state = if is_late { State::Arrived(changes) } else { State::Idle };

@@ -6,3 +6,5 @@ pub(crate) mod node;
 mod presence;
 
 pub(crate) use heartbeat::{Heartbeat, Lease, LeaseState, RENEW_INTERVAL};
+pub(crate) use presence::NODES_FOLDER;
+pub use presence::serving_url;

@@ -74,13 +74,6 @@ impl NodeLease {
         }
         Ok(())
     }
-
-    /// Returns the URLs of the live `serve` processes on this machine, newest first.
-    pub async fn serving_peers(&self) -> Result<Vec<String>> {
-        let is_here = |node| self.lock_file.as_ref().is_some_and(|lock_file| lock_file.is_alive(node) == Some(true));
-        let peers = self.ledger.peers().await?.into_iter();
-        Ok(peers.filter(|peer| !peer.lapsed && is_here(peer.id)).filter_map(|peer| peer.url).collect())
-    }
 }
 
 impl Lease for NodeLease {

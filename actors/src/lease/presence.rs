@@ -3,9 +3,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::ledger::{Database, serving_nodes};
 use crate::types::ids::NodeId;
+
+/// The folder, in the data folder, that has the lock files of each database.
+pub(crate) const NODES_FOLDER: &str = "nodes";
 
 pub(super) struct NodeLockFile {
     folder: PathBuf,
@@ -26,10 +30,21 @@ impl NodeLockFile {
 
     /// Whether the node still holds its lock. `None` if the node has no file, as when it is on another machine.
     pub fn is_alive(&self, node: NodeId) -> Option<bool> {
-        File::open(self.folder.join(node.to_string())).ok().map(|file| file.try_lock_shared().is_err())
+        is_locked(&self.folder, node)
     }
 
     pub fn remove(&self, node: NodeId) {
         let _ = fs::remove_file(self.folder.join(node.to_string()));
     }
+}
+
+fn is_locked(folder: &Path, node: NodeId) -> Option<bool> {
+    File::open(folder.join(node.to_string())).ok().map(|file| file.try_lock_shared().is_err())
+}
+
+/// The URL of the newest `serve` that runs on this machine and uses this database. It blocks.
+pub fn serving_url(data_folder: &Path, database: Database) -> Option<String> {
+    let (id, nodes) = serving_nodes(database)?;
+    let folder = data_folder.join(NODES_FOLDER).join(id);
+    nodes.into_iter().find(|(node, _)| is_locked(&folder, NodeId(*node)) == Some(true))?.1
 }

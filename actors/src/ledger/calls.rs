@@ -7,8 +7,10 @@ use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Bool};
 
 use super::connection::{Connection, on};
+use super::contexts::ContextUpdate;
 use super::event::{CallMoved, CallProposed, EventData};
 use super::prepared::{self, Bind, sql};
+use super::releases::{CALLER, ReleaseKeys, mark_released};
 use super::schema::{calls, nodes};
 use super::sealed::{self, SealedValue, Slot};
 use super::{Durability, Ledger, Tx, corrupt};
@@ -34,12 +36,18 @@ pub(crate) struct NewCall {
     pub keep: Option<SealedValue>,
     /// The maximum number of held calls that the principal may have.
     pub max_held: usize,
+    /// Set if the caller is to run the call itself.
+    pub release: Option<ReleaseKeys>,
+    pub context: Option<Box<ContextUpdate>>,
 }
 
 impl NewCall {
     /// Most calls are plain: they need none of the optional columns.
     fn is_plain(&self) -> bool {
-        self.data.status != CallStatus::Pending && self.repeat_key.is_none() && self.data.origin.run.is_none()
+        self.release.is_none()
+            && self.data.status != CallStatus::Pending
+            && self.repeat_key.is_none()
+            && self.data.origin.run.is_none()
     }
 }
 
@@ -51,6 +59,19 @@ pub(crate) enum Admission {
     TooManyHeld,
     /// The same for [`MAX_HELD_BYTES`].
     TooMuchHeld,
+    /// The context has changed since the call was decided, so nothing was recorded.
+    Outdated,
+}
+
+/// Who runs a call.
+#[derive(Clone, Default)]
+pub(crate) enum Runner {
+    #[default]
+    Node,
+    /// Its caller, to whom this step releases it.
+    ReleasedTo(ReleaseKeys),
+    /// Its caller, who has reported the outcome.
+    Caller,
 }
 
 /// A change of a call's status.
@@ -65,18 +86,33 @@ pub(crate) struct Transition {
     /// Whether the call has been held or has asked a question. If so, its status changes are flushed to disk and it has
     /// a sealed request.
     pub has_waited: bool,
+    pub runner: Runner,
+    pub context: Option<Box<ContextUpdate>>,
 }
 
 impl Transition {
     /// Builds a status change for a call that has been held or has asked a question.
     pub fn after_waiting(from: CallStatus, round: i32, data: CallMoved) -> Self {
-        Self { from, round, data, expires_at: None, keep: Vec::new(), has_waited: true }
+        Self {
+            from,
+            round,
+            data,
+            expires_at: None,
+            keep: Vec::new(),
+            has_waited: true,
+            runner: Runner::Node,
+            context: None,
+        }
     }
 
     /// Whether it ends a call that never waited, and of which nothing is kept.
     fn is_plain(&self) -> bool {
         let is_outcome = self.from == CallStatus::Running && self.round == 0 && self.data.status.is_final();
-        is_outcome && !self.has_waited && self.keep.is_empty() && self.expires_at.is_none()
+        is_outcome
+            && matches!(self.runner, Runner::Node)
+            && !self.has_waited
+            && self.keep.is_empty()
+            && self.expires_at.is_none()
     }
 }
 
@@ -143,11 +179,12 @@ impl Ledger {
         .await
     }
 
-    /// Deletes expired sealed values and grants, and clears expired join keys.
+    /// Deletes expired sealed values, grants and contexts, and clears expired join keys.
     pub async fn discard_expired(&self) -> Result<()> {
         self.write(Durability::Committed, |tx| {
             clear_expired_join_keys(tx.connection)?;
             super::grants::discard_expired(tx.connection)?;
+            super::contexts::discard_expired(tx.connection)?;
             sealed::discard_expired(tx.connection)
         })
         .await
@@ -190,14 +227,26 @@ impl Ledger {
 }
 
 fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
-    let NewCall { data, fingerprint, join_key, repeat_key, keep, max_held } = entry;
+    let Some(context) = &entry.context else { return insert(tx, entry) };
+    if context.is_outdated(tx)? {
+        return Ok(Admission::Outdated);
+    }
+    let admission = insert(tx, entry)?;
+    matches!(admission, Admission::Recorded).then(|| context.apply(tx)).transpose().map(|_| admission)
+}
+
+fn insert(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
+    let NewCall { data, fingerprint, join_key, repeat_key, keep, max_held, release, .. } = entry;
     let is_held = data.status == CallStatus::Pending;
     let (takes_key, repeat_key) =
         (repeat_key.as_ref().is_some_and(|(_, takes)| *takes), repeat_key.as_ref().map(|(key, _)| key));
     let earlier_call = |tx: &mut Tx| -> QueryResult<Option<CallId>> {
-        let same =
-            calls::table.filter(calls::join_key.eq(join_key).or(calls::repeat_key.eq(repeat_key))).select(calls::id);
-        let first = on!(tx.connection, |db| same.first::<String>(db)).optional()?;
+        // The call with this very key comes before a held call that is merely identical.
+        let same = calls::table.filter(calls::join_key.eq(join_key).or(calls::repeat_key.eq(repeat_key)));
+        let found: Vec<(String, Option<String>)> =
+            on!(tx.connection, |db| same.select((calls::id, calls::repeat_key)).load(db))?;
+        let first =
+            found.into_iter().max_by_key(|(_, key)| key.is_some() && key.as_ref() == repeat_key).map(|(id, _)| id);
         first.map(|first| first.parse().map_err(corrupt)).transpose()
     };
     let (is_plain, event) = (entry.is_plain(), tx.next_event());
@@ -209,7 +258,9 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     if !is_plain && let Some(first) = earlier_call(tx)? {
         return Ok(Admission::Repeats(first));
     }
-    if is_held {
+    let release = release.as_ref().filter(|_| is_held || data.status == CallStatus::Running);
+    // A released call that nobody reports stays open, so those are bounded in the same way.
+    if is_held || release.is_some() {
         let held = || {
             calls::table
                 .filter(is_not_executed())
@@ -240,7 +291,7 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
         Bind::TextOrNull(join_key.as_deref()),
         Bind::Text(&id),
         Bind::Text(data.status.as_str()),
-        Bind::Integer(tx.node().0),
+        Bind::Integer(release.map_or(tx.node(), |_| CALLER).0),
         Bind::Text(&data.principal),
         Bind::Text(&data.name),
         Bind::Text(data.verdict.decision.into()),
@@ -268,6 +319,7 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
         let binds: Vec<_> = binds.into_iter().skip(1).chain(optional.map(Bind::TextOrNull)).collect();
         prepared::execute(tx.connection, sql, &binds)?;
     }
+    release.filter(|_| !is_held).into_iter().try_for_each(|keys| mark_released(tx.connection, &id, keys))?;
     tx.append(&EventData::CallProposed(Cow::Borrowed(data)))?;
     keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
     tx.notifies_peers |= is_held;
@@ -275,6 +327,7 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
 }
 
 pub(super) fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<TransitionResult> {
+    step.context.iter().try_for_each(|context| context.apply(tx))?;
     let event = tx.next_event();
     if let Some(bulk) = &mut tx.bulk {
         bulk.end_call(&step.data, event);
@@ -282,6 +335,7 @@ pub(super) fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<Transiti
     }
     let (id, to) = (step.data.call.to_string(), step.data.status);
     let takes_over = to == CallStatus::Running;
+    let runner = if matches!(step.runner, Runner::Caller) { CALLER } else { tx.node() };
     let checks_expiry = takes_over || matches!(to, CallStatus::Approved | CallStatus::Pending);
     let sql = sql!(
         "UPDATE sentinel_calls SET status = ?, round = ?, events = events || ?, \
@@ -300,10 +354,13 @@ pub(super) fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<Transiti
         Bind::Integer(step.round.into()),
         Bind::Integer(if checks_expiry { Timestamp::now().0 } else { 0 }),
         // Only the node that runs a call may record its outcome. Any node may mark the call as unknown.
-        Bind::Integer(if step.from == CallStatus::Running && to != CallStatus::Unknown { tx.node().0 } else { 0 }),
+        Bind::Integer(if step.from == CallStatus::Running && to != CallStatus::Unknown { runner.0 } else { 0 }),
     ];
     if prepared::execute(tx.connection, sql, &binds)? == 0 {
         return reject_step(tx, &id, step);
+    }
+    if let Runner::ReleasedTo(keys) = &step.runner {
+        mark_released(tx.connection, &id, keys)?;
     }
     if step.from == CallStatus::Pending && to != CallStatus::Pending {
         let decided = calls::decided_at.eq(Timestamp::now().0);

@@ -1,4 +1,4 @@
-//! The events that change what is allowed: config changes, grants, accepted tools, registered servers and logins.
+//! The events that an operator follows, apart from calls: config changes, grants, logins, refused hosts and the like.
 
 use diesel::prelude::*;
 
@@ -55,6 +55,12 @@ impl Change {
             }
             EventData::SignedOut { server, account, by, detail } => {
                 ("signed_out", Some(by), format!("{} signed out of {server}", whose(account)), vec![detail])
+            }
+            EventData::HostRefused { server, host, detail } => {
+                ("host_refused", None, format!("The server {server} was refused {host}"), vec![detail])
+            }
+            EventData::ContextCleared { principal, by } => {
+                ("context_cleared", Some(by), format!("The context of {principal} was cleared"), Vec::new())
             }
             _ => return None,
         };

@@ -219,8 +219,14 @@ impl Committer {
             has_begun = true;
             let mut membership =
                 session.membership.take().map_or_else(|| Membership::resume(connection, self.node), Ok)?;
-            let mut tx =
-                Tx { connection, keys: &self.keys, membership: &mut membership, notifies_peers: false, bulk: None };
+            let mut tx = Tx {
+                connection,
+                keys: &self.keys,
+                membership: &mut membership,
+                notifies_peers: false,
+                bulk: None,
+                contexts: Default::default(),
+            };
             let in_bulk = in_bulk && matches!(tx.connection, Connection::Postgres(_));
             for (index, write) in batch.iter_mut().enumerate().filter(|(_, write)| !(in_bulk && write.is_plain)) {
                 write.change.apply(&mut tx).inspect_err(|_| failed_index = Some(index))?;

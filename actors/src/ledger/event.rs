@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::json::Raw;
 use crate::types::decision::Verdict;
+use crate::types::flow::ContextValues;
 use crate::types::ids::{CallId, GrantId, RunId};
 use crate::types::principal::Claims;
 use crate::types::status::CallStatus;
@@ -97,6 +98,16 @@ pub(crate) enum EventData<'a> {
         by: String,
         detail: String,
     },
+    ContextCleared {
+        principal: String,
+        by: String,
+    },
+    /// A confined server asked for a host that it may not reach.
+    HostRefused {
+        server: String,
+        host: String,
+        detail: String,
+    },
     ConfigChanged {
         file: String,
         changes: Vec<String>,
@@ -160,6 +171,9 @@ pub(crate) struct CallProposed {
     /// The grant that let the call run without being held.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grant: Option<GrantUse>,
+    /// What the decision saw of its principal's context, if the policy has any use for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<ContextValues>,
 }
 
 /// The grant that stands in for a call's approval.
@@ -249,6 +263,8 @@ pub enum Frontend {
     Poll,
     Run,
     Sandbox,
+    /// A coding agent's hook. The agent runs the tool itself.
+    Hook,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

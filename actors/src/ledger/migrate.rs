@@ -65,6 +65,11 @@ pub(super) fn run(connection: &mut Connection, keys: &Keyring) -> Result<String>
     })?
 }
 
+/// A new database lacks the table. Any other failure shows when the database is opened.
+pub(super) fn has_key(connection: &mut Connection) -> bool {
+    on!(connection, |db| meta::table.find("key_check").select(meta::value).first::<String>(db)).is_ok()
+}
+
 pub(super) fn set(connection: &mut Connection, key: &str, value: &str) -> QueryResult<()> {
     let row = (meta::key.eq(key), meta::value.eq(value));
     on!(connection, |db| diesel::insert_into(meta::table)

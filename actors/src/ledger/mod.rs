@@ -9,6 +9,8 @@ mod changes;
 mod checkpoint;
 mod commit;
 mod connection;
+mod context;
+mod contexts;
 mod event;
 mod grants;
 mod held;
@@ -24,6 +26,7 @@ pub(crate) mod pin;
 mod prepared;
 mod prune;
 mod records;
+mod releases;
 mod schema;
 mod sealed;
 mod search;
@@ -45,12 +48,14 @@ use diesel::QueryResult;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-pub(crate) use calls::{Admission, MAX_HELD_BYTES, NewCall, OpenCall, Transition, TransitionResult};
+pub(crate) use calls::{Admission, MAX_HELD_BYTES, NewCall, OpenCall, Runner, Transition, TransitionResult};
 pub(crate) use chain::{EventId, Head};
 pub use changes::Change;
 use commit::{Committer, Durability};
 use connection::{Connection, Connector};
 pub use connection::{Database, disable_sqlite_mutexes};
+pub(crate) use context::{Additions, Context};
+pub(crate) use contexts::ContextUpdate;
 pub(crate) use event::{CallMoved, CallProposed, Event, EventData, GrantUse, GrantWish};
 pub use event::{Frontend, Origin};
 pub(crate) use grants::NewGrant;
@@ -62,8 +67,9 @@ pub(crate) use jobs::{Job, JobKind, JobMetadata, Progress, Version};
 pub(crate) use logins::{LoginKey, LoginVersion, Refreshed};
 pub(crate) use membership::LEASE_DURATION;
 pub(crate) use metrics::{LedgerMetrics, seconds};
-pub(crate) use nodes::Renewal;
+pub(crate) use nodes::{Renewal, serving_nodes};
 pub use records::{CallRecord, Review, TimelineEntry};
+pub(crate) use releases::{CALLER, ReleaseKeys};
 pub(crate) use sealed::{SealedValue, Slot};
 pub use search::{CallFilter, CallPage};
 pub(crate) use servers::StoredServer;
@@ -109,6 +115,7 @@ struct Inner {
     /// The kind and id of each job that this node has not started, but may own because of a commit with an unknown
     /// outcome.
     in_doubt_jobs: Lock<Vec<(&'static str, String)>>,
+    contexts: Arc<contexts::Cache>,
     wakeups: Wakeups,
     metrics: LedgerMetrics,
 }
@@ -147,9 +154,15 @@ impl Ledger {
             tally: Lock::default(),
             storing_tally: tokio::sync::Mutex::default(),
             in_doubt_jobs: Lock::default(),
+            contexts: Arc::default(),
             wakeups,
             metrics,
         })))
+    }
+
+    /// Whether some secret key has been used with this database.
+    pub fn has_key(database: &Database) -> Result<bool> {
+        Ok(migrate::has_key(&mut Connector(database.clone()).open()?))
     }
 
     pub fn node(&self) -> NodeId {

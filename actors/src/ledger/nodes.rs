@@ -2,9 +2,9 @@
 
 use diesel::prelude::*;
 
-use super::connection::on;
+use super::connection::{Connector, Database, on};
 use super::membership::{LEASE_DURATION, NO_LEASE, is_live};
-use super::schema::nodes;
+use super::schema::{meta, nodes};
 use super::{Durability, Ledger, Tx, calls};
 use crate::types::error::Result;
 use crate::types::ids::NodeId;
@@ -20,7 +20,7 @@ pub(crate) enum Renewal {
 /// Another node that has neither left nor been declared dead.
 pub(crate) struct Peer {
     pub id: NodeId,
-    pub url: Option<String>,
+
     pub lapsed: bool,
     lease_until: i64,
 }
@@ -69,14 +69,8 @@ impl Ledger {
         self.read(move |connection| {
             let now = connection.now()?;
             let others = nodes::table.filter(is_live()).filter(nodes::id.ne(own.0)).order(nodes::id.desc());
-            let rows: Vec<(i64, _, i64)> =
-                on!(connection, |db| others.select((nodes::id, nodes::url, nodes::lease_until)).load(db))?;
-            let peer = |(id, url, lease_until)| Peer {
-                id: NodeId(id),
-                url,
-                lapsed: Timestamp(lease_until) < now,
-                lease_until,
-            };
+            let rows: Vec<(i64, i64)> = on!(connection, |db| others.select((nodes::id, nodes::lease_until)).load(db))?;
+            let peer = |(id, lease_until)| Peer { id: NodeId(id), lapsed: Timestamp(lease_until) < now, lease_until };
             Ok(rows.into_iter().map(peer).collect())
         })
         .await
@@ -105,4 +99,19 @@ fn abandon_work(tx: &mut Tx, node: NodeId, cause: &str) -> QueryResult<usize> {
         node,
         &format!("{cause} while the call was running. It may have run, so it was not sent again"),
     )
+}
+
+/// A node's number, and its signed announcement.
+type ServingNode = (i64, Option<String>);
+
+/// The database's id, and each `serve` whose lease holds, newest first. It writes nothing and needs no key. It blocks.
+pub(crate) fn serving_nodes(database: Database) -> Option<(String, Vec<ServingNode>)> {
+    if database.file().is_some_and(|file| !file.exists()) {
+        return None;
+    }
+    let mut connection = Connector(database).open().ok()?;
+    let id = on!(&mut connection, |db| meta::table.find("id").select(meta::value).first(db)).ok()?;
+    let live = nodes::table.filter(is_live()).filter(nodes::lease_until.ge(connection.now().ok()?.0));
+    let newest = live.filter(nodes::url.is_not_null()).order(nodes::id.desc()).select((nodes::id, nodes::url));
+    Some((id, on!(&mut connection, |db| newest.load(db)).ok()?))
 }

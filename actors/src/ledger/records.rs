@@ -11,6 +11,7 @@ use super::schema::{calls, events};
 use crate::protocol::json::RawValue;
 use crate::types::decision::Verdict;
 use crate::types::error::Result;
+use crate::types::flow::ContextValues;
 use crate::types::ids::{CallId, GrantId};
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
@@ -132,6 +133,11 @@ impl CallRecord {
     #[doc(hidden)]
     pub fn origin(&self) -> &Origin {
         &self.proposed.origin
+    }
+
+    #[doc(hidden)]
+    pub fn context(&self) -> Option<&ContextValues> {
+        self.proposed.context.as_ref()
     }
 
     /// What the MCP client that made the call calls itself.

@@ -55,6 +55,39 @@ diesel::table! {
     }
 }
 
+// The same table, as far as released calls need it. Diesel takes much longer to build for tables of over 16 columns.
+diesel::table! {
+    #[sql_name = "sentinel_calls"]
+    released_calls (id) {
+        id -> Text,
+        status -> Text,
+        node -> BigInt,
+        expires_at -> BigInt,
+        join_key -> Nullable<Text>,
+        repeat_key -> Nullable<Text>,
+        report_key -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_contexts"]
+    contexts (principal) {
+        principal -> Text,
+        version -> BigInt,
+        expires_at -> BigInt,
+        data -> Binary,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "sentinel_vouched"]
+    vouched (digest) {
+        digest -> Text,
+        principal -> Text,
+        number -> BigInt,
+    }
+}
+
 diesel::table! {
     #[sql_name = "sentinel_grants"]
     grants (id) {

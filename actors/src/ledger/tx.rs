@@ -1,10 +1,14 @@
 //! The write transaction that each change runs in.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use diesel::QueryResult;
 
 use super::bulk_insert::BulkInsert;
 use super::chain::{EventId, Head};
 use super::connection::Connection;
+use super::contexts::Stored;
 use super::event::{Event, EventData, VERSION};
 use super::membership::Membership;
 use super::prepared::{self, Bind, sql};
@@ -24,6 +28,8 @@ pub(super) struct Tx<'a> {
     pub notifies_peers: bool,
     /// Set while plain writes are applied on PostgreSQL. They add their rows here.
     pub bulk: Option<BulkInsert>,
+    /// The contexts that this transaction has read.
+    pub contexts: BTreeMap<Arc<str>, Stored>,
 }
 
 impl Tx<'_> {

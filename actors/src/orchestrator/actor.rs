@@ -16,6 +16,7 @@ use crate::call::Calls;
 use crate::lease::jobs::JobRegistry;
 use crate::ledger::Progress;
 use crate::redact::Secrets;
+use crate::telemetry::Span;
 use crate::types::error::Result;
 use crate::types::ids::CallId;
 use crate::types::principal::Principal;
@@ -54,6 +55,7 @@ struct RunContext {
     id: Arc<str>,
     plan: Plan,
     stop: CancellationToken,
+    span: Span,
 }
 
 struct RunActor<O: ?Sized> {
@@ -105,7 +107,8 @@ impl<O: Orchestrator + ?Sized> Actor for RunActor<O> {
 impl<O: Orchestrator + ?Sized> RunActor<O> {
     fn launch(name: &'static str, shared: &Arc<Shared>, plan: Plan, orchestrator: Arc<O>) {
         let id: Arc<str> = plan.id.to_string().into();
-        let run = Arc::new(RunContext { stop: shared.jobs.register(&id), shared: shared.clone(), id, plan });
+        let span = Span::invoke_agent(&plan.orchestrator, &Span::stored(&plan.trace));
+        let run = Arc::new(RunContext { stop: shared.jobs.register(&id), shared: shared.clone(), id, plan, span });
         Supervised::start(name, &shared.arbiter, move || Self { run: run.clone(), orchestrator: orchestrator.clone() });
     }
 
@@ -115,7 +118,7 @@ impl<O: Orchestrator + ?Sized> RunActor<O> {
             _ if run.stop.is_cancelled() => context.stop(),
             NextState::Work(journal) => {
                 let next = self.next_move(&journal);
-                self.advance_after(async move { run.execute(next, journal).await }, context);
+                self.advance_after(async move { run.span.scope(run.execute(next, journal)).await }, context);
             }
             NextState::Wait(held) => self.advance_after(
                 async move { run.stop.run_until_cancelled(run.resume(held)).await.unwrap_or(Ok(NextState::Stop)) },
@@ -127,6 +130,7 @@ impl<O: Orchestrator + ?Sized> RunActor<O> {
             }
             NextState::Stop => {
                 run.shared.jobs.unregister(&run.id, &run.stop);
+                run.span.end();
                 context.stop();
             }
         }
@@ -263,6 +267,7 @@ impl RunContext {
             _ if state.held.is_empty() => RunStatus::Running,
             _ => RunStatus::Suspended,
         };
+        self.span.set_error(state.error.is_some().then_some("failed"), false);
         if !self.commit(state, &steps[known..]).await? {
             return Ok(NextState::Stop);
         }

@@ -10,6 +10,7 @@ use super::step::RunStep;
 use super::style::Style;
 use crate::ledger::{Job, JobKind};
 use crate::redact::Secrets;
+use crate::telemetry::TraceContext;
 use crate::types::ids::{CallId, RunId};
 use crate::types::principal::Principal;
 use crate::types::time::Timestamp;
@@ -72,6 +73,9 @@ pub(crate) struct Plan {
     #[serde(rename = "conduct")]
     pub(super) strategy: Strategy,
     pub(super) budget: Budget,
+    /// The request that started it.
+    #[serde(default, skip_serializing_if = "TraceContext::is_empty")]
+    pub(super) trace: TraceContext,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

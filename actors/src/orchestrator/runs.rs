@@ -15,6 +15,7 @@ use crate::lease::jobs::JobRegistry;
 use crate::ledger::{Job, JobFilter, JobMetadata, Progress, Version};
 use crate::protocol::json::Object;
 use crate::redact::Secrets;
+use crate::telemetry::Span;
 use crate::types::error::{Error, Result};
 use crate::types::ids::RunId;
 use crate::types::principal::{Principal, Role};
@@ -110,7 +111,16 @@ impl Runs {
         let settings = self.0.settings.load_full();
         let orchestrator = settings.resolve_name(orchestrator.as_deref())?.to_owned();
         let (strategy, fingerprint) = self.strategy(&settings, &principal, &orchestrator, &task).await?;
-        let plan = Plan { id: RunId::generate(), principal, task, orchestrator, strategy, budget: settings.budget };
+        self.0.calls.pipeline.record_prompt(&principal, &task).await?;
+        let plan = Plan {
+            id: RunId::generate(),
+            principal,
+            task,
+            orchestrator,
+            strategy,
+            budget: settings.budget,
+            trace: Span::current().context(),
+        };
         let summary =
             Object::new().with("orchestrator", &plan.orchestrator).with("task", &plan.redacted_task()).to_raw();
         let metadata = JobMetadata { principal: plan.principal.name().to_owned(), session: None, fingerprint, summary };

@@ -26,6 +26,9 @@ pub(super) struct Analysis {
     pub types: Vec<(Vec<String>, ValueType)>,
     /// The members of `annotations` that it reads.
     pub hints: BTreeSet<String>,
+    /// The members of `context` that it names, and the labels that it looks for there.
+    pub context_fields: BTreeSet<String>,
+    pub labels: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -206,7 +209,15 @@ impl<'a> Walker<'a> {
                     if matches!(operand, Expr::Ident(variable) if self.free_name(variable) == Some("annotations")) {
                         self.found.hints.insert(name.into());
                     }
-                    self.found.reads.unplaced.member(name);
+                    let is_context =
+                        |it: &Expr| matches!(it, Expr::Ident(variable) if self.free_name(variable) == Some("context"));
+                    let is_labels =
+                        matches!(member_access(operand), Some((inner, "labels", false)) if is_context(inner));
+                    match (is_context(operand), is_labels) {
+                        (true, _) => _ = self.found.context_fields.insert(name.into()),
+                        (_, true) => _ = self.found.labels.insert(name.into()),
+                        _ => _ = self.found.reads.unplaced.member(name),
+                    }
                     self.visit(operand);
                 }
             }

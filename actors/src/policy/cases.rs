@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::{AnyCase, LOCAL_AGENT, OneOrMany};
 use crate::types::arguments::Arguments;
 use crate::types::decision::Verdict;
+use crate::types::flow::GivenContext;
 use crate::types::principal::{Claims, Principal};
 use crate::types::tool::Kind;
 
@@ -19,6 +20,8 @@ pub struct TestTable {
     principal: Option<String>,
     groups: Option<OneOrMany>,
     agent_role: Option<String>,
+    #[serde(default)]
+    context: GivenContext,
     expect: AnyCase,
     rule: Option<String>,
 }
@@ -45,6 +48,10 @@ impl PolicyTest {
     pub fn principal(&self) -> Principal {
         let claims = self.table.groups.clone().map(|groups| Claims { groups: groups.0, ..Claims::default() }.into());
         Principal::agent(self.table.principal.as_deref().unwrap_or(LOCAL_AGENT)).with_claims(claims)
+    }
+
+    pub fn context(&self) -> &GivenContext {
+        &self.table.context
     }
 
     pub fn agent_role(&self) -> Option<String> {

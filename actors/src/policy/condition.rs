@@ -8,8 +8,9 @@ use super::Subject;
 use super::analysis::{Analysis, Reads, ValueType};
 use super::functions::{BASE_FOLDER, ENV, ROOT, is_unknown_function};
 use crate::protocol::json::{self, RawValue};
+use crate::types::flow::ContextValues;
 
-const VARIABLES: [&str; 7] = ["args", "tool", "server", "principal", "groups", "agent_role", "annotations"];
+const VARIABLES: [&str; 8] = ["args", "tool", "server", "principal", "groups", "agent_role", "annotations", "context"];
 
 /// The protocol's defaults, which assume the worst of a tool that says nothing.
 pub(super) const DEFAULT_HINTS: [(&str, bool); 4] =
@@ -22,12 +23,15 @@ pub(super) struct Condition {
     pub arguments: Reads,
     pub types: Vec<(Vec<String>, ValueType)>,
     pub hints: BTreeSet<String>,
+    /// The labels that it looks for in `context.labels`.
+    pub labels: BTreeSet<String>,
 }
 
 impl Condition {
     pub fn compile(source: &str) -> Result<Self, String> {
         let program = ENV.compile(source).map_err(|errors| errors.to_string())?;
-        let Analysis { variables, functions, reads, types, hints } = Analysis::of(program.expression());
+        let Analysis { variables, functions, reads, types, hints, labels, context_fields } =
+            Analysis::of(program.expression());
         // Types, such as `string`, are written like variables.
         let is_known = |name: &str| VARIABLES.contains(&name) || ENV.types().find_type(name).is_some();
         if let Some(unknown) = variables.iter().find(|name| !is_known(name)) {
@@ -37,8 +41,13 @@ impl Condition {
             let known = "`under`, `glob`, and CEL's own but those for time";
             return Err(format!("there is no function `{unknown}` with those arguments; there are {known}"));
         }
+        if let Some(unknown) =
+            context_fields.iter().find(|field| !["labels", "vouched", "prompted"].contains(&field.as_str()))
+        {
+            return Err(format!("there is no `context.{unknown}`; there are `labels`, `vouched` and `prompted`"));
+        }
         let variables = VARIABLES.into_iter().filter(|name| variables.contains(*name)).collect();
-        Ok(Self { source: source.into(), program, variables, arguments: reads, types, hints })
+        Ok(Self { source: source.into(), program, variables, arguments: reads, types, hints, labels })
     }
 
     pub fn reads(&self, variable: &str) -> bool {
@@ -99,12 +108,23 @@ impl<'a> Scope<'a> {
                 "principal" => Some(subject.principal.into()),
                 "groups" => Some(subject.groups.to_vec().into()),
                 "agent_role" => Some(subject.agent_role.into()),
+                "context" => subject.context.map(context_value),
                 _ => Some(annotations(subject.annotations)),
             };
             value.into_iter().for_each(|value| context.add_variable_from_value(*name, value));
         }
         context
     }
+}
+
+fn context_value(context: &ContextValues) -> Value {
+    let labels = Vec::from_iter(context.labels.iter().map(|label| Value::from(&**label)));
+    HashMap::from([
+        ("labels", Value::from(labels)),
+        ("vouched", context.vouched.into()),
+        ("prompted", context.prompted.into()),
+    ])
+    .into()
 }
 
 fn annotations(stated: Option<&RawValue>) -> Value {

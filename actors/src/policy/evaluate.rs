@@ -39,6 +39,8 @@ pub(crate) struct Inspection {
     pub(super) targets: Vec<Target>,
     /// Why the call is blocked whatever the rules say.
     pub objection: Option<String>,
+    /// If the call is really several, each of them. They are judged in its place.
+    pub parts: Vec<Inspection>,
 }
 
 /// One name that the call may have, with the rules that cover it in the order they are tried.
@@ -52,7 +54,7 @@ pub(super) struct Reading {
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
     pub arguments: Option<&'a Value>,
-    targets: &'a [Target],
+    pub targets: &'a [Target],
     is_declared_only: bool,
 }
 
@@ -82,6 +84,18 @@ pub(super) enum DecidedBy<'a> {
 }
 
 impl Inspection {
+    /// Whether the context can have kept the call from being allowed.
+    pub fn rests_on_context(&self, verdict: &Verdict) -> bool {
+        self.readings.iter().any(|Reading { rules, .. }| {
+            let deciding =
+                rules.iter().position(|rule| rule.verdict.rule_key == verdict.rule_key).unwrap_or(rules.len());
+            let is_cause = |(at, rule): (usize, &Arc<Compiled>)| {
+                at == deciding || (at < deciding && rule.verdict.decision == Decision::Allow)
+            };
+            rules.iter().enumerate().filter(|(_, rule)| rule.reads("context")).any(is_cause)
+        })
+    }
+
     pub(super) fn as_sent(&self) -> View<'_> {
         View { arguments: self.arguments.as_ref(), targets: &self.targets, is_declared_only: false }
     }
@@ -117,7 +131,14 @@ impl Policy {
         let declared_only = parsed.undeclared.or(undeclared).map(|name| (name, parse(Undeclared::Drop).value));
         drop(reads);
         let objection = self.objection(arguments, parsed.lookalike, &targets);
-        Inspection { readings, arguments: parsed.value, declared_only, targets: targets.all, objection }
+        Inspection {
+            readings,
+            arguments: parsed.value,
+            declared_only,
+            targets: targets.all,
+            objection,
+            parts: Vec::new(),
+        }
     }
 
     fn protects(&self, subject: &Subject) -> bool {
@@ -125,7 +146,7 @@ impl Policy {
     }
 
     /// Unless `is_matched`, only self-protection asks, and it trusts a schema that has no room for a path.
-    fn targets(
+    pub(super) fn targets(
         &self,
         subject: &Subject,
         arguments: &Arguments,
@@ -219,6 +240,13 @@ impl Policy {
     }
 
     pub(super) fn evaluate<'a>(&self, subject: &Subject, inspection: &'a Inspection) -> Option<Evaluation<'a>> {
+        if !inspection.parts.is_empty() {
+            return inspection
+                .parts
+                .iter()
+                .filter_map(|part| self.evaluate(subject, part))
+                .reduce(Evaluation::or_stricter);
+        }
         let strictest = |view: View<'a>| {
             let each = inspection.readings.iter().map(|reading| self.for_all_targets(subject, reading, view));
             each.reduce(Evaluation::or_stricter)

@@ -206,8 +206,8 @@ impl Policy {
             decides: evaluation.deciding.contains(&position),
         };
         (
-            self.traces(subject, &evaluation, &inspection.targets),
-            inspection.targets.iter().enumerate().map(info).collect(),
+            self.traces(subject, &evaluation, evaluation.view.targets),
+            evaluation.view.targets.iter().enumerate().map(info).collect(),
         )
     }
 
@@ -253,7 +253,7 @@ impl Inspection {
         let hidden = members.iter().filter(|(name, value)| is_hidden(name) || is_hidden(value.get()));
         let hidden: Vec<_> = hidden.map(|(name, _)| name).collect();
         let has_unknown_groups = subject.principal.starts_with(OIDC_PREFIX);
-        if hidden.is_empty() && is_listed && !has_unknown_groups {
+        if hidden.is_empty() && is_listed && !has_unknown_groups && subject.context.is_some() {
             return None;
         }
         let mut scope = Scope::new(subject, self.arguments.as_ref());
@@ -284,6 +284,12 @@ impl Inspection {
                 |name: &str| condition.arguments.includes_argument(name) || (name == "…" && rule.reads("args"));
             if let Some(name) = hidden.iter().find(|name| is_read(name)) {
                 return Some(format!("{} reads the argument {name}, which is redacted or cut in the record", label()));
+            }
+            if rule.reads("context") && subject.context.is_none() {
+                return Some(format!(
+                    "{} reads the context, and the call was made while the policy kept none",
+                    label()
+                ));
             }
             if rule.reads("annotations") && !is_listed {
                 return Some(format!("{} reads annotations, and the tool is no longer listed", label()));

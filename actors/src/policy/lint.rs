@@ -64,13 +64,15 @@ impl Policy {
             findings.extend(check.found.into_iter().map(finding));
         }
         findings.extend(self.lint_overrides(listed, is_complete));
-        for (position, mask) in self.masks.iter().enumerate().filter(|(_, mask)| is_complete && mask.names_only_tools())
+        for (position, mask) in
+            self.masks.iter().enumerate().filter(|(_, mask)| is_complete && mask.names.names_only_tools())
         {
             if !listed.iter().any(|one| mask.covers(&one.subject)) {
                 let message = "the mask covers no tool of any server; tools are named SERVER.tool".into();
                 findings.push(Finding::at(&["masks", &position.to_string(), "tool"], message));
             }
         }
+        findings.extend(self.unknown_labels());
         findings.extend(self.uncovered_servers(listed));
         findings
     }
@@ -80,8 +82,13 @@ impl Policy {
         for (position, entry) in self.overrides.iter().enumerate() {
             let mut report = |key, message| findings.push(Finding::at(&["tools", &position.to_string(), key], message));
             let tools: Vec<_> = listed.iter().filter(|one| entry.covers(one.subject.name)).collect();
-            if tools.is_empty() && is_complete {
+            if tools.is_empty() && is_complete && entry.names.names_only_tools() {
                 report("tool", "the entry covers no tool of any server; tools are named SERVER.tool".into());
+            }
+            for keys in
+                entry.flow.target_args.iter().flatten().filter(|keys| !tools.is_empty() && !keys.contains(&"*".into()))
+            {
+                missing_argument(&tools, keys).into_iter().for_each(|problem| report("target_args", problem));
             }
             for (kind, places) in TargetKind::ALL.into_iter().zip(&entry.places) {
                 for keys in places.iter().flatten().filter(|keys| !tools.is_empty() && !keys.contains(&"*".into())) {

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use globset::{Glob, GlobSet};
 use regex::Regex;
 use serde::Deserialize;
 
+use super::names::NameGlobs;
 use super::{OneOrMany, Policy, RuleError, Subject};
 use crate::redact::{Find, Masker, Secrets};
-use crate::types::tool::Kind;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,17 +20,13 @@ pub struct MaskTable {
 }
 
 pub(super) struct Mask {
-    /// Indexed by [`Kind`]. If all are empty, the mask covers everything.
-    names: [GlobSet; 3],
+    /// If there are none, the mask covers everything.
+    pub names: NameGlobs,
     finds: Vec<Find>,
 }
 
 impl Mask {
     fn compile(table: &MaskTable) -> Result<Self, RuleError> {
-        let globs = |written: &OneOrMany| {
-            let globs = written.0.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>();
-            globs.and_then(GlobSet::new).map_err(|error| RuleError::Glob(error.to_string()))
-        };
         let mut finds = Vec::new();
         for (index, name) in table.find.0.iter().enumerate() {
             let unknown = || RuleError::pattern("find", index, name, "write secrets, emails or cards");
@@ -55,18 +50,11 @@ impl Mask {
             let problem = "the mask finds nothing; give it `find` or `patterns`".into();
             return Err(RuleError::Matcher { key: "find", index: 0, problem });
         }
-        Ok(Self { names: [globs(&table.tool)?, globs(&table.prompt)?, globs(&table.resource)?], finds })
+        Ok(Self { names: NameGlobs::compile(&table.tool, &table.prompt, &table.resource)?, finds })
     }
 
-    /// A glob that covers all of a server's tools also covers its prompts and resources, which can carry the same text.
-    pub fn covers(&self, Subject { kind, name, alias, server, .. }: &Subject) -> bool {
-        self.names.iter().all(GlobSet::is_empty)
-            || [*name].iter().chain(alias).any(|name| self.names[*kind as usize].is_match(name))
-            || (*kind != Kind::Tool && self.names[Kind::Tool as usize].is_match(format!("{server}.*")))
-    }
-
-    pub fn names_only_tools(&self) -> bool {
-        Kind::ALL.iter().all(|kind| self.names[*kind as usize].is_empty() != (*kind == Kind::Tool))
+    pub fn covers(&self, subject: &Subject) -> bool {
+        self.names.is_empty() || self.names.covers(subject)
     }
 }
 

@@ -9,10 +9,12 @@ mod cases;
 mod condition;
 mod evaluate;
 mod explain;
+mod flow;
 mod functions;
 mod lint;
 mod masks;
 mod matchers;
+mod names;
 mod offer;
 mod protect;
 mod roles;
@@ -32,6 +34,8 @@ pub(crate) use actor::PolicyHandle;
 pub(crate) use cases::PolicyTest;
 pub(crate) use evaluate::Inspection;
 pub use explain::{RuleInfo, RuleTrace, TargetInfo};
+pub use flow::FlowTable;
+pub(crate) use flow::{ResultFlow, TargetValues, stored_prompt};
 pub use lint::Finding;
 pub(crate) use lint::Listed;
 pub use masks::MaskTable;
@@ -50,6 +54,7 @@ pub(crate) use targets::{FileSystem, Tool};
 pub use targets::{TargetArgument, TargetKind, ToolTable};
 
 use crate::protocol::json::RawValue;
+use crate::types::flow::ContextValues;
 use crate::types::tool::Kind;
 
 /// Everything but the arguments that a rule may ask about a call.
@@ -76,6 +81,8 @@ pub(crate) struct Subject<'a> {
     pub has_no_targets: bool,
     /// A built-in server's own rules, which are tried after the operator's.
     pub defaults: Option<&'a RuleSet>,
+    /// Without it, a condition that depends on `context` cannot be evaluated.
+    pub context: Option<&'a ContextValues>,
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use globset::{Glob, GlobSet};
 
 use super::cases::{PolicyTest, TestTable};
 use super::condition::{Condition, Scope};
+use super::flow::Flow;
 use super::masks::Mask;
 use super::matchers::{Matchers, Written};
 use super::protect::OwnFiles;
@@ -24,6 +25,7 @@ pub struct Policy {
     pub(super) default: Decision,
     pub(super) overrides: Vec<Override>,
     pub(super) masks: Vec<Mask>,
+    pub(super) flow: Flow,
     pub(super) protects_self: bool,
     /// The runtime sets these when it puts the policy in force.
     pub(crate) own_files: OwnFiles,
@@ -47,6 +49,7 @@ impl Policy {
             default,
             overrides: Vec::new(),
             masks: Vec::new(),
+            flow: Flow::default(),
             protects_self: true,
             own_files: OwnFiles::default(),
             tests: Vec::new(),
@@ -69,12 +72,16 @@ impl Policy {
     /// Like [`Policy::with`], with an error that says which part of the rule is wrong.
     #[doc(hidden)]
     pub fn push(&mut self, rule: Rule) -> Result<(), RuleError> {
-        self.rules.push(rule)
+        self.rules.push(rule)?;
+        self.flow.is_on |= self.rules.rules.last().is_some_and(|rule| rule.reads("context"));
+        Ok(())
     }
 
     #[doc(hidden)]
     pub fn push_override(&mut self, table: &ToolTable) -> Result<(), RuleError> {
-        self.overrides.push(Override::compile(table)?);
+        let entry = Override::compile(table)?;
+        self.flow.is_on |= entry.flow.is_used();
+        self.overrides.push(entry);
         Ok(())
     }
 
@@ -175,6 +182,7 @@ impl RuleSet {
         // Two rules that say the same, or have the same id, must not share their hits.
         let seen = *self.keys.entry(key.clone()).and_modify(|seen| *seen += 1).or_insert(1);
         verdict.rule_key = Some(if seen == 1 { key } else { format!("{key} #{seen}") }.into());
+        let condition = when.as_deref().map(Condition::compile).transpose().map_err(RuleError::Condition)?;
         let set = [
             ("approvers", !verdict.approvers.is_empty()),
             ("quorum", verdict.quorum.is_some()),
@@ -185,7 +193,10 @@ impl RuleSet {
             let said =
                 json::text(&(&verdict.rule, &globs, &when, &matchers, &verdict.approvers, verdict.quorum, max_grant));
             let rule_digest = blake3::hash(said.as_bytes()).to_hex().as_str().into();
-            let longest = max_grant.or(verdict.quorum.map(|_| Duration::ZERO));
+            // A grant would also cover calls that are made after the agent has read something else.
+            let needs_own_approval =
+                verdict.quorum.is_some() || condition.as_ref().is_some_and(|it| it.reads("context"));
+            let longest = max_grant.or(needs_own_approval.then_some(Duration::ZERO));
             verdict.grantable = Some(Grantable { rule_digest, longest });
         } else if let Some((key, _)) = set.into_iter().find(|(_, is_set)| *is_set) {
             let problem = format!("`{key}` is only for a rule whose decision is APPROVAL_REQUIRED");
@@ -193,7 +204,7 @@ impl RuleSet {
         }
         let globs = globs.into_iter().map(|(kind, text)| Ok((kind, Glob::new(&text)?)));
         let globs = globs.collect::<Result<_, globset::Error>>().map_err(|error| RuleError::Glob(error.to_string()))?;
-        let condition = when.as_deref().map(Condition::compile).transpose().map_err(RuleError::Condition)?;
+
         let matchers = Matchers::compile(matchers, verdict.decision == Decision::Allow)?;
         let number = self.rules.len() + 1;
         self.rules.push(Arc::new(Compiled { number, globs, condition, matchers, verdict: Arc::new(verdict) }));

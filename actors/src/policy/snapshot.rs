@@ -22,6 +22,8 @@ pub(crate) struct ApprovalSettings {
     pub max_held: usize,
     /// The longest grant, for a rule that does not say.
     pub max_grant: Duration,
+    /// How long a front end waits for a person before it answers that the call is held.
+    pub hold: Duration,
     pub serves_one_client: bool,
 }
 
@@ -31,6 +33,7 @@ impl Default for ApprovalSettings {
             expire: Duration::from_hours(24),
             max_held: 2_000,
             max_grant: Duration::from_hours(8),
+            hold: Duration::from_secs(25),
             serves_one_client: false,
         }
     }

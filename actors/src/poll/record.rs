@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Job, JobKind};
 use crate::protocol::json::{Object, Raw, RawValue};
+use crate::telemetry::TraceContext;
 use crate::types::arguments::Arguments;
 use crate::types::principal::Principal;
 use crate::types::time::Timestamp;
@@ -33,6 +34,9 @@ pub(crate) struct Plan {
     pub until: Raw,
     pub interval_ms: u64,
     pub timeout_ms: Option<u64>,
+    /// The request that started it.
+    #[serde(default, skip_serializing_if = "TraceContext::is_empty")]
+    pub trace: TraceContext,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

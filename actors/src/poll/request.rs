@@ -8,6 +8,7 @@ use crate::call::{CallRequest, Pipeline};
 use crate::catalog::{Resolution, Target};
 use crate::ledger::Frontend;
 use crate::protocol::json::{self, Raw};
+use crate::telemetry::Span;
 use crate::types::arguments::Arguments;
 use crate::types::decision::Decision;
 use crate::types::error::{Error, Result};
@@ -113,7 +114,21 @@ impl PollRequest {
         let millis = |span: Duration| span.as_millis().try_into().unwrap_or(u64::MAX);
         let Self { principal, server, tool, arguments, interval, timeout, session, .. } = self;
         let (name, interval_ms, timeout_ms) = (target.name.to_string(), millis(interval), timeout.map(millis));
-        Ok((Plan { principal, session, server, tool, name, arguments, until, interval_ms, timeout_ms }, target))
+        Ok((
+            Plan {
+                principal,
+                session,
+                server,
+                tool,
+                name,
+                arguments,
+                until,
+                interval_ms,
+                timeout_ms,
+                trace: Span::current().context(),
+            },
+            target,
+        ))
     }
 
     /// Resolves the tool. The server may be named by its prefix, and the tool by any of its names.

@@ -14,6 +14,7 @@ use super::tick::{self, Tick};
 use crate::call::{CallOptions, CallSource, Calls, Proposal};
 use crate::lease::jobs::JobRegistry;
 use crate::ledger::{Frontend, Job, Progress};
+use crate::telemetry::Span;
 use crate::types::time::Timestamp;
 use crate::types::tool::Payload;
 use crate::util::supervise::Supervised;
@@ -155,7 +156,8 @@ impl TaskContext {
         ));
         let timeout = tick::deadline(&self.plan, self.created_at)
             .map_or(Duration::MAX, |deadline| deadline.since(Timestamp::now()).max(MIN_CALL_TIMEOUT));
-        let tick = match tokio::time::timeout(timeout, calling).await {
+        let tick = match tokio::time::timeout(timeout, Span::poll(&Span::stored(&self.plan.trace)).scope(calling)).await
+        {
             Err(_) => return self.time_out(state).await,
             Ok(Err(_)) => Tick::Skipped,
             Ok(Ok(outcome)) if self.condition.backtracks() => {

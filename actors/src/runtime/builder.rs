@@ -3,7 +3,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Arbiter, System};
-use secrecy::ExposeSecret;
 use tokio::sync::oneshot;
 
 use super::mounting::MountFactory;
@@ -190,24 +189,15 @@ impl Builder {
         if let Some((_, name)) = sinks.iter().enumerate().find(|(place, name)| sinks[..*place].contains(name)) {
             return Err(Error::Invalid(format!("two audit sinks are named {name}; rename one")));
         }
-        let key = match secret_key {
-            Some(key) => key,
-            None => {
-                let file = data_folder.join("secret.key");
-                data::secret_file(&file, "")?
-                    .expose_secret()
-                    .parse()
-                    .map_err(|error| Error::Invalid(format!("{}: {error}", file.display())))?
-            }
-        };
         let database = match database {
             Some(database) => database,
             None => {
                 data::create_folder(&data_folder).map(|()| Database::sqlite(data_folder.join(data::DATABASE_FILE)))?
             }
         };
+        let key = secret_key.map_or_else(|| data::secret_key(&data_folder, &database), Ok)?;
         let own_files = [Some(&*data_folder), database.file()].into_iter().flatten().map(PathBuf::from).collect();
-        let presence = data::create_folder(&data_folder).is_ok().then(|| data_folder.join("nodes"));
+        let presence = data::create_folder(&data_folder).is_ok().then(|| data_folder.join(crate::lease::NODES_FOLDER));
 
         let (here, writer) = (Arbiter::current(), Arbiter::new());
         let ledger =
@@ -263,7 +253,6 @@ impl Builder {
             oauth,
             sink_workers,
             live: LiveCalls::new(ledger),
-            lease,
             heartbeat,
             system: System::current(),
         })))

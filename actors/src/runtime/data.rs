@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
+use crate::ledger::keyring::SecretKey;
+use crate::ledger::{Database, Ledger};
 use crate::types::error::{Error, Result};
 use crate::util::random::random_token;
 
@@ -21,6 +23,22 @@ pub(super) fn create_folder(folder: &Path) -> Result<()> {
             folder.display()
         ))
     })
+}
+
+/// Reads the key in the data folder. One is made only for a database that has never been written with a key.
+pub(super) fn secret_key(folder: &Path, database: &Database) -> Result<SecretKey> {
+    let file = folder.join("secret.key");
+    // The second look is for a process that has made both the key and the database in the meantime.
+    if !file.exists() && Ledger::has_key(database)? && !file.exists() {
+        return Err(Error::Invalid(format!(
+            "the database was written with a secret key, and {} is missing; restore that file, or set SENTINEL_SECRET_KEY to the key",
+            file.display()
+        )));
+    }
+    secret_file(&file, "")?
+        .expose_secret()
+        .parse()
+        .map_err(|error| Error::Invalid(format!("{}: {error}", file.display())))
 }
 
 /// Reads the secret in a file. A missing file is first created with mode 0600, holding `prefix` and a random token.

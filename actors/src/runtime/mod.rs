@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub use builder::Builder;
 pub use data::{DATABASE_FILE, secret_file};
-pub use internal::{LoginInfo, RuleStats, ServerInfo};
+pub use internal::{ExplainRequest, LoginInfo, RuleStats, ServerInfo};
 pub use logical::StdioGateway;
 pub use registration::HttpRegistration;
 use registry::ServerRegistry;
@@ -33,6 +33,7 @@ use crate::call::{Calls, FileDiff, Grant, Outcome, Proposal, Ruling};
 use crate::gateway::{Gateways, OAuthServices};
 use crate::lease::Heartbeat;
 use crate::lease::node::NodeLease;
+
 use crate::ledger::{CallFilter, CallRecord, Ledger};
 use crate::orchestrator::Runs;
 use crate::poll::Polls;
@@ -60,7 +61,7 @@ struct RuntimeInner {
     oauth: Arc<OAuthServices>,
     sink_workers: SinkWorkers,
     live: LiveCalls,
-    lease: Arc<NodeLease>,
+
     heartbeat: Heartbeat<NodeLease>,
     system: actix::System,
 }

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::secrets::secrets_of;
 use super::server::{Provenance, Source};
 use super::{Lifespan, Server};
+use crate::builtin::agent_tools::{self, AgentTools};
 use crate::builtin::files::{self, Files};
 use crate::builtin::mock::Mock;
 use crate::builtin::pets::{self, Pets};
@@ -19,8 +20,8 @@ use crate::builtin::sandbox::{self, Sandbox};
 use crate::call::Calls;
 use crate::catalog::{Mount, StartMode, docker};
 use crate::gateway::{
-    Address, Gateways, Instances, McpServer, OAuth, OAuthServices, PlainServer, RunnerServer, Sharing, SoleClient,
-    Upstream,
+    Address, Gateways, Instances, Jailer, McpServer, OAuth, OAuthServices, PlainServer, RunnerServer, Sharing,
+    SoleClient, Upstream,
 };
 use crate::ledger::StoredServer;
 use crate::ledger::keyring::Keyring;
@@ -84,6 +85,11 @@ impl MountFactory {
             server.settings(self.max_message_size),
             secrets.clone(),
             self.sole_client.clone(),
+        )
+        .confined_by(
+            server
+                .is_confined()
+                .then(|| Jailer::new(&server.name, self.hidden.clone(), self.calls.pipeline.ledger.clone())),
         )
         .signed_in(oauth.as_ref(), None);
         let is_senteniel_style = matches!(server.provenance, Provenance::Implied | Provenance::Registered);
@@ -153,6 +159,10 @@ impl MountFactory {
                 accepts_unlisted = hosted.fallback.is_some();
                 (Arc::new(hosted.clone()), "library".into(), server.name.clone())
             }
+            Source::AgentTools => {
+                rules = agent_tools::default_rules();
+                (Arc::new(AgentTools), "builtin:hooks".into(), "hooks".into())
+            }
             Source::Polls => {
                 (accepts_unlisted, rules) = (false, poll::default_rules());
                 (Arc::new(PollTools(self.polls.clone())), "builtin:poll".into(), "poll".into())
@@ -207,6 +217,7 @@ impl MountFactory {
             default_rules: (!rules.is_empty()).then(|| RuleSet::of(rules)).transpose()?,
             max_wait: server.is_sandbox().then_some(sandbox::SESSION_TTL),
             internal_tool: server.is_sandbox().then_some(sandbox::SESSION_TOOL),
+            is_run_by_caller: server.is_agent_tools(),
             is_pollable: server.source != Source::Polls,
             // Only MCP servers are pinned. The built-in ones are part of Sentinel or of the program that embeds it.
             pins: server.pins && speaks_mcp,
@@ -274,7 +285,7 @@ fn file_system(server: &Server, is_files: bool) -> FileSystem {
             files.is_local = !is_files && url::Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(is_loopback));
         }
         // A server that could not be configured runs nothing, but tests and explanations still ask about it.
-        Source::Hosted(_) | Source::Broken(_) => files.is_local = true,
+        Source::Hosted(_) | Source::Broken(_) | Source::AgentTools => files.is_local = true,
         Source::Files(folder) => files.real_root = Some(folder.to_path_buf()),
         Source::Mock | Source::Polls | Source::Sandbox(_) | Source::Pets(_) => {}
     }

@@ -103,12 +103,17 @@ impl ToolRunner {
         &self,
         command: Option<&[String]>,
         timeout: Option<Duration>,
+        max_pages: Option<usize>,
     ) -> Result<(Vec<Raw>, Option<String>), RunnerError> {
         let (child, mut seen) = (self.child(command).await?, std::collections::HashSet::new());
         let timed_out =
             |_| RunnerError::NotSent("the gateway is still starting, perhaps pulling images; try again".into());
-        let mut listing =
-            tokio::time::timeout(timeout.unwrap_or(STARTUP_TIMEOUT), child.list()).await.map_err(timed_out)??;
+        let mut listing = tokio::time::timeout(
+            timeout.unwrap_or(STARTUP_TIMEOUT),
+            child.list_all(max_pages.unwrap_or(self.gateway.max_pages)),
+        )
+        .await
+        .map_err(timed_out)??;
         listing.tools.retain(|tool| seen.insert(Object::open_or_empty(Some(tool)).read::<String>("name")));
         Ok((listing.tools, listing.instructions))
     }

@@ -8,7 +8,7 @@ use crate::builtin::sandbox::SandboxSettings;
 use crate::catalog::{Selection, StartMode};
 use crate::gateway::{InstanceSettings, OAuthSettings, UpstreamSettings};
 use crate::protocol::mcp::Revision;
-use crate::util::process::Program;
+use crate::util::process::{Confinement, Program};
 
 /// A server of tools, and how Sentinel reaches it. Its tools are named `NAME.tool`.
 ///
@@ -53,6 +53,7 @@ pub(super) enum Source {
     Files(PathBuf),
     Mock,
     Hosted(Hosted),
+    AgentTools,
     Polls,
     Sandbox(SandboxSettings),
     Pets(PetSettings),
@@ -117,7 +118,11 @@ impl Server {
 
     /// Whether the server is given the list of Sentinel's own files when it is mounted, in order to hide them.
     pub(super) fn hides_own_files(&self) -> bool {
-        matches!(self.source, Source::Files(_) | Source::Sandbox(_))
+        matches!(self.source, Source::Files(_) | Source::Sandbox(_)) || self.is_confined()
+    }
+
+    pub(super) fn is_confined(&self) -> bool {
+        matches!(&self.source, Source::Child(program) if program.confinement.is_some())
     }
 
     /// An MCP server that Sentinel runs as a child process and supervises.
@@ -229,6 +234,14 @@ impl Server {
         }
     }
 
+    pub fn agent_tools() -> Self {
+        Self::new("agent", Source::AgentTools)
+    }
+
+    pub fn is_agent_tools(&self) -> bool {
+        self.source == Source::AgentTools
+    }
+
     pub fn is_sandbox(&self) -> bool {
         matches!(self.source, Source::Sandbox(_))
     }
@@ -267,6 +280,21 @@ impl Server {
     pub fn search_path(mut self, folders: &[PathBuf]) -> Self {
         if let Source::Child(program) = &mut self.source {
             program.search_path = folders.into();
+        }
+        self
+    }
+
+    pub fn confined(mut self, confinement: Confinement) -> Self {
+        if let Source::Child(program) = &mut self.source {
+            program.confinement = Some(confinement);
+        }
+        self
+    }
+
+    /// Says where a confined server's private home is kept.
+    pub fn data_folder(mut self, folder: &std::path::Path) -> Self {
+        if let Source::Child(Program { confinement: Some(confinement), .. }) = &mut self.source {
+            confinement.homes = folder.join("confined");
         }
         self
     }

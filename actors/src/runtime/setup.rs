@@ -20,6 +20,7 @@ pub struct Setup {
     pub access: Access,
     pub approvals_expire: Duration,
     pub max_grant: Duration,
+    pub hold: Duration,
     pub limits: Vec<Limit>,
     /// How many held calls each principal may have.
     pub max_held: usize,
@@ -53,6 +54,7 @@ impl Default for Setup {
             access: Access::default(),
             approvals_expire: ApprovalSettings::default().expire,
             max_grant: ApprovalSettings::default().max_grant,
+            hold: ApprovalSettings::default().hold,
             limits: Vec::new(),
             max_held: ApprovalSettings::default().max_held,
             polls: PollSettings::default(),
@@ -86,6 +88,7 @@ impl Setup {
                 expire: self.approvals_expire,
                 max_held: self.max_held,
                 max_grant: self.max_grant,
+                hold: self.hold,
                 serves_one_client: self.sole_client.is_some(),
             },
         }

@@ -4,6 +4,7 @@
 mod budget;
 mod limit;
 mod quota;
+mod released;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,13 +44,18 @@ struct Shared {
 pub(crate) struct Throttle {
     _actor: Supervised<ThrottleActor>,
     shared: Arc<Shared>,
+    released: Arc<Lock<released::Released>>,
 }
 
 impl Throttle {
     pub fn start(arbiter: &ArbiterHandle) -> Self {
         let shared = Arc::<Shared>::default();
         let owned = shared.clone();
-        Self { _actor: Supervised::start("Throttle", arbiter, move || ThrottleActor(owned.clone())), shared }
+        Self {
+            _actor: Supervised::start("Throttle", arbiter, move || ThrottleActor(owned.clone())),
+            shared,
+            released: Arc::default(),
+        }
     }
 
     pub fn quotas(&self) -> &Quotas {

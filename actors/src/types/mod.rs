@@ -3,6 +3,7 @@
 pub mod arguments;
 pub mod decision;
 pub mod error;
+pub mod flow;
 pub mod ids;
 pub mod principal;
 pub mod status;

@@ -95,6 +95,9 @@ pub struct Payload {
     /// `None` for a caller that does not speak MCP, and so cannot be asked anything.
     pub client: Option<Arc<Client>>,
     pub wants_progress: bool,
+    /// The `Mcp-Param-*` headers of a modern request, decoded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub param_headers: Vec<(String, String)>,
 }
 
 impl Payload {
@@ -216,6 +219,8 @@ pub struct Health {
     pub stderr_tail: String,
     /// The copies of the server that run for one principal or session each.
     pub instances: Vec<InstanceHealth>,
+    /// The hosts that a confined server has asked for, and may not reach.
+    pub refused_hosts: Vec<String>,
 }
 
 #[derive(Clone, Debug)]

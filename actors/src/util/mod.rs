@@ -3,6 +3,7 @@
 pub mod backoff;
 pub mod bulk;
 pub mod diff;
+pub mod jail;
 pub mod lock;
 pub mod net;
 pub mod paths;

@@ -57,12 +57,29 @@ pub(crate) struct Program {
     pub cwd: Option<PathBuf>,
     /// Whether the child inherits the whole environment except Sentinel's own secrets, as `MCP_STDIO_CMD` does.
     pub inherits_environment: bool,
-    /// Variables that hold Sentinel's own secrets under names that the operator chose.
+    /// Variables that are not inherited, such as Sentinel's own secrets under names that the operator chose.
     #[serde(skip)]
     pub private_variables: Vec<String>,
     /// Folders that go before those of the inherited `PATH`.
     #[serde(skip)]
     pub search_path: Vec<PathBuf>,
+    /// Only a gateway applies this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<Confinement>,
+}
+
+/// All that a confined server may reach.
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Confinement {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub hosts: Vec<String>,
+    /// The folder in which each confined server has a private home.
+    #[serde(skip)]
+    pub homes: PathBuf,
+    /// The name of the caller whose copy of the server this is.
+    #[serde(skip)]
+    pub caller: Option<String>,
 }
 
 impl Program {
@@ -75,16 +92,23 @@ impl Program {
             .filter(|_| !self.search_path.is_empty())
     }
 
+    /// The value that the child gets for a variable.
+    pub fn variable(&self, name: &str) -> Option<std::ffi::OsString> {
+        let inherited = || self.inherited_environment().find(|(known, _)| known == name).map(|(_, value)| value.into());
+        self.env.get(name).map(Into::into).or_else(|| self.path().filter(|_| name == "PATH")).or_else(inherited)
+    }
+
     pub fn inherited_environment(&self) -> impl Iterator<Item = (String, String)> {
-        let is_own = move |name: &str| {
+        let is_own = |name: &str| {
             name.starts_with("SENTINEL_")
+                || (name.starts_with("OTEL_") && name.ends_with("_HEADERS"))
                 || ["DATABASE_URL", "OPENAI_API_KEY", "MCP_TOOL_RUNNER_TOKEN"].contains(&name)
-                || self.private_variables.iter().any(|private| private == name)
         };
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         variables.filter(move |(name, _)| {
-            INHERITED_VARIABLES.contains(&&**name) || (self.inherits_environment && !is_own(name))
+            (INHERITED_VARIABLES.contains(&&**name) || (self.inherits_environment && !is_own(name)))
+                && !self.private_variables.contains(name)
         })
     }
 }

@@ -21,7 +21,7 @@ fn tools(sentinel: &Sentinel) -> String {
     let names = column(&data(sentinel.admin("{ tools(all: true) { name } }", json!({}))), "name");
     names
         .into_iter()
-        .filter(|name| !name.starts_with("mcp_sentinel") && !name.starts_with("fs."))
+        .filter(|name| !["mcp_sentinel", "fs.", "agent."].iter().any(|prefix| name.starts_with(prefix)))
         .collect::<Vec<_>>()
         .join(" ")
 }

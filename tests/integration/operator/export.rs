@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::database::{Database, shown};
 use super::{assert_no_gaps, exported, fails, json_of, succeeds};
+use crate::support::database::{Database, shown};
 use crate::support::rig::Rig;
 use crate::support::{assert_fields, assert_mentions, column, id_of};
 

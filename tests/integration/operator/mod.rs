@@ -1,7 +1,6 @@
 //! Operator features: roles, pinned tools, verifiable history, and testing rules.
 
 mod activity;
-mod database;
 mod export;
 mod isolation;
 mod keys;

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::database::{Database, shown};
 use super::receiver::Receiver;
 use super::{ask, assert_no_gaps, exported, fails, json_of, rig_with, succeeds};
+use crate::support::database::{Database, shown};
 use crate::support::rig::{RULES, Rig};
 use crate::support::{Sentinel, assert_mentions, id_of, wait_until};
 

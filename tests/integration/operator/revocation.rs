@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::database::Database;
 use crate::fixture::Fixture;
+use crate::support::database::Database;
 use crate::support::mcp::{Client, NEWEST_LEGACY};
 use crate::support::rig::{RULES, Rig};
 use crate::support::websocket::Socket;

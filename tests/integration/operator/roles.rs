@@ -43,6 +43,7 @@ const ANY_ROLE: Row = [Unauthenticated, Unauthenticated, Served, Served, Served,
 const AGENTS: Row = [Unauthenticated, Unauthenticated, Served, Served, Served, Served, Forbidden, Served];
 const OWNER_OR_APPROVERS: Row = [Unauthenticated, Unauthenticated, Served, Hidden, Served, Hidden, Served, Served];
 const OWNER_OR_ADMINS: Row = [Unauthenticated, Unauthenticated, Served, Hidden, Served, Hidden, Forbidden, Served];
+const OWN_CONTEXT: Row = [Unauthenticated, Unauthenticated, Served, Forbidden, Served, Forbidden, Served, Served];
 const APPROVERS: Row = [Unauthenticated, Unauthenticated, Forbidden, Forbidden, Forbidden, Forbidden, Served, Served];
 const LOCAL_OR_APPROVERS: Row =
     [Unauthenticated, Unauthenticated, Served, Served, Forbidden, Forbidden, Served, Served];
@@ -92,6 +93,10 @@ const QUERIES: &[Case] = &[
     ("auditHeads", "\"1:", APPROVERS),
     ("verifyAudit { fault }", "\"fault\":null", APPROVERS),
     ("toolChanges { toolName }", "@changed", APPROVERS),
+    ("login(serverName: \"t\") { __typename }", "takes no login", ANY_ROLE),
+    ("context(principal: @owner) { principal }", "@owner", OWN_CONTEXT),
+    ("contexts { principal }", "contexts", ANY_ROLE),
+    ("offersTool(name: \"t.echo\")", "true", ANY_ROLE),
 ];
 
 const MUTATIONS: &[Case] = &[
@@ -106,6 +111,13 @@ const MUTATIONS: &[Case] = &[
     ("approveToolCalls(toolCallIds: [@call]) { reason }", "Approved", APPROVERS),
     ("denyToolCalls(toolCallIds: [@call]) { finalStatus }", "DENIED", APPROVERS),
     ("revokeGrant(id: @grant)", "true", APPROVERS),
+    ("startLogin(serverName: \"t\")", "takes no login", ANY_ROLE),
+    ("finishLogin(redirect: \"nowhere\") { __typename }", "address", ANY_ROLE),
+    ("logout(serverName: \"t\") { revoked }", "takes no login", ANY_ROLE),
+    ("releaseAgentCall(call: @hook) { released }", "hooks are off", AGENTS),
+    ("reportAgentCall(call: @hook, result: \"\", isError: false)", "hooks are off", AGENTS),
+    ("recordPrompt(text: \"hello\")", "false", AGENTS),
+    ("clearContext(principal: @owner)", "false", APPROVERS),
     ("acceptToolChange(serverName: \"t\", toolName: @changed)", "true", APPROVERS),
     ("syncMcpTools(serverName: \"t\") { toolCount }", "toolCount", LOCAL_OR_ADMINS),
     ("registerMcpServer(name: \"more\", baseUrl: @url, toolPrefix: \"more.\") { name }", "more", ADMINS),
@@ -180,12 +192,15 @@ impl Deployment {
                 json!("shifty")
             }
             "@url" => json!(self.unregistered.url),
+            "@hook" => json!(
+                r#"{"tool": "agent.shell", "args": {}, "agent": "a", "session": "", "signature": "", "machine": ""}"#
+            ),
             _ => json!(owner),
         }
     }
 
     fn prepare(&self, mut texts: [String; 2], owner: &str) -> [String; 2] {
-        for name in ["@call", "@grant", "@run", "@poll", "@ended", "@changed", "@url", "@owner"] {
+        for name in ["@call", "@grant", "@run", "@poll", "@ended", "@changed", "@url", "@hook", "@owner"] {
             if texts.iter().any(|text| text.contains(name)) {
                 let made = self.make(name, owner).to_string();
                 texts = texts.map(|text| text.replace(name, &made));
@@ -237,6 +252,8 @@ fn judge(reply: &Value, sign: &str) -> Answer {
     match reply["errors"][0]["extensions"]["code"].as_str() {
         Some("FORBIDDEN") => Forbidden,
         Some("NOT_FOUND") => Hidden,
+        // The request got past the check of its role.
+        _ if reply["errors"][0]["message"].as_str().is_some_and(|message| message.contains(sign)) => Served,
         _ if !reply["errors"].is_null() => panic!("{reply}"),
         _ if reply["data"].to_string().contains(sign) => Served,
         _ => Hidden,

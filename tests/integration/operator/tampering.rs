@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::database::Database;
+use crate::support::database::Database;
 use crate::support::rig::{Rig, approval, attempt};
 use crate::support::{assert_mentions, column, data, id_of, stderr, stdout, wait_until};
 

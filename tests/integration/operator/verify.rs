@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::database::{Database, shown};
 use super::{ask, exported, fails, fill, json_of, meanwhile, rig_with, succeeds};
+use crate::support::database::{Database, shown};
 use crate::support::rig::Rig;
 use crate::support::{Home, assert_error_code, assert_fields, assert_mentions, id_of, stdout};
 

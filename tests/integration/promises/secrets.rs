@@ -34,3 +34,15 @@ fn a_node_with_another_secret_key_says_so_and_does_not_start() {
     assert_mentions(said, &["secret key is not the one", "SENTINEL_SECRET_KEY"]);
     assert_eq!(rig.serve().approve(&id)["finalStatus"], "EXECUTED");
 }
+
+#[test]
+fn a_restored_database_without_its_key_gets_no_new_key() {
+    let rig = Rig::new();
+    let id = rig.serve().hold("t.echo", json!({"held": 1}));
+    let (key, moved) = (rig.home.data().join("secret.key"), rig.home.path().join("moved"));
+    std::fs::rename(&key, &moved).unwrap();
+    assert_mentions(refusal(&rig.home), &["secret.key is missing", "SENTINEL_SECRET_KEY"]);
+    assert!(!key.exists());
+    std::fs::rename(&moved, &key).unwrap();
+    assert_eq!(rig.serve().approve(&id)["finalStatus"], "EXECUTED");
+}

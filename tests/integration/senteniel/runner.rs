@@ -142,6 +142,7 @@ fn a_listing_has_every_page_and_each_name_once() {
         names.iter().filter(|name| name.starts_with('t')).count()
     };
     assert_eq!(numbered(Runner::start(&home)), 120);
+    assert!(Runner::start(&home).post(LIST, json!({"max_pages": 1})).json()["count"].as_u64().unwrap() <= 50);
     assert!(numbered(Runner::start(&home.env("MCP_STDIO_LIST_MAX_PAGES", "1"))) < 50);
 }
 

@@ -1,6 +1,7 @@
 //! Helpers shared by the tests.
 
 mod check;
+pub mod database;
 mod home;
 pub mod http;
 mod listed;

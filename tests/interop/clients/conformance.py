@@ -62,10 +62,14 @@ def use_everything(gateway: sentinel.Sentinel) -> str:
     answers = [gateway.command("servers")]
     for call in CONTEXT.get("toolCalls", []):
         # The suite's own arguments need headers that mirror them, which Sentinel then works out.
-        mutation = f"proposeToolCall(tool: {json.dumps(call['name'])}, args: {json.dumps(json.dumps(call['arguments']))})"
+        mutation = (
+            f"proposeToolCall(tool: {json.dumps(call['name'])}, args: {json.dumps(json.dumps(call['arguments']))})"
+        )
         answers.append(gateway.query(f"mutation {{ {mutation} {{ reason }} }}"))
     for tool in [] if "toolCalls" in CONTEXT else tools:
-        numbers = [name for name, field in tool["inputSchema"].get("properties", {}).items() if field.get("type") == "number"]
+        numbers = [
+            name for name, field in tool["inputSchema"].get("properties", {}).items() if field.get("type") == "number"
+        ]
         answers.append(request(gateway, "tools/call", {"name": tool["name"], "arguments": dict.fromkeys(numbers, 2)}))
     for prompt in request(gateway, "prompts/list", {})["prompts"]:
         answers.append(request(gateway, "prompts/get", {"name": prompt["name"]}))

@@ -69,6 +69,9 @@ decision = "ALLOW"
         start(server_port, os.environ["INTEROP_PEERS_PYTHON"], HERE / "protected.py", str(server_port), issuer)
         sentinel = running.enter_context(harness.serve(tmp_path / "home", config, {}))
         start(issuer_port, "node", HERE / "issuer.mjs", str(issuer_port), sentinel.url)
+        # Sentinel found no issuer when it started, and answers 503 to a token until it has tried again.
+        token = {"Authorization": "Bearer eyJhbGciOiJSUzI1NiJ9.e30.AAAA"}
+        until("the issuer's keys", lambda: requests.post(sentinel.mcp_url, headers=token).status_code == 401)
         yield sentinel
 
 
@@ -121,14 +124,16 @@ def test_two_users_reach_a_server_as_themselves_and_a_third_approves(team, new_p
 
     first = {user: agent.call("issues__whoami") for user, agent in agents.items()}
     assert [answer.split()[0] for answer in first.values()] == ["ann", "bob"]
-    renewed = until("a renewed token", lambda: (answer := agents["ann"].call("issues__whoami")) != first["ann"] and answer)
+    renewed = until(
+        "a renewed token", lambda: (answer := agents["ann"].call("issues__whoami")) != first["ann"] and answer
+    )
     assert renewed.startswith("ann ")
 
     with ThreadPoolExecutor() as thread:
         waiting = thread.submit(agents["bob"].call, "issues__close_issue")
         page = new_page(f"{team.url}/#/approvals/{team.held_call_id()}")
         sign_in(page, "kim")
-        expect(page.get_by_text("oidc:bob").first).to_be_visible()
+        expect(page.get_by_role("heading", name="oidc:bob")).to_be_visible()
         page.get_by_role("button", name="Approve").first.click()
         expect(page.get_by_text("approved by oidc:kim").first).to_be_visible()
         assert waiting.result().startswith("bob ")

@@ -41,10 +41,12 @@ class Sentinel:
         log = self.home / "serve.log"
         return until("the console's link", lambda: re.search(r"Console: (\S+)\n", log.read_text()))[1]
 
-    def query(self, document: str) -> Any:
-        """Runs GraphQL as the admin, and gives its data."""
+    def query(self, document: str, variables: Mapping[str, Any] = {}, key: str | None = None) -> Any:
+        """Runs GraphQL with the key or as the admin, and gives its data."""
         headers = {"Content-Type": "application/json", **self.admin_headers}
-        request = urllib.request.Request(self.graphql_url, json.dumps({"query": document}).encode(), headers)
+        headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        body = json.dumps({"query": document, "variables": variables}).encode()
+        request = urllib.request.Request(self.graphql_url, body, headers)
         with urllib.request.urlopen(request, timeout=PATIENCE_SECONDS) as response:
             reply = json.load(response)
         assert "errors" not in reply, reply
@@ -81,7 +83,11 @@ class Sentinel:
 
 @contextmanager
 def serve(
-    home: Path, config: str | None, variables: Mapping[str, str], launcher: Sequence[str] = (), awaits_servers: bool = True
+    home: Path,
+    config: str | None,
+    variables: Mapping[str, str],
+    launcher: Sequence[str] = (),
+    awaits_servers: bool = True,
 ) -> Iterator[Sentinel]:
     home.mkdir(exist_ok=True)
     if config is not None:

@@ -9,9 +9,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
-use super::filter::{self, JailedProcess};
 use super::group_limits::{self, MAX_MEMORY_BYTES, MAX_TASKS};
-use super::hidden::HiddenPaths;
+use crate::util::jail::filter::{self, JailedProcess};
+use crate::util::jail::{self, HiddenPaths};
 use crate::util::process::{Pipes, Process, Program, exit_code};
 
 /// The limit on each of stdout and stderr, for both scripts and commands.
@@ -46,15 +46,9 @@ impl SandboxPrograms {
     }
 
     async fn probe() -> Result<Self, String> {
-        let on_path = |name: &str| {
-            let folders = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
-            let found =
-                folders.into_iter().map(|folder| folder.join(name)).find(|file| file.is_absolute() && file.is_file());
-            found.ok_or_else(|| format!("{name} was not found"))
-        };
-        let bubblewrap = on_path("bwrap")?;
+        let bubblewrap = jail::find_program("bwrap")?;
         // The `python3` on the path may be a version manager's wrapper script, which could not run in the jail.
-        let mut query = Command::new(on_path("python3")?);
+        let mut query = Command::new(jail::find_program("python3")?);
         let output = query
             .args(["-Ic", "import sys; print(sys.executable, end='')"])
             .current_dir("/")
@@ -106,18 +100,7 @@ impl Jail {
             .env("CODE", code)
             .args(["-c", LAUNCH, "sentinel-sandbox"])
             .arg(&self.programs.bubblewrap);
-        command.args([
-            "--unshare-user",
-            "--unshare-net",
-            "--unshare-ipc",
-            "--cap-drop",
-            "ALL",
-            "--seccomp",
-            "9",
-            "--ro-bind",
-            "/",
-            "/",
-        ]);
+        command.args(jail::ISOLATION).args(["--seccomp", "9", "--ro-bind", "/", "/"]);
         command.args([
             "--dev",
             "/dev",
@@ -134,12 +117,7 @@ impl Jail {
         if process == JailedProcess::Script {
             command.args(["--unshare-pid", "--proc", "/proc", "--remount-ro", "/proc"]);
         }
-        for path in self.hidden.existing() {
-            match path.is_dir() {
-                true => command.args(["--perms", "0000", "--tmpfs"]).arg(path).arg("--remount-ro").arg(path),
-                false => command.args(["--ro-bind", "/dev/null"]).arg(path),
-            };
-        }
+        command.args(self.hidden.existing().flat_map(|path| jail::hiding(path)));
         command.arg("--chdir").arg(folder).arg("--").arg(&self.programs.python);
         command.args([
             if process == JailedProcess::Script { "-IBu" } else { "-IBS" },

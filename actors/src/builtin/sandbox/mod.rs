@@ -2,9 +2,7 @@
 //!
 //! The kernel enforces the isolation. The shim and the profile only decide what is recorded instead of refused.
 
-mod filter;
 mod group_limits;
-mod hidden;
 mod jail;
 mod operation;
 mod profile;

@@ -9,8 +9,8 @@ use std::{fmt, fs};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::hidden::{HiddenPaths, real_entry, real_path};
 use crate::util::diff::hunks;
+use crate::util::jail::{HiddenPaths, real_entry, real_path};
 
 pub(super) const MAX_FILE_BYTES: u64 = 4 * 1024 * 1024;
 

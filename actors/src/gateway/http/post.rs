@@ -14,7 +14,7 @@ const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(5);
 pub(in crate::gateway) const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
 
 pub(in crate::gateway) struct HttpSender {
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     pub session: OnceLock<HeaderValue>,
     /// True for HTTP+SSE, where a POST is only acknowledged and its answer arrives on the link's event stream.
     pub is_sse: bool,

@@ -75,7 +75,7 @@ impl HttpSender {
         let is_signed_in = link.upstream.account.as_ref().is_some_and(|account| account.has_grant());
         let failure = match status.as_u16() {
             401 | 403 if is_signed_in && !is_answer => Failure::NotSent(why),
-            401 | 403 if !(is_answer && has_session) && !is_signed_in => {
+            401 | 403 if !(is_signed_in || (is_answer && has_session)) => {
                 Failure::NotSent(format!("{why}; check the server's headers in the config"))
             }
             _ if is_answer => {

@@ -12,7 +12,7 @@ pub(super) const NOBODY: &str = "_catalog";
 const MAX_PLAIN_BYTES: usize = 64;
 
 /// Returns a name that is safe as a path segment or an argument, and that differs for different principals.
-pub(super) fn of(principal: &str) -> String {
+pub(in crate::gateway) fn of(principal: &str) -> String {
     let is_safe = |letter: char| letter.is_ascii_alphanumeric() || "-_.@".contains(letter);
     let starts_well = principal.starts_with(|first: char| first.is_ascii_alphanumeric());
     if starts_well && principal.len() <= MAX_PLAIN_BYTES && principal.chars().all(is_safe) {
@@ -39,6 +39,16 @@ pub(super) fn fill_in(address: &Address, name: &str) -> Result<Address, String> 
         *folder = folder.to_string_lossy().replace(CALLER_NAME, name).into();
         let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         created.map_err(|error| format!("its working folder {} cannot be created: {error}", folder.display()))?;
+    }
+    if let Some(confinement) = &mut own.confinement {
+        confinement.caller = Some(name.into());
+        for path in confinement.read.iter_mut().chain(&mut confinement.write) {
+            if let Some(text) = path.to_str().filter(|text| text.contains(CALLER_NAME)) {
+                *path = text.replace(CALLER_NAME, name).into();
+                // If this fails, the jail reports that the folder is missing.
+                let _ = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&path);
+            }
+        }
     }
     Ok(Address::Child(own))
 }

@@ -23,6 +23,7 @@ use crate::types::tool::{
 };
 use crate::util::lock::Lock;
 pub use caller_name::CALLER_NAME;
+pub(super) use caller_name::of as safe_name;
 use instance::{InUse, Instance, Key, Table};
 
 /// Which callers share one copy of a server.
@@ -101,6 +102,7 @@ impl Instances {
         let Upstream { settings, secrets, sole_client, .. } = &*self.upstream;
         let upstream =
             Upstream::new(&self.upstream.name, settings.clone(), secrets.clone(), client.or(sole_client.clone()))
+                .confined_by(self.upstream.jailer.clone())
                 .signed_in(self.oauth.as_ref(), principal);
         let name = principal.map_or(caller_name::NOBODY.into(), caller_name::of);
         let address = caller_name::fill_in(&self.address, &name).map_err(Failure::NotSent)?;
@@ -263,6 +265,10 @@ impl ToolServer for Instances {
             session: instance.key.session.clone(),
             health: instance.server.health().unwrap_or(Health { state: ServerState::Ready, ..Health::default() }),
         };
-        Some(Health { instances: self.table.all().into_iter().map(describe).collect(), ..Health::default() })
+        Some(Health {
+            refused_hosts: self.upstream.refused_hosts(),
+            instances: self.table.all().into_iter().map(describe).collect(),
+            ..Health::default()
+        })
     }
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::gateway::confine::Jail;
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -176,9 +178,19 @@ struct Exit {
     era: Option<Era>,
 }
 
+async fn spawn(child: &Child) -> Result<(Option<Jail>, (Process, Pipes)), String> {
+    let jail = match (&child.program.confinement, &child.upstream.jailer) {
+        (None, _) => None,
+        (Some(confinement), Some(jailer)) => Some(jailer.prepare(&child.program, confinement).await?),
+        (Some(_), None) => return Err("it cannot be confined here".into()),
+    };
+    let spawned = Process::spawn(jail.as_ref().map_or(&child.program, |jail| &jail.program))?;
+    Ok((jail, spawned))
+}
+
 /// Runs the child once, and returns after it and all its descendants have exited.
 async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
-    let (mut process, Pipes { stdin, stdout, stderr }) = match Process::spawn(&child.program) {
+    let (jail, (mut process, Pipes { stdin, stdout, stderr })) = match spawn(child).await {
         Ok(spawned) => spawned,
         Err(why) => {
             return Exit { why_for_callers: why.clone(), why, exit_code: None, during_handshake: false, era: None };
@@ -200,6 +212,7 @@ async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
     let fault = tokio::select! {
         why = monitor(child, &link, probe) => Some(why),
         () = child.stopping.cancelled() => Some("Sentinel stopped it".into()),
+        Some(why) = OptionFuture::from(jail.as_ref().map(Jail::outdated)) => Some(why),
         read = &mut reader => read.ok().flatten().and_then(Result::err).map(|oversized| oversized.to_string()),
         _ = process.exit() => timeout(OUTPUT_DRAIN_TIMEOUT, &mut reader).await.ok().and(None),
     };
@@ -219,6 +232,7 @@ async fn run_once(child: &Arc<Child>, probe: bool) -> Exit {
         }
     };
     let why = detail.map_or(how.clone(), |detail| format!("{how}: {detail}"));
+    let why = child.upstream.jailer.iter().fold(why, |why, jailer| jailer.explain(why));
     let why_for_callers = if link.pending.lock().is_shared() { how } else { why.clone() };
     link.close(&why_for_callers);
     drop(writer);

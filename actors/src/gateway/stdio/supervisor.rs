@@ -143,6 +143,15 @@ impl ChildHandle {
         };
         let error = error.filter(|_| state != ServerState::Ready);
         let stderr_tail = self.child.stderr.scrubbed(&self.child.upstream);
-        Health { state, error, pid, restarts, exit_code, stderr_tail, instances: Vec::new() }
+        Health {
+            state,
+            error,
+            pid,
+            restarts,
+            exit_code,
+            stderr_tail,
+            instances: Vec::new(),
+            refused_hosts: self.child.upstream.refused_hosts(),
+        }
     }
 }

@@ -16,6 +16,7 @@ use crate::protocol::json::{self, Object, Raw};
 use crate::protocol::mcp::MAX_MESSAGE_SIZE;
 use crate::protocol::mcp::framing::Events;
 use crate::redact::Secrets;
+use crate::telemetry::{Span, names};
 use crate::types::error::{Error, Result};
 use crate::util::backoff::Backoff;
 use crate::util::net::{self, Endpoint};
@@ -88,7 +89,7 @@ impl Model {
         let failure =
             |what: String| format!("The model at {} {}", self.endpoint.shown(), self.secrets.excerpt(&what, 600));
         loop {
-            let (why, pause) = match self.attempt(messages, &functions).await {
+            let (why, pause) = match self.traced_attempt(messages, &functions).await {
                 Ok(reply) => return Ok(reply),
                 Err(RequestError::Transient(why)) => (why, None),
                 Err(RequestError::Busy(why, pause)) => {
@@ -127,6 +128,17 @@ impl Model {
             }
             tokio::time::sleep(pause).await;
         }
+    }
+
+    async fn traced_attempt(&self, messages: &[Raw], functions: &[Function]) -> Result<Reply, RequestError> {
+        let span = Span::chat(&self.name, &self.endpoint);
+        span.set_error(Some("failed"), false);
+        let reply = self.attempt(messages, functions).await?;
+        span.set_error(None, false);
+        for (name, tokens) in [(names::INPUT_TOKENS, reply.input_tokens), (names::OUTPUT_TOKENS, reply.output_tokens)] {
+            span.set(name, i64::try_from(tokens).unwrap_or(i64::MAX));
+        }
+        Ok(reply)
     }
 
     async fn attempt(&self, messages: &[Raw], functions: &[Function]) -> Result<Reply, RequestError> {

@@ -19,7 +19,7 @@ pub(super) use path::{Links, Spelling, composed, folded};
 pub use roles::TargetArgument;
 pub(crate) use roles::Tool;
 pub(super) use sql::SqlKind;
-pub(super) use url::{Address, host_of};
+pub(super) use url::{Address, host_of, read as read_url};
 
 use crate::protocol::json::RawValue;
 use crate::util::shell::Command;

@@ -60,7 +60,7 @@ impl<'a> Tool<'a> {
     }
 
     pub(in crate::policy) fn has_overrides(&self) -> bool {
-        !self.overrides.is_empty()
+        self.overrides.iter().any(|it| it.places.iter().any(Option::is_some))
     }
 
     /// The first `[[tools]]` entry that has a key for a kind decides it.

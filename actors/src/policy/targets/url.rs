@@ -67,7 +67,7 @@ pub(in crate::policy) fn host_of(text: &str) -> Option<Host> {
 }
 
 /// `None` is a URL that leads nowhere.
-pub(super) fn read(text: &str) -> Result<Option<Address>, &'static str> {
+pub(in crate::policy) fn read(text: &str) -> Result<Option<Address>, &'static str> {
     let text = text.trim_matches(|letter| letter <= ' ');
     if text == "about:blank" {
         return Ok(None);

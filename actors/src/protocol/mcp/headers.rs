@@ -10,7 +10,7 @@ pub const SESSION_ID: &str = "mcp-session-id";
 pub const PROTOCOL_VERSION: &str = "mcp-protocol-version";
 pub const METHOD: &str = "mcp-method";
 pub const NAME: &str = "mcp-name";
-const PARAM_PREFIX: &str = "mcp-param-";
+pub const PARAM_PREFIX: &str = "mcp-param-";
 pub const ACCEPT_BOTH: &str = "application/json, text/event-stream";
 
 const ENCODED_START: &str = "=?base64?";

@@ -1,9 +1,11 @@
 //! Following calls, and the MCP requests that go with them.
 
+use std::time::Duration;
+
 use tokio::sync::broadcast;
 
 use super::CallsApi;
-use crate::call::{Answers, Outcome, Preview, Subscription};
+use crate::call::{AgentCall, Answers, Outcome, Preview, Release, Subscription};
 use crate::ledger::CallRecord;
 use crate::protocol::json::RawValue;
 use crate::protocol::mcp::{Answer, RpcError};
@@ -12,7 +14,7 @@ use crate::types::error::Result;
 use crate::types::ids::CallId;
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
-use crate::types::tool::{Observer, Requester};
+use crate::types::tool::{Kind, Observer, Requester};
 
 impl CallsApi<'_> {
     pub async fn outcome(self, viewer: &Principal, record: &CallRecord) -> Result<Outcome> {
@@ -40,6 +42,26 @@ impl CallsApi<'_> {
     /// Notes that the caller has the outcome of its held call, so that a repeat of the request is a new call.
     pub async fn collected(self, call: CallId) -> Result<()> {
         self.0.ledger().stop_joining(call).await
+    }
+
+    pub async fn release(self, call: &AgentCall, wait: Duration) -> Result<Release> {
+        self.0.calls.release(call, wait).await
+    }
+
+    pub async fn report(self, call: &AgentCall, result: &str, is_error: bool) -> Result<Option<CallId>> {
+        self.0.calls.report(call, result, is_error).await
+    }
+
+    /// Whether an MCP client of this node could call a tool of this name. No server is started to find out.
+    pub fn offers_tool(self, name: &str) -> bool {
+        self.0
+            .calls
+            .pipeline
+            .catalog
+            .index()
+            .resolve(Kind::Tool, name)
+            .target()
+            .is_some_and(|target| !target.mount.is_run_by_caller)
     }
 
     pub async fn answer(self, answers: Answers) -> Result<Outcome> {

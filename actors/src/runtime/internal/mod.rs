@@ -4,6 +4,7 @@
 mod calls;
 mod catalog;
 mod config;
+mod contexts;
 mod history;
 mod jobs;
 mod logins;
@@ -12,7 +13,7 @@ mod policy;
 
 pub use catalog::ServerInfo;
 pub use logins::LoginInfo;
-pub use policy::RuleStats;
+pub use policy::{ExplainRequest, RuleStats};
 
 use super::{Runtime, RuntimeInner};
 
@@ -36,8 +37,10 @@ handles! {
     calls: CallsApi,
     catalog: CatalogApi,
     config: ConfigApi,
+    contexts: ContextsApi,
     history: HistoryApi,
     jobs: JobsApi,
-    logins: LoginsApi, node: NodeApi,
+    logins: LoginsApi,
+    node: NodeApi,
     policy: PolicyApi
 }

@@ -18,6 +18,11 @@ impl<'a> NodeApi<'a> {
         self.0.calls.stopping()
     }
 
+    /// Exports traces and metrics for the whole process, if the environment names a collector.
+    pub fn start_telemetry(self) {
+        crate::telemetry::start(&self.0.calls.pipeline.ledger.node().to_string());
+    }
+
     pub fn quotas(self) -> &'a Quotas {
         self.0.calls.pipeline.throttle.quotas()
     }
@@ -40,10 +45,6 @@ impl<'a> NodeApi<'a> {
         self.0.ledger().advertise(url).await
     }
 
-    pub async fn serving_peers(self) -> Result<Vec<String>> {
-        self.0.lease.serving_peers().await
-    }
-
     /// A keyed digest that is the same on every node of this database.
     pub fn digest(self, purpose: &str, parts: &[&str]) -> String {
         self.0.ledger().keys().digest(purpose, parts)
@@ -56,11 +57,13 @@ impl<'a> NodeApi<'a> {
         metrics.config_stale.set(config.error.is_some().into());
         metrics.live_polls.set(self.0.polls.running_here() as i64);
         metrics.live_runs.set(self.0.runs.running_here() as i64);
-        metrics.set_servers(
-            servers
-                .iter()
-                .map(|server| (&*server.name, server.health.state == ServerState::Ready, server.health.restarts)),
-        );
+        metrics.set_servers(servers.iter().map(|server| {
+            (
+                &*server.name,
+                matches!(server.health.state, ServerState::Ready | ServerState::Idle),
+                server.health.restarts,
+            )
+        }));
         let index = pipeline.catalog.index();
         let tools =
             index.listings.iter().filter_map(ServerListing::descriptors).flat_map(|listed| listed.of(Kind::Tool));

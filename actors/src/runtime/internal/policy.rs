@@ -12,8 +12,20 @@ use crate::protocol::json::Raw;
 use crate::redact::MaskCounts;
 use crate::types::arguments::Arguments;
 use crate::types::error::{Error, Result};
+use crate::types::flow::GivenContext;
 use crate::types::principal::{Principal, Role};
 use crate::types::tool::Kind;
+
+/// A call that is only asked about.
+pub struct ExplainRequest {
+    pub caller: Principal,
+    pub agent_role: Option<String>,
+    pub kind: Kind,
+    pub name: String,
+    pub arguments: Arguments,
+    /// It stands in for the caller's own context.
+    pub context: Option<GivenContext>,
+}
 
 pub struct RuleStats {
     pub rule: RuleInfo,
@@ -67,20 +79,13 @@ impl PolicyApi<'_> {
         Ok(self.0.ledger().rule_hits().await?.get(NO_RULE_KEY).copied().unwrap_or(0))
     }
 
-    /// What would be decided if `caller` made this call, in `agent_role`.
-    pub async fn explain(
-        self,
-        viewer: &Principal,
-        caller: Principal,
-        agent_role: Option<String>,
-        kind: Kind,
-        name: &str,
-        arguments: &Arguments,
-    ) -> Result<Explanation> {
+    pub async fn explain(self, viewer: &Principal, call: ExplainRequest) -> Result<Explanation> {
         viewer.require(Role::Viewer, "try a call against the rules")?;
-        let origin = Origin { agent_role, ..Frontend::Run.into() };
-        let request = CallRequest::new(kind, name, caller, origin, arguments.clone());
-        Ok(self.0.calls.pipeline.explain(request).await)
+        let ExplainRequest { caller, agent_role, kind, name, arguments, context } = call;
+        // The real context would tell a viewer which words are in somebody's prompt.
+        let context = context.or_else(|| (!viewer.may_see_exact(caller.name())).then(GivenContext::default));
+        let request = CallRequest::new(kind, &name, caller, Origin { agent_role, ..Frontend::Run.into() }, arguments);
+        Ok(self.0.calls.pipeline.explain(context.into_iter().fold(request, CallRequest::supposing)).await)
     }
 
     /// Runs the tests of the policy in force. `timeout` is how long a server may take to list its tools.

@@ -1,4 +1,4 @@
-//! The paths hidden from scripts: credentials and Sentinel's own files.
+//! The paths hidden from scripts and confined servers: credentials and Sentinel's own files.
 
 use std::path::{Path, PathBuf};
 
@@ -18,10 +18,10 @@ const SYSTEM_CREDENTIALS: &[&str] = &[
 ];
 
 /// The hidden paths, with symbolic links resolved. Some of them may not exist.
-pub(super) struct HiddenPaths(Vec<PathBuf>);
+pub(crate) struct HiddenPaths(Vec<PathBuf>);
 
 impl HiddenPaths {
-    /// Collects the paths to hide. This runs for each script, because credential files can be added or removed.
+    /// Collects the paths to hide. This runs for each jail, because credential files can be added or removed.
     pub fn collect(own_files: &[PathBuf]) -> Self {
         let others = std::fs::read_dir("/home").into_iter().flatten().flatten().map(|home| home.path());
         let homes = std::env::home_dir().into_iter().chain(["/root".into()]).chain(others);
@@ -44,6 +44,10 @@ impl HiddenPaths {
         self.0.iter().filter(|path| path.exists())
     }
 
+    pub fn all(&self) -> &[PathBuf] {
+        &self.0
+    }
+
     pub fn covers(&self, real: &Path) -> bool {
         self.0.iter().any(|hidden| real.starts_with(hidden))
     }
@@ -54,11 +58,11 @@ impl HiddenPaths {
 }
 
 /// Resolves symbolic links in the part of `path` that exists.
-pub(super) fn real_path(path: &Path) -> PathBuf {
+pub(crate) fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| real_entry(path))
 }
 
 /// Like [`real_path`], but does not follow a link in the last component.
-pub(super) fn real_entry(path: &Path) -> PathBuf {
+pub(crate) fn real_entry(path: &Path) -> PathBuf {
     path.parent().zip(path.file_name()).map_or_else(|| path.to_owned(), |(folder, name)| real_path(folder).join(name))
 }
