@@ -9,8 +9,8 @@ RUN apt-get update \
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
-    cargo build --release --locked --features postgres-tls \
-    && cp target/release/sentinel /sentinel
+    cargo build --profile dist --locked --features postgres-tls \
+    && cp target/dist/sentinel /sentinel
 
 FROM debian:bookworm-slim AS plugin
 ARG DOCKER_MCP_VERSION=v0.44.3

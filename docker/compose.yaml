@@ -56,6 +56,7 @@ services:
     image: prom/prometheus:v3.5.0
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./alerts.yml:/etc/prometheus/alerts.yml:ro
       - metrics:/prometheus
     secrets: [metrics_key]
     ports: ["127.0.0.1:9090:9090"]

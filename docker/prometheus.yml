@@ -1,3 +1,5 @@
+rule_files: [alerts.yml]
+
 scrape_configs:
   - job_name: sentinel
     scrape_interval: 15s
