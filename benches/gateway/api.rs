@@ -18,7 +18,7 @@ pub struct Api {
 impl Api {
     pub async fn connect(address: SocketAddr) -> Result<Self> {
         let mut connection = Connection::new(TcpStream::connect(address).await?)?;
-        let head = Workload::GraphQl { tool: sentinel::TOOL }.open(&mut connection, address).await?;
+        let head = Workload::GraphQl { tool: sentinel::TOOL }.open(&mut connection, address, "").await?;
         Ok(Self { connection, head })
     }
 

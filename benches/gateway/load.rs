@@ -47,9 +47,10 @@ pub async fn run(target: &Target, connections: u16, length: Duration) -> Result<
 
 async fn sample(target: &Target, connections: u16, length: Duration) -> Result<Sample> {
     let mut callers = Vec::new();
-    for _ in 0..connections.min(target.workload.max_callers()) {
-        let mut connection = Connection::new(TcpStream::connect(target.address).await?)?;
-        let head = target.workload.open(&mut connection, target.address).await?;
+    for number in 0..connections.min(target.workload.max_callers()) {
+        let address = target.replica.filter(|_| number % 2 == 1).unwrap_or(target.address);
+        let mut connection = Connection::new(TcpStream::connect(address).await?)?;
+        let head = target.workload.open(&mut connection, address, &target.headers).await?;
         callers.push(Caller { connection, head, workload: target.workload });
     }
     let start = Instant::now();

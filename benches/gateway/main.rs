@@ -1,8 +1,9 @@
-//! Benchmarks the release binary between a load generator and an echo server, and compares it with a direct connection.
+//! Benchmarks the binary between a load generator and an echo server, and compares it with a direct connection.
 
 mod agent;
 mod api;
 mod echo;
+mod issuer;
 mod load;
 mod outside;
 mod payload;
@@ -19,7 +20,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use report::{Round, Row};
-use scenarios::{Scenario, Target, greedy, growth, history, limits, polls, runs, soak};
+use scenarios::{Scenario, Target, greedy, growth, history, hook, limits, polls, runs, soak};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -73,7 +74,10 @@ async fn main() -> Result<()> {
     }
 
     let is_chosen = scenario_filter(&options.names)?;
-    let compared: Vec<_> = scenarios::ALL.iter().filter(|scenario| is_chosen(scenario.name)).collect();
+    let compared = scenarios::ALL.iter().filter(|scenario| is_chosen(scenario.name));
+    // The peer is optional, so it is left out unless it is installed or named.
+    let has_peer = outside::has_peer() || !options.names.is_empty();
+    let compared = compared.filter(|scenario| has_peer || !scenario.name.starts_with("peer-"));
     let mut targets = Vec::new();
     if is_chosen(soak::NAME) && !options.names.is_empty() {
         targets.push(("after-soak", soak::run(options.minutes, options.connections).await.context("soaking")?));
@@ -86,6 +90,9 @@ async fn main() -> Result<()> {
     }
     if is_chosen(limits::NAME) {
         limits::run().await.context("measuring the limits")?;
+    }
+    if is_chosen(hook::NAME) {
+        hook::run().context("measuring the hook")?;
     }
     if is_chosen(polls::NAME) {
         polls::run(&options.tasks).await.context("measuring polls")?;
@@ -126,7 +133,16 @@ fn scenario_filter(names: &[String]) -> Result<impl Fn(&str) -> bool> {
     let known: Vec<_> = scenarios::ALL
         .iter()
         .map(|scenario| scenario.name)
-        .chain([limits::NAME, soak::NAME, polls::NAME, runs::NAME, history::NAME, greedy::NAME, growth::NAME])
+        .chain([
+            limits::NAME,
+            hook::NAME,
+            soak::NAME,
+            polls::NAME,
+            runs::NAME,
+            history::NAME,
+            greedy::NAME,
+            growth::NAME,
+        ])
         .collect();
 
     if let Some(unknown) = names.iter().find(|name| !known.iter().any(|scenario| scenario.contains(*name))) {

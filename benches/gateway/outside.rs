@@ -1,4 +1,4 @@
-//! Starts the external programs that the benchmark uses: nginx as a baseline, and PostgreSQL as a ledger database.
+//! Starts the external programs that the benchmark uses: nginx and another gateway to compare with, and PostgreSQL.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::process::Process;
 
+const PEER: &str = "mcp-proxy";
 const NOBODY: u32 = 65534;
 
 fn free_address() -> Result<SocketAddr> {
@@ -33,6 +34,26 @@ pub fn nginx(upstream: SocketAddr) -> Result<(Process, SocketAddr)> {
     command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
     let process = Process::wait_for_log(&mut command, "start worker processes").context("is nginx installed?")?;
     Ok((process.with_workers().owning(folder), address))
+}
+
+pub fn has_peer() -> bool {
+    Command::new(PEER).arg("--help").output().is_ok()
+}
+
+/// Starts the peer with no policy and no record. `backend` says how its one server, `bench`, is reached.
+pub fn peer(backend: &str) -> Result<(Process, SocketAddr)> {
+    let (folder, address) = (tempfile::tempdir()?, free_address()?);
+    // At its usual level it logs every call, which would make the comparison unfair.
+    let config = format!(
+        "[proxy]\nname = 'peer'\nseparator = '__'\nlisten = {{ host = '127.0.0.1', port = {} }}\n\
+         [observability]\nlog_level = 'error'\n[[backends]]\nname = 'bench'\n{backend}\n",
+        address.port()
+    );
+    fs::write(folder.path().join("proxy.toml"), config)?;
+    let process =
+        Process::wait_for_port(Command::new(PEER).args(["--config", "proxy.toml"]).current_dir(folder.path()), address);
+    let process = process.context("install it with `cargo install --locked --no-default-features mcp-proxy@0.6.0`")?;
+    Ok((process.owning(folder), address))
 }
 
 /// Starts a PostgreSQL server with default settings, and returns it with its URL.

@@ -92,6 +92,22 @@ impl Process {
         Some(fs::metadata(self.folder.as_ref()?.path().join("sentinel/sentinel.db")).ok()?.len())
     }
 
+    pub fn folder(&self) -> Option<&std::path::Path> {
+        self.folder.as_ref().map(TempDir::path)
+    }
+
+    /// Starts a program that logs nothing, and waits until it takes connections.
+    pub fn wait_for_port(command: &mut Command, address: SocketAddr) -> Result<Self> {
+        let mut process = Self { child: command.stdin(Stdio::null()).spawn()?, folder: None, has_workers: false };
+        while std::net::TcpStream::connect(address).is_err() {
+            if process.child.try_wait()?.is_some() {
+                bail!("{:?} ended before it listened", command.get_program());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(process)
+    }
+
     pub fn owning(mut self, folder: TempDir) -> Self {
         self.folder = Some(folder);
         self

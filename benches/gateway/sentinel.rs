@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::process::Process;
 
@@ -61,7 +61,8 @@ fn serve_on(
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     fs::write(folder.path().join("sentinel.toml"), config)?;
     let mut command = serve_command(Command::new(binary()), folder.path());
-    command.envs(database.map(|url| ("DATABASE_URL", url)));
+    command
+        .envs(database.into_iter().flat_map(|url| [("DATABASE_URL", url), ("SENTINEL_SECRET_KEY", "01".repeat(32))]));
     let (process, address) = Process::listening_with_log(&mut command, log)?;
     Ok((process.owning(folder), address))
 }
@@ -75,8 +76,17 @@ pub fn binary() -> PathBuf {
 
 /// Makes `command`, which runs the binary, serve with its config and data in `home`.
 pub fn serve_command(mut command: Command, home: &Path) -> Command {
-    command.args(["serve", "--port", "0"]).current_dir(home).stdout(std::process::Stdio::null());
-    command.env_clear().env("HOME", home).env("XDG_DATA_HOME", home);
+    command.args(["serve", "--port", "0"]).stdout(std::process::Stdio::null());
+    in_home(command, home)
+}
+
+/// The binary, as the operator of this server would run it.
+pub fn command(server: &Process) -> Result<Command> {
+    Ok(in_home(Command::new(binary()), server.folder().context("the server has no folder")?))
+}
+
+fn in_home(mut command: Command, home: &Path) -> Command {
+    command.current_dir(home).env_clear().env("HOME", home).env("XDG_DATA_HOME", home);
     command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command
 }

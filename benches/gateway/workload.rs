@@ -39,12 +39,12 @@ impl Workload {
     }
 
     /// Performs the protocol's handshake, if it has one, and returns the HTTP head for all later requests.
-    pub async fn open(self, connection: &mut Connection, address: SocketAddr) -> Result<String> {
+    pub async fn open(self, connection: &mut Connection, address: SocketAddr, headers: &str) -> Result<String> {
         match self {
             Self::Mcp { .. } | Self::McpWithPath { .. } | Self::Script => {
-                initialize(connection, mcp_head(address)).await
+                initialize(connection, mcp_head(address) + headers).await
             }
-            Self::GraphQl { .. } => Ok(post_head("/graphql", address)),
+            Self::GraphQl { .. } => Ok(post_head("/graphql", address) + headers),
         }
     }
 

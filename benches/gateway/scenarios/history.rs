@@ -121,7 +121,7 @@ async fn fill(home: &Path, wanted: usize) -> Result<(Value, usize)> {
         held.push(decision["toolCallId"].take());
     }
     let workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
-    let target = Target { address, workload, gateway: Some(gateway), _backends: Vec::new() };
+    let target = Target::new(address, workload, Some(gateway), Vec::new());
     let (mut made, mut seconds) = (HELD_CALLS, 0.1);
     while made < wanted {
         let sample = load::run(&target, CALLERS, Duration::from_secs_f64(seconds)).await?;

@@ -42,7 +42,7 @@ struct Caller {
 impl Caller {
     async fn connect(address: SocketAddr) -> Result<Self> {
         let mut connection = Connection::new(TcpStream::connect(address).await?)?;
-        Ok(Self { head: Workload::Mcp { tool: MCP_TOOL }.open(&mut connection, address).await?, connection })
+        Ok(Self { head: Workload::Mcp { tool: MCP_TOOL }.open(&mut connection, address, "").await?, connection })
     }
 
     async fn call(&mut self, tool: &str, arguments: serde_json::Value) -> Result<&str> {

@@ -1,11 +1,11 @@
 //! The scenarios that are put under the same load and compared.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 use super::Target;
 use crate::sentinel::{self, Setup};
 use crate::workload::{FOLDER, Workload};
-use crate::{echo, outside};
+use crate::{echo, issuer, outside};
 
 const VIA_SENTINEL: Workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
 const WITHOUT_SENTINEL: Workload = Workload::Mcp { tool: "echo" };
@@ -13,19 +13,30 @@ const WITHOUT_SENTINEL: Workload = Workload::Mcp { tool: "echo" };
 /// Runs without a gateway, to measure the cost of the load generator and the upstream alone.
 pub fn direct() -> Result<Target> {
     let (upstream, address) = echo::start_http()?;
-    Ok(Target { address, workload: WITHOUT_SENTINEL, gateway: None, _backends: vec![upstream] })
+    Ok(Target::new(address, WITHOUT_SENTINEL, None, vec![upstream]))
 }
 
 pub fn nginx() -> Result<Target> {
     let (upstream, upstream_address) = echo::start_http()?;
     let (gateway, address) = outside::nginx(upstream_address)?;
-    Ok(Target { address, workload: WITHOUT_SENTINEL, gateway: Some(gateway), _backends: vec![upstream] })
+    Ok(Target::new(address, WITHOUT_SENTINEL, Some(gateway), vec![upstream]))
+}
+
+pub fn peer_http() -> Result<Target> {
+    let (upstream, upstream_address) = echo::start_http()?;
+    let (gateway, address) = outside::peer(&format!("transport = 'http'\n{}", echo::http_config(upstream_address)))?;
+    Ok(Target::new(address, VIA_SENTINEL, Some(gateway), vec![upstream]))
+}
+
+pub fn peer_stdio() -> Result<Target> {
+    let (gateway, address) = outside::peer(&format!("transport = 'stdio'\n{}", echo::stdio_config()?))?;
+    Ok(Target::new(address, VIA_SENTINEL, Some(gateway), Vec::new()))
 }
 
 pub fn over_http(tools: usize, setup: Setup) -> Result<Target> {
     let (upstream, upstream_address) = echo::start_http_with(tools)?;
     let (gateway, address) = setup.start(&echo::http_config(upstream_address))?;
-    Ok(Target { address, workload: VIA_SENTINEL, gateway: Some(gateway), _backends: vec![upstream] })
+    Ok(Target::new(address, VIA_SENTINEL, Some(gateway), vec![upstream]))
 }
 
 pub fn mcp_http() -> Result<Target> {
@@ -34,7 +45,7 @@ pub fn mcp_http() -> Result<Target> {
 
 pub fn mcp_stdio() -> Result<Target> {
     let (gateway, address) = sentinel::start(&echo::stdio_config()?)?;
-    Ok(Target { address, workload: VIA_SENTINEL, gateway: Some(gateway), _backends: Vec::new() })
+    Ok(Target::new(address, VIA_SENTINEL, Some(gateway), Vec::new()))
 }
 
 pub fn graphql() -> Result<Target> {
@@ -54,7 +65,7 @@ fn with_path(rules: String) -> Result<Target> {
     let (gateway, address) =
         sentinel::serve(&format!("[servers.bench]\n{}\n{rules}", echo::http_config(upstream_address)))?;
     let workload = Workload::McpWithPath { tool: "bench__tool1" };
-    Ok(Target { address, workload, gateway: Some(gateway), _backends: vec![upstream] })
+    Ok(Target::new(address, workload, Some(gateway), vec![upstream]))
 }
 
 fn rule(tool: &str, matcher: &str, decision: &str) -> String {
@@ -66,8 +77,8 @@ pub fn path_without_matchers() -> Result<Target> {
     with_path(blocks + &rule("bench.*", "", "ALLOW"))
 }
 
-/// Every rule covers the tool, so each matcher is tried on every call.
-pub fn path_with_matchers() -> Result<Target> {
+/// Every rule covers the tool, so each matcher is tried on every call. The last gives `decision`.
+fn rules_with_matchers(decision: &str) -> String {
     let matcher = |number: usize| match number % 7 {
         0 => format!("hosts = ['*.site{number}.test', 'private']"),
         1 => format!("commands = ['program{number} *']"),
@@ -76,7 +87,45 @@ pub fn path_with_matchers() -> Result<Target> {
         _ => format!("paths = ['**/secret{number}*', '/srv/private{number}/**']"),
     };
     let blocks = String::from_iter((1..50).map(|number| rule("*", &matcher(number), "BLOCK")));
-    with_path(blocks + &rule("bench.*", &format!("paths = ['{FOLDER}/**']"), "ALLOW"))
+    blocks + &rule("bench.*", &format!("paths = ['{FOLDER}/**']"), decision)
+}
+
+pub fn path_with_matchers() -> Result<Target> {
+    with_path(rules_with_matchers("ALLOW"))
+}
+
+pub fn with_token() -> Result<Target> {
+    let (config, token) = issuer::start()?;
+    Ok(Target {
+        headers: format!("authorization: Bearer {token}\r\n"),
+        ..over_http(1, Setup { config, ..Setup::default() })?
+    })
+}
+
+/// Every result labels the caller, and every call meets a rule that reads the labels.
+fn flow_rules() -> String {
+    let labels = "[[tools]]\ntool = 'bench.*'\nlabels = ['untrusted']\n".to_owned();
+    labels + &rule("bench.*", r#"when = '"secret" in context.labels && !context.vouched'"#, "BLOCK")
+}
+
+pub fn with_labels() -> Result<Target> {
+    over_http(1, Setup { config: flow_rules(), ..Setup::default() })
+}
+
+/// Matchers and flow rules, where the last rule wants an approval and a grant stands in for it.
+pub fn all_features() -> Result<Target> {
+    let target = with_path(flow_rules() + &rules_with_matchers("APPROVAL_REQUIRED"))?;
+    let command = || sentinel::command(target.gateway.as_ref().context("Sentinel is not running")?);
+    let held = command()?
+        .args(["call", "bench.tool1", "message=first", &format!("path={FOLDER}/src/config/file.rs")])
+        .output()?
+        .stdout;
+    let id = str::from_utf8(&held)?.split_whitespace().nth(1).context("the first call was not held")?;
+    ensure!(
+        command()?.args(["approvals", "approve", id, "--for", "1h"]).output()?.status.success(),
+        "no grant was given"
+    );
+    Ok(target)
 }
 
 pub fn full_durability() -> Result<Target> {
@@ -90,8 +139,20 @@ pub fn postgres() -> Result<Target> {
     Ok(target)
 }
 
+/// CPU and memory are reported for the first replica only, which serves half of the calls.
+pub fn two_replicas() -> Result<Target> {
+    let ((server, url), (upstream, upstream_address)) = (outside::postgres()?, echo::start_http()?);
+    let start =
+        || Setup { database: Some(url.clone()), ..Setup::default() }.start(&echo::http_config(upstream_address));
+    let ((first, address), (second, replica)) = (start()?, start()?);
+    Ok(Target {
+        replica: Some(replica),
+        ..Target::new(address, VIA_SENTINEL, Some(first), vec![second, upstream, server])
+    })
+}
+
 /// Starts a sandbox for each trivial script. This needs bubblewrap and Python.
 pub fn sandbox() -> Result<Target> {
     let (gateway, address) = sentinel::serve("[builtins]\nsandbox = true\n")?;
-    Ok(Target { address, workload: Workload::Script, gateway: Some(gateway), _backends: Vec::new() })
+    Ok(Target::new(address, Workload::Script, Some(gateway), Vec::new()))
 }
