@@ -26,6 +26,7 @@ struct Subject<'a> {
     agent_role: &'a str,
     annotations: Option<&'a RawValue>,
     base_folder: Option<&'a str>,
+    context: Option<&'a crate::types::flow::ContextValues>,
 }
 
 /// A condition gives the same answer for the parts of the arguments that it is found to read as for all of them.

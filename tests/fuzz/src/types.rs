@@ -6,3 +6,12 @@ pub mod error {
         Invalid(String),
     }
 }
+
+pub mod flow {
+    #[derive(Default)]
+    pub struct ContextValues {
+        pub labels: Vec<std::sync::Arc<str>>,
+        pub vouched: bool,
+        pub prompted: bool,
+    }
+}
