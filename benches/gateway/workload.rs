@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::net::SocketAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,6 +19,10 @@ const PROPOSAL: &str = "mutation Propose($tool: String!, $args: JSON!) \
 #[derive(Clone, Copy)]
 pub enum Workload {
     Mcp {
+        tool: &'static str,
+    },
+    /// A call to a server that has its endpoint at `/`.
+    McpAtRoot {
         tool: &'static str,
     },
     /// A call that also names a file.
@@ -44,6 +48,7 @@ impl Workload {
             Self::Mcp { .. } | Self::McpWithPath { .. } | Self::Script => {
                 initialize(connection, mcp_head(address) + headers).await
             }
+            Self::McpAtRoot { .. } => initialize(connection, mcp_head(address).replacen("/mcp", "/", 1)).await,
             Self::GraphQl { .. } => Ok(post_head("/graphql", address) + headers),
         }
     }
@@ -51,7 +56,7 @@ impl Workload {
     /// `message` must need no escaping in JSON.
     pub fn write_call(self, body: &mut String, id: u64, message: &str) -> std::fmt::Result {
         match self {
-            Self::Mcp { tool } => {
+            Self::Mcp { tool } | Self::McpAtRoot { tool } => {
                 write!(body, r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","#)?;
                 write!(body, r#""params":{{"name":"{tool}","arguments":{{"message":"{message}"}}}}}}"#)
             }
@@ -72,8 +77,11 @@ impl Workload {
 
     pub fn check(self, reply: &Message, id: u64, message: &str) -> Result<()> {
         let is_echo = match self {
-            Self::Mcp { .. } | Self::McpWithPath { .. } => serde_json::from_str::<McpReply>(last_event(reply.body))
-                .is_ok_and(|reply| reply.id == id && !reply.result.is_error && reply.result.content[0].text == message),
+            Self::Mcp { .. } | Self::McpAtRoot { .. } | Self::McpWithPath { .. } => {
+                serde_json::from_str::<McpReply>(last_event(reply.body)).is_ok_and(|reply| {
+                    reply.id == id && !reply.result.is_error && reply.result.content[0].text == message
+                })
+            }
             Self::Script => serde_json::from_str::<Value>(last_event(reply.body)).is_ok_and(|reply| {
                 let text = reply["result"]["content"][0]["text"].as_str().unwrap_or_default();
                 reply["id"] == id && serde_json::from_str::<Value>(text).is_ok_and(|run| run["stdout"] == message)
@@ -101,8 +109,10 @@ pub async fn initialize(connection: &mut Connection, mut head: String) -> Result
     let request = json!({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params});
     connection.send(&head, &request.to_string()).await?;
     let reply = connection.receive().await?;
-    ensure!(is_success(&reply) && reply.body.contains(REVISION), "initialize got:\n{}{}", reply.head, reply.body);
-    write!(head, "mcp-protocol-version: {REVISION}\r\n")?;
+    let result: Value = serde_json::from_str(last_event(reply.body)).unwrap_or_default();
+    let agreed = result["result"]["protocolVersion"].as_str().filter(|_| is_success(&reply));
+    let agreed = agreed.with_context(|| format!("initialize got:\n{}{}", reply.head, reply.body))?;
+    write!(head, "mcp-protocol-version: {agreed}\r\n")?;
     if let Some(session) = wire::header(reply.head, "mcp-session-id") {
         write!(head, "mcp-session-id: {session}\r\n")?;
     }

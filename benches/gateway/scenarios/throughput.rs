@@ -8,6 +8,7 @@ use crate::workload::{FOLDER, Workload};
 use crate::{echo, issuer, outside};
 
 const VIA_SENTINEL: Workload = Workload::Mcp { tool: sentinel::MCP_TOOL };
+const VIA_PEER: Workload = Workload::McpAtRoot { tool: sentinel::MCP_TOOL };
 const WITHOUT_SENTINEL: Workload = Workload::Mcp { tool: "echo" };
 
 /// Runs without a gateway, to measure the cost of the load generator and the upstream alone.
@@ -25,12 +26,12 @@ pub fn nginx() -> Result<Target> {
 pub fn peer_http() -> Result<Target> {
     let (upstream, upstream_address) = echo::start_http()?;
     let (gateway, address) = outside::peer(&format!("transport = 'http'\n{}", echo::http_config(upstream_address)))?;
-    Ok(Target::new(address, VIA_SENTINEL, Some(gateway), vec![upstream]))
+    Ok(Target::new(address, VIA_PEER, Some(gateway), vec![upstream]))
 }
 
 pub fn peer_stdio() -> Result<Target> {
     let (gateway, address) = outside::peer(&format!("transport = 'stdio'\n{}", echo::stdio_config()?))?;
-    Ok(Target::new(address, VIA_SENTINEL, Some(gateway), Vec::new()))
+    Ok(Target::new(address, VIA_PEER, Some(gateway), Vec::new()))
 }
 
 pub fn over_http(tools: usize, setup: Setup) -> Result<Target> {
@@ -114,9 +115,11 @@ pub fn with_labels() -> Result<Target> {
 
 /// Matchers and flow rules, where the last rule wants an approval and a grant stands in for it.
 pub fn all_features() -> Result<Target> {
-    let target = with_path(flow_rules() + &rules_with_matchers("APPROVAL_REQUIRED"))?;
+    let (key, rules) = (sentinel::key("caller"), flow_rules() + &rules_with_matchers("APPROVAL_REQUIRED"));
+    let target = with_path(sentinel::key_config("caller", "agent") + &rules)?;
     let command = || sentinel::command(target.gateway.as_ref().context("Sentinel is not running")?);
     let held = command()?
+        .env("SENTINEL_KEY", &key)
         .args(["call", "bench.tool1", "message=first", &format!("path={FOLDER}/src/config/file.rs")])
         .output()?
         .stdout;
@@ -125,7 +128,7 @@ pub fn all_features() -> Result<Target> {
         command()?.args(["approvals", "approve", id, "--for", "1h"]).output()?.status.success(),
         "no grant was given"
     );
-    Ok(target)
+    Ok(Target { headers: format!("authorization: Bearer {key}\r\n"), ..target })
 }
 
 pub fn full_durability() -> Result<Target> {
