@@ -48,7 +48,7 @@ fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("sentinel: {}", terminal::visible_lines(&format!("{error:#}")));
+        logging::fatal(&format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

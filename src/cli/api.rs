@@ -126,10 +126,15 @@ impl Api {
 
     /// For a command that an agent starts. It takes neither the admin key nor the config of the agent's project.
     pub async fn as_agent(global: &Global) -> Result<Self> {
-        let (key, path) = (
-            variable("SENTINEL_KEY").map(SecretString::from),
-            locate(global.config.clone(), Search::SkipWorkingFolder),
-        );
+        Self::without_admin_key(global, variable("SENTINEL_KEY").map(Into::into), Search::SkipWorkingFolder).await
+    }
+
+    pub async fn as_local(global: &Global) -> Result<Self> {
+        Self::without_admin_key(global, None, Search::Everywhere).await
+    }
+
+    async fn without_admin_key(global: &Global, key: Option<SecretString>, search: Search) -> Result<Self> {
+        let path = locate(global.config.clone(), search);
         let url = match named_url(global) {
             None => running(path.as_deref()).await?.map(|running| running.url),
             named => named,
@@ -138,7 +143,7 @@ impl Api {
             Some(url) => (remote(&url, key.as_ref())?, route(&url, "")?.shown()),
             None => Self::in_process(Config::load(path.as_deref())?, key).await?,
         };
-        Ok(Self { backend, wants_json: false, place })
+        Ok(Self { backend, wants_json: global.json, place })
     }
 
     /// Whether an MCP server at this URL is the Sentinel that is asked.

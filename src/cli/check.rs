@@ -15,6 +15,7 @@ use super::output::print_json;
 use super::probe::{Scratch, ServerProbe, TimeoutOption};
 use crate::config::{self, Config, Search, Source, locate};
 use crate::hook::Agent;
+use crate::oidc::KeySet;
 use crate::terminal;
 
 pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
@@ -23,6 +24,7 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     let unresolved = std::mem::take(&mut config.unresolved);
     let can_see_all = config.setup.stdio_gateway.is_none();
     let needs_sandbox = config.setup.servers.iter().any(Server::is_sandbox);
+    let issuer = config.settings.oidc.as_ref().map(|oidc| oidc.issuer.clone());
     let scratch = Scratch::of(config).await?;
     let probes = scratch.probe(&timeout).await;
     // A server that lists no tools may accept any name, and a logical server may be added later.
@@ -33,6 +35,11 @@ pub async fn run(global: Global, timeout: TimeoutOption) -> Result<ExitCode> {
     scratch.close().await;
     let (mut warnings, sandbox) = (located(path.as_deref(), findings)?, SandboxPrograms::find().await);
     warnings.extend(tests.iter().filter_map(TestResult::doubt));
+    if let Some(issuer) = issuer.filter(|issuer| !issuer.is_empty())
+        && let Err(why) = KeySet::fetch(&issuer).await
+    {
+        warnings.push(format!("no token can be checked, because the keys of {issuer} cannot be fetched: {why}"));
+    }
     let is_reported =
         |problem: &&String| probes.iter().any(|probe| probe.tools.as_ref().is_err_and(|why| why.contains(*problem)));
     let failed_tests = tests.iter().filter_map(TestResult::problem).map(|problem| terminal::visible(&problem));

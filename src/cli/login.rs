@@ -18,9 +18,18 @@ use crate::terminal;
 const TIMEOUT: Duration = Duration::from_mins(10);
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct Account {
     /// The server's name in the config
-    server: String,
+    pub server: String,
+    /// Act for the agents on this machine that have no key, where each principal has its own account
+    #[arg(long)]
+    pub local: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub account: Account,
     /// Only print the address to open
     #[arg(long)]
     no_browser: bool,
@@ -29,7 +38,7 @@ pub struct Options {
 /// An address that a browser was sent to, and where to tell that browser what came of it.
 type Arrival = (String, Option<oneshot::Sender<String>>);
 
-pub async fn login(api: &Api, Options { server, no_browser }: Options) -> Result<ExitCode> {
+pub async fn login(api: &Api, Options { account: Account { server, .. }, no_browser }: Options) -> Result<ExitCode> {
     let named = || Object::new().with("server", &server);
     let status = api.ask("query($server: String!) { login(serverName: $server) { callbackPort } }", named()).await?;
     let port = Object::open_or_empty(Some(&status)).read("callbackPort").unwrap_or(0);

@@ -105,10 +105,7 @@ enum ClientCommand {
     /// Sign in to a server that uses OAuth
     Login(login::Options),
     /// Delete a login to a server, and revoke its tokens
-    Logout {
-        /// The server's name in the config
-        server: String,
-    },
+    Logout(login::Account),
     /// List, show and cancel poll tasks
     Polls {
         #[command(subcommand)]
@@ -157,11 +154,7 @@ impl Cli {
         };
         // An agent's own LOG_LEVEL reaches its hook, and a failure here would let the agent's tool run.
         let is_hook = matches!(&command, Command::Hook(options) if options.answers_an_event());
-        // Other programs give this variable other values, and an environment that has one must keep working.
-        let format = variable("LOG_FORMAT")
-            .filter(|name| name.trim().eq_ignore_ascii_case("json"))
-            .map_or(logging::Format::Text, |_| logging::Format::Json);
-        logging::start(global.log_level.or(is_hook.then_some(default_level)).map_or_else(from_variable, Ok)?, format);
+        logging::start(global.log_level.or(is_hook.then_some(default_level)).map_or_else(from_variable, Ok)?);
         match command {
             Command::Serve(options) => serve::run(global.config, options).await,
             Command::Mcp(options) => mcp::run(global, options).await,
@@ -186,6 +179,11 @@ impl Cli {
                     (ClientCommand::Policy { action: Some(policy::Action::Explain(_)) }, Some(_)) => {
                         Api::of_config(&global).await?
                     }
+                    (ClientCommand::Login(login::Options { account, .. }) | ClientCommand::Logout(account), _)
+                        if account.local =>
+                    {
+                        Api::as_local(&global).await?
+                    }
                     _ => Api::connect(&global, matches!(command, ClientCommand::Approvals { .. })).await?,
                 };
                 let outcome = command.run(&api).await;
@@ -206,7 +204,7 @@ impl ClientCommand {
             Self::Polls { action } => polls::run(api, action.unwrap_or(polls::Action::List)).await,
             Self::Grants { action } => grants::run(api, action.unwrap_or(grants::Action::List)).await,
             Self::Login(options) => login::login(api, options).await,
-            Self::Logout { server } => login::logout(api, &server).await,
+            Self::Logout(account) => login::logout(api, &account.server).await,
             Self::Context { action } => context::run(api, action.unwrap_or(context::Action::List)).await,
             Self::Servers => inspect::servers(api).await,
             Self::Pins { action } => pins::run(api, action.unwrap_or(pins::Action::List)).await,

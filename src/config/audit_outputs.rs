@@ -16,13 +16,17 @@ pub struct AuditOutputs {
 
 impl AuditOutputs {
     /// Reads the outputs. One that refers to an unset variable is skipped, and left to a node that has the variable.
-    pub fn read(source: &Source, file: &File, unresolved: &mut Vec<String>) -> Result<Self> {
+    pub fn read(source: &Source, file: &File, public_url: Option<&str>, unresolved: &mut Vec<String>) -> Result<Self> {
         Ok(Self {
             file: expanded(source, file.audit.file.as_ref(), unresolved)?
                 .map(|path| source.resolve(&path))
                 .transpose()?,
             http: http(source, &file.audit, unresolved)?,
-            webhook: file.approvals.webhook.as_ref().map_or(Ok(None), |table| webhook(source, table, unresolved))?,
+            webhook: file
+                .approvals
+                .webhook
+                .as_ref()
+                .map_or(Ok(None), |table| webhook(source, table, public_url, unresolved))?,
         })
     }
 
@@ -63,11 +67,17 @@ fn http(source: &Source, table: &Audit, unresolved: &mut Vec<String>) -> Result<
     Ok(Some(sink))
 }
 
-fn webhook(source: &Source, table: &WebhookTable, unresolved: &mut Vec<String>) -> Result<Option<Webhook>> {
+fn webhook(
+    source: &Source,
+    table: &WebhookTable,
+    public_url: Option<&str>,
+    unresolved: &mut Vec<String>,
+) -> Result<Option<Webhook>> {
     let known = unresolved.len();
     let mut read = |written| expanded(source, written, unresolved);
     let (url, secret, console_url) =
         (read(Some(&table.url))?, read(table.secret.as_ref())?, read(table.console_url.as_ref())?);
+    let console_url = console_url.or(public_url.map(Into::into));
     let webhook =
         url.filter(|_| unresolved.len() == known).map(|url| Webhook::new(&url, secret.as_deref(), console_url));
     webhook.transpose().map_err(|problem| source.error_at(table.url.span(), problem))

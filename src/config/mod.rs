@@ -148,7 +148,9 @@ impl Config {
         setup.registrable_hosts = file.registration.allow_hosts.clone();
 
         let named_keys = file.keys.as_ref().map(|named| keys::named(&source, named, &mut unresolved)).transpose()?;
-        let audit_outputs = audit_outputs::AuditOutputs::read(&source, &file, &mut unresolved)?;
+        setup.public_url = sign_in::public_url(&source, file.public_url.as_ref(), &mut unresolved)?;
+        let audit_outputs =
+            audit_outputs::AuditOutputs::read(&source, &file, setup.public_url.as_deref(), &mut unresolved)?;
         let storage = Storage {
             folder,
             database: ledger::database(&source, &file)?,
@@ -177,7 +179,6 @@ impl Config {
             }
             setup.access = setup.access.with_tokens(oidc.roles.get_ref().clone());
         }
-        setup.public_url = sign_in::public_url(&source, file.public_url.as_ref(), &mut unresolved)?;
         let tls = file.tls.as_ref().map(|tls| tls.files(&source)).transpose()?;
         setup.other_data.extend(tls.iter().map(|tls| tls.key.clone()));
         setup.inputs.extend(tls.iter().map(|tls| tls.certificate.clone()));

@@ -99,7 +99,7 @@ pub async fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Re
 /// Like [`identify_with`], but fetches the issuer's keys if a token is signed with one that is not known.
 pub async fn identify_first(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
     match identify_with(state, request, key) {
-        Err(Refusal::Token(TokenError::UnknownKey | TokenError::NoKeys))
+        Err(Refusal::Token(TokenError::UnknownKey | TokenError::WrongSignature | TokenError::NoKeys))
             if let Some(oidc) = state.node.settings.load_full().oidc.clone() =>
         {
             Box::pin(state.tokens.issuer.fetch(&oidc.issuer)).await;

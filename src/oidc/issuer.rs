@@ -24,7 +24,7 @@ impl KeySet {
         self.keys.iter().filter(|(id, _)| header.kid.is_none() || id.is_none() || *id == header.kid).map(|(_, key)| key)
     }
 
-    async fn fetch(issuer: &str) -> Result<Self, String> {
+    pub async fn fetch(issuer: &str) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Published {
             keys: Vec<serde_json::Value>,

@@ -14,8 +14,7 @@ use sentinel_actors::internal::{Claims, KEY_PREFIX, Lock, Snapshot};
 use sentinel_actors::{Principal, Timestamp};
 use serde_json::Value;
 
-use issuer::KeySet;
-pub use issuer::{Issuer, MIN_FETCH_INTERVAL};
+pub use issuer::{Issuer, KeySet, MIN_FETCH_INTERVAL};
 
 use crate::config::{OidcSettings, Settings};
 
@@ -34,6 +33,9 @@ pub enum TokenError {
     /// The issuer may have a new key, so it is worth asking.
     #[error("The token was refused: none of the issuer's keys has signed it")]
     UnknownKey,
+    /// Some issuers give a new key the name of the old one, so this is worth asking about too.
+    #[error("The token was refused: its signature is wrong")]
+    WrongSignature,
     /// The issuer's keys have never been fetched.
     #[error("Sentinel cannot reach the issuer, and so cannot check tokens yet; try again shortly")]
     NoKeys,
@@ -149,7 +151,7 @@ fn verify(oidc: &OidcSettings, keys: Option<&KeySet>, audiences: &[String], toke
             Err(error) => match error.kind() {
                 InvalidSignature | InvalidAlgorithm => {
                     if header.kid.is_some() {
-                        result = Err(TokenError::Invalid("its signature is wrong".into()));
+                        result = Err(TokenError::WrongSignature);
                     }
                     continue;
                 }

@@ -39,7 +39,7 @@ pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Bo
         && !Box::pin(oauth.is_signed_in(&request.principal)).await
         && let Some(target) = resolution.target()
     {
-        resolution = Resolution::Unavailable(target.clone(), oauth.refusal());
+        resolution = Resolution::Unavailable(target.clone(), oauth.refusal(&request.principal));
     }
     let objection = request.flaw.clone().or_else(|| objection(&request, &resolution));
     Box::new(CallContext { objection, ..context(request, snapshot, resolution) })

@@ -17,6 +17,13 @@ use crate::util::net::Endpoint;
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
+/// With zero in one of these the SDK never rests, and it allocates its whole queue at once.
+const BOUNDED_VARIABLES: [(&str, &str, u64); 4] = [
+    ("traces", "OTEL_BSP_MAX_QUEUE_SIZE", 100_000),
+    ("traces", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 100_000),
+    ("traces", "OTEL_BSP_SCHEDULE_DELAY", 86_400_000),
+    ("metrics", "OTEL_METRIC_EXPORT_INTERVAL", 86_400_000),
+];
 
 pub(super) struct Traces {
     provider: SdkTracerProvider,
@@ -71,7 +78,21 @@ fn destination(signal: &str, variable: impl Fn(&str) -> Option<String>) -> Resul
     };
     let timeout = setting("TIMEOUT").map_or(Ok(DEFAULT_TIMEOUT_MS), |text| text.parse());
     let timeout = timeout.map_err(|_| "OTEL_EXPORTER_OTLP_TIMEOUT must be a number of milliseconds")?;
-    Ok(Some(Destination { url, protocol, timeout: Duration::from_millis(timeout) }))
+    for (_, name, max) in BOUNDED_VARIABLES.iter().filter(|(own, ..)| *own == signal) {
+        if variable(name).is_some_and(|text| !text.parse().is_ok_and(|number| (1..=*max).contains(&number))) {
+            return Err(format!("{name} must be a number from 1 to {max}"));
+        }
+    }
+    // Zero asks for no limit, but an export that hangs would stop all later ones.
+    let timeout = Duration::from_millis(if timeout == 0 { DEFAULT_TIMEOUT_MS } else { timeout });
+    Ok(Some(Destination { url, protocol, timeout }))
+}
+
+/// The specification has these percent-encoded, and the SDK does not decode them.
+fn decoded_attributes(list: &str) -> Vec<KeyValue> {
+    let decoded = |text: &str| percent_encoding::percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
+    pairs.map(|(key, value)| KeyValue::new(decoded(key), decoded(value))).collect()
 }
 
 fn resource(node: &str) -> Resource {
@@ -83,7 +104,10 @@ fn resource(node: &str) -> Resource {
         KeyValue::new(names::SERVICE_VERSION, env!("CARGO_PKG_VERSION")),
         KeyValue::new(names::SERVICE_INSTANCE, node.to_owned()),
     ];
-    let builder = Resource::builder().with_attributes(own);
+    let given = decoded_attributes(&variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default());
+    let builder = Resource::builder().with_attributes(given).with_attributes(own);
+    let builder =
+        variable("OTEL_SERVICE_NAME").into_iter().fold(builder, |builder, name| builder.with_service_name(name));
     if is_named { builder } else { builder.with_service_name("sentinel") }.build()
 }
 
@@ -145,6 +169,20 @@ mod tests {
         let variable =
             |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).into());
         Ok(destination("traces", variable)?.map(|to| to.url))
+    }
+
+    #[test]
+    fn a_value_that_would_exhaust_the_machine_is_refused() {
+        for setting in [("OTEL_BSP_MAX_QUEUE_SIZE", "99999999999"), ("OTEL_BSP_SCHEDULE_DELAY", "0")] {
+            assert!(
+                traces_url(&[("OTEL_EXPORTER_OTLP_ENDPOINT", "http://a"), setting]).unwrap_err().contains(setting.0)
+            );
+        }
+    }
+
+    #[test]
+    fn resource_attributes_are_decoded() {
+        assert_eq!(decoded_attributes("team = a%2Cb%20c,,x"), [KeyValue::new("team", "a,b c")]);
     }
 
     #[test]

@@ -6,7 +6,9 @@ use super::issuer::{Issuer, now, public_key, sign};
 use super::{authorize, call};
 use crate::support::http::Response;
 use crate::support::mcp::{Client, NEWEST_LEGACY};
-use crate::support::{Home, Sentinel, assert_error_code, assert_fields, assert_mentions, data, id_of, wait_until};
+use crate::support::{
+    Home, Sentinel, assert_error_code, assert_fields, assert_mentions, data, id_of, stdout, wait_until,
+};
 
 const RULES: &str = "[builtins]\nfiles = true\n[keys.ci]\nrole = 'viewer'\nsecret = 'key-of-ci'\n\
     [[policy.rules]]\ntool = 'fs.list_dir'\nwhen = '\"dev\" in groups'\ndecision = 'ALLOW'\n\
@@ -145,12 +147,23 @@ fn new_keys_are_fetched_but_not_for_every_token() {
     let rig = Rig { sentinel: Home::new().config(config(&issuer, "staff")).serve(), issuer };
     let old = rig.token(json!({}));
     assert_eq!((rig.viewer(&old).status, rig.viewer("key-of-ci").status), (503, 200));
+    assert_mentions(stdout(&rig.sentinel.home.run(&["check"])), &["warning no token can be checked"]);
     rig.issuer.state().is_down = false;
     wait_until("the first keys", || rig.viewer(&old).status == 200);
     rig.issuer.state().signing_key = 1;
     wait_until("the new key", || rig.viewer(&rig.token(json!({}))).status == 200);
     assert_eq!(rig.issuer.state().key_fetches, 2);
     assert_eq!(rig.viewer(&old).status, 401);
+}
+
+#[test]
+fn a_new_key_is_found_even_under_the_name_of_the_old_one() {
+    let rig = Rig::start();
+    assert_eq!(rig.viewer(&rig.token(json!({}))).status, 200);
+    rig.issuer.state().key_name = Some("0");
+    rig.issuer.state().signing_key = 1;
+    let token = sign(&json!({"alg": "EdDSA", "kid": "0"}), &rig.claims(json!({})), 1);
+    wait_until("the new key", || rig.viewer(&token).status == 200);
 }
 
 #[test]

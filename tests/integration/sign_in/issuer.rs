@@ -37,6 +37,8 @@ pub struct State {
     /// The scope that it gives, whatever is asked for.
     pub only_scope: Option<String>,
     pub signing_key: u8,
+    /// The name that the key is published under, in place of its number.
+    pub key_name: Option<&'static str>,
     pub key_fetches: usize,
     pub id_claims: Value,
 }
@@ -127,7 +129,9 @@ impl Issuer {
             })),
             "/keys" => {
                 state.key_fetches += 1;
-                ok(json!({"keys": [{"kty": "unknown"}, public_key(state.signing_key)]}))
+                let mut key = public_key(state.signing_key);
+                state.key_name.inspect(|name| key["kid"] = json!(name));
+                ok(json!({"keys": [{"kty": "unknown"}, key]}))
             }
             "/register" if body.contains("refresh_token") => ok(json!({"client_id": "registered"})),
             "/authorize" => {

@@ -36,6 +36,16 @@ fn a_token_is_renewed_before_it_expires() {
 }
 
 #[test]
+fn a_token_that_still_works_is_used_while_the_issuer_hangs() {
+    let issuer = Issuer::start();
+    issuer.state().lifetime = Some(10.0);
+    let sentinel = signed_in(&issuer);
+    issuer.state().holds_refreshes = true;
+    wait_until("a refresh", || whoami(&sentinel, &sentinel.admin_key) == "ann" && issuer.state().held_refreshes == 1);
+    issuer.release_refreshes();
+}
+
+#[test]
 fn a_call_is_sent_again_only_after_a_challenge_and_only_once() {
     let issuer = Issuer::start();
     let sentinel = signed_in(&issuer);

@@ -100,6 +100,21 @@ fn each_principal_acts_as_its_own_account() {
 }
 
 #[test]
+fn the_local_agent_can_be_given_an_account_of_its_own() {
+    let issuer = Issuer::start();
+    let sentinel = home_with(&issuer, "oauth.account = 'per-principal'").serve();
+    let whoami = || text(&Client::connect(&sentinel, MODERN).call("s__whoami", json!({}))).to_owned();
+    assert_mentions(whoami(), &["`sentinel login s --local`"]);
+    let mut login =
+        sentinel.home.command().args(["login", "s", "--local", "--no-browser"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(login.stdout.take().unwrap()).lines().map(Result::unwrap);
+    http::request("GET", &authorize(&lines.next().unwrap(), "ann"), &[], "").unwrap();
+    assert!(login.wait().unwrap().success());
+    assert_eq!(whoami(), "ann");
+    assert_eq!(stdout(&sentinel.home.run(&["logout", "s", "--local"])), "Signed out of s.\n");
+}
+
+#[test]
 fn a_challenge_may_first_come_with_a_call_and_may_ask_for_more() {
     let issuer = Issuer::start();
     issuer.state().lists_without_token = true;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, StatusCode};
+use tokio::time::timeout;
 
 use super::GrantType;
 use super::grant::Grant;
@@ -21,6 +22,7 @@ use crate::util::net::{Token, TokenSource};
 const MAX_CACHE_AGE: Duration = Duration::from_secs(1);
 /// A server that refuses even a new token must not cause a refresh with every request.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+const EARLY_REFRESH_WAIT: Duration = Duration::from_secs(1);
 const MAX_HIDDEN_PARTS: usize = 32;
 /// Shorter text could be in a message by chance.
 const MIN_HIDDEN_BYTES: usize = 8;
@@ -142,7 +144,7 @@ impl Account {
     }
 
     pub(super) fn needs_login(&self, why: &str) -> String {
-        format!("{why}. {}", self.resource.login_advice())
+        format!("{why}. {}", self.resource.login_advice(self.owner.as_deref()))
     }
 
     async fn token(&self) -> Token {
@@ -153,10 +155,13 @@ impl Account {
             grant => grant?,
         };
         match grant {
-            Some(grant) if grant.is_due() => match self.refresh(Some(grant.clone())).await {
-                // The token may have some time left, and an outage of the issuer should not cost that.
-                Err(_) if !grant.has_expired() && self.cached_grant().is_some() => grant.header().map(Some),
-                renewed => renewed?.header().map(Some),
+            Some(grant) if grant.has_expired() => self.refresh(Some(grant)).await?.header().map(Some),
+            // The token has some time left, and an issuer that is down or slow should not cost that.
+            Some(grant) if grant.is_due() => match timeout(EARLY_REFRESH_WAIT, self.refresh(Some(grant.clone()))).await
+            {
+                Ok(Err(why)) if grant.has_expired() || self.cached_grant().is_none() => Err(why),
+                Ok(Ok(renewed)) => renewed.header().map(Some),
+                _ => grant.header().map(Some),
             },
             Some(grant) => grant.header().map(Some),
             None if self.is_machine() && self.resource.is_challenged() => self.refresh(None).await?.header().map(Some),
@@ -189,6 +194,13 @@ impl Account {
     async fn lacks_scope(&self, challenge: Challenge) -> Token {
         let (asked, ledger) = (self.cached_grant().map(|grant| grant.scopes.clone()), &self.resource.services.ledger);
         let wanted = format!("{:.200}", challenge.scopes.join(" "));
+        if wanted.is_empty() {
+            return Err(
+                "it needs more rights, and does not say which; add those that its manual names to `scopes` under \
+                        the server's oauth, and sign in again"
+                    .into(),
+            );
+        }
         if self.is_machine() {
             return Err(format!("it needs more rights ({wanted}); add them to `scopes` under the server's oauth"));
         }

@@ -224,9 +224,10 @@ impl OAuth {
         let Some((_, Grant { endpoint, access_token, refresh_token, .. })) = grant else {
             return Ok(was_there.then_some(false));
         };
-        let mut is_revoked = false;
-        for token in refresh_token.iter().chain([&access_token]) {
-            is_revoked |= endpoint.revoke(token).await;
+        // The refresh token is the one that lasts, and many issuers cannot revoke the other.
+        let is_revoked = endpoint.revoke(refresh_token.as_ref().unwrap_or(&access_token)).await;
+        if refresh_token.is_some() {
+            endpoint.revoke(&access_token).await;
         }
         Ok(Some(is_revoked))
     }

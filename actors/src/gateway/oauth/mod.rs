@@ -96,8 +96,9 @@ impl OAuth {
     }
 
     /// What a caller is told whose call needs a login first.
-    pub fn refusal(&self) -> String {
-        format!("This call has not run. {}", self.resource.login_advice())
+    pub fn refusal(&self, principal: &Principal) -> String {
+        let owner = Some(principal.name()).filter(|_| self.is_per_principal());
+        format!("This call has not run. {}", self.resource.login_advice(owner))
     }
 
     /// Whether the server is waiting for its first login, as far as this node has seen.

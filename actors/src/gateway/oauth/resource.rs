@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{OAuthServices, OAuthSettings};
+use super::{AccountKind, OAuthServices, OAuthSettings};
 use crate::ledger::Slot;
+use crate::policy::LOCAL_AGENT;
 use crate::protocol::oauth::{Challenge, Fetcher, IssuerMetadata, ResourceMetadata};
 use crate::util::lock::Lock;
 
@@ -96,11 +97,23 @@ impl Resource {
         Ok(Discovered { fetcher, issuer, resource: Some(resource).filter(|it| !it.is_empty()), scopes })
     }
 
-    pub fn login_advice(&self) -> String {
+    /// `owner` is the principal whose account it is, unless all share it.
+    pub fn login_advice(&self, owner: Option<&str>) -> String {
         let (name, public_url) = (shlex::try_quote(&self.name).unwrap_or_default(), self.services.public_url.load());
+        let who = match owner {
+            // The console has no way to act as the local agent.
+            Some(LOCAL_AGENT) => {
+                return format!("Ask your user to run `sentinel login {name} --local`, then call again.");
+            }
+            Some(owner) => format!(" The login must be made as {owner}."),
+            None if self.settings.account == AccountKind::Shared => {
+                " Only an admin can sign this shared account in.".into()
+            }
+            None => String::new(),
+        };
         let link = public_url
             .as_ref()
             .map(|url| format!(", or open {url}/#/login/{}", utf8_percent_encode(&self.name, ESCAPED)));
-        format!("Ask your user to run `sentinel login {name}`{}, then call again.", link.unwrap_or_default())
+        format!("Ask your user to run `sentinel login {name}`{}, then call again.{who}", link.unwrap_or_default())
     }
 }
