@@ -83,14 +83,13 @@ pub mod internal {
     pub use crate::lease::serving_url;
     pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{
-        CallFilter, CallPage, Change, Frontend, HeldGroup, JobFilter, Origin, Review, TimelineEntry,
-        disable_sqlite_mutexes,
+        CallFilter, Change, Frontend, HeldGroup, JobFilter, Origin, Review, TimelineEntry, disable_sqlite_mutexes,
     };
     pub use crate::orchestrator::{Chat, Crew, Graph, RunSettings, Style, typed_arguments};
     pub use crate::policy::{
         Access, AnyCase, ConfigStatus, Finding, FlowTable, KEY_PREFIX, KeyHash, LOCAL_AGENT, MaskTable, NamedKey,
-        OneOrMany, PolicyTable, RoleMap, RuleError, RuleInfo, RuleTable, RuleTrace, Snapshot, TargetArgument,
-        TargetInfo, TargetKind, ToolTable,
+        OneOrMany, PolicyTable, RoleMap, RuleError, RuleInfo, RuleTrace, Snapshot, TargetArgument, TargetInfo,
+        TargetKind, ToolTable,
     };
     pub use crate::poll::PollSettings;
     pub use crate::runtime::remote::{only_field, route};
@@ -99,7 +98,7 @@ pub mod internal {
         Setup, StdioGateway, ToolRunner, secret_file,
     };
     pub use crate::throttle::{Account, Claim, Quota, QuotaExceeded, QuotaLimits, Quotas};
-    pub use crate::types::flow::{ContextValues, GivenContext, LabelSource};
+    pub use crate::types::flow::{ContextValues, LabelSource};
     pub use crate::types::principal::{Claims, OIDC_PREFIX};
     pub use crate::types::time::HumanDuration;
     pub use crate::types::tool::{

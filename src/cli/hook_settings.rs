@@ -58,7 +58,7 @@ pub fn install(agent: Agent, scope: Scope, config: Option<&Path>, url: Option<&s
     };
     terminal::print(&format!("{done} {}.", settings.file.display()));
     let command = settings.command()?.unwrap_or_default();
-    problem(&settings, &command).into_iter().for_each(|problem| terminal::print(&format!("warning: {problem}")));
+    problem(agent, &settings, &command).into_iter().for_each(|problem| terminal::print(&format!("warning: {problem}")));
     let is_hooked = |other| {
         [Scope::User, Scope::Project]
             .iter()
@@ -78,10 +78,15 @@ pub fn install(agent: Agent, scope: Scope, config: Option<&Path>, url: Option<&s
 }
 
 /// Why an installed hook would not run, or would deny every call.
-fn problem(settings: &Installation, command: &[String]) -> Option<String> {
+fn problem(agent: Agent, settings: &Installation, command: &[String]) -> Option<String> {
     let flag = |name: &str| command.iter().skip_while(|word| *word != name).nth(1);
-    if let Some(switch) = settings.switched_off_by() {
-        return Some(format!("`{switch}` in {} turns all hooks off; remove it", settings.file.display()));
+    let switch_in = |scope| Installation::of(agent, scope).ok()?.switched_off_by();
+    if let Some((switch, file)) = switch_in(Scope::Project).or_else(|| switch_in(Scope::User)) {
+        return Some(format!("`{switch}` in {} turns all hooks off; remove it", file.display()));
+    }
+    if !settings.is_complete() {
+        let file = settings.file.display();
+        return Some(format!("its entries in {file} were edited, so it may miss calls; install the hook again"));
     }
     if let Some(program) = command.first().filter(|program| program.contains('/') && !Path::new(program).exists()) {
         return Some(format!("its program {program} is gone, so every call is denied; install the hook again"));
@@ -118,7 +123,7 @@ impl HookStatus {
         );
         let found = all.iter().find_map(|settings| Some((settings, settings.command().transpose()?)));
         let (file, problem) = match found {
-            Some((settings, Ok(command))) => (Some(settings.file.clone()), problem(settings, &command)),
+            Some((settings, Ok(command))) => (Some(settings.file.clone()), problem(agent, settings, &command)),
             Some((_, Err(error))) => (None, Some(format!("{error:#}"))),
             None => (None, None),
         };

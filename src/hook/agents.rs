@@ -53,6 +53,8 @@ pub(super) struct Adapter {
     pub folder: (&'static str, Option<&'static str>),
     /// The file in that folder, and the file in a project.
     pub files: [&'static str; 2],
+    /// A file beside either of those that can turn hooks off.
+    pub other_settings: Option<&'static str>,
     pub format: Format,
     /// The events that ask whether a tool may run, and then the others.
     pub events: [&'static [&'static str]; 2],
@@ -109,6 +111,7 @@ const CLAUDE: Adapter = Adapter {
     title: "Claude Code",
     folder: (".claude", Some("CLAUDE_CONFIG_DIR")),
     files: ["settings.json", ".claude/settings.json"],
+    other_settings: Some("settings.local.json"),
     format: Format::Groups,
     events: [&["PreToolUse"], &["PostToolUse", "PostToolUseFailure", "UserPromptSubmit"]],
     timeout: 600,
@@ -123,11 +126,11 @@ const CODEX: Adapter = Adapter {
     title: "Codex",
     folder: (".codex", Some("CODEX_HOME")),
     files: ["hooks.json", ".codex/hooks.json"],
+    other_settings: Some("config.toml"),
     events: [&["PreToolUse"], &["PostToolUse", "UserPromptSubmit"]],
     fail_closed: None,
     tools: &[CODEX_TOOLS],
-    advice: "Codex skips a new or changed hook until you trust it: start Codex, type /hooks, and trust Sentinel's three. \
-        Its config.toml must not have `hooks = false` under [features].",
+    advice: "Codex skips a new or changed hook until you trust it: start Codex, type /hooks, and trust Sentinel's three.",
     ..CLAUDE
 };
 const GEMINI: Adapter = Adapter {
@@ -135,6 +138,7 @@ const GEMINI: Adapter = Adapter {
     title: "Gemini CLI",
     folder: (".gemini", None),
     files: ["settings.json", ".gemini/settings.json"],
+    other_settings: None,
     events: [&["BeforeTool"], &["AfterTool", "BeforeAgent"]],
     timeout: 600_000,
     fail_closed: None,
@@ -148,6 +152,7 @@ const CURSOR: Adapter = Adapter {
     title: "Cursor",
     folder: (".cursor", None),
     files: ["hooks.json", ".cursor/hooks.json"],
+    other_settings: None,
     format: Format::List,
     events: [
         &["preToolUse", "beforeMCPExecution"],
@@ -164,6 +169,7 @@ const COPILOT: Adapter = Adapter {
     title: "Copilot",
     folder: (".copilot", Some("COPILOT_HOME")),
     files: ["hooks/sentinel.json", ".github/hooks/sentinel.json"],
+    other_settings: None,
     format: Format::List,
     fail_closed: None,
     tools: &[CLAUDE_TOOLS, VS_CODE_TOOLS],
@@ -176,6 +182,7 @@ const OPENCODE: Adapter = Adapter {
     title: "OpenCode",
     folder: (".config/opencode", Some("OPENCODE_CONFIG_DIR")),
     files: ["plugins/sentinel.js", ".opencode/plugins/sentinel.js"],
+    other_settings: None,
     format: Format::Plugin,
     tools: &[OPENCODE_TOOLS],
     folder_keys: [&["workdir"], &["path"]],

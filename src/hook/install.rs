@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstRootNode};
+use anyhow::{Context, Result, bail, ensure};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::{Value, json};
 
-use super::Agent;
 use super::agents::Format;
+use super::{Agent, paths};
 use crate::config::{Source, base_folder, home, variable};
 
 const PLUGIN: &str = include_str!("opencode.js");
@@ -56,7 +57,7 @@ impl Installation {
 
     /// Returns false if it was there already. `flags` go after `hook AGENT`.
     pub fn install(&self, flags: &[String]) -> Result<bool> {
-        let program = std::env::current_exe()?.to_str().context("the path of this program is not UTF-8")?.to_owned();
+        let program = own_program()?.to_str().context("the path of this program is not UTF-8")?.to_owned();
         let words = [&[program, "hook".into(), self.agent.name().into()], flags].concat();
         let source = self.source()?;
         if self.is_plugin() {
@@ -67,7 +68,22 @@ impl Installation {
                 &PLUGIN.replace(&format!("{PLUGIN_COMMAND}[]"), &format!("{PLUGIN_COMMAND}{}", json!(words))),
             );
         }
-        let (root, line) = (parse(&source)?, shlex::try_join(words.iter().map(String::as_str))?);
+        let (earlier, line) =
+            (self.line(&source)?.unwrap_or_default(), shlex::try_join(words.iter().map(String::as_str))?);
+        self.save(&source, &self.with_hook(&source, &format!("{}{line}", split_variables(&earlier).0))?)
+    }
+
+    /// Whether every entry is there, and as `install` writes it.
+    pub fn is_complete(&self) -> bool {
+        let is_unchanged = || -> Result<bool> {
+            let source = self.source()?;
+            Ok(self.with_hook(&source, &self.line(&source)?.unwrap_or_default())? == source.text)
+        };
+        self.is_plugin() || is_unchanged().unwrap_or(false)
+    }
+
+    fn with_hook(&self, source: &Source, line: &str) -> Result<String> {
+        let root = parse(source)?;
         let misshapen = |what: &str| format!("{}: {what}; mend that, and install again", self.file.display());
         let top = root.object_value_or_create().with_context(|| misshapen("it is not an object"))?;
         let adapter = self.agent.adapter();
@@ -75,6 +91,10 @@ impl Installation {
             top.append("version", CstInputValue::Number("1".into()));
         }
         let hooks = top.object_value_or_create("hooks").with_context(|| misshapen("`hooks` is not an object"))?;
+        // The agent would read the last of two, and this would edit the first.
+        if let Some(key) = repeated_key(&top).or_else(|| repeated_key(&hooks)) {
+            bail!(misshapen(&format!("it has `{key}` twice")));
+        }
         for (is_before, event) in [true, false]
             .into_iter()
             .zip(adapter.events)
@@ -82,7 +102,7 @@ impl Installation {
         {
             let list =
                 hooks.array_value_or_create(event).with_context(|| misshapen(&format!("`{event}` is not a list")))?;
-            let entry = self.entry(&line, is_before)?;
+            let entry = self.entry(line, is_before)?;
             if self.own_hooks(&list).len() != 1
                 || !list.elements().iter().any(|it| it.to_serde_value().as_ref() == Some(&entry))
             {
@@ -90,7 +110,7 @@ impl Installation {
                 list.append(to_input(entry));
             }
         }
-        self.save(&source, &root.to_string())
+        Ok(root.to_string())
     }
 
     fn entry(&self, line: &str, is_before: bool) -> Result<Value> {
@@ -121,10 +141,11 @@ impl Installation {
         for event in events() {
             if let Some(list) = event.array_value().filter(|list| self.remove_own(list)) {
                 was_there = true;
-                list.elements().is_empty().then(|| event.remove());
+                is_blank(&list.to_string()).then(|| event.remove());
             }
         }
-        (was_there && events().is_empty()).then(|| hooks.clone().remove());
+        (was_there && hooks.object_value().is_some_and(|events| is_blank(&events.to_string())))
+            .then(|| hooks.clone().remove());
         self.save(&source, &root.to_string())
     }
 
@@ -136,29 +157,40 @@ impl Installation {
                 source.text.lines().find_map(|line| line.strip_prefix(PLUGIN_COMMAND)?.trim_end().strip_suffix(';'));
             return Ok(written.and_then(|words| serde_json::from_str(words).ok()));
         }
-        let root = parse(&source)?;
+        Ok(self.line(&source)?.and_then(|line| shlex::split(split_variables(&line).1)))
+    }
+
+    fn line(&self, source: &Source) -> Result<Option<String>> {
+        let root = parse(source)?;
         let list = root
             .object_value()
             .and_then(|top| top.object_value("hooks")?.array_value(self.agent.adapter().events[0][0]));
-        Ok(list.and_then(|list| self.own_command(self.own_hooks(&list).first()?)))
+        Ok(list.and_then(|list| self.own_line(self.own_hooks(&list).first()?)))
     }
 
-    /// The setting in this file that keeps the agent from running any hook.
-    pub fn switched_off_by(&self) -> Option<&'static str> {
-        let settings = parse(&self.source().ok()?).ok()?.to_serde_value()?;
-        let switches = [
-            (settings["disableAllHooks"] == true, "disableAllHooks"),
-            (settings["hooksConfig"]["enabled"] == false, "hooksConfig.enabled"),
-        ];
-        switches.into_iter().find_map(|(is_off, name)| is_off.then_some(name))
+    /// The setting, in this file or in one beside it, that keeps the agent from running any hook.
+    pub fn switched_off_by(&self) -> Option<(&'static str, PathBuf)> {
+        let switch_in = |file: PathBuf| {
+            let source = Source::read(&file).ok()?;
+            let settings: Value = source.parse_toml().ok().or_else(|| parse(&source).ok()?.to_serde_value())?;
+            let switches = [
+                (settings["disableAllHooks"] == true, "disableAllHooks"),
+                (settings["hooksConfig"]["enabled"] == false, "hooksConfig.enabled"),
+                (settings["features"]["hooks"] == false, "features.hooks"),
+            ];
+            switches.into_iter().find(|(is_off, _)| *is_off).map(|(_, name)| (name, file))
+        };
+        let other = self.agent.adapter().other_settings.map(|name| self.file.with_file_name(name));
+        [self.file.clone()].into_iter().chain(other).find_map(switch_in)
     }
 
-    fn own_command(&self, hook: &CstNode) -> Option<Vec<String>> {
-        let words = shlex::split(hook.to_serde_value()?["command"].as_str()?.trim_end_matches(FAIL_CLOSED))?;
+    fn own_line(&self, hook: &CstNode) -> Option<String> {
+        let line = hook.to_serde_value()?["command"].as_str()?.trim_end_matches(FAIL_CLOSED).to_owned();
+        let words = shlex::split(split_variables(&line).1)?;
         let [program, command, agent, ..] = &words[..] else { return None };
         let is_ours = Path::new(program).file_name()?.to_string_lossy().starts_with("sentinel")
-            || std::env::current_exe().is_ok_and(|own| own == Path::new(program));
-        (is_ours && command == "hook" && agent == self.agent.name()).then_some(words)
+            || std::env::current_exe().is_ok_and(|own| own == paths::real(Path::new(program)));
+        (is_ours && command == "hook" && agent == self.agent.name()).then_some(line)
     }
 
     fn own_hooks(&self, list: &CstArray) -> Vec<CstNode> {
@@ -166,13 +198,13 @@ impl Installation {
             .elements()
             .into_iter()
             .flat_map(|entry| group_of(&entry).map_or_else(|| vec![entry], |group| group.elements()));
-        hooks.filter(|hook| self.own_command(hook).is_some()).collect()
+        hooks.filter(|hook| self.own_line(hook).is_some()).collect()
     }
 
     /// A group goes too if Sentinel's hook was its last. Returns whether there was any.
     fn remove_own(&self, list: &CstArray) -> bool {
         let is_all_own = |group: CstArray| {
-            !group.elements().is_empty() && group.elements().iter().all(|hook| self.own_command(hook).is_some())
+            !group.elements().is_empty() && group.elements().iter().all(|hook| self.own_line(hook).is_some())
         };
         let had_any = !self.own_hooks(list).is_empty();
         list.elements().into_iter().filter(|entry| group_of(entry).is_some_and(is_all_own)).for_each(CstNode::remove);
@@ -183,7 +215,7 @@ impl Installation {
     /// Replaces the file in one step, through any link to it, and with the permissions that it had.
     fn save(&self, before: &Source, text: &str) -> Result<bool> {
         let write = || {
-            let file = self.file.canonicalize().unwrap_or_else(|_| self.file.clone());
+            let file = paths::real(&self.file);
             let folder = file.parent().unwrap_or(Path::new("/"));
             std::fs::create_dir_all(folder)?;
             let mut new = tempfile::NamedTempFile::new_in(folder)?;
@@ -199,8 +231,45 @@ impl Installation {
     }
 }
 
+/// A link on the PATH outlasts an upgrade, and the versioned folder that it leads to may not.
+fn own_program() -> Result<PathBuf> {
+    let (own, folders) = (std::env::current_exe()?, std::env::var_os("PATH").unwrap_or_default());
+    let mut links = std::env::split_paths(&folders).map(|folder| folder.join("sentinel"));
+    Ok(links.find(|link| link.is_absolute() && paths::real(link) == paths::real(&own)).unwrap_or(own))
+}
+
+/// Splits off the assignments that a user has put before the command, such as its key.
+fn split_variables(line: &str) -> (&str, &str) {
+    let is_assignment = |word: &&str| word.split_once('=').is_some_and(|(name, _)| !name.contains(['/', '\'', '"']));
+    line.split_at(line.split_inclusive(' ').take_while(is_assignment).map(str::len).sum())
+}
+
+/// Whether a list or an object has nothing in it, not even a comment.
+fn is_blank(text: &str) -> bool {
+    text.chars().all(|letter| letter.is_whitespace() || "[]{}".contains(letter))
+}
+
+fn repeated_key(object: &CstObject) -> Option<String> {
+    let mut seen = std::collections::HashSet::new();
+    let mut keys = object.properties().into_iter().filter_map(|member| member.name()?.decoded_value().ok());
+    keys.find(|key| !seen.insert(key.clone()))
+}
+
+/// An agent ignores a whole file that it cannot parse, so this takes no more than the most lenient of them.
 fn parse(source: &Source) -> Result<CstRootNode> {
-    CstRootNode::parse(&source.text, &Default::default()).map_err(|error| {
+    let options = ParseOptions {
+        allow_comments: true,
+        allow_trailing_commas: true,
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        allow_bare_decimal_point_numbers: false,
+        allow_non_finite_numbers: false,
+        allow_extended_string_escapes: false,
+    };
+    CstRootNode::parse(&source.text, &options).map_err(|error| {
         source.error_at(error.range().start..error.range().end, format!("{}; the file was not changed", error.kind()))
     })
 }

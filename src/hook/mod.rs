@@ -6,6 +6,7 @@
 mod agents;
 mod event;
 mod install;
+mod paths;
 mod tools;
 
 pub use agents::Agent;

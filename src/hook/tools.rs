@@ -1,6 +1,6 @@
 //! Turns an agent's own tool and arguments into those that policy sees.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ring::digest::{SHA256, digest};
@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::agents::Tool;
+use super::paths::{real, spellings};
 use super::{Event, Stage};
 
 const OWN_SERVER: &str = "sentinel";
@@ -18,7 +19,8 @@ const OLD_KEYS: &[&str] = &["old_string", "oldString", "old_str"];
 const NEW_KEYS: &[&str] = &["new_string", "newString", "new_str", "new_source"];
 const PATCH_KEYS: &[&str] = &["command", "patchText", "patch", "input"];
 const PATCH_HEADINGS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
-const MAX_LINKS_FOLLOWED: usize = 40;
+/// The arguments that limit a search to some files.
+const GLOB_KEYS: &[&str] = &["glob", "include", "include_pattern", "includePattern"];
 
 /// The input of `releaseAgentCall` and `reportAgentCall`.
 #[derive(Serialize)]
@@ -178,7 +180,7 @@ impl Input<'_> {
         Ok(match tool {
             Tool::Shell => {
                 let folder = self.absolute(self.optional(command_folder)?.unwrap_or_default())?;
-                ("shell", json!({"command": self.required(&["command"])?, "cwd": real(&folder, 0).to_string_lossy()}))
+                ("shell", json!({"command": self.required(&["command"])?, "cwd": real(&folder).to_string_lossy()}))
             }
             Tool::Read => ("read", file(json!({}))?),
             Tool::Write => ("write", file(json!({"content": self.required(CONTENT_KEYS)?}))?),
@@ -203,17 +205,16 @@ impl Input<'_> {
                 ("edit", self.with_paths(json!({"patch": patch}), patch.lines().filter_map(named))?)
             }
             Tool::Search => {
-                let mut paths = Vec::from_iter(
-                    self.texts("include").chain(self.texts("paths")).chain(self.optional(search_folder)?),
-                );
+                let folder = self.optional(search_folder)?;
+                let mut paths = Vec::from_iter(self.texts("include").chain(self.texts("paths")).chain(folder));
                 paths.extend(paths.is_empty().then_some(""));
-                (
-                    "search",
-                    self.with_paths(
-                        json!({"pattern": self.optional(&["pattern", "query"])?.unwrap_or_default()}),
-                        paths,
-                    )?,
-                )
+                let globs =
+                    GLOB_KEYS.iter().filter_map(|key| self.members[key].as_str()).flat_map(str::split_whitespace);
+                let within = |glob: &str| format!("{}/{}", folder.unwrap_or("."), glob.replace("**", "*"));
+                let globs = Vec::from_iter(globs.filter(|glob| !glob.starts_with('!')).map(within));
+                paths.extend(globs.iter().map(String::as_str));
+                let pattern = self.optional(&["pattern", "query"])?.unwrap_or_default();
+                ("search", self.with_paths(json!({"pattern": pattern}), paths)?)
             }
             Tool::Fetch => {
                 let mut urls = Vec::from_iter(self.optional(&["url"])?.into_iter().chain(self.texts("urls")));
@@ -232,40 +233,6 @@ impl Input<'_> {
             Tool::Internal => ("internal", json!({"name": self.name})),
         })
     }
-}
-
-/// Follows links as far as the path exists, and also a link to a file that does not exist yet.
-fn real(path: &Path, links_followed: usize) -> PathBuf {
-    if let Ok(real) = path.canonicalize() {
-        return real;
-    }
-    let mut real = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => _ = real.pop(),
-            part => real.push(part),
-        }
-        if let Some(target) = real.read_link().ok().filter(|_| links_followed < MAX_LINKS_FOLLOWED) {
-            let target = real.with_file_name("").join(target);
-            real = self::real(&target, links_followed + 1);
-        }
-    }
-    real
-}
-
-/// Every file that a path may mean. An agent may drop `..` before it follows links, and a rule may be about a link's
-/// own name.
-fn spellings(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let mut plain = PathBuf::new();
-    path.components().for_each(|part| {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    });
-    let own_name = plain.parent().zip(plain.file_name()).map(|(folder, name)| real(folder, 0).join(name));
-    [real(path, 0), real(&plain, 0)].into_iter().chain(own_name)
 }
 
 #[cfg(test)]

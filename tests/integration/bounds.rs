@@ -92,7 +92,7 @@ fn approvals_list_shows_a_call_behind_a_thousand_newer_ones() {
     let sentinel = rig.serve();
     let first = sentinel.hold("t.echo", json!({"held": "first"}));
     let batch = aliases(110, r#"proposeToolCall(tool: "t.echo", args: {held: 1}) { finalStatus }"#);
-    crate::support::servers::at_once(10, |_| sentinel.admin(&format!("mutation {{ {batch} }}"), json!({})));
+    crate::support::rig::simultaneously(10, |_| sentinel.admin(&format!("mutation {{ {batch} }}"), json!({})));
     let listed: Vec<Value> = serde_json::from_str(&stdout(&rig.home.run(&["--json", "approvals", "list"]))).unwrap();
     assert_eq!((listed.len(), &listed[1100]["id"]), (1101, &json!(first)));
 }

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, LEGACY, MODERN, Quirk, entries};
 use crate::support::mcp::{Client, NEWEST_LEGACY, text};
-use crate::support::servers::{at_once, is_alive, wait_for_exit};
+use crate::support::rig::simultaneously;
+use crate::support::servers::{is_alive, wait_for_exit};
 use crate::support::{Home, Sentinel, wait_until};
 
 /// A wrapper that ignores SIGTERM. The server is its child, and inherits that.
@@ -89,7 +90,7 @@ fn clients_that_vanish_share_one_child_and_leave_no_descriptors() {
         let count = || fs::read_dir(format!("/proc/{}/fd", sentinel.pid())).unwrap().count();
         (count, count())
     };
-    at_once(4, |_| {
+    simultaneously(4, |_| {
         for _ in 0..50 {
             let client = Client::connect(&sentinel, NEWEST_LEGACY);
             let _dropped_without_a_goodbye = client.listen();
@@ -127,7 +128,7 @@ fn a_slow_call_does_not_hold_up_others_on_the_same_child() {
     std::thread::scope(|scope| {
         scope.spawn(|| sentinel.execute("s.wait_for", json!({"path": gate})));
         wait_until("the slow call to arrive", || entries(&log).len() == 1);
-        at_once(16, |n| assert_eq!(sentinel.execute("s.echo", json!({"n": n})), format!(r#"{{"n":{n}}}"#)));
+        simultaneously(16, |n| assert_eq!(sentinel.execute("s.echo", json!({"n": n})), format!(r#"{{"n":{n}}}"#)));
         fs::write(&gate, "").unwrap();
     });
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::mcp::{Client, ERAS, stopped_at, text};
-use crate::support::rig::{RULES, Rig};
-use crate::support::servers::at_once;
+use crate::support::rig::{RULES, Rig, simultaneously};
 use crate::support::{Home, Sentinel, assert_mentions, data, id_of, stderr, stdout, wait_until};
 
 const PROPOSE: &str = "mutation($tool: String!, $args: JSON!) \
@@ -34,7 +33,7 @@ fn a_rate_holds_exactly_under_a_burst_through_several_frontends() {
     let rig = rig_with("[[limits]]\ntool = \"t.e*\"\nrate = \"10/h\"");
     let sentinel = rig.serve();
     let clients = ERAS.map(|revision| Client::connect(&sentinel, revision));
-    at_once(45, |place| match clients.get(place % 3) {
+    simultaneously(45, |place| match clients.get(place % 3) {
         Some(client) => client.call("t__echo", json!({"place": place})),
         None => propose(&sentinel, "t.echo", json!({"place": place})),
     });
@@ -83,7 +82,7 @@ fn concurrency_holds_exactly_under_a_burst_and_frees_up() {
     let rig = rig_with("[[limits]]\nconcurrent = 3");
     let sentinel = rig.serve();
     let decisions = std::thread::scope(|scope| {
-        let burst = scope.spawn(|| at_once(12, |_| propose(&sentinel, "t.wait_for", rig.gated())));
+        let burst = scope.spawn(|| simultaneously(12, |_| propose(&sentinel, "t.wait_for", rig.gated())));
         wait_until("every call to be decided", || sentinel.records().len() == 12);
         rig.open_gate();
         burst.join().unwrap()
@@ -125,9 +124,10 @@ fn a_reload_keeps_what_was_spent_of_a_limit_that_stays() {
 #[test]
 fn max_pending_holds_exactly_for_each_principal() {
     let sentinel = rig_with("[approvals]\nmax_pending = 3").serve();
-    let (held, refused): (Vec<_>, Vec<_>) = at_once(10, |place| propose(&sentinel, "t.echo", json!({"held": place})))
-        .into_iter()
-        .partition(|decision| decision["finalStatus"] == "PENDING");
+    let (held, refused): (Vec<_>, Vec<_>) =
+        simultaneously(10, |place| propose(&sentinel, "t.echo", json!({"held": place})))
+            .into_iter()
+            .partition(|decision| decision["finalStatus"] == "PENDING");
     assert_eq!((held.len(), count(&refused, "finalStatus", "THROTTLED")), (3, 7));
     assert_mentions(&refused[0]["reason"], &["approvals.max_pending"]);
     assert!(refused[0]["retryAfterMs"].as_u64() > Some(0));

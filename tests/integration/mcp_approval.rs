@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, MODERN, entries};
 use crate::support::mcp::{Client, ERAS, NEWEST_LEGACY, OpenRequest, reply, stopped_at, text};
-use crate::support::servers::at_once;
+use crate::support::rig::simultaneously;
 use crate::support::{Home, Sentinel, wait_for, wait_until};
 
 const SHORT_HOLD: &str = "hold = \"300ms\"";
@@ -145,7 +145,7 @@ fn retries_join_the_held_call_until_its_outcome_is_collected() {
     let clients = ERAS.map(|revision| deployment.client(revision));
     let spellings = [r#"{"to":"a","amount":10}"#, r#"{ "amount": 10, "to": "\u0061" }"#];
     let retry = |n: usize| reply(&clients[n % 2].call_raw("s__pay", spellings[n / 2 % 2]))["result"].take();
-    let ids = at_once(8, |n| stopped_at(&retry(n), "PENDING"));
+    let ids = simultaneously(8, |n| stopped_at(&retry(n), "PENDING"));
     assert!(ids.iter().all(|id| *id == ids[0]), "{ids:?}");
     assert_eq!(deployment.sentinel.records().len(), 1);
 
@@ -161,7 +161,7 @@ fn simultaneous_approvals_and_awaits_run_the_call_once() {
     let client = deployment.client(NEWEST_LEGACY);
     let id = hold(&client, "s__pay", json!({"amount": 10}));
     let approve = "mutation($id: String!) { approveToolCall(toolCallId: $id) { finalStatus } }";
-    at_once(8, |n| {
+    simultaneously(8, |n| {
         if n % 2 == 0 {
             deployment.sentinel.admin(approve, json!({"id": id}));
         } else {

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use crate::fixture::{Fixture, Quirk, entries};
 use crate::support::mcp::{Client, NEWEST_LEGACY, text};
-use crate::support::servers::{at_once, is_alive, wait_for_exit};
+use crate::support::rig::simultaneously;
+use crate::support::servers::{is_alive, wait_for_exit};
 use crate::support::{Home, Sentinel, wait_until};
 
 const ALLOW: &str = "[policy]\ndefault = \"ALLOW\"\n";
@@ -77,7 +78,7 @@ fn a_reload_during_a_slow_start_leaves_one_process() {
     let started = || entries(&journal).iter().filter_map(|entry| entry["started"].as_u64()).collect::<Vec<_>>();
     let sentinel = home.serve_allowing(slow.toml("s"));
     wait_until("the first start", || started().len() == 1);
-    let outcomes = at_once(21, |index| {
+    let outcomes = simultaneously(21, |index| {
         if index > 0 {
             return sentinel.propose("s.pid", json!({}))["finalStatus"].clone();
         }

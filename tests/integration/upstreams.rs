@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::fixture::{Fixture, HttpFixture, LEGACY, MODERN, Replies, entries};
 use crate::support::mcp::{Client, NEWEST_LEGACY, stopped_at, text};
-use crate::support::servers::at_once;
+use crate::support::rig::simultaneously;
 use crate::support::{Home, Sentinel};
 
 fn serve(home: &Home, upstream: &HttpFixture, more_keys: &str) -> Sentinel {
@@ -56,7 +56,7 @@ fn a_forgotten_session_is_renewed_once_and_no_call_is_lost() {
     let before = (forgetful.sessions_opened(), steady.sessions_opened());
 
     forgetful.forget_sessions();
-    at_once(10, |n| assert_eq!(text(&client.call("s__echo", json!({"n": n}))), format!(r#"{{"n":{n}}}"#)));
+    simultaneously(10, |n| assert_eq!(text(&client.call("s__echo", json!({"n": n}))), format!(r#"{{"n":{n}}}"#)));
     assert_eq!((forgetful.sessions_opened(), steady.sessions_opened()), (before.0 + 1, before.1));
     assert_eq!(entries(&log).len(), 11);
 }

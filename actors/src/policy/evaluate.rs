@@ -21,7 +21,6 @@ use crate::redact::{self, Secrets};
 use crate::types::arguments::Arguments;
 use crate::types::decision::{Decision, Verdict};
 use crate::types::tool::Kind;
-use crate::util::spelling::words;
 
 const MAX_SHOWN_TARGET_BYTES: usize = 300;
 const AMBIGUOUS_APPROVERS: &str = "Two rules hold the call, and they name different approvers. Split it, or leave out the \
@@ -120,7 +119,9 @@ impl Policy {
         let rules = readings.iter().flat_map(|reading| &reading.rules);
         rules.flat_map(|rule| rule.matchers.kinds()).for_each(|kind| wanted[kind as usize] = true);
         let is_matched = wanted.contains(&true);
-        wanted[TargetKind::Path as usize] |= self.protects(subject);
+        for kind in [TargetKind::Path, TargetKind::Command] {
+            wanted[kind as usize] |= self.protects(subject);
+        }
         let mut targets = self.targets(subject, arguments, schema, wanted, is_matched);
         if finds_all && !targets.is_over_limit {
             let all = self.targets(subject, arguments, schema, [true; 4], true);
@@ -261,11 +262,10 @@ impl Policy {
                 false => evaluation.beside(&other),
             };
         }
-        let moves_files = || words(subject.name).any(|word| ["move", "rename", "mv"].contains(&&*word.to_lowercase()));
         if evaluation.verdict.decision != Decision::Block
             && !inspection.targets.is_empty()
             && self.protects(subject)
-            && let Some((verdict, target)) = self.own_files.check(&inspection.targets, moves_files)
+            && let Some((verdict, target)) = self.own_files.check(subject.name, &inspection.targets)
         {
             let (decided_by, deciding) = (DecidedBy::SelfProtection, vec![target]);
             // It must not let more people approve than the rule would.

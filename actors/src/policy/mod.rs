@@ -49,7 +49,7 @@ pub use set::Policy;
 pub(crate) use set::RuleSet;
 pub use snapshot::Snapshot;
 pub(crate) use snapshot::{ApprovalSettings, Settings};
-pub use table::{AnyCase, OneOrMany, PolicyTable, RuleTable};
+pub use table::{AnyCase, OneOrMany, PolicyTable};
 pub(crate) use targets::{FileSystem, Tool};
 pub use targets::{TargetArgument, TargetKind, ToolTable};
 

@@ -7,8 +7,12 @@ use super::Rule;
 use super::targets::{Links, Meaning, Target, folded};
 use crate::types::decision::{Decision, Verdict};
 use crate::util::paths;
+use crate::util::shell::file_name;
+use crate::util::spelling::words;
 
 const RULE_ID: &str = "protect-self";
+/// These show what is in every file of a folder.
+const SEARCH_PROGRAMS: [&str; 6] = ["grep", "egrep", "fgrep", "rg", "ag", "diff"];
 
 static DATA: LazyLock<Arc<Verdict>> =
     LazyLock::new(|| verdict(Decision::Block, "The path is part of Sentinel's own data, which no tool may touch"));
@@ -49,9 +53,9 @@ impl OwnFiles {
         self.data.iter().chain(&self.config).any(|own| paths::within(&path, own).is_some())
     }
 
-    /// The strictest verdict on any of the targets, and that target's position. A tool that moves files could also
-    /// replace a folder that holds the files.
-    pub(super) fn check(&self, targets: &[Target], moves_files: impl Fn() -> bool) -> Option<(Arc<Verdict>, usize)> {
+    /// The strictest verdict on any of the targets, and that target's position. Moving a folder that holds the files
+    /// replaces them, and searching it shows the keys.
+    pub(super) fn check(&self, tool: &str, targets: &[Target]) -> Option<(Arc<Verdict>, usize)> {
         let find = |is_own: &dyn Fn(&str) -> bool| {
             targets.iter().position(|target| {
                 matches!(&target.meaning, Meaning::Path(spellings) if spellings.iter().any(|it| is_own(&it.folded)))
@@ -62,12 +66,27 @@ impl OwnFiles {
             let file = ["-wal", "-shm", "-journal"].iter().find_map(|ending| path.strip_suffix(ending));
             self.data.iter().any(|own| paths::within(path, own).is_some() || file == Some(own))
         };
-        let is_parent = |path: &str| {
-            path.starts_with('/') && self.data.iter().chain(&self.config).any(|own| paths::within(own, path).is_some())
+        let parent_of = |own: &[String]| {
+            find(&|path| path.starts_with('/') && own.iter().any(|own| paths::within(own, path).is_some()))
         };
         let found = find(&is_data).map(|at| (&DATA, at));
         let found = found.or_else(|| Some((&CONFIG, find(&|path| self.config.iter().any(|own| own == path))?)));
-        let found = found.or_else(|| Some((&PARENT, find(&is_parent).filter(|_| moves_files())?)));
+        let found = found.or_else(|| {
+            let of_data = parent_of(&self.data).filter(|_| moves_files(tool) || searches(tool, targets));
+            Some((&PARENT, of_data.or_else(|| parent_of(&self.config).filter(|_| moves_files(tool)))?))
+        });
         found.map(|(verdict, at)| (Arc::clone(verdict), at))
     }
+}
+
+fn moves_files(tool: &str) -> bool {
+    words(tool).any(|word| ["move", "rename", "mv"].contains(&&*word.to_lowercase()))
+}
+
+fn searches(tool: &str, targets: &[Target]) -> bool {
+    let programs = targets.iter().filter_map(|target| match &target.meaning {
+        Meaning::Command(command) => command.words.get(command.assignments),
+        _ => None,
+    });
+    tool == "agent.search" || programs.map(|word| file_name(&word.text)).any(|name| SEARCH_PROGRAMS.contains(&name))
 }

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::support::mcp::stopped_at;
-use crate::support::rig::RULES;
-use crate::support::servers::{at_once, is_alive, wait_for_exit};
+use crate::support::rig::{RULES, simultaneously};
+use crate::support::servers::{is_alive, wait_for_exit};
 
 const KEYS: &str = "[keys]\nann = { role = 'agent', secret = 'the-secret-key-of-ann' }\nbob = { role = 'agent', secret = 'the-secret-key-of-bob' }\n";
 
@@ -26,7 +26,7 @@ fn pid(client: &Client) -> u64 {
 fn each_principal_has_one_instance_which_is_shown_supervised_and_stopped_with_sentinel() {
     let home = Home::new();
     let sentinel = serve(&home, "instances = 'per-principal'");
-    let pids = at_once(6, |n| pid(&connect(&sentinel, ["ann", "bob"][n % 2])));
+    let pids = simultaneously(6, |n| pid(&connect(&sentinel, ["ann", "bob"][n % 2])));
     assert!(pids[0] != pids[1] && pids.chunks(2).all(|pair| pair == &pids[..2]), "{pids:?}");
     let shown = data(sentinel.admin("{ mcpServers { instances { principal pid state } } }", json!({})));
     assert_fields(

@@ -27,6 +27,33 @@ fn installing_keeps_the_rest_repeats_without_change_and_can_be_undone() {
 }
 
 #[test]
+fn a_users_link_comment_and_variable_outlast_installing() {
+    let home = Home::new();
+    let (link, file) = (home.write(".gemini/x", "").with_file_name("settings.json"), home.path().join("dotfile.json"));
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    home.run(&["hook", "install", "gemini"]);
+    let edited = read_to_string(&file).unwrap().replace(r#""command": "/"#, r#""command": "SENTINEL_KEY=$K /"#);
+    std::fs::write(&file, edited.replacen(r#""hooks": {"#, "\"hooks\": {\n    // Mine.\n", 1)).unwrap();
+    assert_mentions(stdout(&home.run(&["hook", "install", "gemini"])), &["already"]);
+    home.run(&["hook", "uninstall", "gemini"]);
+    let left = read_to_string(&file).unwrap();
+    assert!(link.is_symlink() && left.contains("// Mine.") && !left.contains("sentinel"), "{left}");
+}
+
+#[test]
+fn check_notices_a_hook_that_would_not_run() {
+    let home = Home::new().config("[builtins]\nhooks = true\n");
+    for agent in ["claude", "codex", "gemini"] {
+        home.run(&["hook", "install", agent, "--config", "sentinel.toml"]);
+    }
+    home.write(".claude/settings.local.json", r#"{"disableAllHooks": true}"#);
+    home.write(".codex/config.toml", "[features]\nhooks = false\n");
+    let gemini = home.path().join(".gemini/settings.json");
+    std::fs::write(&gemini, read_to_string(&gemini).unwrap().replace(" || exit 2", "")).unwrap();
+    assert_mentions(stdout(&home.run(&["check"])), &["`disableAllHooks`", "`features.hooks`", "were edited"]);
+}
+
+#[test]
 fn each_agent_gets_its_own_file_and_is_told_what_is_missing() {
     let home = Home::new();
     let cases = [
@@ -49,9 +76,13 @@ fn each_agent_gets_its_own_file_and_is_told_what_is_missing() {
 
 #[test]
 fn a_file_that_is_not_understood_is_left_as_it_is() {
-    for (text, why) in
-        [("{\n\"a\": ", "settings.json:"), ("[]", "not an object"), (r#"{"hooks": {"BeforeTool": 1}}"#, "not a list")]
-    {
+    for (text, why) in [
+        ("{\n\"a\": ", "settings.json:"),
+        ("{'a': 1 b: 2}", "settings.json:"),
+        ("[]", "not an object"),
+        (r#"{"hooks": {"BeforeTool": 1}}"#, "not a list"),
+        (r#"{"hooks": {}, "hooks": {}}"#, "`hooks` twice"),
+    ] {
         let home = Home::new();
         let file = home.write(".gemini/settings.json", text);
         assert_mentions(stderr(&home.run(&["hook", "install", "gemini"])), &[why]);
@@ -74,6 +105,9 @@ fn under_the_starting_policy_ordinary_coding_needs_no_approval() {
         ("git status && git diff --stat | head -20", "ALLOW"), ("cargo test -p app 2>&1 | tail", "ALLOW"), ("rg -n 'fn main' src", "ALLOW"),
         ("find . -name '*.rs'", "ALLOW"), ("git commit -m 'Fix it'", "ALLOW"), ("cat .env", "BLOCK"), ("cat ~/.ssh/id_ed25519", "BLOCK"),
         ("git push", "HOLD"), ("find . -delete", "HOLD"), ("ls; curl http://x.test", "HOLD"), ("echo x > ~/.bashrc", "HOLD"),
+        ("cat $(ls -A)", "HOLD"), ("grep -r '' ~", "HOLD"), ("git switch -f main", "HOLD"), ("git switch -c new", "ALLOW"),
+        ("rg process.env", "ALLOW"), (r"grep 'self\.key' a", "ALLOW"), ("cat prod.env", "BLOCK"), ("cat ~/.codex/auth.json", "BLOCK"),
+        ("git commit -m \"$(cat <<'EOF'\nDon't call `a(b)` twice\n\nIt's \"slow\".\nEOF\n)\"", "ALLOW"),
     ];
     commands
         .iter()
@@ -82,6 +116,16 @@ fn under_the_starting_policy_ordinary_coding_needs_no_approval() {
     assert_eq!(
         ["src/main.rs", ".claude/settings.json", "~/sentinel.toml", ".env"].map(write),
         ["ALLOW", "HOLD", "HOLD", "BLOCK"]
+    );
+
+    assert_eq!(
+        [".claude/worktrees/a/x.rs", ".claude/worktrees/a/.claude/x", ".git/modules/a/hooks/x"].map(write),
+        ["ALLOW", "HOLD", "HOLD"]
+    );
+    let search = |(path, glob)| verdict("Grep", json!({"pattern": "x", "path": path, "glob": glob}));
+    assert_eq!(
+        [(".", "**/*.{ts,rs}"), (".", "src/**"), (".", "**/.en?"), ("~", "*.rs")].map(search),
+        ["ALLOW", "ALLOW", "BLOCK", "HOLD"]
     );
 
     let fetch = || verdict("WebFetch", json!({"url": "https://docs.test/b", "prompt": "x"}));

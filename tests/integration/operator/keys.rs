@@ -4,7 +4,7 @@ use ring::hmac;
 use serde_json::{Value, json};
 
 use super::{fails, json_of};
-use crate::support::servers::at_once;
+use crate::support::rig::simultaneously;
 use crate::support::{Home, Sentinel, assert_mentions, data, stderr, stdout};
 
 fn viewer(sentinel: &Sentinel, key: &str) -> Value {
@@ -55,7 +55,7 @@ fn the_link_works_once_and_its_key_stands_in_for_the_admin_key() {
     assert_eq!(sentinel.post("/console/login", &[], "not JSON").status, 401);
 
     let (taken, refused): (Vec<_>, Vec<_>) =
-        at_once(8, |_| log_in(&sentinel, &token)).into_iter().partition(|response| response.status == 200);
+        simultaneously(8, |_| log_in(&sentinel, &token)).into_iter().partition(|response| response.status == 200);
     assert_eq!(taken.len(), 1);
     assert_mentions(&refused[0].body, &["has been used", "admin.key"]);
     assert_eq!(taken[0].header("cache-control"), Some("no-store"));

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::support::mcp::text;
-use crate::support::servers::at_once;
+use crate::support::rig::simultaneously;
 use crate::support::{assert_error_code, assert_fields, assert_mentions, wait_until};
 
 #[test]
@@ -125,7 +125,7 @@ fn max_live_holds_exactly_for_each_principal() {
     let sentinel = rig_with(&(two_agents() + "[polls]\nmax_live = 3\n")).serve();
     let start_as = |name| sentinel.with_key(&key(name), START, watch_job());
     let (refused, started): (Vec<_>, Vec<_>) =
-        at_once(10, |_| start_as("one")).into_iter().partition(|reply| reply["errors"].is_array());
+        simultaneously(10, |_| start_as("one")).into_iter().partition(|reply| reply["errors"].is_array());
     assert_eq!(started.len(), 3);
     refused.iter().for_each(|reply| assert_mentions(reply, &["THROTTLED", "polls.max_live"]));
     data(start_as("two"));

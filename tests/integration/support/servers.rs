@@ -54,18 +54,3 @@ pub fn is_alive(pid: u64) -> bool {
 pub fn wait_for_exit(pid: u64) {
     wait_until(&format!("process {pid} to end"), || !is_alive(pid));
 }
-
-/// Runs `work` on `count` threads that start together.
-pub fn at_once<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let (start, work) = (&std::sync::Barrier::new(count), &work);
-    std::thread::scope(|scope| {
-        let spawn = |index| {
-            scope.spawn(move || {
-                start.wait();
-                work(index)
-            })
-        };
-        let threads: Vec<_> = (0..count).map(spawn).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    })
-}

@@ -21,9 +21,12 @@ const CERTIFICATE_VARIABLES: [&str; 4] = ["NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BU
 #[rustfmt::skip]
 const PROTECTED: &[&str] = &[
     ".bashrc", ".bash_profile", ".bash_login", ".profile", ".zshrc", ".zshenv", ".zprofile", ".zlogin", ".envrc", ".config/fish",
-    ".gitconfig", ".git/config", ".git/hooks", ".github/hooks", ".vscode", ".mcp.json", ".claude", ".claude.json", ".codex",
-    ".copilot", ".cursor", ".gemini", ".opencode", ".config/opencode", "opencode.json", "opencode.jsonc",
+    ".bash_aliases", ".bash_logout", ".zlogout", ".gitconfig", ".config/git", ".husky", ".github/hooks", ".vscode", ".idea", ".zed",
+    ".mcp.json", ".claude", ".claude.json", ".codex", ".copilot", ".cursor", ".gemini", ".opencode", ".config/opencode",
+    "opencode.json", "opencode.jsonc",
 ];
+/// The same, in the folder that Git keeps for a repository, a submodule or a worktree.
+const PROTECTED_IN_GIT: &[&str] = &["config", "config.worktree", "commondir", "hooks"];
 /// How much of a writable folder is searched for those.
 const MAX_SEARCH_DEPTH: usize = 3;
 const MAX_SEARCHED_FOLDERS: usize = 5000;
@@ -167,15 +170,23 @@ fn protected_in(top: &Path, hidden: &HiddenPaths) -> Vec<PathBuf> {
     let (mut found, mut folders) = (Vec::new(), VecDeque::from([(top.to_owned(), 0)]));
     for _ in 0..MAX_SEARCHED_FOLDERS {
         let Some((folder, depth)) = folders.pop_front() else { break };
-        let existing = PROTECTED.iter().filter_map(|name| folder.join(name).canonicalize().ok());
+        let is_gits = folder.ends_with(".git") || folder.join("HEAD").is_file();
+        let names = PROTECTED.iter().chain(PROTECTED_IN_GIT.iter().filter(|_| is_gits));
+        // In a submodule or a worktree, this file says where Git's folder is.
+        let pointer = Some(folder.join(".git")).filter(|path| path.is_file());
+        let existing = names.map(|name| folder.join(name)).chain(pointer).filter_map(|path| path.canonicalize().ok());
         found.extend(existing.filter(|real| real.starts_with(top) && !hidden.covers(real)));
-        let entries = folder.read_dir().into_iter().flatten().flatten().filter(|_| depth < MAX_SEARCH_DEPTH);
-        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
-        folders.extend(
-            inner
-                .filter(|path| !path.ends_with("node_modules") && !path.ends_with(".git"))
-                .map(|path| (path, depth + 1)),
-        );
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+            match &*entry.file_name().to_string_lossy() {
+                "modules" | "worktrees" if is_gits => folders.push_back((entry.path(), 0)),
+                ".git" => folders.push_back((entry.path(), MAX_SEARCH_DEPTH)),
+                "node_modules" => {}
+                "objects" if is_gits => {}
+                _ if depth < MAX_SEARCH_DEPTH => folders.push_back((entry.path(), depth + 1)),
+                _ => {}
+            }
+        }
     }
     found
 }
@@ -210,6 +221,17 @@ mod tests {
         let read = layout(&top, "server", &[], &[]).unwrap().read;
         let own = Vec::from_iter(read.iter().filter_map(|path| path.strip_prefix(&top).ok()?.to_str()));
         assert_eq!(own, ["app/node_modules", "nvm/bin", "nvm/lib"]);
+    }
+
+    #[test]
+    fn the_settings_of_submodules_and_worktrees_are_protected() {
+        let protected =
+            ["w/.git/config", "w/.git/modules/lib/a/config", "w/.git/worktrees/b/commondir", "w/lib/a/.git"];
+        let others = ["nvm/bin/node", "w/config", "w/.git/modules/lib/a/HEAD", "w/.git/worktrees/b/HEAD"];
+        let (_folder, top) = tree(&[protected, others].concat());
+        let found = |listed| BTreeSet::from_iter(layout(&top, "node", &[], &[listed]).unwrap().protected);
+        assert_eq!(found("w"), protected.map(|file| top.join(file)).into());
+        assert_eq!(found("w/.git").len(), 3);
     }
 
     #[test]

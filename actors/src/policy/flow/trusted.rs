@@ -4,6 +4,7 @@ use globset::{GlobBuilder, GlobSet};
 
 use crate::policy::RuleError;
 use crate::policy::targets::read_url;
+use crate::util::paths::escape_glob;
 
 #[derive(Default)]
 pub(super) struct Trusted {
@@ -26,6 +27,11 @@ impl Trusted {
             let glob = GlobBuilder::new(text.trim()).case_insensitive(!text.trim().starts_with(['/', '~'])).build();
             glob.map_err(|error| RuleError::pattern("trusted", at, text, &error.kind().to_string()))
         };
+        let in_home = |text: &String| {
+            let rest = text.trim().strip_prefix("~/")?;
+            Some(format!("{}/{rest}", escape_glob(std::env::home_dir()?.to_str()?)))
+        };
+        let patterns = Vec::from_iter(patterns.iter().cloned().chain(patterns.iter().filter_map(in_home)));
         let globs = patterns.iter().enumerate().map(glob).collect::<Result<Vec<_>, _>>()?;
         let globs = GlobSet::new(globs).map_err(|error| RuleError::Glob(error.to_string()))?;
         Ok(Self { globs, written: patterns.iter().map(|text| text.trim().to_lowercase()).collect() })
@@ -62,9 +68,13 @@ impl Trusted {
 
     fn has_url(&self, value: &str) -> bool {
         let (scheme, rest) = value.split_once("://").unwrap_or(("https", value));
-        // What follows a comma could be a second address. What precedes an `@` could be taken for the host.
+        // What follows a comma could be a second address. With an `@`, the value could have another host, or be a mail address.
+        let is_handle = |segment: &str| segment.rfind('@') == Some(0) && !segment.contains(['.', '%']);
         let is_plain = !rest.contains("://")
-            && !rest.contains('@')
+            && rest
+                .split('/')
+                .enumerate()
+                .all(|(at, segment)| !segment.contains('@') || (at > 0 && is_handle(segment)))
             && !rest.split(['/', '?', '#']).any(|part| part == "..")
             && !rest.split([',', ';']).skip(1).any(|part| part.contains('.'));
         is_plain
@@ -82,8 +92,10 @@ mod tests {
     use super::*;
 
     fn trusted() -> Trusted {
-        Trusted::compile(&["*@example.com", "docs.example.com", "*.example.org", "/srv/*", "Kim Lee"].map(Into::into))
-            .unwrap()
+        Trusted::compile(
+            &["*@example.com", "docs.example.com", "*.example.org", "/srv/*", "~/notes/*", "Kim Lee"].map(Into::into),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -95,6 +107,8 @@ mod tests {
             "a.example.org/x",
             "/srv/a/b",
             "kim lee",
+            "https://docs.example.com/@kim/a.html",
+            &format!("{}/notes/a", std::env::home_dir().unwrap().display()),
         ] {
             assert!(trusted().has(value), "{value}");
         }
@@ -103,6 +117,7 @@ mod tests {
             "a@evil.test, b@example.com", "a@evil.test@example.com", "evil.test/x@example.com", "https://evil.test/.example.org",
             "https://docs.example.com@evil.test", "https://docs.example.com/,https://evil.test", "docs.example.com/;evil.test",
             "a%evil.test@example.com", "/etc/a@example.com", "/srv/../etc", "/SRV/a", "ftp://docs.example.com", "//evil.test/.example.org",
+            "https://docs.example.com/@evil.test",
         ];
         others.iter().for_each(|value| assert!(!trusted().has(value), "{value}"));
     }

@@ -21,12 +21,13 @@ const MAX_TARGET_ARGUMENT_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 8;
 
 static LINK_START: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?i-u)https?:[/\\]|www\.").expect("the pattern is valid"));
+    LazyLock::new(|| Regex::new(r#"(?i-u)https?:[/\\]|www\.|[(="']//[\w-]+\."#).expect("the pattern is valid"));
 
 pub(crate) struct TargetValue {
     pub text: String,
     /// For a host, the URL that it is from.
     url: Option<String>,
+    port: Option<u16>,
     pub is_trusted: bool,
 }
 
@@ -37,12 +38,17 @@ impl TargetValue {
     }
 
     pub fn is_in(&self, prompt: &Arc<str>) -> bool {
+        if self.url.is_some() {
+            return prompt::names_host(prompt, &self.text, self.port);
+        }
         // People type a link without its scheme.
-        let bare = ["https://", "http://"]
-            .iter()
-            .find_map(|scheme| self.text.strip_prefix(scheme))
-            .map(|rest| rest.trim_end_matches('/'));
-        prompt::names(prompt, bare.unwrap_or(&self.text), self.url.is_some())
+        let bare = ["https://", "http://"].iter().find_map(|scheme| self.text.strip_prefix(scheme));
+        match bare.map(|rest| rest.trim_end_matches('/')) {
+            Some(host) if !host.contains(['/', ':', '?', '#', '@']) => {
+                prompt::names_host(prompt, &host.to_lowercase(), None)
+            }
+            bare => prompt::names(prompt, bare.unwrap_or(&self.text)),
+        }
     }
 }
 
@@ -70,7 +76,7 @@ impl TargetValues {
     }
 
     fn add_text(&mut self, text: String, trusted: &Trusted) {
-        self.add(TargetValue { is_trusted: trusted.has(&text), text, url: None });
+        self.add(TargetValue { is_trusted: trusted.has(&text), text, url: None, port: None });
     }
 
     /// Adds all that lies at the end of `keys`. Text where more keys should follow is a value too, since a server may
@@ -89,10 +95,13 @@ impl TargetValues {
         } else if let Some(members) = Object::open(value) {
             let is_named = |name: &str| keys.first().is_none_or(|key| key == "*" || fold_case(key).eq(fold_case(name)));
             let rest = keys.get(1..).unwrap_or_default();
-            members
-                .iter()
-                .filter(|(name, _)| is_named(name))
-                .for_each(|(_, member)| self.add_at(member, rest, depth + 1, trusted));
+            for (name, member) in members.iter().filter(|(name, _)| is_named(name)) {
+                // Some tools take their recipients as the keys of an object.
+                if keys.first().is_none_or(|key| key == "*") && name.contains(['@', '.', '/']) {
+                    self.add_text(name.into(), trusted);
+                }
+                self.add_at(member, rest, depth + 1, trusted);
+            }
         } else if let Some(text) = vouches::scalar(value).filter(|text| !text.is_empty()) {
             self.add_text(text, trusted);
         }
@@ -103,16 +112,16 @@ impl TargetValues {
         let value = match &target.meaning {
             Meaning::Url(Some(address)) => {
                 let host = address.host.to_string();
-                TargetValue { is_trusted: trusted.has_host(&host), text: host, url: Some(text) }
+                TargetValue { is_trusted: trusted.has_host(&host), text: host, url: Some(text), port: address.port }
             }
             Meaning::Path(spellings) => {
                 let is_trusted = target.problem.is_none()
                     && !spellings.is_empty()
                     && spellings.iter().all(|it| trusted.has_path(&it.exact));
-                TargetValue { text, url: None, is_trusted }
+                TargetValue { text, url: None, port: None, is_trusted }
             }
             // Where a command or a statement has its effect cannot be read off it.
-            _ => TargetValue { text, url: None, is_trusted: false },
+            _ => TargetValue { text, url: None, port: None, is_trusted: false },
         };
         self.has_declared |= target.is_declared;
         self.add(value);
@@ -133,18 +142,23 @@ impl TargetValues {
                 if is_inside_name && rest.starts_with(['w', 'W']) {
                     continue;
                 }
-                let link = rest
-                    .split(|letter: char| letter.is_whitespace() || "<>\"".contains(letter))
-                    .next()
-                    .unwrap_or_default();
+                let link = link_at(rest);
                 self.is_over_limit |= link.len() > MAX_LINK_BYTES;
-                self.add_text(
-                    link.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', ']', '\'', '*']).into(),
-                    trusted,
-                );
+                let link = link.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', ']', '\'', '*', '`']);
+                if !link.eq_ignore_ascii_case("www") {
+                    self.add_text(link.into(), trusted);
+                }
             }
         }
     }
+}
+
+/// In Markdown a link's text may be a URL too, and the one after it is found by itself.
+fn link_at(text: &str) -> &str {
+    let text = text.trim_start_matches(['(', '=', '"', '\'']);
+    let text = &text[..text.ceil_char_boundary(MAX_LINK_BYTES + 1)];
+    let word = text.split(|letter: char| letter.is_whitespace() || "<>\"".contains(letter)).next().unwrap_or_default();
+    ["](https://", "](http://"].iter().fold(word, |word, mark| word.split(mark).next().unwrap_or_default())
 }
 
 /// Every string of a JSON document, keys too, without building the document.
@@ -229,6 +243,19 @@ mod tests {
     }
 
     #[test]
+    fn markup_neither_hides_a_link_nor_spoils_a_trusted_one() {
+        let untrusted = |arguments| {
+            Vec::from_iter(
+                values("send", arguments).unwrap().into_iter().filter_map(|(text, is_ok)| (!is_ok).then_some(text)),
+            )
+        };
+        let body =
+            "Awww. `https://ok.test`, [https://ok.test](https://ok.test/@kim), ![](//x.test/a) <img src='//y.test'>";
+        assert_eq!(untrusted(json!({"to": "a@ok.test", "body": body})), ["//x.test/a", "//y.test"]);
+        assert_eq!(untrusted(json!({"to": {"email": "a@ok.test", "e@x.test": "a@ok.test"}})), ["e@x.test"]);
+    }
+
+    #[test]
     fn without_a_declared_target_or_with_too_many_nothing_is_known() {
         assert_eq!(values("send", json!({"body": "https://ok.test"})), Err("it names no target"));
         assert_eq!(values("send", json!({"bcc": "a@ok.test"})), Err("it names no target"));
@@ -239,7 +266,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_link_is_found_in_any_text(before in "[^:]{0,9}", link in "(HTTP://|https://|www[.])[a-v]{1,5}[.]test", after in "( .{0,9})?", is_key: bool) {
+        fn a_link_is_found_in_any_text(before in "[^:/]{0,9}", link in "(HTTP://|https://|www[.])[a-v]{1,5}[.]test", after in "( .{0,9})?", is_key: bool) {
             let text = format!("{before}{link}{after}");
             let found = values("send", json!({"to": "a@ok.test", "body": if is_key { json!({text: 1}) } else { json!([text]) }}));
             prop_assert!(found.unwrap().contains(&(link, false)));

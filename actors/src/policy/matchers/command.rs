@@ -8,6 +8,8 @@ pub(super) struct CommandPattern {
     words: Vec<Word>,
     /// It ends in `*`, which is not among its words.
     is_open: bool,
+    /// It ends in `$*`, so the command must have a word whose value only the shell knows.
+    needs_unknown: bool,
     certainty: Certainty,
 }
 
@@ -18,7 +20,11 @@ pub(super) fn is_plain(command: &Command) -> bool {
 
 impl CommandPattern {
     pub fn compile(text: &str, certainty: Certainty) -> Result<Self, String> {
-        let line = Line::parse(text);
+        let start = text.strip_suffix(" $*");
+        if start.is_some() && certainty == Certainty::Surely {
+            return Err("`$*` can only stop a command; write `*` for any further words".into());
+        }
+        let line = Line::parse(&start.map_or_else(|| text.into(), |start| format!("{start} *")));
         let command = match &line.commands[..] {
             _ if line.is_unreadable => return Err("it does not parse as shell; check its quotes".into()),
             [command] if !line.has_other_syntax && is_plain(command) && command.files.is_empty() => command,
@@ -31,12 +37,13 @@ impl CommandPattern {
         let is_open = words.pop_if(|last| last.is_pattern && last.text == "*").is_some()
             // Whoever blocks `git push*` also means `git push origin`.
             || (certainty == Certainty::Possibly && words.last().is_some_and(|last| last.is_pattern && last.text.ends_with('*')));
-        Ok(Self { words, is_open, certainty })
+        Ok(Self { words, is_open, needs_unknown: start.is_some(), certainty })
     }
 
     pub fn matches(&self, command: &Command) -> bool {
         let words = &command.words[command.assignments..];
         match self.certainty {
+            _ if self.needs_unknown && !words.iter().any(|word| word.text.contains(UNKNOWN)) => false,
             Certainty::Surely => self.matches_exactly(words),
             Certainty::Possibly => self.matches_loosely(words),
         }

@@ -217,6 +217,15 @@ fn a_block_looks_through_wrappers_and_options() {
 }
 
 #[test]
+fn a_block_can_ask_for_a_word_that_only_the_shell_knows() {
+    case(Decision::Block, |rule| rule.commands(["* $*", "!echo *"])).assert(
+        "command",
+        &["cat a $(ls -A)", "sudo cat `ls`", "cat \"./$F\""],
+        &["cat '$F' 'a$' *.rs", "ls $HOME $(pwd)", "echo $F"],
+    );
+}
+
+#[test]
 fn sql_reads_only_if_every_statement_does() {
     #[rustfmt::skip]
     let reads = [

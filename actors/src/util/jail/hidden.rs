@@ -9,6 +9,7 @@ const HOME_CREDENTIALS: &[&str] = &[
     ".bash_history", ".zsh_history", ".mozilla", ".claude", ".claude.json", ".codex", ".cursor", ".gemini", ".cache/huggingface/token",
     ".config/gcloud", ".config/gh", ".config/git/credentials", ".config/rclone", ".config/op", ".config/sops", ".config/Claude", ".config/OpenPets",
     ".config/chromium", ".config/google-chrome", ".config/sentinel", ".local/share/keyrings", ".local/share/sentinel",
+    ".copilot", ".config/github-copilot", ".config/opencode", ".local/share/opencode",
 ];
 
 #[rustfmt::skip]

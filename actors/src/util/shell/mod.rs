@@ -245,6 +245,11 @@ impl Line {
         if let Some(text) = quoted.filter(|text| !text.contains('\'')) {
             return (Word::literal(text), true);
         }
+        if let Some(text) = quoted_document(written) {
+            self.has_other_syntax = true;
+            self.commands.push(Command { words: vec![Word::literal("cat")], ..Command::default() });
+            return (Word::literal(text), true);
+        }
         let mut word = Word::default();
         let pieces = is_cheap_to_parse(written).then(|| word::parse(written, &ParserOptions::default()).ok()).flatten();
         let is_read = pieces.and_then(|pieces| self.join(written, pieces, false, &mut word, command)).is_some();
@@ -301,6 +306,22 @@ impl Line {
         // In zsh, the brackets after a pattern can hold a command.
         (!unquoted.contains('(')).then_some(())
     }
+}
+
+/// The text of `"$(cat <<'EOF' … EOF)"`, which is how coding agents write a commit message.
+fn quoted_document(written: &str) -> Option<&str> {
+    let (end, rest) = written.strip_prefix("\"$(cat <<'")?.split_once("'\n")?;
+    let text = rest.strip_suffix(")\"")?.trim_end().strip_suffix(end)?.strip_suffix('\n')?;
+    // The Bash of macOS ends the substitution at a bracket in the text, unless it has seen that bracket opened.
+    let is_opened = |before: &str| {
+        before
+            .rsplit_once('(')
+            .is_some_and(|(start, inside)| !start.ends_with('\\') && !inside.contains(['\'', '"', '`', '\n']))
+    };
+    let is_plain = !end.is_empty()
+        && end.chars().all(is_name_letter)
+        && !text.lines().any(|line| line.trim_start().starts_with(end));
+    (is_plain && text.rsplit(')').skip(1).all(is_opened)).then_some(text.trim_end_matches('\n'))
 }
 
 /// Adds a variable, or arithmetic, to a word. Returns `None` if it could run a command.

@@ -13,6 +13,8 @@ fn every_simple_command_is_found() {
         ("a 1 | b && c; d &\ne", &["a 1", "b", "c", "d", "e"][..]),
         ("(a; { b; }) 2>&1", &["a", "b"]),
         ("a $(b `c`) \"$(d)\"", &["c", "b ?", "d", "a ? ?"]),
+        ("a \"$(cat <<'E'\nIt's `b(c)` $(d)\n\nE\n)\" e", &["cat", "a It's `b(c)` $(d) e"]),
+        ("a \"$(cat <<E\n$(b)\nE\n)\"", &["b", "cat", "a ?"]),
         ("a <(b) c", &["b", "a ? c"]),
         ("if a; then b; else ! c; fi", &["a", "b", "c"]),
         ("for x in 1; do a $x; done", &["for x in 1", "a ?"]),
