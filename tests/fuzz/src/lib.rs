@@ -14,7 +14,6 @@ mod graphql;
 mod orchestrator;
 mod policy;
 mod poll;
-#[path = "../../../actors/src/protocol/mod.rs"]
 mod protocol;
 #[path = "../../../actors/src/redact/mod.rs"]
 mod redact;

@@ -113,6 +113,19 @@ fn a_plain_refusal_of_the_probe_means_an_older_server() {
 }
 
 #[test]
+fn a_slow_server_that_is_configured_as_modern_is_not_taken_for_an_older_one() {
+    let upstream = Fixture::new().revisions(&[MODERN]).serve_http().intercept(|request| {
+        if request.message()["method"] == "server/discover" {
+            std::thread::sleep(std::time::Duration::from_secs(6));
+        }
+        None
+    });
+    let sentinel = Home::new().serve_allowing(upstream.toml("s") + "protocol = '2026-07-28'\n");
+    assert_eq!(sentinel.execute("s.echo", json!({})), "{}");
+    assert!(upstream.requests().iter().all(|request| request.message()["method"] != "initialize"));
+}
+
+#[test]
 fn a_session_that_is_refused_with_401_is_renewed() {
     let (home, calls, forgotten) = (Home::new(), Counter::default(), std::sync::OnceLock::new());
     let upstream = Fixture::new().log_to(home.path().join("calls")).serve_http().intercept(move |request| {

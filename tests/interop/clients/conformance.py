@@ -32,7 +32,9 @@ def config(url: str) -> str:
     server = {"url": url, "protocol": os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"], "prefix": ""}
     server |= {f"oauth.{key}": value for key, value in credentials.items()}
     lines = [f"{key} = {json.dumps(value)}" for key, value in server.items()]
-    return "\n".join(['policy.default = "ALLOW"', "builtins.poll = false", "[servers.peer]", *lines])
+    # The suite starts all its scenarios at once, and answers none until it has.
+    general = ['policy.default = "ALLOW"', "builtins.poll = false", 'mcp.startup_wait = "60s"']
+    return "\n".join([*general, "[servers.peer]", *lines])
 
 
 def answer(question: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ const MAX_LISTING_WAIT: Duration = Duration::from_secs(4);
 /// However many ask for the server's state, it is checked at most this often.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Identifies a legacy session. Principals never share one, and each declares only its callers' abilities. `None` is
 /// Sentinel's own session.
@@ -157,7 +158,10 @@ impl Remote {
         }
         let endpoint = self.endpoint.keeping_cookies();
         let link = self.new_link(endpoint.clone());
-        let timeout = self.upstream.settings.startup_timeout.min(Duration::from_secs(5));
+        // A server that the config calls modern is not taken for legacy just because it is slow.
+        let settings = &self.upstream.settings;
+        let timeout =
+            if settings.revision.is_some() { Duration::MAX } else { settings.startup_timeout.min(PROBE_TIMEOUT) };
         let discover = async || handshake::start_discovery(&link).await?.answer().await;
         let answer = tokio::time::timeout(timeout, async {
             match discover().await? {
