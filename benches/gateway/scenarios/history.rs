@@ -31,7 +31,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(5);
 const RULES: &str = r#"
 [[policy.rules]]
 tool = "bench.echo"
-when = "has(args.held)"
+when = "args.message.startsWith('held ')"
 decision = "APPROVAL_REQUIRED"
 
 [[policy.rules]]
@@ -114,7 +114,7 @@ async fn fill(home: &Path, wanted: usize) -> Result<(Value, usize)> {
     let (gateway, address) = serve(home)?;
     let (mut api, mut held) = (Api::connect(address).await?.with_key(ADMIN_KEY), Vec::new());
     for number in 0..HELD_CALLS {
-        let call = format!(r#"proposeToolCall(tool: "{}", args: {{held: {number}}})"#, sentinel::TOOL);
+        let call = format!(r#"proposeToolCall(tool: "{}", args: {{message: "held {number}"}})"#, sentinel::TOOL);
         let mut decision =
             api.ask(&format!("mutation {{ it: {call} {{ toolCallId finalStatus }} }}"), json!({})).await?;
         ensure!(decision["finalStatus"] == "PENDING", "{decision}");
