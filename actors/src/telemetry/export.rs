@@ -96,19 +96,14 @@ fn decoded_attributes(list: &str) -> Vec<KeyValue> {
 }
 
 fn resource(node: &str) -> Resource {
-    let is_named = Resource::builder()
-        .build()
-        .get(&"service.name".into())
-        .is_some_and(|name| !name.as_str().starts_with("unknown_service"));
     let own = [
         KeyValue::new(names::SERVICE_VERSION, env!("CARGO_PKG_VERSION")),
         KeyValue::new(names::SERVICE_INSTANCE, node.to_owned()),
     ];
     let given = decoded_attributes(&variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default());
-    let builder = Resource::builder().with_attributes(given).with_attributes(own);
-    let builder =
-        variable("OTEL_SERVICE_NAME").into_iter().fold(builder, |builder, name| builder.with_service_name(name));
-    if is_named { builder } else { builder.with_service_name("sentinel") }.build()
+    // A later value replaces an earlier one.
+    let builder = Resource::builder().with_service_name("sentinel").with_attributes(given).with_attributes(own);
+    variable("OTEL_SERVICE_NAME").into_iter().fold(builder, |builder, name| builder.with_service_name(name)).build()
 }
 
 fn configured<B: WithExportConfig + WithHttpConfig>(builder: B, signal: &'static str, to: Destination) -> B {

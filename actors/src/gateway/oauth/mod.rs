@@ -97,8 +97,7 @@ impl OAuth {
 
     /// What a caller is told whose call needs a login first.
     pub fn refusal(&self, principal: &Principal) -> String {
-        let owner = Some(principal.name()).filter(|_| self.is_per_principal());
-        format!("This call has not run. {}", self.resource.login_advice(owner))
+        self.account(Some(principal.name())).needs_login("This call has not run")
     }
 
     /// Whether the server is waiting for its first login, as far as this node has seen.

@@ -156,6 +156,7 @@ impl TargetValues {
 /// In Markdown a link's text may be a URL too, and the one after it is found by itself.
 fn link_at(text: &str) -> &str {
     let text = text.trim_start_matches(['(', '=', '"', '\'']);
+    let text = text.strip_prefix("//").filter(|rest| rest.starts_with("www.")).unwrap_or(text);
     let text = &text[..text.ceil_char_boundary(MAX_LINK_BYTES + 1)];
     let word = text.split(|letter: char| letter.is_whitespace() || "<>\"".contains(letter)).next().unwrap_or_default();
     ["](https://", "](http://"].iter().fold(word, |word, mark| word.split(mark).next().unwrap_or_default())
@@ -266,7 +267,7 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_link_is_found_in_any_text(before in "[^:/]{0,9}", link in "(HTTP://|https://|www[.])[a-v]{1,5}[.]test", after in "( .{0,9})?", is_key: bool) {
+        fn a_link_is_found_in_any_text(before in "[^:]{0,9}", link in "(HTTP://|https://|www[.])[a-v]{1,5}[.]test", after in "( .{0,9})?", is_key: bool) {
             let text = format!("{before}{link}{after}");
             let found = values("send", json!({"to": "a@ok.test", "body": if is_key { json!({text: 1}) } else { json!([text]) }}));
             prop_assert!(found.unwrap().contains(&(link, false)));
