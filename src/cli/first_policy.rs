@@ -22,7 +22,6 @@ paths = [
     "**/ssh_host_*_key", "**/.{ssh,gnupg,aws,azure,kube}/**", "**/.{netrc,npmrc,pypirc,pgpass,git-credentials,vault-token}",
     "**/.{docker,copilot}/config.json", "**/.config/{gh,gcloud,github-copilot}/**", "**/.cargo/credentials*",
     "**/.claude/.credentials.json", "**/.codex/auth.json", "**/.gemini/oauth_creds.json", "**/share/opencode/auth.json",
-    "!**/{process,import.meta,self,this,event}{,?}.{env,key}",  # These are names in code, which agents search for.
 ]
 decision = "BLOCK"
 reason = "Secret files stay private"

@@ -3,7 +3,7 @@
 use super::collect::Found;
 use super::path::{Style, shortened};
 use super::{Meaning, Reader, TargetKind, url};
-use crate::util::shell::{Command, Line, UNKNOWN, Word, commands_within, file_name};
+use crate::util::shell::{Command, Line, UNKNOWN, Word, commands_within, file_name, search_pattern};
 
 /// How many working folders of one line, and how many words of one pair of braces, are tried.
 const MAX_FOLDERS: usize = 16;
@@ -55,7 +55,13 @@ impl Reader<'_> {
     /// `folders` holds each folder that the line may be in by now, and this command may add to it.
     fn words(&mut self, found: &Found, command: &Command, folders: &mut Vec<Option<String>>) {
         let is_program = |at: usize, word: &Word| at == command.assignments && !word.text.contains('/');
-        let words = command.words.iter().enumerate().filter(|(at, word)| !is_program(*at, word)).map(|(_, word)| word);
+        let pattern = search_pattern(command).filter(|_| !found.sets_variables);
+        let words = command
+            .words
+            .iter()
+            .enumerate()
+            .filter(|(at, word)| !is_program(*at, word) && Some(*at) != pattern)
+            .map(|(_, word)| word);
         let changes_folder = program(command).is_some_and(|word| ["cd", "pushd"].contains(&&*word.text));
         if changes_folder && command.words.len() == command.assignments + 1 {
             enter(folders, "~");

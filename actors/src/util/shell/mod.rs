@@ -2,11 +2,13 @@
 //!
 //! Syntax that shells read in different ways, or that could hide a command, makes a line unreadable.
 
+mod search;
 mod wrappers;
 
 use brush_parser::word::{self, TildeExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{ParserOptions, Token, TokenizerOptions};
 
+pub(crate) use search::search_pattern;
 pub(crate) use wrappers::commands_within;
 
 /// Tokens take many times the memory of their text.
