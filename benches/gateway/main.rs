@@ -14,6 +14,7 @@ mod sentinel;
 mod wire;
 mod workload;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -35,6 +36,9 @@ struct Options {
     /// How long each scenario is under load in each round
     #[arg(long, default_value = "3", value_parser = seconds)]
     seconds: Duration,
+    /// Also runs the compared scenarios with this binary, such as an earlier release, in turns with the others
+    #[arg(long, value_name = "BINARY")]
+    against: Vec<PathBuf>,
     /// How many callers there are, each on its own connection
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,
@@ -80,10 +84,15 @@ async fn main() -> Result<()> {
     let compared = compared.filter(|scenario| has_peer || !scenario.name.starts_with("peer-"));
     let mut targets = Vec::new();
     if is_chosen(soak::NAME) && !options.names.is_empty() {
-        targets.push(("after-soak", soak::run(options.minutes, options.connections).await.context("soaking")?));
+        targets.push(("after-soak".into(), soak::run(options.minutes, options.connections).await.context("soaking")?));
     }
     for Scenario { name, start } in compared {
-        targets.push((name, start().with_context(|| format!("starting {name}"))?));
+        targets.push((name.to_string(), start().with_context(|| format!("starting {name}"))?));
+        for binary in options.against.iter().filter(|_| scenarios::runs_sentinel(name)) {
+            let name = format!("{name}, {}", binary.file_name().unwrap_or_default().display());
+            let target = sentinel::with_binary(binary, start).with_context(|| format!("starting {name}"))?;
+            targets.push((name, target));
+        }
     }
     if !targets.is_empty() {
         compare(targets, &options).await?;
@@ -112,7 +121,7 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-async fn compare(targets: Vec<(&'static str, Target)>, options: &Options) -> Result<()> {
+async fn compare(targets: Vec<(String, Target)>, options: &Options) -> Result<()> {
     let mut running = Vec::new();
     for (name, target) in targets {
         load::run(&target, options.connections, WARM_UP).await.with_context(|| format!("warming up {name}"))?;

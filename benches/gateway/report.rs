@@ -15,7 +15,7 @@ pub struct Round {
 }
 
 pub struct Row {
-    pub name: &'static str,
+    pub name: String,
     pub rounds: Vec<Round>,
 }
 
@@ -23,7 +23,7 @@ impl Row {
     fn cells(&self, nginx: Option<f64>) -> [String; HEADINGS.len()] {
         let micros = |time: Duration| time.as_secs_f64() * 1e6;
         [
-            self.name.into(),
+            self.name.clone(),
             self.format_median("", |round| Some(round.calls_per_second)),
             self.calls_per_second().zip(nginx).map(|(own, nginx)| format!("{:.2}", own / nginx)).unwrap_or_default(),
             self.format_median(" µs", |round| Some(micros(round.p50))),

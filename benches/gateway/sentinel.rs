@@ -1,5 +1,6 @@
 //! Starts `sentinel serve` with default settings, one upstream named `bench`, and a policy of a realistic size.
 
+use std::cell::RefCell;
 use std::fmt::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -67,11 +68,24 @@ fn serve_on(
     Ok((process.owning(folder), address))
 }
 
-/// The binary to measure. `SENTINEL_BENCH_BINARY` names another, such as an earlier release.
+thread_local! {
+    static OTHER_BINARY: RefCell<Option<PathBuf>> = const { RefCell::new(None) };
+}
+
+/// Makes whatever `start` starts use another binary.
+pub fn with_binary<T>(binary: &Path, start: impl FnOnce() -> T) -> T {
+    OTHER_BINARY.set(Some(binary.into()));
+    let started = start();
+    OTHER_BINARY.set(None);
+    started
+}
+
+/// The binary to measure. `SENTINEL_BENCH_BINARY` names one that was built in another way.
 pub fn binary() -> PathBuf {
+    let named =
+        OTHER_BINARY.with_borrow(Clone::clone).or_else(|| std::env::var_os("SENTINEL_BENCH_BINARY").map(Into::into));
     // Sentinel starts in a folder of its own, where a relative path would lead nowhere.
-    let named = std::env::var_os("SENTINEL_BENCH_BINARY").and_then(|path| std::path::absolute(path).ok());
-    named.unwrap_or_else(|| env!("CARGO_BIN_EXE_sentinel").into())
+    named.and_then(|path| std::path::absolute(path).ok()).unwrap_or_else(|| env!("CARGO_BIN_EXE_sentinel").into())
 }
 
 /// Makes `command`, which runs the binary, serve with its config and data in `home`.

@@ -61,3 +61,7 @@ impl Target {
         Self { address, replica: None, headers: String::new(), workload, gateway, _backends: backends }
     }
 }
+
+pub fn runs_sentinel(scenario: &str) -> bool {
+    !["direct", "nginx"].contains(&scenario) && !scenario.starts_with("peer-")
+}
