@@ -28,7 +28,7 @@ fn main() -> ExitCode {
         eprintln!("it cannot be run in its jail: {error}; list what its program needs in `confine.read`");
         return ExitCode::FAILURE;
     }
-    allocator::free_large_blocks_at_once();
+    allocator::configure();
     sentinel_actors::internal::disable_sqlite_mutexes();
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,

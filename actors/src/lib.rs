@@ -80,7 +80,7 @@ pub mod internal {
         AccountKind, CALLBACK_PATH, CALLER_NAME, CLIENT_DOCUMENT_PATH, ENTER_JAIL, GrantType, HostPattern,
         InstanceSettings, OAuthSettings, Sharing, SoleClient, client_document, enter_jail,
     };
-    pub use crate::lease::serving_url;
+    pub use crate::lease::{announced_url, serving_url};
     pub use crate::ledger::pin::ToolChange;
     pub use crate::ledger::{
         CallFilter, Change, Frontend, HeldGroup, JobFilter, Origin, Review, TimelineEntry, disable_sqlite_mutexes,

@@ -49,8 +49,7 @@ fn named_url(global: &Global) -> Option<String> {
 
 /// The `serve` of this machine.
 async fn running(path: Option<&Path>) -> Result<Option<Running>> {
-    let path = path.map(Path::to_owned);
-    let running = tokio::task::spawn_blocking(move || config::find_running(path.as_deref())).await?;
+    let running = config::find_running(path).await;
     running.iter().try_for_each(|running| trust_own_certificate(&running.url, running.tls.as_ref()))?;
     Ok(running)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use secrecy::SecretString;
 use sentinel_actors::Database;
-use sentinel_actors::internal::{DATABASE_FILE, serving_url};
+use sentinel_actors::internal::{DATABASE_FILE, announced_url, serving_url};
 use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
 
@@ -35,13 +35,18 @@ fn read_only(path: Option<&Path>, tables: &[&str]) -> Result<(Source, File)> {
 }
 
 /// Returns `None` if no `serve` is running, or if the config does not say where to look.
-pub fn find_running(path: Option<&Path>) -> Option<Running> {
+pub async fn find_running(path: Option<&Path>) -> Option<Running> {
     let (source, file) = read_only(path, &["ledger", "tls"]).ok()?;
     let folder = ledger::folder(&source, &file).ok()?;
     let usual = Database::sqlite(folder.join(DATABASE_FILE));
     let database = ledger::database(&source, &file).ok()?.unwrap_or(usual);
-    let tls = file.tls.map(|tls| tls.files(&source)).transpose().ok()?;
-    Some(Running { place: database.to_string(), url: serving_url(&folder, database)?, tls })
+    let (tls, place) = (file.tls.map(|tls| tls.files(&source)).transpose().ok()?, database.to_string());
+    // A hook comes here twice for each tool call, and opening the database would take much of its time.
+    let url = match announced_url(&folder, &database) {
+        Some(url) => url,
+        None => tokio::task::spawn_blocking(move || serving_url(&folder, database)).await.ok()??,
+    };
+    Some(Running { url, tls, place })
 }
 
 /// The admin key of this machine's data folder, if it has one.

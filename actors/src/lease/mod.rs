@@ -7,4 +7,4 @@ mod presence;
 
 pub(crate) use heartbeat::{Heartbeat, Lease, LeaseState, RENEW_INTERVAL};
 pub(crate) use presence::NODES_FOLDER;
-pub use presence::serving_url;
+pub use presence::{announced_url, serving_url};

@@ -40,9 +40,20 @@ impl NodeLease {
         Self { ledger, lock_file, may_expire_peers: Lock::default() }
     }
 
+    /// Tells the commands of this machine where this node serves.
+    pub async fn advertise(&self, url: String) -> Result<()> {
+        if let Some(Err(error)) =
+            self.lock_file.as_ref().map(|file| file.announce(self.ledger.node(), self.ledger.database(), &url))
+        {
+            log::debug!("commands will have to find this server in the database: {error}");
+        }
+        self.ledger.advertise(url).await
+    }
+
     async fn renew_and_clean_up(&self) -> Result<()> {
         let began = Timestamp::now();
         let renewal = self.ledger.renew_lease().await?;
+        self.lock_file.iter().for_each(NodeLockFile::renew);
         {
             let mut period = self.may_expire_peers.lock();
             *period =

@@ -4,8 +4,9 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use crate::ledger::{Database, serving_nodes};
+use crate::ledger::{Database, LEASE_DURATION, serving_nodes};
 use crate::types::ids::NodeId;
 
 /// The folder, in the data folder, that has the lock files of each database.
@@ -13,7 +14,7 @@ pub(crate) const NODES_FOLDER: &str = "nodes";
 
 pub(super) struct NodeLockFile {
     folder: PathBuf,
-    _held: File,
+    held: File,
 }
 
 impl NodeLockFile {
@@ -25,12 +26,25 @@ impl NodeLockFile {
         let held = File::create(&temporary)?;
         held.lock()?;
         fs::rename(temporary, folder.join(node.to_string()))?;
-        Ok(Self { folder, _held: held })
+        Ok(Self { folder, held })
     }
 
     /// Whether the node still holds its lock. `None` if the node has no file, as when it is on another machine.
     pub fn is_alive(&self, node: NodeId) -> Option<bool> {
         is_locked(&self.folder, node)
+    }
+
+    /// Shows that the node is not stalled, as its lease does in the database.
+    pub fn renew(&self) {
+        let _ = self.held.set_modified(SystemTime::now());
+    }
+
+    /// Leaves a note that lets a command find this `serve` without opening the database.
+    pub fn announce(&self, node: NodeId, database: &Database, url: &str) -> io::Result<()> {
+        let (note, temporary) =
+            (self.folder.with_file_name(note_name(database)), self.folder.join(format!("{node}.note")));
+        fs::write(&temporary, format!("{}/{node} {url}", self.folder.file_name().unwrap_or_default().display()))?;
+        fs::rename(temporary, note)
     }
 
     pub fn remove(&self, node: NodeId) {
@@ -42,9 +56,45 @@ fn is_locked(folder: &Path, node: NodeId) -> Option<bool> {
     File::open(folder.join(node.to_string())).ok().map(|file| file.try_lock_shared().is_err())
 }
 
+fn note_name(database: &Database) -> String {
+    format!("serving-{}", database.digest())
+}
+
+/// The URL in the note of the last `serve` that started on this database, if that one is still running.
+pub fn announced_url(data_folder: &Path, database: &Database) -> Option<String> {
+    let folder = data_folder.join(NODES_FOLDER);
+    let note = fs::read_to_string(folder.join(note_name(database))).ok()?;
+    let (lock_file, url) = note.split_once(' ')?;
+    let lock_file = File::open(folder.join(lock_file)).ok()?;
+    let is_renewed = lock_file.metadata().ok()?.modified().ok()?.elapsed().is_ok_and(|age| age < LEASE_DURATION);
+    (is_renewed && lock_file.try_lock_shared().is_err()).then(|| url.into())
+}
+
 /// The URL of the newest `serve` that runs on this machine and uses this database. It blocks.
 pub fn serving_url(data_folder: &Path, database: Database) -> Option<String> {
     let (id, nodes) = serving_nodes(database)?;
     let folder = data_folder.join(NODES_FOLDER).join(id);
     nodes.into_iter().find(|(node, _)| is_locked(&folder, NodeId(*node)) == Some(true))?.1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_counts_only_for_its_database_and_while_its_node_is_alive_and_not_stalled() {
+        let (data, node) = (tempfile::tempdir().unwrap(), NodeId(7));
+        let [own, other] = ["postgres://db/app", "postgres://db/app?dbname=other"].map(|url| url.parse().unwrap());
+        let lock_file = NodeLockFile::create(data.path().join(NODES_FOLDER).join("id"), node).unwrap();
+        lock_file.announce(node, &own, "http://127.0.0.1:1").unwrap();
+        assert_eq!(announced_url(data.path(), &own).as_deref(), Some("http://127.0.0.1:1"));
+        assert_eq!(announced_url(data.path(), &other), None);
+
+        lock_file.held.set_modified(SystemTime::now() - LEASE_DURATION).unwrap();
+        assert_eq!(announced_url(data.path(), &own), None);
+        lock_file.renew();
+        assert!(announced_url(data.path(), &own).is_some());
+        lock_file.held.unlock().unwrap();
+        assert_eq!(announced_url(data.path(), &own), None);
+    }
 }

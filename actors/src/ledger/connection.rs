@@ -36,6 +36,17 @@ impl Database {
         Self(Location::Sqlite(path.into()))
     }
 
+    /// Differs for any two databases, and also for two spellings of one.
+    pub(crate) fn digest(&self) -> String {
+        let hash = match &self.0 {
+            Location::Sqlite(path) => {
+                blake3::hash(std::path::absolute(path).as_ref().unwrap_or(path).as_os_str().as_encoded_bytes())
+            }
+            Location::Postgres(url) => blake3::hash(url.expose_secret().as_bytes()),
+        };
+        hash.to_hex()[..16].into()
+    }
+
     /// The file of a SQLite database.
     pub fn file(&self) -> Option<&Path> {
         match &self.0 {

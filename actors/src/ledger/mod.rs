@@ -109,6 +109,7 @@ struct Inner {
     turns: turns::Turns,
     keys: Arc<Keyring>,
     node: NodeId,
+    database: Database,
     database_id: String,
     tally: Lock<tallies::Counts>,
     storing_tally: tokio::sync::Mutex<()>,
@@ -123,7 +124,7 @@ struct Inner {
 impl Ledger {
     /// Opens and migrates the database, and joins it as a new node. This blocks.
     pub fn open(settings: LedgerSettings, keys: Arc<Keyring>, arbiter: &ArbiterHandle) -> Result<Self> {
-        let connector = Connector(settings.database);
+        let (database, connector) = (settings.database.clone(), Connector(settings.database));
         let mut connection = connector.open()?;
         let database_id = migrate::run(&mut connection, &keys)?;
         let node = membership::join(&mut connection, &keys)?;
@@ -150,6 +151,7 @@ impl Ledger {
             turns: turns::Turns::default(),
             keys,
             node,
+            database,
             database_id,
             tally: Lock::default(),
             storing_tally: tokio::sync::Mutex::default(),
@@ -167,6 +169,10 @@ impl Ledger {
 
     pub fn node(&self) -> NodeId {
         self.0.node
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.0.database
     }
 
     pub fn database_id(&self) -> &str {

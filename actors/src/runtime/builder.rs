@@ -253,6 +253,7 @@ impl Builder {
             oauth,
             sink_workers,
             live: LiveCalls::new(ledger),
+            lease,
             heartbeat,
             system: System::current(),
         })))

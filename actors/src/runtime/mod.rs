@@ -62,6 +62,7 @@ struct RuntimeInner {
     sink_workers: SinkWorkers,
     live: LiveCalls,
 
+    lease: Arc<NodeLease>,
     heartbeat: Heartbeat<NodeLease>,
     system: actix::System,
 }

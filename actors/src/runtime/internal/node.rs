@@ -42,7 +42,7 @@ impl<'a> NodeApi<'a> {
     }
 
     pub async fn advertise(self, url: String) -> Result<()> {
-        self.0.ledger().advertise(url).await
+        self.0.lease.advertise(url).await
     }
 
     /// A keyed digest that is the same on every node of this database.
