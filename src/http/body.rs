@@ -69,8 +69,9 @@ async fn collect(
     let declared = guard::text(request, header::CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok());
     make_room(declared.unwrap_or(0))?;
     let (mut body, mut began) = (BytesMut::new(), None);
+    // A small body usually arrives with its headers, so it needs no timer. actix passes it on after the handler's first poll.
+    tokio::task::yield_now().await;
     loop {
-        // A small body usually arrives with its headers, so it needs no timer.
         let next = match payload.next().now_or_never() {
             Some(next) => next,
             None => {

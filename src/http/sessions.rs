@@ -3,12 +3,11 @@
 //! A session id is signed and encodes what the handshake negotiated, so any node can resume the session, even after a
 //! restart. State that is kept in memory, such as subscriptions, expires.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sentinel_actors::internal::KeyHash;
-use sentinel_actors::internal::Lock;
+use sentinel_actors::internal::{FastMap, KeyHash, Lock};
 use sentinel_actors::mcp::{Abilities, Client, Revision};
 use sentinel_actors::{Principal, Runtime};
 
@@ -23,7 +22,7 @@ pub struct Sessions(Lock<Table>);
 
 #[derive(Default)]
 struct Table {
-    live: HashMap<String, (Arc<Session>, Instant)>,
+    live: FastMap<String, (Arc<Session>, Instant)>,
     /// The ids ended by DELETE, in two generations so that the older can be dropped whole.
     ended: [HashSet<String>; 2],
     swept: Option<Instant>,
@@ -95,16 +94,46 @@ impl Sessions {
 
 impl Table {
     fn insert(&mut self, id: String, session: Arc<Session>) {
-        let is_full = self.live.len() >= MAX_SESSIONS;
-        if is_full || self.swept.is_none_or(|swept| swept.elapsed() > SWEEP_INTERVAL) {
+        if self.swept.is_none_or(|swept| swept.elapsed() > SWEEP_INTERVAL) {
             self.swept = Some(Instant::now());
-            // When the table is full, the less recently used half is evicted. A session with an open request or stream
-            // is never evicted.
-            let mut idle: Vec<_> = self.live.values().map(|(_, used)| used.elapsed()).collect();
-            let limit =
-                if is_full { IDLE_TIMEOUT.min(*idle.select_nth_unstable(MAX_SESSIONS / 2).1) } else { IDLE_TIMEOUT };
-            self.live.retain(|_, (session, used)| used.elapsed() < limit || Arc::strong_count(session) > 1);
+            self.evict(|_, used| used.elapsed() >= IDLE_TIMEOUT);
+        }
+        if self.live.len() >= MAX_SESSIONS {
+            self.make_room();
         }
         self.live.insert(id, (session, Instant::now()));
+    }
+
+    /// Evicts the less recently used half of the sessions of the principal that has the most.
+    fn make_room(&mut self) {
+        let mut uses: FastMap<Arc<str>, Vec<Instant>> = FastMap::default();
+        self.live
+            .values()
+            .for_each(|(session, used)| uses.entry(session.principal.shared_name()).or_default().push(*used));
+        let Some((name, mut uses)) = uses.into_iter().max_by_key(|(_, uses)| uses.len()) else { return };
+        let middle = uses.len() / 2;
+        let median = *uses.select_nth_unstable(middle).1;
+        self.evict(|session, used| used <= median && session.principal.name() == &*name);
+    }
+
+    /// A session with an open request or stream is never evicted.
+    fn evict(&mut self, is_chosen: impl Fn(&Session, Instant) -> bool) {
+        self.live.retain(|_, (session, used)| Arc::strong_count(session) > 1 || !is_chosen(session, *used));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_principals_sessions_do_not_evict_anothers() {
+        let session =
+            |name| Session::new(Principal::agent(name), bare_client(Revision::V2025_06_18, Abilities::ALL, false));
+        let mut table = Table::default();
+        table.insert("quiet".into(), session("quiet"));
+        (0..MAX_SESSIONS).for_each(|number| table.insert(number.to_string(), session("greedy")));
+        assert!(table.live.len() < MAX_SESSIONS);
+        assert!(table.live.contains_key("quiet") && !table.live.contains_key("0"));
     }
 }

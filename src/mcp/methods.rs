@@ -1,8 +1,8 @@
 //! Dispatches a request to the handler for its method.
 
 use sentinel_actors::Kind;
-use sentinel_actors::internal::bulk;
 use sentinel_actors::internal::telemetry::Span;
+use sentinel_actors::internal::{boxed, bulk};
 use sentinel_actors::json::{self, Object, Raw, RawValue};
 use sentinel_actors::mcp::{Answer, Era, Revision, RpcError, code, encode, translate};
 
@@ -30,7 +30,7 @@ impl Request {
         let (method, params) = (method.to_owned(), params.map(RawValue::to_owned));
         // The future is boxed because spawning would otherwise copy its kilobytes of state several times.
         let (owner, is_local) = (self.principal.shared_name(), self.outbox.is_local);
-        let work = Box::pin(async move {
+        let work = boxed(|| async move {
             let _claim = claim;
             bulk::move_if_large(size).await;
             let answer = self.span.scope(self.answer(&method, params)).await;

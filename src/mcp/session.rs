@@ -1,11 +1,11 @@
 //! The state kept for one client between messages, for a legacy session or a stdio connection.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
-use sentinel_actors::internal::{Claim, Lock, Quota, random_token};
+use sentinel_actors::internal::{Claim, FastMap, Lock, Quota, random_token};
 use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::{Abilities, Answer, Client, LogLevel, Revision, encode};
 use sentinel_actors::{CallId, Principal};
@@ -27,9 +27,9 @@ pub struct Session {
     client_claim: Lock<Option<Claim>>,
     counter: AtomicU64,
     /// The client's requests in flight. Some clients use one id for several at once.
-    in_flight: Lock<HashMap<u64, (Box<str>, CancellationToken)>>,
+    in_flight: Lock<FastMap<u64, (Box<str>, CancellationToken)>>,
     /// Our requests that the client has yet to answer.
-    awaiting_answer: Lock<HashMap<u64, oneshot::Sender<Answer>>>,
+    awaiting_answer: Lock<FastMap<u64, oneshot::Sender<Answer>>>,
     pub(super) interest: Arc<Lock<Interest>>,
     /// The outbox for messages that belong to no request, and the token that stops the task that sends them.
     unsolicited: Lock<Option<(WeakOutbox, CancellationToken)>>,

@@ -1,6 +1,5 @@
 //! The metrics that `/metrics` reports. Every label has a bounded number of values.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 use crate::ledger::{LedgerMetrics, seconds};
 use crate::types::decision::Decision;
 use crate::types::status::CallStatus;
+use crate::util::FastMap;
 use crate::util::lock::Lock;
 
 const MAX_TOOL_SERIES: usize = 1_000;
@@ -26,7 +26,7 @@ type Labels<const N: usize> = [(&'static str, String); N];
 pub(crate) struct Metrics {
     registry: Registry,
     decisions: Family<Labels<2>, Counter>,
-    series: Lock<HashMap<(Arc<str>, Decision), Counter>>,
+    series: Lock<FastMap<(Arc<str>, Decision), Counter>>,
     decision_latency: Histogram,
     outcomes: Family<[(&'static str, &'static str); 1], Counter>,
     durations: Histogram,

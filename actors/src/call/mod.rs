@@ -65,6 +65,7 @@ use crate::policy::PolicyHandle;
 use crate::telemetry::Span;
 use crate::types::error::Result;
 use crate::types::principal::Role;
+use crate::util::boxed;
 
 /// The handle through which calls are proposed, decided by a person, and waited for.
 #[derive(Clone)]
@@ -97,7 +98,7 @@ impl Calls {
         let span = if has_span { Span::current() } else { Span::execute_tool(&Span::current()) };
         let outcome = self
             .pipeline
-            .run_to_completion(owner, mode, |early| Box::pin(span.scope(pipeline.new_call(proposal, early))))
+            .run_to_completion(owner, mode, |early| boxed(|| span.scope(pipeline.new_call(proposal, early))))
             .await;
         match &outcome {
             Ok(outcome) => outcome.describe_in(&span),

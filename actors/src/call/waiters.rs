@@ -8,13 +8,14 @@ use tokio_util::sync::CancellationToken;
 use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::types::tool::{Observer, Report};
+use crate::util::FastMap;
 use crate::util::lock::Lock;
 
 #[derive(Default)]
 pub(super) struct Waiters {
-    waiting: Lock<HashMap<CallId, Waiting>>,
+    waiting: Lock<FastMap<CallId, Waiting>>,
     /// The running calls that can be cancelled by id.
-    running: Lock<HashMap<CallId, CancellationToken>>,
+    running: Lock<FastMap<CallId, CancellationToken>>,
 }
 
 struct Waiting {

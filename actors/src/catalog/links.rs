@@ -17,12 +17,12 @@ const VIEWS: &[&[&str]] =
 type Replace<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 fn may_have_view(value: &RawValue) -> bool {
-    memchr::memmem::find(value.get().as_bytes(), b"\"ui:").is_some()
+    value.get().contains("\"ui:")
 }
 
 /// A quick test that spares most results from being parsed.
 pub(crate) fn may_have_uris(result: &RawValue) -> bool {
-    memchr::memmem::find(result.get().as_bytes(), b"\"uri\"").is_some() || may_have_view(result)
+    result.get().contains("\"uri\"") || may_have_view(result)
 }
 
 /// Returns `None` if nothing was replaced.

@@ -1,6 +1,6 @@
 //! Tracks the requests in flight on one link, and matches server-initiated messages to them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use crate::protocol::json::Raw;
 use crate::protocol::mcp::{Answer, Client};
 use crate::types::tool::Observer;
+use crate::util::FastMap;
 use crate::util::bulk::Backlog;
 
 /// How long a cancelled call is remembered. The server may keep running it, and its questions must not reach another
@@ -63,8 +64,8 @@ enum Principals {
 
 #[derive(Default)]
 pub(super) struct Pending {
-    slots: HashMap<u64, PendingRequest>,
-    abandoned: HashMap<u64, (Caller, Instant)>,
+    slots: FastMap<u64, PendingRequest>,
+    abandoned: FastMap<u64, (Caller, Instant)>,
     /// When each cancelled call was sent that the server may still be working on.
     owed: BTreeMap<u64, Instant>,
     /// Whether a call was in flight when the link closed.

@@ -24,6 +24,7 @@ use crate::protocol::mcp::{Answer, Era, RpcError, code, encode, translate};
 use crate::types::error::Result;
 use crate::types::principal::Principal;
 use crate::types::tool::{Failure, Health, Kind, Listing, Reply, Request, Requester, Round, ServerEvent, ToolServer};
+use crate::util::boxed;
 use crate::util::net::Endpoint;
 use crate::util::process::Program;
 
@@ -326,7 +327,7 @@ impl ToolServer for McpServer {
     }
 
     fn call(&self, mut request: Request) -> BoxFuture<'_, Result<Reply, Failure>> {
-        Box::pin(async move {
+        boxed(|| async move {
             let caller = Caller {
                 principal: request.principal.shared_name(),
                 client: request.payload.client.clone(),

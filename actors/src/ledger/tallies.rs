@@ -13,6 +13,7 @@ use super::{Ledger, corrupt};
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::{Error, Result};
 use crate::types::time::Timestamp;
+use crate::util::FastMap;
 
 /// Counts the calls that were blocked before any rule was asked.
 pub(crate) const NO_RULE_KEY: &str = "none";
@@ -24,8 +25,8 @@ pub(super) fn minute_of(time: Timestamp) -> i64 {
 
 #[derive(Clone, Default)]
 pub(super) struct Counts {
-    decisions: HashMap<(i64, Decision), i64>,
-    hits: HashMap<Arc<str>, i64>,
+    decisions: FastMap<(i64, Decision), i64>,
+    hits: FastMap<Arc<str>, i64>,
 }
 
 impl Counts {

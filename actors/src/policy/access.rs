@@ -1,6 +1,5 @@
 //! Keys, whom they belong to, and what each principal may do at present.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
@@ -15,6 +14,7 @@ use crate::protocol::json;
 use crate::types::error::Error;
 use crate::types::principal::{Claims, OIDC_PREFIX, Principal, Role};
 use crate::types::time::Timestamp;
+use crate::util::FastMap;
 
 /// Begins the keys that Sentinel makes, so that redaction and secret scanners recognize them.
 pub const KEY_PREFIX: &str = "snt_";
@@ -93,10 +93,10 @@ impl From<Revoked> for Error {
 /// The default has no keys. It is for a program that embeds Sentinel and vouches for its own principals.
 #[derive(Default)]
 pub struct Access {
-    keys: HashMap<String, NamedKey>,
+    keys: FastMap<String, NamedKey>,
     /// Whether a principal needs a key for its work to go on.
     checks_principals: bool,
-    groups: HashMap<String, Vec<String>>,
+    groups: FastMap<String, Vec<String>>,
     /// `SENTINEL_AUTH=none`.
     pub is_open: bool,
     /// The config has `[keys]`, or has had since this process started.

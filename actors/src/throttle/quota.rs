@@ -1,10 +1,10 @@
 //! Bounds on what callers hold at one time, such as bytes or connections, for each principal and in all.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::types::error::Error;
+use crate::util::FastMap;
 use crate::util::lock::Lock;
 
 const MIB: usize = 1 << 20;
@@ -45,7 +45,7 @@ struct Pool {
 
 pub struct Quota {
     pool: Arc<Pool>,
-    accounts: Lock<HashMap<String, Account>>,
+    accounts: Lock<FastMap<String, Account>>,
 }
 
 impl Quota {

@@ -1,6 +1,7 @@
 //! Utilities that are independent of calls and policy: outgoing HTTP, processes, backoff and actor restarts.
 
 pub mod backoff;
+mod boxed;
 pub mod bulk;
 pub mod diff;
 pub mod jail;
@@ -16,6 +17,11 @@ pub mod token_bucket;
 pub mod visible;
 pub mod wildcard;
 pub mod worker;
+
+pub use boxed::boxed;
+
+/// A map for the lookups that every call makes. Its hash is quick but weak, so callers must not choose its keys.
+pub type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 /// Formats an error with its chain of causes, because libraries often put the useful detail in a cause.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {

@@ -16,13 +16,15 @@ pub(in crate::gateway) const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
 pub(in crate::gateway) struct HttpSender {
     pub endpoint: Endpoint,
     pub session: OnceLock<HeaderValue>,
+    /// The endpoint with all its headers. They no longer change once the handshake is over.
+    pub settled: OnceLock<Box<Endpoint>>,
     /// True for HTTP+SSE, where a POST is only acknowledged and its answer arrives on the link's event stream.
     pub is_sse: bool,
 }
 
 impl HttpSender {
     pub fn streamable(endpoint: Endpoint) -> Self {
-        Self { endpoint, session: OnceLock::new(), is_sse: false }
+        Self { endpoint, session: OnceLock::new(), settled: OnceLock::new(), is_sse: false }
     }
 
     pub fn sse(endpoint: Endpoint) -> Self {

@@ -1,6 +1,5 @@
 //! An HTTP server's connections: detects its eras, and keeps a legacy session per principal and set of abilities.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
@@ -17,6 +16,7 @@ use crate::gateway::{Upstream, handshake};
 use crate::protocol::json::Object;
 use crate::protocol::mcp::{Abilities, Era};
 use crate::types::tool::{Failure, Health, ServerState};
+use crate::util::FastMap;
 use crate::util::backoff::Backoff;
 use crate::util::lock::Lock;
 use crate::util::net::{Endpoint, TokenSource};
@@ -48,7 +48,7 @@ pub(in crate::gateway) struct Remote {
     login: AtomicI64,
     /// The modern link. The cell holds `None` if the server does not support the modern era.
     modern: Lock<Shared<Option<Arc<Link>>>>,
-    sessions: Lock<HashMap<SessionKey, Session>>,
+    sessions: Lock<FastMap<SessionKey, Session>>,
     /// When the last check began, and why it found the server down.
     last_check: Lock<Option<(Instant, Option<String>)>>,
 }

@@ -1,5 +1,6 @@
 //! One request over HTTP: posts it, classifies error statuses, and reads the response stream.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
@@ -25,9 +26,13 @@ impl HttpSender {
         mirrored_headers: &[(String, String)],
         message: Vec<u8>,
     ) -> Result<Option<ReplyStream>, UpstreamError> {
-        let mut endpoint = self.endpoint_for(revision);
+        let mut endpoint = match revision.is_some() && revision == link.revision() {
+            true => Cow::Borrowed(&**self.settled.get_or_init(|| self.endpoint_for(revision).into())),
+            false => Cow::Owned(self.endpoint_for(revision)),
+        };
         for (name, value) in mirrored_headers {
             endpoint
+                .to_mut()
                 .set_header(name, &headers::encode(value))
                 .map_err(|why| UpstreamError::Failed(Failure::NotSent(why)))?;
         }
@@ -49,7 +54,7 @@ impl HttpSender {
             return Ok(None);
         }
         let resume_at = (revision.map(Revision::era) != Some(Era::Modern) && net::is_event_stream(&response))
-            .then(|| self.endpoint_for(revision));
+            .then(|| Box::new(self.endpoint_for(revision)));
         let body = Body::of(response, &link.upstream);
         Ok(Some(ReplyStream { body, resume_at, point: ResumePoint::default(), other_text: None }))
     }
@@ -102,7 +107,7 @@ impl HttpSender {
 pub(in crate::gateway) struct ReplyStream {
     body: Body,
     /// The endpoint at which a legacy server's dropped stream can be resumed.
-    resume_at: Option<Endpoint>,
+    resume_at: Option<Box<Endpoint>>,
     point: ResumePoint,
     /// The last text that was not a message. It is often the reason why no answer comes.
     other_text: Option<String>,
@@ -127,7 +132,7 @@ impl ReplyStream {
         };
         self.body.update(&mut self.point);
         let is_awaited = link.pending.lock().get(id).is_some();
-        let Some((endpoint, event)) = self.resume_at.as_ref().zip(self.point.event.as_ref()).filter(|_| is_awaited)
+        let Some((endpoint, event)) = self.resume_at.as_deref().zip(self.point.event.as_ref()).filter(|_| is_awaited)
         else {
             return Err(why);
         };

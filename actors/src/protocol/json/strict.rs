@@ -20,7 +20,8 @@ impl JsonError {
 
 /// Accepts only JSON that every parser reads the same way: no duplicate keys, and bounded nesting.
 pub fn check(text: &[u8]) -> Result<(), JsonError> {
-    let mut parser = serde_json::Deserializer::from_slice(text);
+    let text = str::from_utf8(text).map_err(|error| JsonError(error.to_string()))?;
+    let mut parser = serde_json::Deserializer::from_str(text);
     Unambiguous.deserialize(&mut parser).and_then(|()| parser.end()).map_err(|error| {
         let too_deep = format!("the nesting reaches the depth limit of {MAX_DEPTH}");
         JsonError(error.to_string().replace("recursion limit exceeded", &too_deep))

@@ -1,6 +1,7 @@
 //! JSON-RPC 2.0 envelopes around raw payloads.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -125,8 +126,9 @@ impl<'a> Message<'a> {
         if !text.trim_ascii_start().starts_with(b"{") {
             return Err(invalid("a message must be a JSON object"));
         }
-        let envelope: Envelope = serde_json::from_slice(text)
-            .map_err(|error| RpcError::new(code::PARSE_ERROR, format!("Parse error: {error}")))?;
+        let malformed = |error: &dyn Display| RpcError::new(code::PARSE_ERROR, format!("Parse error: {error}"));
+        let text = str::from_utf8(text).map_err(|error| malformed(&error))?;
+        let envelope: Envelope = serde_json::from_str(text).map_err(|error| malformed(&error))?;
         if envelope.jsonrpc.is_none_or(|version| version.get() != "\"2.0\"") {
             return Err(invalid("\"jsonrpc\" must be \"2.0\""));
         }

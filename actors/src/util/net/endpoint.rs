@@ -1,5 +1,6 @@
 //! HTTP endpoints, and sending requests to them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -20,6 +21,7 @@ use crate::util::describe;
 use crate::util::lock::Lock;
 
 const MAX_REDIRECTS: usize = 5;
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 /// A URL with the headers that every request to it carries.
 #[derive(Clone)]
@@ -106,12 +108,9 @@ impl Endpoint {
 
     /// Sends one request. It is sent again only after an answer that says it was not carried out: a redirect with 307
     /// or 308, or the refusal of a token that can be renewed.
-    pub async fn send(mut self, method: Method, json: impl Into<Bytes>) -> Result<Response, NetError> {
-        if method == Method::POST {
-            self.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        }
-        let (body, source) = (json.into(), self.tokens.take());
-        let mut token = match &source {
+    pub async fn send(&self, method: Method, json: impl Into<Bytes>) -> Result<Response, NetError> {
+        let (mut endpoint, body, source) = (Cow::Borrowed(self), json.into(), &self.tokens);
+        let mut token = match source {
             Some(source) => match source.cached() {
                 Some(token) => token,
                 None => source.token().await,
@@ -121,8 +120,8 @@ impl Endpoint {
         let mut is_retry = false;
         loop {
             let sent = token.map_err(NetError::Unauthorized)?;
-            sent.iter().for_each(|token| drop(self.headers.insert(AUTHORIZATION, token.clone())));
-            let response = self.follow_redirects(&method, &body).await?;
+            sent.iter().for_each(|token| drop(endpoint.to_mut().headers.insert(AUTHORIZATION, token.clone())));
+            let response = Self::follow_redirects(&mut endpoint, &method, &body).await?;
             let Some(source) = source.as_ref().filter(|_| matches!(response.status().as_u16(), 401 | 403)) else {
                 return Ok(response);
             };
@@ -135,16 +134,20 @@ impl Endpoint {
         }
     }
 
-    async fn follow_redirects(&mut self, method: &Method, body: &Bytes) -> Result<Response, NetError> {
+    async fn follow_redirects(
+        endpoint: &mut Cow<'_, Self>,
+        method: &Method,
+        body: &Bytes,
+    ) -> Result<Response, NetError> {
         let mut redirects = 0;
         loop {
-            let response = self.send_once(method, body).await?;
+            let response = endpoint.send_once(method, body).await?;
             if response.headers().contains_key(SET_COOKIE) {
-                self.cookies.get_or_insert_default().lock().store(response.headers());
+                endpoint.to_mut().cookies.get_or_insert_default().lock().store(response.headers());
             }
             let is_redirect = matches!(response.status().as_u16(), 307 | 308) && redirects < MAX_REDIRECTS;
-            match is_redirect.then(|| self.follow(response.headers().get(LOCATION)?.to_str().ok()?)).flatten() {
-                Some(next) => (*self, redirects) = (next, redirects + 1),
+            match is_redirect.then(|| endpoint.follow(response.headers().get(LOCATION)?.to_str().ok()?)).flatten() {
+                Some(next) => (*endpoint, redirects) = (Cow::Owned(next), redirects + 1),
                 None => return Ok(response),
             }
         }
@@ -175,6 +178,9 @@ impl Endpoint {
         let mut request = Request::new(Full::new(body.clone()));
         *request.method_mut() = method.clone();
         *request.headers_mut() = self.headers.clone();
+        if method == Method::POST {
+            request.headers_mut().entry(CONTENT_TYPE).or_insert(JSON);
+        }
         self.cookies.iter().for_each(|cookies| cookies.lock().add_to(request.headers_mut()));
         *request.uri_mut() = match route {
             Route::ToServer => self.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default(),
@@ -187,7 +193,7 @@ impl Endpoint {
     }
 
     pub async fn post(&self, json: impl Into<Bytes>) -> Result<Response, NetError> {
-        self.clone().send(Method::POST, json).await
+        self.send(Method::POST, json).await
     }
 }
 
