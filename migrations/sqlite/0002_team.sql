@@ -54,3 +54,13 @@ CREATE TABLE sentinel_vouched (
     number    BIGINT NOT NULL    -- counts the values of one principal, so that the oldest can be forgotten
 );
 CREATE INDEX sentinel_vouched_oldest ON sentinel_vouched (principal, number);
+
+-- A large sealed value is written in parts. Its row in sentinel_sealed then holds only its head.
+CREATE TABLE sentinel_sealed_parts (
+    label      TEXT NOT NULL,
+    head       BLOB NOT NULL,
+    number     BIGINT NOT NULL,
+    written_at BIGINT NOT NULL,
+    data       BLOB NOT NULL,
+    PRIMARY KEY (label, head, number)
+);

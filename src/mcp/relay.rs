@@ -107,6 +107,10 @@ fn observer(request: &Request, token: Option<Raw>) -> Observer {
     // After a legacy request is answered with a task, the task's reports go to the session's own stream.
     let session = request.session().filter(|_| request.era() == Era::Legacy).map(Arc::downgrade);
     Arc::new(move |report| {
+        let (Report::Progress(params) | Report::Log(params)) = &report else { return };
+        let outbox = outbox.upgrade().or_else(|| session.as_ref()?.upgrade()?.unsolicited_outbox());
+        // This comes first, so that nothing is encoded for a client that has stopped reading.
+        let Some(outbox) = outbox.filter(|outbox| outbox.has_room_for_notification(params.get().len())) else { return };
         let message = match &report {
             Report::Progress(params) => token.as_deref().and_then(|token| {
                 let (params, mut highest) = (Object::open(params)?, highest.lock());
@@ -119,10 +123,7 @@ fn observer(request: &Request, token: Option<Raw>) -> Observer {
                 .map(|log| encode::notification("notifications/message", &log)),
             Report::Detached => None,
         };
-        if let Some((message, outbox)) =
-            message.zip(outbox.upgrade().or_else(|| session.as_ref()?.upgrade()?.unsolicited_outbox()))
-            && outbox.has_room_for_notification(message.len())
-        {
+        if let Some(message) = message {
             outbox.try_send(Outbound::Interim(message));
         }
     })

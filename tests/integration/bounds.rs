@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, MODERN, Quirk};
+use crate::support::database::Database;
 use crate::support::mcp::{Client, NEWEST_LEGACY, reply, text};
 use crate::support::rig::{RULES, Rig};
 use crate::support::websocket::Socket;
@@ -125,6 +126,21 @@ fn held_calls_are_bounded_in_bytes_for_each_principal() {
     );
     assert_mentions(&decisions[4]["reason"], &["67108864 bytes of calls waiting for approval"]);
     sentinel.hold("t.pid", json!({"held": "small"}));
+}
+
+#[test]
+fn a_large_held_call_and_its_result_are_stored_in_parts_and_come_back_whole() {
+    let sentinel = Rig::new().serve();
+    let text = String::from_iter((0..250_000).map(|number| format!("{number} ")));
+    let id = sentinel.hold("t.echo", json!({"held": 1, "text": text}));
+    let mut database = Database::of(&sentinel.home);
+    let mut parts_of =
+        |slot| database.number(&format!("SELECT count(*) FROM sentinel_sealed_parts WHERE label = '{id}/{slot}'"));
+    assert_eq!(parts_of("request"), 4);
+
+    assert_eq!(sentinel.approve(&id)["finalStatus"], "EXECUTED");
+    assert!(sentinel.collect(&id)["result"].as_str().unwrap().contains(&text));
+    assert!(parts_of("request") == 0 && parts_of("reply") >= 4);
 }
 
 #[test]

@@ -146,28 +146,49 @@ pub(super) fn is_not_executed() -> diesel::expression::SqlLiteral<Bool> {
 
 impl Ledger {
     pub async fn admit(&self, entry: Box<NewCall>) -> Result<Admission> {
-        let (verdict, size) = (entry.data.verdict.clone(), entry.keep.as_ref().map_or(0, SealedValue::size));
+        let verdict = entry.data.verdict.clone();
         let durability = match entry.data.status {
             CallStatus::Pending => Durability::Flushed,
             _ if entry.is_plain() => Durability::Plain,
             _ => Durability::Committed,
         };
-        let admission = self.write_sized(size, durability, move |tx| admit(tx, &entry)).await?;
+        let admission = match entry.keep.as_ref().is_some_and(SealedValue::is_large) {
+            true => Box::pin(self.admit_large(entry, durability)).await?,
+            false => self.write(durability, move |tx| admit(tx, &entry)).await?,
+        };
         if matches!(admission, Admission::Recorded) {
             self.0.tally.lock().count(&verdict);
         }
         Ok(admission)
     }
 
+    /// Asks first whether the call would be recorded, so that a refusal or a retry writes nothing.
+    async fn admit_large(&self, mut entry: Box<NewCall>, durability: Durability) -> Result<Admission> {
+        let (call, asked) = (entry.data.call, entry.clone());
+        if let Some(refusal) = self.write(Durability::Committed, move |tx| refusal(tx, &asked)).await? {
+            return Ok(refusal);
+        }
+        if let Some(keep) = &mut entry.keep {
+            self.write_parts(keep, durability).await?;
+        }
+        let admission = self.write(durability, move |tx| admit(tx, &entry)).await?;
+        if !matches!(admission, Admission::Recorded) {
+            self.discard(call, Slot::Request).await?;
+        }
+        Ok(admission)
+    }
+
     pub async fn step(&self, step: impl Into<Arc<Transition>>) -> Result<TransitionResult> {
-        let step = step.into();
+        let mut step = step.into();
         let durability = match step.has_waited {
             true => Durability::Flushed,
             false if step.is_plain() => Durability::Plain,
             false => Durability::Committed,
         };
-        let size = step.keep.iter().map(SealedValue::size).sum();
-        self.write_sized(size, durability, move |tx| apply_step(tx, &step)).await
+        while let Some(large) = step.keep.iter().position(SealedValue::is_large) {
+            Box::pin(self.write_parts(&mut Arc::make_mut(&mut step).keep[large], durability)).await?;
+        }
+        self.write(durability, move |tx| apply_step(tx, &step)).await
     }
 
     /// Clears the call's join key once the caller has the outcome, so that an identical request starts a new call.
@@ -235,57 +256,64 @@ fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     matches!(admission, Admission::Recorded).then(|| context.apply(tx)).transpose().map(|_| admission)
 }
 
-fn insert(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
-    let NewCall { data, fingerprint, join_key, repeat_key, keep, max_held, release, .. } = entry;
-    let is_held = data.status == CallStatus::Pending;
-    let (takes_key, repeat_key) =
-        (repeat_key.as_ref().is_some_and(|(_, takes)| *takes), repeat_key.as_ref().map(|(key, _)| key));
-    let earlier_call = |tx: &mut Tx| -> QueryResult<Option<CallId>> {
-        // The call with this very key comes before a held call that is merely identical.
-        let same = calls::table.filter(calls::join_key.eq(join_key).or(calls::repeat_key.eq(repeat_key)));
-        let found: Vec<(String, Option<String>)> =
-            on!(tx.connection, |db| same.select((calls::id, calls::repeat_key)).load(db))?;
-        let first =
-            found.into_iter().max_by_key(|(_, key)| key.is_some() && key.as_ref() == repeat_key).map(|(id, _)| id);
-        first.map(|first| first.parse().map_err(corrupt)).transpose()
+/// The call that this one repeats. The call with its very key comes before a held call that is merely identical.
+fn earlier_call(tx: &mut Tx, entry: &NewCall) -> QueryResult<Option<CallId>> {
+    let repeat_key = entry.repeat_key.as_ref().map(|(key, _)| key);
+    let same = calls::table.filter(calls::join_key.eq(&entry.join_key).or(calls::repeat_key.eq(repeat_key)));
+    let found: Vec<(String, Option<String>)> =
+        on!(tx.connection, |db| same.select((calls::id, calls::repeat_key)).load(db))?;
+    let first = found.into_iter().max_by_key(|(_, key)| key.is_some() && key.as_ref() == repeat_key).map(|(id, _)| id);
+    first.map(|first| first.parse().map_err(corrupt)).transpose()
+}
+
+/// Why a call that is not plain cannot be recorded, if it cannot.
+fn refusal(tx: &mut Tx, entry: &NewCall) -> QueryResult<Option<Admission>> {
+    let NewCall { data, keep, max_held, release, .. } = entry;
+    // If two nodes both pass this check, a unique index rejects one insert, and its retry finds the other call here.
+    if let Some(first) = earlier_call(tx, entry)? {
+        return Ok(Some(Admission::Repeats(first)));
+    }
+    // A released call that nobody reports stays open, so those are bounded in the same way as held ones.
+    let stays_open = data.status == CallStatus::Pending || (data.status == CallStatus::Running && release.is_some());
+    let held = || {
+        calls::table
+            .filter(is_not_executed())
+            .filter(calls::status.eq(data.status.as_str()))
+            .filter(calls::principal.eq(&*data.principal))
     };
-    let (is_plain, event) = (entry.is_plain(), tx.next_event());
+    if stays_open && on!(tx.connection, |db| held().count().get_result::<i64>(db))? >= *max_held as i64 {
+        return Ok(Some(Admission::TooManyHeld));
+    }
+    let Some(size) = keep.as_ref().map(SealedValue::size).filter(|size| *size > SMALL_REQUEST_BYTES) else {
+        return Ok(None);
+    };
+    let [heads, parts] = ["sentinel_sealed", "sentinel_sealed_parts"].map(|table| {
+        format!(
+            "coalesce(sum((SELECT sum(length(data)) FROM {table} WHERE label = sentinel_calls.id || '/request')), 0)"
+        )
+    });
+    let sum = diesel::dsl::sql::<BigInt>(&format!("CAST({heads} + {parts} AS BIGINT)"));
+    let stored: i64 = on!(tx.connection, |db| held().select(sum).get_result(db))?;
+    Ok((stored > 0 && stored as usize + size > MAX_HELD_BYTES).then_some(Admission::TooMuchHeld))
+}
+
+fn insert(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
+    let NewCall { data, fingerprint, join_key, repeat_key, keep, release, .. } = entry;
+    let (is_held, is_plain, event) = (data.status == CallStatus::Pending, entry.is_plain(), tx.next_event());
     if let Some(bulk) = &mut tx.bulk {
         bulk.add_call(data, event, join_key.as_deref());
         return tx.append(&EventData::CallProposed(Cow::Borrowed(data))).map(|_| Admission::Recorded);
     }
-    // If two nodes both pass this check, a unique index rejects one insert, and its retry finds the other call here.
-    if !is_plain && let Some(first) = earlier_call(tx)? {
-        return Ok(Admission::Repeats(first));
+    if !is_plain && let Some(refusal) = refusal(tx, entry)? {
+        return Ok(refusal);
     }
     let release = release.as_ref().filter(|_| is_held || data.status == CallStatus::Running);
-    // A released call that nobody reports stays open, so those are bounded in the same way.
-    if is_held || release.is_some() {
-        let held = || {
-            calls::table
-                .filter(is_not_executed())
-                .filter(calls::status.eq(data.status.as_str()))
-                .filter(calls::principal.eq(&*data.principal))
-        };
-        if on!(tx.connection, |db| held().count().get_result::<i64>(db))? >= *max_held as i64 {
-            return Ok(Admission::TooManyHeld);
-        }
-        if let Some(size) = keep.as_ref().map(SealedValue::size).filter(|size| *size > SMALL_REQUEST_BYTES) {
-            let size_of_request =
-                "SELECT length(data) FROM sentinel_sealed WHERE label = sentinel_calls.id || '/request'";
-            let sum = diesel::dsl::sql::<BigInt>(&format!("CAST(coalesce(sum(({size_of_request})), 0) AS BIGINT)"));
-            let stored: i64 = on!(tx.connection, |db| held().select(sum).get_result(db))?;
-            if stored > 0 && stored as usize + size > MAX_HELD_BYTES {
-                return Ok(Admission::TooMuchHeld);
-            }
-        }
-    }
     let (id, run, event) = (data.call.to_string(), data.origin.run.map(|run| run.to_string()), event.0.to_string());
     let optional = [
         run.as_deref(),
         fingerprint.as_deref(),
         join_key.as_deref().filter(|_| is_held),
-        repeat_key.filter(|_| takes_key).map(String::as_str),
+        repeat_key.as_ref().filter(|(_, takes)| *takes).map(|(key, _)| key.as_str()),
     ];
     let binds = [
         Bind::TextOrNull(join_key.as_deref()),
@@ -308,7 +336,7 @@ fn insert(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
              ON CONFLICT DO NOTHING"
         );
         if prepared::execute(tx.connection, sql, &binds)? == 0 {
-            return earlier_call(tx)?.map(Admission::Repeats).ok_or(diesel::result::Error::NotFound);
+            return earlier_call(tx, entry)?.map(Admission::Repeats).ok_or(diesel::result::Error::NotFound);
         }
     } else {
         let sql = sql!(
@@ -321,7 +349,7 @@ fn insert(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     }
     release.filter(|_| !is_held).into_iter().try_for_each(|keys| mark_released(tx.connection, &id, keys))?;
     tx.append(&EventData::CallProposed(Cow::Borrowed(data)))?;
-    keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
+    keep.iter().try_for_each(|keep| keep.store(tx))?;
     tx.notifies_peers |= is_held;
     Ok(Admission::Recorded)
 }
@@ -367,7 +395,7 @@ pub(super) fn apply_step(tx: &mut Tx, step: &Transition) -> QueryResult<Transiti
         on!(tx.connection, |db| diesel::update(calls::table.find(&id)).set(decided).execute(db))?;
     }
     tx.append(&EventData::CallMoved(Cow::Borrowed(&step.data)))?;
-    step.keep.iter().try_for_each(|keep| keep.store(tx.connection))?;
+    step.keep.iter().try_for_each(|keep| keep.store(tx))?;
     tx.notifies_peers |= step.has_waited || step.expires_at.is_some();
     // Without its request, a call that has started cannot be made to run again by editing its row.
     if step.has_waited && (to.is_final() || takes_over) {

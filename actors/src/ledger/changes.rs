@@ -81,7 +81,7 @@ impl Ledger {
     pub async fn record_change(&self, change: Option<EventData<'static>>, state: Option<SealedValue>) -> Result<()> {
         self.write(Durability::Committed, move |tx| {
             change.iter().try_for_each(|change| tx.append_change(change))?;
-            state.iter().try_for_each(|state| state.store(tx.connection))
+            state.iter().try_for_each(|state| state.store(tx))
         })
         .await
     }

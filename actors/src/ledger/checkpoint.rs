@@ -13,7 +13,7 @@ use crate::util::lock::Lock;
 /// The page count is an estimate. If it runs low, SQLite's automatic checkpoint takes over at a higher threshold.
 const PAGES_PER_CHECKPOINT: usize = 8000;
 const BASE_PAGES_PER_COMMIT: usize = 5;
-const WRITES_PER_PAGE: usize = 4;
+const PAGE_BYTES: usize = 4096;
 const CHECKPOINT_SQL: &str = "PRAGMA wal_checkpoint(PASSIVE)";
 const MAX_PASSES: usize = 6;
 const SHORT_PASS: Duration = Duration::from_millis(3);
@@ -39,10 +39,9 @@ impl Checkpointer {
         Self { pages: AtomicUsize::new(0), trigger }
     }
 
-    pub fn committed(&self, writes: usize) {
-        if self.pages.fetch_add(BASE_PAGES_PER_COMMIT + writes / WRITES_PER_PAGE, Ordering::Relaxed)
-            >= PAGES_PER_CHECKPOINT
-        {
+    pub fn committed(&self, committer: &mut Committer) {
+        let pages = BASE_PAGES_PER_COMMIT + std::mem::take(&mut committer.written_bytes).div_ceil(PAGE_BYTES);
+        if self.pages.fetch_add(pages, Ordering::Relaxed) >= PAGES_PER_CHECKPOINT {
             self.pages.store(0, Ordering::Relaxed);
             let _ = self.trigger.try_send(());
         }

@@ -129,6 +129,8 @@ pub(super) struct Committer {
     node: NodeId,
     session: Option<Session>,
     metrics: LedgerMetrics,
+    /// What has been committed since the checkpointer was last told.
+    pub written_bytes: usize,
 }
 
 impl Committer {
@@ -139,7 +141,7 @@ impl Committer {
         node: NodeId,
         metrics: LedgerMetrics,
     ) -> Self {
-        Self { connector, keys, node, session: Session::new(connection).ok(), metrics }
+        Self { connector, keys, node, session: Session::new(connection).ok(), metrics, written_bytes: 0 }
     }
 
     /// Commits the batch and sends each write its result. Waits for the database if it is locked.
@@ -224,6 +226,7 @@ impl Committer {
                 keys: &self.keys,
                 membership: &mut membership,
                 notifies_peers: false,
+                written_bytes: 0,
                 bulk: None,
                 contexts: Default::default(),
             };
@@ -241,6 +244,7 @@ impl Committer {
                     return Err(diesel::result::Error::RollbackTransaction);
                 }
             }
+            self.written_bytes += tx.written_bytes;
             if tx.notifies_peers {
                 super::wake::notify_peers(connection)?;
             }

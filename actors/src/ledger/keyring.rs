@@ -42,6 +42,8 @@ impl fmt::Debug for SecretKey {
 
 const SEAL_VERSION: u8 = 1;
 const NONCE_BYTES: usize = 24;
+/// The version and the nonce, which differ for every sealed value.
+pub(super) const SEAL_HEAD_BYTES: usize = 1 + NONCE_BYTES;
 
 pub(crate) struct Keyring {
     cipher: XChaCha20Poly1305,
@@ -59,27 +61,30 @@ impl Keyring {
 
     /// Returns a keyed hash of `parts`. Comparing two such hashes takes constant time.
     pub fn sign(&self, purpose: &str, parts: &[&[u8]]) -> blake3::Hash {
+        self.hash(purpose, parts.iter().copied())
+    }
+
+    /// Returns the first 128 bits of [`Keyring::sign`] in hex, for equality lookups that must not reveal their input.
+    pub fn digest(&self, purpose: &str, parts: &[&str]) -> String {
+        self.hash(purpose, parts.iter().map(|part| part.as_bytes())).to_hex()[..32].into()
+    }
+
+    fn hash<'a>(&self, purpose: &'a str, parts: impl Iterator<Item = &'a [u8]>) -> blake3::Hash {
         let mut hasher = blake3::Hasher::new_keyed(&self.signing);
-        for part in std::iter::once(purpose.as_bytes()).chain(parts.iter().copied()) {
+        for part in std::iter::once(purpose.as_bytes()).chain(parts) {
             hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
         }
         hasher.finalize()
     }
 
-    /// Returns the first 128 bits of [`Keyring::sign`] in hex, for equality lookups that must not reveal their input.
-    pub fn digest(&self, purpose: &str, parts: &[&str]) -> String {
-        let parts: Vec<_> = parts.iter().map(|part| part.as_bytes()).collect();
-        hex::encode(&self.sign(purpose, &parts).as_bytes()[..16])
-    }
-
     /// Encrypts a value. It can be decrypted only with the same `label`.
     pub fn seal(&self, label: &str, value: &impl Serialize) -> Vec<u8> {
         let nonce = random::<NONCE_BYTES>();
-        let mut sealed = Vec::with_capacity(1 + NONCE_BYTES + json::size(value) + size_of::<Tag>());
+        let mut sealed = Vec::with_capacity(SEAL_HEAD_BYTES + json::size(value) + size_of::<Tag>());
         sealed.push(SEAL_VERSION);
         sealed.extend(nonce);
         serde_json::to_writer(&mut sealed, value).expect("our own types serialize, and a Vec takes any write");
-        let plain = &mut sealed[1 + NONCE_BYTES..];
+        let plain = &mut sealed[SEAL_HEAD_BYTES..];
         let tag = self.cipher.encrypt_inout_detached(&nonce.into(), label.as_bytes(), plain.into());
         sealed.extend(tag.expect("messages are far below the cipher's limit"));
         sealed

@@ -22,6 +22,7 @@ mod membership;
 mod metrics;
 mod migrate;
 mod nodes;
+mod parts;
 pub(crate) mod pin;
 mod prepared;
 mod prune;
@@ -83,10 +84,9 @@ use writer::Writer;
 use crate::ledger::keyring::Keyring;
 use crate::types::error::{Error, Result};
 use crate::types::ids::NodeId;
+use crate::util::bulk::{self, Priority};
 use crate::util::lock::Lock;
 
-const LARGE_WRITE_BYTES: usize = 1 << 20;
-const MAX_REST: Duration = Duration::from_millis(500);
 const MAX_READERS: u32 = 4;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -101,8 +101,8 @@ pub(crate) struct Ledger(Arc<Inner>);
 
 struct Inner {
     writer: Writer,
-    /// When the next large write may begin.
-    large_writes: tokio::sync::Mutex<Instant>,
+    /// When the next part of a large value may be written.
+    next_part: tokio::sync::Mutex<Instant>,
     readers: r2d2::Pool<Connector>,
     /// A read takes a permit before it takes a blocking thread, so waiting reads use no threads.
     read_permits: Arc<Semaphore>,
@@ -145,7 +145,7 @@ impl Ledger {
         );
         Ok(Self(Arc::new(Inner {
             writer,
-            large_writes: Instant::now().into(),
+            next_part: Instant::now().into(),
             readers,
             read_permits: Arc::new(Semaphore::new(MAX_READERS as usize)),
             turns: turns::Turns::default(),
@@ -200,29 +200,16 @@ impl Ledger {
         self.0.writer.write(durability, change).await
     }
 
-    /// Makes large writes take turns, and rest in between, so that a small write waits behind at most one of them.
-    async fn write_sized<T: Send + 'static>(
-        &self,
-        bytes: usize,
-        durability: Durability,
-        change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
-    ) -> Result<T> {
-        if bytes < LARGE_WRITE_BYTES {
-            return self.write(durability, change).await;
-        }
-        Box::pin(async {
-            let mut rest_until = self.0.large_writes.lock().await;
-            tokio::time::sleep_until(*rest_until).await;
-            let began = Instant::now();
-            let written = self.write(durability, change).await;
-            *rest_until = Instant::now() + began.elapsed().min(MAX_REST);
-            written
-        })
-        .await
-    }
-
     async fn read<T: Send + 'static>(
         &self,
+        query: impl FnOnce(&mut Connection) -> QueryResult<T> + Send + 'static,
+    ) -> Result<T> {
+        self.read_with(Priority::Normal, query).await
+    }
+
+    async fn read_with<T: Send + 'static>(
+        &self,
+        priority: Priority,
         query: impl FnOnce(&mut Connection) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
         let read = async {
@@ -232,7 +219,7 @@ impl Ledger {
                 let _permit = permit;
                 Ok(query(&mut *readers.get().map_err(|error| Error::Ledger(error.to_string()))?)?)
             };
-            tokio::task::spawn_blocking(read).await.map_err(|error| Error::Ledger(error.to_string()))?
+            bulk::run_blocking(priority, read).await.map_err(|error| Error::Ledger(error.to_string()))?
         };
         tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| Error::Ledger(commit::timed_out(READ_TIMEOUT)))?
     }

@@ -108,6 +108,19 @@ diesel::table! {
 }
 
 diesel::table! {
+    #[sql_name = "sentinel_sealed_parts"]
+    sealed_parts (label, head, number) {
+        label -> Text,
+        head -> Binary,
+        number -> BigInt,
+        written_at -> BigInt,
+        data -> Binary,
+    }
+}
+
+diesel::allow_tables_to_appear_in_same_query!(sealed, sealed_parts);
+
+diesel::table! {
     #[sql_name = "sentinel_sealed"]
     sealed (label) {
         label -> Text,

@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 
+use bytes::Bytes;
 use diesel::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::{Connection, on};
 use super::schema::sealed;
-use super::{Durability, Ledger};
+use super::{Durability, Ledger, Tx, parts};
 use crate::types::error::Result;
 use crate::types::time::Timestamp;
 
@@ -36,25 +37,29 @@ impl Slot {
 /// An encrypted value that is ready to be stored.
 #[derive(Clone)]
 pub(crate) struct SealedValue {
-    label: String,
-    data: Vec<u8>,
+    pub(super) label: String,
+    /// Only its head, once its parts have been written.
+    pub(super) data: Bytes,
+    size: usize,
     until: Option<Timestamp>,
 }
 
 impl SealedValue {
     pub fn size(&self) -> usize {
-        self.data.len()
+        self.size
     }
 
-    pub(super) fn store(&self, connection: &mut Connection) -> QueryResult<()> {
-        let content = (sealed::data.eq(&self.data), sealed::expires_at.eq(self.until.map(Timestamp::millis)));
+    pub(super) fn store(&self, tx: &mut Tx) -> QueryResult<()> {
+        tx.written_bytes += self.data.len();
+        let content = (sealed::data.eq(&*self.data), sealed::expires_at.eq(self.until.map(Timestamp::millis)));
         let insert = diesel::insert_into(sealed::table).values((sealed::label.eq(&self.label), content));
-        on!(connection, |db| insert.on_conflict(sealed::label).do_update().set(content).execute(db)).map(drop)
+        on!(tx.connection, |db| insert.on_conflict(sealed::label).do_update().set(content).execute(db)).map(drop)
     }
 }
 
 pub(super) fn discard(connection: &mut Connection, label: &str) -> QueryResult<()> {
-    on!(connection, |db| diesel::delete(sealed::table.find(label)).execute(db)).map(drop)
+    on!(connection, |db| diesel::delete(sealed::table.find(label)).execute(db))?;
+    parts::discard(connection, label)
 }
 
 impl Ledger {
@@ -66,11 +71,12 @@ impl Ledger {
         until: Option<Timestamp>,
     ) -> SealedValue {
         let label = slot.label(owner);
-        SealedValue { data: self.keys().seal(&label, value), label, until }
+        let data = self.keys().seal(&label, value);
+        SealedValue { size: data.len(), data: data.into(), label, until }
     }
 
     pub async fn store_sealed(&self, value: SealedValue) -> Result<()> {
-        self.write(Durability::Committed, move |tx| value.store(tx.connection)).await
+        self.write(Durability::Committed, move |tx| value.store(tx)).await
     }
 
     pub async fn discard(&self, owner: impl Display, slot: Slot) -> Result<()> {
@@ -90,13 +96,14 @@ impl Ledger {
 
     pub async fn unseal<T: DeserializeOwned>(&self, owner: impl Display, slot: Slot) -> Result<Option<T>> {
         let label = slot.label(owner);
-        let wanted = sealed::table.find(label.clone()).select(sealed::data);
-        let data = self.read(move |connection| on!(connection, |db| wanted.first::<Vec<u8>>(db)).optional()).await?;
+        let wanted = label.clone();
+        let data = self.read(move |connection| parts::read_whole(connection, &wanted)).await?;
         data.map(|data| self.keys().open(&label, &data)).transpose()
     }
 }
 
 pub(super) fn discard_expired(connection: &mut Connection) -> QueryResult<()> {
     let expired = sealed::table.filter(sealed::expires_at.lt(Timestamp::now().0));
-    on!(connection, |db| diesel::delete(expired).execute(db)).map(drop)
+    on!(connection, |db| diesel::delete(expired).execute(db))?;
+    parts::discard_unused(connection)
 }

@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, Semaphore};
 use super::connection::Connection;
 use super::{Ledger, MAX_READERS};
 use crate::types::error::Result;
+use crate::util::bulk::Priority;
 use crate::util::lock::Lock;
 
 pub(super) struct Turns {
@@ -24,7 +25,7 @@ impl Default for Turns {
 }
 
 impl Ledger {
-    /// Runs a query that may scan a table. It waits for a turn if it is for an agent.
+    /// Runs a query that may scan a table. If it is for an agent, it waits for a turn and gives way to calls.
     pub(super) async fn search<T: Send + 'static>(
         &self,
         agent: Option<String>,
@@ -37,7 +38,7 @@ impl Ledger {
             by_agent.entry(agent).or_default().clone()
         };
         let turn = (own.lock_owned().await, self.0.turns.shared.clone().acquire_owned().await);
-        self.read(move |connection| {
+        self.read_with(Priority::Low, move |connection| {
             let _turn = turn;
             query(connection)
         })

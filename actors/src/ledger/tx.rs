@@ -26,6 +26,8 @@ pub(super) struct Tx<'a> {
     pub membership: &'a mut Membership,
     /// Whether the transaction changes something that another node may be waiting for.
     pub notifies_peers: bool,
+    /// The size of the events and sealed values that it has written.
+    pub written_bytes: usize,
     /// Set while plain writes are applied on PostgreSQL. They add their rows here.
     pub bulk: Option<BulkInsert>,
     /// The contexts that this transaction has read.
@@ -46,6 +48,7 @@ impl Tx<'_> {
         let body =
             json::text_with_capacity(EVENT_CAPACITY_BYTES, &Event { v: VERSION, at: Timestamp::now(), event: data });
         let head: Head = self.membership.head.extended(self.keys, &body);
+        self.written_bytes += body.len();
         match &mut self.bulk {
             Some(bulk) => bulk.add_event(&head, body),
             None => {

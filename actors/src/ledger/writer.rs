@@ -5,6 +5,7 @@
 //! handovers would take longer than the commit.
 
 use std::sync::Arc;
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use actix::{Actor, ArbiterHandle, Context, Handler};
@@ -27,11 +28,17 @@ const COMMIT_GRACE: Duration = Duration::from_secs(1);
 /// After this many commits in a row with a single write, the next write is taken to be alone too.
 const LONE_COMMITS: usize = 4;
 
+thread_local! {
+ static THREAD: ThreadId = std::thread::current().id();
+}
+
 #[derive(Default)]
 struct Queue {
     writes: Vec<Write>,
     /// Whether a `Flush` has been sent and not yet handled.
     is_flush_pending: bool,
+    /// The thread on which a task is letting the others add their writes. That task will send the `Flush`.
+    gathering_on: Option<ThreadId>,
     /// When the commit that is in progress began.
     committing_since: Option<Instant>,
     /// How many commits in a row have had a single write.
@@ -84,8 +91,8 @@ impl Writer {
     ) -> Result<T> {
         let now = Instant::now();
         let (write, outcome) = Write::new(durability, self.min_durability, now + WRITE_TIMEOUT, change);
-        let queued = {
-            let Queue { writes, committing_since, .. } = &mut *self.shared.queue.lock();
+        let (queued, is_gathered) = {
+            let Queue { writes, committing_since, gathering_on, .. } = &mut *self.shared.queue.lock();
             if committing_since.is_some_and(|since| now > since + WRITE_TIMEOUT) {
                 return Err(Error::Ledger(timed_out(WRITE_TIMEOUT)));
             }
@@ -93,17 +100,19 @@ impl Writer {
                 return Err(Error::Ledger(format!("{MAX_QUEUED_WRITES} writes are waiting already")));
             }
             writes.push(write);
-            writes.len()
+            let thread = THREAD.with(|id| *id);
+            (writes.len(), gathering_on.replace(thread) == Some(thread))
         };
-        let flush_guard = FlushOnDrop(self);
-        if queued < TARGET_GROUP_SIZE {
+        if queued >= TARGET_GROUP_SIZE {
+            drop(FlushOnDrop(self));
+        } else if !is_gathered {
+            let _flush = FlushOnDrop(self);
             // Let the other ready tasks on this thread add their writes to the group first.
             tokio::task::yield_now().await;
+            if queued == 1 && durability == Durability::Plain {
+                self.commit_if_alone();
+            }
         }
-        if queued == 1 && durability == Durability::Plain {
-            self.commit_if_alone();
-        }
-        drop(flush_guard);
         tokio::time::timeout_at((now + WRITE_TIMEOUT + COMMIT_GRACE).into(), outcome).await.unwrap_or_else(|_| {
             let why = timed_out(WRITE_TIMEOUT);
             log::error!("{why}; calls are refused until it does");
@@ -120,8 +129,8 @@ impl Writer {
             }
             _ => return,
         };
-        checkpointer.committed(1);
         let left = committer.commit_without_waiting(writes).err().unwrap_or_default();
+        checkpointer.committed(&mut committer);
         let mut queue = queue.lock();
         queue.committing_since = None;
         queue.writes.splice(..0, left);
@@ -134,6 +143,7 @@ struct FlushOnDrop<'a>(&'a Writer);
 impl Drop for FlushOnDrop<'_> {
     fn drop(&mut self) {
         let mut queue = self.0.shared.queue.lock();
+        queue.gathering_on = None;
         if !queue.writes.is_empty() && !std::mem::replace(&mut queue.is_flush_pending, true) {
             drop(queue);
             self.0.actor.tell(Flush);
@@ -166,8 +176,8 @@ impl Handler<Flush> for LedgerActor {
             queue.take()
         };
         if !writes.is_empty() {
-            self.0.checkpointer.committed(writes.len());
             committer.commit(writes);
+            self.0.checkpointer.committed(&mut committer);
         }
         self.0.queue.lock().committing_since = None;
     }

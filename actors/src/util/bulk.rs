@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lock::Lock;
 
-/// The work on a smaller message takes about a millisecond.
-pub const LARGE_BYTES: usize = 64 * 1024;
+/// The work on a smaller message takes under half a millisecond.
+pub const LARGE_BYTES: usize = 32 * 1024;
 
 const SLOW: Duration = Duration::from_millis(2);
 
@@ -56,13 +56,17 @@ pub fn enable() {
     IS_ENABLED.store(true, Relaxed);
 }
 
+fn lower_priority() {
+    // Elsewhere this would lower the priority of the whole process.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(12);
+}
+
 fn start_thread() -> std::io::Result<Thread> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let thread = Thread { runtime: runtime.handle().clone(), owners: Vec::new() };
     std::thread::Builder::new().name("bulk".into()).spawn(move || {
-        // Elsewhere this would lower the priority of the whole process.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(12);
+        lower_priority();
         runtime.block_on(std::future::pending::<()>());
     })?;
     Ok(thread)
@@ -114,6 +118,29 @@ pub async fn run<T: Send + 'static>(owner: &str, bytes: usize, work: impl FnOnce
         work()
     };
     movable(owner.into(), Box::pin(work)).await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    Normal,
+    /// That of the owners' threads.
+    Low,
+}
+
+/// Runs work that blocks. A thread cannot get its priority back, so low-priority work gets a new one.
+pub async fn run_blocking<T: Send + 'static>(
+    priority: Priority,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<T> {
+    if priority == Priority::Normal || !IS_ENABLED.load(Relaxed) {
+        return Ok(tokio::task::spawn_blocking(work).await?);
+    }
+    let (done, output) = oneshot::channel();
+    std::thread::Builder::new().name("bulk".into()).spawn(move || {
+        lower_priority();
+        let _ = done.send(work());
+    })?;
+    output.await.map_err(|_| std::io::Error::other("its thread panicked"))
 }
 
 /// A large result that has been read, and that no quota counts yet.

@@ -20,8 +20,10 @@ const CHUNK_BYTES: usize = 64 * 1024;
 /// How long to wait for the end of an oversized line before treating it as endless.
 const OVERSIZED_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A shorter line is parsed in less time than it may wait for a bulk thread, and the lines behind it wait as well.
+/// A shorter answer is parsed in less time than it may wait for a bulk thread, and the lines behind it wait as well.
 const MIN_OFFLOADED_BYTES: usize = 2 << 20;
+/// A request or a notification nearly always names its method within this many bytes.
+const ENVELOPE_BYTES: usize = 128;
 const MAX_QUEUED_MESSAGES: usize = 4096;
 
 type Queued = (Vec<u8>, Claim);
@@ -77,7 +79,7 @@ pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> R
             }
             match line {
                 _ if indented.has_last_line() => {}
-                Ok(line) if line.len() >= MIN_OFFLOADED_BYTES => {
+                Ok(line) if is_offloaded(&line) => {
                     let owned = link.clone();
                     bulk::run(&link.upstream.name, line.len(), move || owned.receive(&line, None)).await;
                 }
@@ -90,6 +92,12 @@ pub(in crate::gateway) async fn read(stdout: ChildStdout, link: &Arc<Link>) -> R
             return Ok(());
         }
     }
+}
+
+/// An answer moves to its caller's thread once it is parsed. All the work on any other message is done where it is read.
+fn is_offloaded(line: &[u8]) -> bool {
+    let names_method = || memchr::memmem::find(&line[..ENVELOPE_BYTES], b"\"method\"").is_some();
+    line.len() >= MIN_OFFLOADED_BYTES || (line.len() >= bulk::LARGE_BYTES && names_method())
 }
 
 struct Reader {
