@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -41,9 +42,11 @@ impl NodeLockFile {
 
     /// Leaves a note that lets a command find this `serve` without opening the database.
     pub fn announce(&self, node: NodeId, database: &Database, url: &str) -> io::Result<()> {
+        // The URL goes in the lock file, because a later node may get the same number once a backup has been restored.
+        self.held.write_all_at(url.as_bytes(), 0)?;
         let (note, temporary) =
             (self.folder.with_file_name(note_name(database)), self.folder.join(format!("{node}.note")));
-        fs::write(&temporary, format!("{}/{node} {url}", self.folder.file_name().unwrap_or_default().display()))?;
+        fs::write(&temporary, format!("{}/{node}", self.folder.file_name().unwrap_or_default().display()))?;
         fs::rename(temporary, note)
     }
 
@@ -60,14 +63,13 @@ fn note_name(database: &Database) -> String {
     format!("serving-{}", database.digest())
 }
 
-/// The URL in the note of the last `serve` that started on this database, if that one is still running.
+/// The URL of the last `serve` that started on this database, if that one is still running.
 pub fn announced_url(data_folder: &Path, database: &Database) -> Option<String> {
     let folder = data_folder.join(NODES_FOLDER);
-    let note = fs::read_to_string(folder.join(note_name(database))).ok()?;
-    let (lock_file, url) = note.split_once(' ')?;
-    let lock_file = File::open(folder.join(lock_file)).ok()?;
+    let lock_file = File::open(folder.join(fs::read_to_string(folder.join(note_name(database))).ok()?)).ok()?;
     let is_renewed = lock_file.metadata().ok()?.modified().ok()?.elapsed().is_ok_and(|age| age < LEASE_DURATION);
-    (is_renewed && lock_file.try_lock_shared().is_err()).then(|| url.into())
+    let is_running = is_renewed && lock_file.try_lock_shared().is_err();
+    io::read_to_string(lock_file).ok().filter(|url| is_running && !url.is_empty())
 }
 
 /// The URL of the newest `serve` that runs on this machine and uses this database. It blocks.
@@ -95,6 +97,8 @@ mod tests {
         lock_file.renew();
         assert!(announced_url(data.path(), &own).is_some());
         lock_file.held.unlock().unwrap();
+        assert_eq!(announced_url(data.path(), &own), None);
+        let _same_number = NodeLockFile::create(lock_file.folder, node).unwrap();
         assert_eq!(announced_url(data.path(), &own), None);
     }
 }

@@ -72,11 +72,22 @@ pub(super) fn read_whole(connection: &mut Connection, label: &str) -> QueryResul
     Ok(Some(whole))
 }
 
+/// Deletes the parts of any earlier value under the same label. Fails unless all of this value's own are there.
+pub(super) fn keep_only(connection: &mut Connection, value: &SealedValue) -> QueryResult<()> {
+    let labelled = || parts::table.filter(parts::label.eq(&value.label));
+    on!(connection, |db| diesel::delete(labelled().filter(parts::head.ne(&*value.data))).execute(db))?;
+    let written = (value.size() - value.data.len()).div_ceil(PART_BYTES) as i64;
+    if written > 0 && on!(connection, |db| labelled().count().get_result::<i64>(db))? != written {
+        return Err(diesel::result::Error::QueryBuilderError("writing a large value took too long".into()));
+    }
+    Ok(())
+}
+
 pub(super) fn discard(connection: &mut Connection, label: &str) -> QueryResult<()> {
     on!(connection, |db| diesel::delete(parts::table.filter(parts::label.eq(label))).execute(db)).map(drop)
 }
 
-/// Deletes the parts of values that have expired, were replaced, or were never completed.
+/// Deletes the parts of values that were never completed.
 pub(super) fn discard_unused(connection: &mut Connection) -> QueryResult<()> {
     let own_head = sealed::table.filter(sealed::label.eq(parts::label).and(sealed::data.eq(parts::head)));
     let old = parts::table.filter(parts::written_at.lt(Timestamp::now().0 - HEAD_TIMEOUT.as_millis() as i64));
@@ -123,13 +134,15 @@ mod tests {
             assert!(read().await == Some(text(0)));
             assert_eq!(count_after("SELECT 1").await, 6);
             ledger.store_sealed(second).await.unwrap();
+            assert_eq!(count_after("SELECT 1").await, 3);
+            let late = write_parts(2).await;
             assert_eq!(count_after("UPDATE sentinel_sealed_parts SET written_at = 0").await, 3);
+            assert!(ledger.store_sealed(late).await.is_err());
             assert!(read().await == Some(text(1)));
 
             count_after("DELETE FROM sentinel_sealed_parts WHERE number = 1").await;
             assert!(ledger.unseal::<String>("a", Slot::Reply).await.is_err());
-            ledger.discard("a", Slot::Reply).await.unwrap();
-            assert_eq!(count_after("SELECT 1").await, 0);
+            assert_eq!(count_after("UPDATE sentinel_sealed SET expires_at = 0").await, 0);
         });
     }
 }

@@ -29,7 +29,7 @@ const COMMIT_GRACE: Duration = Duration::from_secs(1);
 const LONE_COMMITS: usize = 4;
 
 thread_local! {
- static THREAD: ThreadId = std::thread::current().id();
+    static THREAD: ThreadId = std::thread::current().id();
 }
 
 #[derive(Default)]

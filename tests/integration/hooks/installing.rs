@@ -107,7 +107,7 @@ fn under_the_starting_policy_ordinary_coding_needs_no_approval() {
         ("git push", "HOLD"), ("find . -delete", "HOLD"), ("ls; curl http://x.test", "HOLD"), ("echo x > ~/.bashrc", "HOLD"),
         ("cat $(ls -A)", "HOLD"), ("grep -r '' ~", "HOLD"), ("git switch -f main", "HOLD"), ("git switch -c new", "ALLOW"),
         ("rg process.env", "ALLOW"), (r"grep 'self\.key' a", "ALLOW"), ("cat prod.env", "BLOCK"), ("cat ~/.codex/auth.json", "BLOCK"),
-        ("cat process.env", "BLOCK"), ("grep x self.key", "BLOCK"), ("grep self.key -e x", "BLOCK"), ("cat ~/.ssh/this.key", "BLOCK"),
+        ("cat process.env", "BLOCK"), ("HOME=-e.; grep .env ~", "BLOCK"), ("grep x self.key", "BLOCK"), ("grep self.key -e x", "BLOCK"), ("cat ~/.ssh/this.key", "BLOCK"),
         ("git commit -m \"$(cat <<'EOF'\nDon't call `a(b)` twice\n\nIt's \"slow\".\nEOF\n)\"", "ALLOW"),
     ];
     commands

@@ -22,6 +22,8 @@ pub(super) fn line_of_argv(words: &[String]) -> String {
 impl Reader<'_> {
     pub(super) fn commands(&mut self, found: &Found, text: &str) {
         let line = Line::parse(text);
+        // A variable decides what `~` stands for, so it could become an option that makes a search read its pattern.
+        let trusts_patterns = !found.sets_variables && !text.contains('~');
         let mut folders = vec![found.folder.as_deref().map(str::to_owned)];
         for command in line.commands {
             if self.is_over_limit() {
@@ -31,7 +33,8 @@ impl Reader<'_> {
             let command = Command { has_side_effects: command.has_side_effects || found.sets_variables, ..command };
             for (command, is_indirect) in [(command, false)].into_iter().chain(within.into_iter().map(|it| (it, true)))
             {
-                self.words(found, &command, &mut folders);
+                let pattern = search_pattern(&command).filter(|_| trusts_patterns);
+                self.words(found, &command, pattern, &mut folders);
                 if self.wants(TargetKind::Command) {
                     let problem = program(&command).filter(|word| !is_named(word)).map(|_| UNNAMED_PROGRAM);
                     self.add(found, &shown(&command), Meaning::Command(command), problem, is_indirect);
@@ -52,10 +55,10 @@ impl Reader<'_> {
         }
     }
 
-    /// `folders` holds each folder that the line may be in by now, and this command may add to it.
-    fn words(&mut self, found: &Found, command: &Command, folders: &mut Vec<Option<String>>) {
+    /// `folders` holds each folder that the line may be in by now, and this command may add to it. The word at `pattern`
+    /// is only searched for.
+    fn words(&mut self, found: &Found, command: &Command, pattern: Option<usize>, folders: &mut Vec<Option<String>>) {
         let is_program = |at: usize, word: &Word| at == command.assignments && !word.text.contains('/');
-        let pattern = search_pattern(command).filter(|_| !found.sets_variables);
         let words = command
             .words
             .iter()
