@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
+use futures_util::FutureExt;
 use secrecy::{ExposeSecret, SecretString};
 use sentinel_actors::internal::{Lifespan, only_field, route};
 use sentinel_actors::json::{Object, Raw};
@@ -140,7 +141,7 @@ impl Api {
         };
         let (backend, place) = match url {
             Some(url) => (remote(&url, key.as_ref())?, route(&url, "")?.shown()),
-            None => Self::in_process(Config::load(path.as_deref())?, key).await?,
+            None => async { Self::in_process(Config::load(path.as_deref())?, key).await }.boxed_local().await?,
         };
         Ok(Self { backend, wants_json: global.json, place })
     }

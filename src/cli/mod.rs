@@ -38,6 +38,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use futures_util::FutureExt;
 use log::LevelFilter;
 
 use crate::config::variable;
@@ -56,7 +57,9 @@ pub struct Cli {
     command: Command,
 }
 
+// A hook starts twice for each tool call, so only the command that is chosen is built.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Serve MCP, GraphQL, metrics and the console
     Serve(serve::Options),
@@ -85,6 +88,7 @@ enum Command {
 
 /// The commands that are GraphQL clients.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum ClientCommand {
     /// Propose a tool call
     Call(call::Options),
@@ -156,25 +160,35 @@ impl Cli {
         let is_hook = matches!(&command, Command::Hook(options) if options.answers_an_event());
         logging::start(global.log_level.or(is_hook.then_some(default_level)).map_or_else(from_variable, Ok)?);
         match command {
-            Command::Serve(options) => serve::run(global.config, options).await,
-            Command::Mcp(options) => mcp::run(global, options).await,
-            Command::Sandbox(options) => standalone::sandbox(global.config, options).await,
-            Command::Pets(options) => standalone::pets(global.config, options).await,
-            Command::Init(options) => init::run(global.config, options).await,
-            Command::Check(timeout) => check::run(global, timeout).await,
-            Command::ToolRunner(options) => tool_runner::run(global.config, options).await,
             Command::Hook(options) => hook::run(global, options).await,
-            Command::Key(action) => key::run(&global, action),
-            Command::Completions { shell } => {
+            // The other commands need a large stack frame, whose pages a hook would otherwise have to touch.
+            other => other.run(global).boxed_local().await,
+        }
+    }
+}
+
+impl Command {
+    async fn run(self, global: Global) -> Result<ExitCode> {
+        match self {
+            Self::Serve(options) => serve::run(global.config, options).await,
+            Self::Mcp(options) => mcp::run(global, options).await,
+            Self::Sandbox(options) => standalone::sandbox(global.config, options).await,
+            Self::Pets(options) => standalone::pets(global.config, options).await,
+            Self::Init(options) => init::run(global.config, options).await,
+            Self::Check(timeout) => check::run(global, timeout).await,
+            Self::ToolRunner(options) => tool_runner::run(global.config, options).await,
+            Self::Hook(options) => hook::run(global, options).await,
+            Self::Key(action) => key::run(&global, action),
+            Self::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Self::command(), "sentinel", &mut script);
+                clap_complete::generate(shell, &mut Cli::command(), "sentinel", &mut script);
                 crate::terminal::print(&String::from_utf8_lossy(&script));
                 Ok(ExitCode::SUCCESS)
             }
-            Command::Client(ClientCommand::Policy { action: Some(policy::Action::Test(timeout)) }) => {
+            Self::Client(ClientCommand::Policy { action: Some(policy::Action::Test(timeout)) }) => {
                 policy_test::run(global, timeout).await
             }
-            Command::Client(command) => {
+            Self::Client(command) => {
                 let api = match (&command, &global.config) {
                     (ClientCommand::Policy { action: Some(policy::Action::Explain(_)) }, Some(_)) => {
                         Api::of_config(&global).await?
