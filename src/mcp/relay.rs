@@ -123,7 +123,8 @@ fn observer(request: &Request, token: Option<Raw>) -> Observer {
                 .map(|log| encode::notification("notifications/message", &log)),
             Report::Detached => None,
         };
-        if let Some(message) = message {
+        // The client's own token can make the message much larger than the report.
+        if let Some(message) = message.filter(|message| outbox.has_room_for_notification(message.len())) {
             outbox.try_send(Outbound::Interim(message));
         }
     })
