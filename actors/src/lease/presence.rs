@@ -56,7 +56,11 @@ impl NodeLockFile {
 }
 
 fn is_locked(folder: &Path, node: NodeId) -> Option<bool> {
-    File::open(folder.join(node.to_string())).ok().map(|file| file.try_lock_shared().is_err())
+    File::open(folder.join(node.to_string())).ok().as_ref().map(is_held)
+}
+
+fn is_held(lock_file: &File) -> bool {
+    lock_file.try_lock_shared().is_err()
 }
 
 fn note_name(database: &Database) -> String {
@@ -68,7 +72,7 @@ pub fn announced_url(data_folder: &Path, database: &Database) -> Option<String> 
     let folder = data_folder.join(NODES_FOLDER);
     let lock_file = File::open(folder.join(fs::read_to_string(folder.join(note_name(database))).ok()?)).ok()?;
     let is_renewed = lock_file.metadata().ok()?.modified().ok()?.elapsed().is_ok_and(|age| age < LEASE_DURATION);
-    let is_running = is_renewed && lock_file.try_lock_shared().is_err();
+    let is_running = is_renewed && is_held(&lock_file);
     io::read_to_string(lock_file).ok().filter(|url| is_running && !url.is_empty())
 }
 

@@ -169,7 +169,7 @@ impl Ledger {
             return Ok(refusal);
         }
         if let Some(keep) = &mut entry.keep {
-            self.write_parts(keep, durability).await?;
+            self.write_parts(&keep.label, &mut keep.data, durability).await?;
         }
         let admission = self.write(durability, move |tx| admit(tx, &entry)).await?;
         if !matches!(admission, Admission::Recorded) {
@@ -186,7 +186,8 @@ impl Ledger {
             false => Durability::Committed,
         };
         while let Some(large) = step.keep.iter().position(SealedValue::is_large) {
-            Box::pin(self.write_parts(&mut Arc::make_mut(&mut step).keep[large], durability)).await?;
+            let value = &mut Arc::make_mut(&mut step).keep[large];
+            Box::pin(self.write_parts(&value.label, &mut value.data, durability)).await?;
         }
         self.write(durability, move |tx| apply_step(tx, &step)).await
     }

@@ -241,3 +241,12 @@ fn corrupt(error: impl std::error::Error + Send + Sync + 'static) -> diesel::res
 fn rows(count: impl TryInto<i64>) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
+
+#[cfg(test)]
+fn with_scratch_ledger(test: impl AsyncFnOnce(Ledger)) {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = LedgerSettings { database: Database::sqlite(folder.path().join("db")), flush_always: false };
+    let keys = Arc::new(Keyring::new(&keyring::SecretKey::generate()));
+    actix::System::new()
+        .block_on(async { test(Ledger::open(settings, keys, &actix::Arbiter::current()).unwrap()).await });
+}

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use diesel::dsl::{exists, not};
 use diesel::prelude::*;
 use tokio::time::Instant;
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 use super::connection::{Connection, on};
 use super::keyring::SEAL_HEAD_BYTES;
 use super::schema::{sealed, sealed_parts as parts};
-use super::{Durability, Ledger, SealedValue};
+use super::{Durability, Ledger};
 use crate::types::error::Result;
 use crate::types::time::Timestamp;
 
@@ -20,18 +21,16 @@ const MAX_REST: Duration = Duration::from_millis(500);
 /// Parts that have no head are kept this long, because it may be about to come.
 const HEAD_TIMEOUT: Duration = Duration::from_hours(1);
 
-impl SealedValue {
-    pub(super) fn is_large(&self) -> bool {
-        self.data.len() > 2 * PART_BYTES
-    }
+pub(super) fn is_large(bytes: usize) -> bool {
+    bytes > 2 * PART_BYTES
 }
 
 impl Ledger {
-    /// Stores all of a value but its head, which is then all that is left of it.
-    pub(super) async fn write_parts(&self, value: &mut SealedValue, durability: Durability) -> Result<()> {
-        let rest = value.data.split_off(SEAL_HEAD_BYTES);
+    /// Stores all of `data` but its head, which is then all that is left of it.
+    pub(super) async fn write_parts(&self, label: &str, data: &mut Bytes, durability: Durability) -> Result<()> {
+        let rest = data.split_off(SEAL_HEAD_BYTES);
         for (number, part) in (0i64..).zip(rest.chunks(PART_BYTES)) {
-            let (label, head, part) = (value.label.clone(), value.data.clone(), rest.slice_ref(part));
+            let (label, head, part) = (label.to_owned(), data.clone(), rest.slice_ref(part));
             // Parts take turns and rest in between, which leaves at least half of the time to other writes.
             let mut rest_until = self.0.next_part.lock().await;
             tokio::time::sleep_until(*rest_until).await;
@@ -72,12 +71,15 @@ pub(super) fn read_whole(connection: &mut Connection, label: &str) -> QueryResul
     Ok(Some(whole))
 }
 
-/// Deletes the parts of any earlier value under the same label. Fails unless all of this value's own are there.
-pub(super) fn keep_only(connection: &mut Connection, value: &SealedValue) -> QueryResult<()> {
-    let labelled = || parts::table.filter(parts::label.eq(&value.label));
-    on!(connection, |db| diesel::delete(labelled().filter(parts::head.ne(&*value.data))).execute(db))?;
-    let written = (value.size() - value.data.len()).div_ceil(PART_BYTES) as i64;
-    if written > 0 && on!(connection, |db| labelled().count().get_result::<i64>(db))? != written {
+/// Deletes the parts of any earlier value under the label. Fails unless all of the new value's own are there.
+pub(super) fn keep_only(connection: &mut Connection, label: &str, head: &[u8], rest_bytes: usize) -> QueryResult<()> {
+    if rest_bytes == 0 {
+        return discard(connection, label);
+    }
+    let labelled = || parts::table.filter(parts::label.eq(label));
+    on!(connection, |db| diesel::delete(labelled().filter(parts::head.ne(head))).execute(db))?;
+    let written = rest_bytes.div_ceil(PART_BYTES) as i64;
+    if on!(connection, |db| labelled().count().get_result::<i64>(db))? != written {
         return Err(diesel::result::Error::QueryBuilderError("writing a large value took too long".into()));
     }
     Ok(())
@@ -87,34 +89,27 @@ pub(super) fn discard(connection: &mut Connection, label: &str) -> QueryResult<(
     on!(connection, |db| diesel::delete(parts::table.filter(parts::label.eq(label))).execute(db)).map(drop)
 }
 
-/// Deletes the parts of values that were never completed.
-pub(super) fn discard_unused(connection: &mut Connection) -> QueryResult<()> {
+/// Deletes the parts of values that have expired by `now`, or that were never completed.
+pub(super) fn discard_expired(connection: &mut Connection, now: Timestamp) -> QueryResult<()> {
+    let expired = sealed::table.filter(sealed::expires_at.lt(now.0)).select(sealed::label);
+    on!(connection, |db| diesel::delete(parts::table.filter(parts::label.eq_any(expired))).execute(db))?;
     let own_head = sealed::table.filter(sealed::label.eq(parts::label).and(sealed::data.eq(parts::head)));
-    let old = parts::table.filter(parts::written_at.lt(Timestamp::now().0 - HEAD_TIMEOUT.as_millis() as i64));
+    let old = parts::table.filter(parts::written_at.lt(now.0 - HEAD_TIMEOUT.as_millis() as i64));
     on!(connection, |db| diesel::delete(old.filter(not(exists(own_head)))).execute(db)).map(drop)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use actix::{Arbiter, System};
-
     use super::*;
-    use crate::ledger::keyring::{Keyring, SecretKey};
-    use crate::ledger::{Database, LedgerSettings, Slot};
+    use crate::ledger::{Slot, with_scratch_ledger};
 
     #[test]
     fn a_value_is_whole_or_absent_and_leaves_no_parts_behind() {
-        let folder = tempfile::tempdir().unwrap();
-        let settings = LedgerSettings { database: Database::sqlite(folder.path().join("db")), flush_always: false };
-        System::new().block_on(async {
-            let keys = Arc::new(Keyring::new(&SecretKey::generate()));
-            let ledger = Ledger::open(settings, keys, &Arbiter::current()).unwrap();
+        with_scratch_ledger(async |ledger| {
             let text = |first: usize| String::from_iter((first..first + 200_000).map(|number| format!("{number:06}")));
             let write_parts = async |first| {
                 let mut value = ledger.seal("a", Slot::Reply, &text(first), None);
-                ledger.write_parts(&mut value, Durability::Committed).await.unwrap();
+                ledger.write_parts(&value.label, &mut value.data, Durability::Committed).await.unwrap();
                 value
             };
             let read = async || ledger.unseal::<String>("a", Slot::Reply).await.unwrap();

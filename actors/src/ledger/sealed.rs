@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::{Connection, on};
-use super::schema::{sealed, sealed_parts};
+use super::schema::sealed;
 use super::{Durability, Ledger, Tx, parts};
 use crate::types::error::Result;
 use crate::types::time::Timestamp;
@@ -49,9 +49,13 @@ impl SealedValue {
         self.size
     }
 
+    pub(super) fn is_large(&self) -> bool {
+        parts::is_large(self.data.len())
+    }
+
     pub(super) fn store(&self, tx: &mut Tx) -> QueryResult<()> {
         tx.written_bytes += self.data.len();
-        parts::keep_only(tx.connection, self)?;
+        parts::keep_only(tx.connection, &self.label, &self.data, self.size - self.data.len())?;
         let content = (sealed::data.eq(&*self.data), sealed::expires_at.eq(self.until.map(Timestamp::millis)));
         let insert = diesel::insert_into(sealed::table).values((sealed::label.eq(&self.label), content));
         on!(tx.connection, |db| insert.on_conflict(sealed::label).do_update().set(content).execute(db)).map(drop)
@@ -104,9 +108,7 @@ impl Ledger {
 }
 
 pub(super) fn discard_expired(connection: &mut Connection) -> QueryResult<()> {
-    let expired = sealed::table.filter(sealed::expires_at.lt(Timestamp::now().0));
-    let labels = expired.select(sealed::label);
-    on!(connection, |db| diesel::delete(sealed_parts::table.filter(sealed_parts::label.eq_any(labels))).execute(db))?;
-    on!(connection, |db| diesel::delete(expired).execute(db))?;
-    parts::discard_unused(connection)
+    let now = Timestamp::now();
+    parts::discard_expired(connection, now)?;
+    on!(connection, |db| diesel::delete(sealed::table.filter(sealed::expires_at.lt(now.0))).execute(db)).map(drop)
 }

@@ -185,20 +185,14 @@ impl Handler<Flush> for LedgerActor {
 
 #[cfg(test)]
 mod tests {
-    use actix::{Arbiter, System};
     use futures_util::FutureExt;
 
     use super::*;
-    use crate::ledger::keyring::{Keyring, SecretKey};
-    use crate::ledger::{Database, Ledger, LedgerSettings};
+    use crate::ledger::with_scratch_ledger;
 
     #[test]
     fn a_write_that_is_dropped_after_its_first_poll_is_still_made() {
-        let folder = tempfile::tempdir().unwrap();
-        let settings = LedgerSettings { database: Database::sqlite(folder.path().join("db")), flush_always: false };
-        System::new().block_on(async {
-            let keys = Arc::new(Keyring::new(&SecretKey::generate()));
-            let ledger = Ledger::open(settings, keys, &Arbiter::current()).unwrap();
+        with_scratch_ledger(async |ledger| {
             // The actor flushes the queue when it starts. Wait for that, so that it cannot commit the write under test.
             ledger.write(Durability::Committed, |_| Ok(())).await.unwrap();
             let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();

@@ -33,7 +33,7 @@ impl Reader<'_> {
             let command = Command { has_side_effects: command.has_side_effects || found.sets_variables, ..command };
             for (command, is_indirect) in [(command, false)].into_iter().chain(within.into_iter().map(|it| (it, true)))
             {
-                let pattern = search_pattern(&command).filter(|_| trusts_patterns);
+                let pattern = trusts_patterns.then(|| search_pattern(&command)).flatten();
                 self.words(found, &command, pattern, &mut folders);
                 if self.wants(TargetKind::Command) {
                     let problem = program(&command).filter(|word| !is_named(word)).map(|_| UNNAMED_PROGRAM);
