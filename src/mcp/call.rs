@@ -9,6 +9,9 @@ use super::relay::{CallRelay, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Request, held, render, search, tasks};
 
+/// Every progress message repeats the token.
+const MAX_PROGRESS_TOKEN_BYTES: usize = 1024;
+
 /// Removes the `_meta` entries that apply only to this hop, so that `params` can be forwarded.
 pub(super) fn forwarded_params(mut params: Object) -> Object {
     if params.has("_meta") {
@@ -38,6 +41,10 @@ impl CallParams {
             None => Arguments::default(),
         };
         let progress_token = params.child("_meta").get(meta::PROGRESS_TOKEN).map(RawValue::to_owned);
+        if progress_token.as_ref().is_some_and(|token| token.get().len() > MAX_PROGRESS_TOKEN_BYTES) {
+            let why = format!("progressToken is longer than the limit of {MAX_PROGRESS_TOKEN_BYTES} bytes");
+            return Err(RpcError::invalid_params(why));
+        }
         let asks_for_task = params.get("task").is_some_and(|task| task.get().starts_with('{'));
         if let Some(given) = params.get("inputResponses") {
             let answers = well_formed_answers(given)?;

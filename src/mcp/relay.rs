@@ -123,7 +123,7 @@ fn observer(request: &Request, token: Option<Raw>) -> Observer {
                 .map(|log| encode::notification("notifications/message", &log)),
             Report::Detached => None,
         };
-        // The client's own token can make the message much larger than the report.
+        // The client's own token makes the message larger than the report.
         if let Some(message) = message.filter(|message| outbox.has_room_for_notification(message.len())) {
             outbox.try_send(Outbound::Interim(message));
         }

@@ -158,6 +158,19 @@ fn a_tool_s_progress_reaches_its_caller_under_the_caller_s_token() {
 }
 
 #[test]
+fn a_progress_token_past_the_limit_is_refused() {
+    let deployment = Deployment::open("");
+    for revision in ERAS {
+        let client = deployment.client(revision);
+        let mut message = client.call_message("s__echo", json!({}));
+        message["params"]["_meta"]["progressToken"] = json!("t".repeat(1024));
+        let error = reply(&client.send_as(&message, &message.to_string()))["error"].take();
+        assert_eq!(error["code"], -32602);
+        assert!(error["message"].as_str().unwrap().contains("limit of 1024 bytes"), "{error}");
+    }
+}
+
+#[test]
 fn malformed_messages_get_a_specific_error_and_run_nothing() {
     let deployment = Deployment::open("");
     let cases = [
