@@ -37,7 +37,7 @@ jobs:
       - name: Pack the binary
         env:
           NAME: ${{ matrix.name }}
-        run: tar -czf "dist/sentinel-$NAME.tar.gz" LICENSE -C target/dist sentinel
+        run: tar -czf "dist/sentinel-$NAME.tar.gz" LICENSE -C target/dist sentinel sentinel-hook
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.name }}

@@ -96,7 +96,11 @@ pub fn serve_command(mut command: Command, home: &Path) -> Command {
 
 /// The binary, as the operator of this server would run it.
 pub fn command(server: &Process) -> Result<Command> {
-    Ok(in_home(Command::new(binary()), server.folder().context("the server has no folder")?))
+    beside(server, &binary())
+}
+
+pub fn beside(server: &Process, program: &Path) -> Result<Command> {
+    Ok(in_home(Command::new(program), server.folder().context("the server has no folder")?))
 }
 
 fn in_home(mut command: Command, home: &Path) -> Command {

@@ -1,19 +1,17 @@
 //! The GraphQL client of the commands. It talks to a running server, or else executes the schema in this process.
 
-use std::path::Path;
-
 use anyhow::{Context as _, Result};
-use futures_util::FutureExt;
 use secrecy::{ExposeSecret, SecretString};
 use sentinel_actors::internal::{Lifespan, only_field, route};
 use sentinel_actors::json::{Object, Raw};
-use sentinel_actors::{Principal, Remote, Runtime, Server, net};
+use sentinel_actors::{Principal, Runtime, Server};
 
 use sentinel_schema::{Caller, Context, Request, execute};
 
 use super::Global;
 use super::probe::Scratch;
-use crate::config::{self, Config, Running, Search, TlsFiles, locate, variable};
+use super::served::{Served, is_loopback_url, named_url, trusting};
+use crate::config::{self, Config, Running, Search, locate, variable};
 use crate::node::Node;
 
 pub struct Api {
@@ -24,43 +22,13 @@ pub struct Api {
 }
 
 enum Backend {
-    Http(Remote, String),
+    Http(Served),
     InProcess(Runtime, Caller),
     Scratch(Scratch),
 }
 
 fn remote(url: &str, key: Option<&SecretString>) -> Result<Backend> {
-    Ok(Backend::Http(
-        key.into_iter().try_fold(Remote::new(url)?, |remote, key| remote.key(key.expose_secret()))?,
-        url.into(),
-    ))
-}
-
-/// The certificate is for the public name, and the `serve` of this machine is reached on loopback.
-fn trust_own_certificate(url: &str, tls: Option<&TlsFiles>) -> Result<()> {
-    if let Some(tls) = tls.filter(|_| url.starts_with("https:")) {
-        net::pin_certificate(url::Url::parse(url)?.port(), tls.chain()?.swap_remove(0));
-    }
-    Ok(())
-}
-
-fn named_url(global: &Global) -> Option<String> {
-    global.url.clone().or_else(|| ["GATEWAY_GRAPHQL_URL", "SENTINEL_GRAPHQL_URL"].into_iter().find_map(variable))
-}
-
-/// The `serve` of this machine.
-async fn running(path: Option<&Path>) -> Result<Option<Running>> {
-    let running = config::find_running(path).await;
-    running.iter().try_for_each(|running| trust_own_certificate(&running.url, running.tls.as_ref()))?;
-    Ok(running)
-}
-
-fn is_loopback_url(url: &str) -> bool {
-    url::Url::parse(url).is_ok_and(|url| match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        other => other == Some(url::Host::Domain("localhost")),
-    })
+    Served::new(url, key).map(Backend::Http)
 }
 
 impl Api {
@@ -100,7 +68,7 @@ impl Api {
                 .map(|key| key.trim().into())
                 .or_else(|| config::stored_admin_key(path.as_deref()))
         };
-        if let Some(Running { url, place, .. }) = running(path.as_deref()).await? {
+        if let Some(Running { url, place, .. }) = trusting(config::find_running(path.as_deref()).await)? {
             return Ok((remote(&url, key.or_else(admin_key).as_ref())?, place));
         }
         let mut config = Config::load(path.as_deref())?;
@@ -136,23 +104,18 @@ impl Api {
     async fn without_admin_key(global: &Global, key: Option<SecretString>, search: Search) -> Result<Self> {
         let path = locate(global.config.clone(), search);
         let url = match named_url(global) {
-            None => running(path.as_deref()).await?.map(|running| running.url),
+            None => trusting(config::find_running(path.as_deref()).await)?.map(|running| running.url),
             named => named,
         };
         let (backend, place) = match url {
             Some(url) => (remote(&url, key.as_ref())?, route(&url, "")?.shown()),
-            None => async { Self::in_process(Config::load(path.as_deref())?, key).await }.boxed_local().await?,
+            None => Self::in_process(Config::load(path.as_deref())?, key).await?,
         };
         Ok(Self { backend, wants_json: global.json, place })
     }
 
-    /// Whether an MCP server at this URL is the Sentinel that is asked.
-    pub fn serves(&self, url: &str) -> bool {
-        let Backend::Http(_, own) = &self.backend else { return false };
-        let origins = [own, url].map(|url| url::Url::parse(url).ok());
-        let [Some(own_origin), Some(origin)] = origins else { return false };
-        own_origin.origin() == origin.origin()
-            || (own_origin.port() == origin.port() && is_loopback_url(own) && is_loopback_url(url))
+    pub(super) fn served(&self) -> Option<&Served> {
+        if let Backend::Http(served) = &self.backend { Some(served) } else { None }
     }
 
     pub async fn close(self) {
@@ -166,7 +129,7 @@ impl Api {
     /// Runs an operation that selects one field, and returns that field's value.
     pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
         let context = match &self.backend {
-            Backend::Http(remote, _) => return Ok(remote.ask(query, &variables).await?),
+            Backend::Http(served) => return served.ask(query, variables).await,
             Backend::InProcess(runtime, caller) => Context::new(runtime.clone(), caller.clone()),
             Backend::Scratch(scratch) => Context::new(scratch.runtime.clone(), Principal::root().into()),
         };

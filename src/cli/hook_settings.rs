@@ -8,7 +8,7 @@ use sentinel_actors::internal::route;
 
 use super::Global;
 use crate::config::{self, Search, locate};
-use crate::hook::{Agent, Installation, Scope};
+use crate::hook::{Agent, HOOK_PROGRAM, Installation, Scope, sentinel_beside};
 use crate::terminal;
 
 #[derive(clap::Subcommand)]
@@ -90,6 +90,14 @@ fn problem(agent: Agent, settings: &Installation, command: &[String]) -> Option<
     }
     if let Some(program) = command.first().filter(|program| program.contains('/') && !Path::new(program).exists()) {
         return Some(format!("its program {program} is gone, so every call is denied; install the hook again"));
+    }
+    let fallback =
+        command.first().map(Path::new).filter(|program| program.is_absolute() && program.ends_with(HOOK_PROGRAM));
+    if let Some(gone) = fallback.map(sentinel_beside).filter(|program| flag("--url").is_none() && !program.exists()) {
+        return Some(format!(
+            "{} is gone, so calls are denied unless a `serve` runs; install the hook again",
+            gone.display()
+        ));
     }
     let denied = "every call is denied until";
     match locate(flag("--config").map(PathBuf::from), Search::SkipWorkingFolder) {

@@ -12,6 +12,8 @@ mod global;
 mod grants;
 mod harness;
 mod hook;
+mod hook_answer;
+pub mod hook_program;
 mod hook_settings;
 mod ids;
 mod init;
@@ -29,6 +31,7 @@ mod progress;
 mod run;
 mod runs;
 mod serve;
+mod served;
 mod show_call;
 mod signal;
 mod standalone;
@@ -38,7 +41,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
-use futures_util::FutureExt;
 use log::LevelFilter;
 
 use crate::config::variable;
@@ -57,7 +59,7 @@ pub struct Cli {
     command: Command,
 }
 
-// A hook starts twice for each tool call, so only the command that is chosen is built.
+// Only the command that is chosen is built, so that it starts sooner.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
@@ -159,11 +161,7 @@ impl Cli {
         // An agent's own LOG_LEVEL reaches its hook, and a failure here would let the agent's tool run.
         let is_hook = matches!(&command, Command::Hook(options) if options.answers_an_event());
         logging::start(global.log_level.or(is_hook.then_some(default_level)).map_or_else(from_variable, Ok)?);
-        match command {
-            Command::Hook(options) => hook::run(global, options).await,
-            // The other commands need a large stack frame, whose pages a hook would otherwise have to touch.
-            other => other.run(global).boxed_local().await,
-        }
+        command.run(global).await
     }
 }
 

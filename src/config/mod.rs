@@ -37,7 +37,7 @@ pub use expand::escape;
 use file::File;
 pub use keys::{check_name as check_key_name, find as find_key, parse_expiry};
 pub use locate::{Search, base_folder, home, locate};
-pub use running::{Running, find_running, has_hooks_on, stored_admin_key};
+pub use running::{Running, find_announced, find_running, has_hooks_on, stored_admin_key};
 use sentinel_actors::internal::StdioGateway;
 use sentinel_actors::internal::{Access, DATABASE_FILE, KEY_PREFIX, OIDC_PREFIX};
 pub use servers::{import_problem, imported_server};

@@ -1,6 +1,6 @@
 //! Finds the `serve` of this machine from a few keys of the config, so that a mistake elsewhere in it does not matter.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use secrecy::SecretString;
@@ -34,19 +34,41 @@ fn read_only(path: Option<&Path>, tables: &[&str]) -> Result<(Source, File)> {
     Ok((source, file))
 }
 
+/// Where a `serve` with this config keeps its data.
+struct Home {
+    folder: PathBuf,
+    database: Database,
+    tls: Option<TlsFiles>,
+}
+
+impl Home {
+    fn of(path: Option<&Path>) -> Option<Self> {
+        let (source, file) = read_only(path, &["ledger", "tls"]).ok()?;
+        let folder = ledger::folder(&source, &file).ok()?;
+        let usual = Database::sqlite(folder.join(DATABASE_FILE));
+        let database = ledger::database(&source, &file).ok()?.unwrap_or(usual);
+        Some(Self { folder, database, tls: file.tls.map(|tls| tls.files(&source)).transpose().ok()? })
+    }
+
+    fn served_at(self, url: String) -> Running {
+        Running { url, tls: self.tls, place: self.database.to_string() }
+    }
+}
+
+/// Finds only the `serve` that started last, and does so without opening the database.
+pub fn find_announced(path: Option<&Path>) -> Option<Running> {
+    let home = Home::of(path)?;
+    announced_url(&home.folder, &home.database).map(|url| home.served_at(url))
+}
+
 /// Returns `None` if no `serve` is running, or if the config does not say where to look.
 pub async fn find_running(path: Option<&Path>) -> Option<Running> {
-    let (source, file) = read_only(path, &["ledger", "tls"]).ok()?;
-    let folder = ledger::folder(&source, &file).ok()?;
-    let usual = Database::sqlite(folder.join(DATABASE_FILE));
-    let database = ledger::database(&source, &file).ok()?.unwrap_or(usual);
-    let (tls, place) = (file.tls.map(|tls| tls.files(&source)).transpose().ok()?, database.to_string());
-    // A hook comes here twice for each tool call, and opening the database would take much of its time.
-    let url = match announced_url(&folder, &database) {
-        Some(url) => url,
-        None => tokio::task::spawn_blocking(move || serving_url(&folder, database)).await.ok()??,
-    };
-    Some(Running { url, tls, place })
+    if let Some(running) = find_announced(path) {
+        return Some(running);
+    }
+    let home = Home::of(path)?;
+    let search = move || serving_url(&home.folder, home.database.clone()).map(|url| home.served_at(url));
+    tokio::task::spawn_blocking(search).await.ok()?
 }
 
 /// The admin key of this machine's data folder, if it has one.

@@ -12,6 +12,7 @@ use super::agents::Format;
 use super::{Agent, paths};
 use crate::config::{Source, base_folder, home, variable};
 
+pub const HOOK_PROGRAM: &str = "sentinel-hook";
 const PLUGIN: &str = include_str!("opencode.js");
 const PLUGIN_COMMAND: &str = "const COMMAND = ";
 /// A missing program ends with another code, on which most agents would run the tool.
@@ -55,10 +56,9 @@ impl Installation {
         self.agent.adapter().format == Format::Plugin
     }
 
-    /// Returns false if it was there already. `flags` go after `hook AGENT`.
+    /// Returns false if it was there already. `flags` go after the agent's name.
     pub fn install(&self, flags: &[String]) -> Result<bool> {
-        let program = own_program()?.to_str().context("the path of this program is not UTF-8")?.to_owned();
-        let words = [&[program, "hook".into(), self.agent.name().into()], flags].concat();
+        let words = [&hook_command()?[..], &[self.agent.name().into()], flags].concat();
         let source = self.source()?;
         if self.is_plugin() {
             let is_foreign = !source.text.is_empty() && self.command()?.is_none();
@@ -187,10 +187,16 @@ impl Installation {
     fn own_line(&self, hook: &CstNode) -> Option<String> {
         let line = hook.to_serde_value()?["command"].as_str()?.trim_end_matches(FAIL_CLOSED).to_owned();
         let words = shlex::split(split_variables(&line).1)?;
-        let [program, command, agent, ..] = &words[..] else { return None };
-        let is_ours = Path::new(program).file_name()?.to_string_lossy().starts_with("sentinel")
+        let (program, arguments) = words.split_first()?;
+        let name = Path::new(program).file_name()?.to_string_lossy();
+        let is_ours = name.starts_with("sentinel")
             || std::env::current_exe().is_ok_and(|own| own == paths::real(Path::new(program)));
-        (is_ours && command == "hook" && agent == self.agent.name()).then_some(line)
+        let agent = match arguments {
+            [agent, ..] if name == HOOK_PROGRAM => agent,
+            [command, agent, ..] if is_ours && command == "hook" => agent,
+            _ => return None,
+        };
+        (agent == self.agent.name()).then_some(line)
     }
 
     fn own_hooks(&self, list: &CstArray) -> Vec<CstNode> {
@@ -231,11 +237,31 @@ impl Installation {
     }
 }
 
+/// The words before the agent's name. They are `sentinel-hook` if that was installed along with this program.
+fn hook_command() -> Result<Vec<String>> {
+    let own = std::env::current_exe()?;
+    let quick = paths::real(&own).with_file_name(HOOK_PROGRAM);
+    let (linked, quick_linked) = (link_on_path("sentinel", &own), link_on_path(HOOK_PROGRAM, &quick));
+    let has_quick =
+        quick.is_file() && sentinel_beside(&quick).is_file() && (quick_linked.is_some() || linked.is_none());
+    let (program, command) = match has_quick {
+        true => (quick_linked.unwrap_or(quick), None),
+        false => (linked.unwrap_or(own), Some("hook")),
+    };
+    let program = program.to_str().context("the path of this program is not UTF-8")?;
+    Ok([program].into_iter().chain(command).map(Into::into).collect())
+}
+
+/// The program that takes over from `sentinel-hook` when no `serve` is running.
+pub fn sentinel_beside(hook_program: &Path) -> PathBuf {
+    paths::real(hook_program).with_file_name("sentinel")
+}
+
 /// A link on the PATH outlasts an upgrade, and the versioned folder that it leads to may not.
-fn own_program() -> Result<PathBuf> {
-    let (own, folders) = (std::env::current_exe()?, std::env::var_os("PATH").unwrap_or_default());
-    let mut links = std::env::split_paths(&folders).map(|folder| folder.join("sentinel"));
-    Ok(links.find(|link| link.is_absolute() && paths::real(link) == paths::real(&own)).unwrap_or(own))
+fn link_on_path(name: &str, program: &Path) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut links = std::env::split_paths(&folders).map(|folder| folder.join(name));
+    links.find(|link| link.is_absolute() && paths::real(link) == paths::real(program))
 }
 
 /// Splits off the assignments that a user has put before the command, such as its key.

@@ -11,5 +11,5 @@ mod tools;
 
 pub use agents::Agent;
 pub use event::{Event, Stage};
-pub use install::{Installation, Scope};
+pub use install::{HOOK_PROGRAM, Installation, Scope, sentinel_beside};
 pub use tools::{AgentCall, Mapped, map};

@@ -3,14 +3,12 @@
 //!
 //! A connection is anonymous until one of its requests shows a key. Then it counts against that principal's quota.
 
-use std::any::Any;
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use actix_tls::accept::rustls_0_23::TlsStream;
 use actix_web::HttpRequest;
 use actix_web::dev::Extensions;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -55,12 +53,10 @@ impl Connections {
     }
 
     /// Registers a new connection. If too many are anonymous, the oldest of them is closed.
-    pub fn accepted(&self, stream: &dyn Any, data: &mut Extensions) {
-        let encrypted = stream.downcast_ref::<TlsStream<TcpStream>>().map(|stream| stream.get_ref().0);
-        let stream = encrypted.or(stream.downcast_ref::<TcpStream>());
+    pub fn accepted(&self, stream: &TcpStream, data: &mut Extensions) {
         let (open, count) = &mut *self.anonymous.lock();
         *count += 1;
-        open.extend(stream.and_then(|stream| Some((*count, stream.as_fd().try_clone_to_owned().ok()?.into()))));
+        open.extend(stream.as_fd().try_clone_to_owned().map(|handle| (*count, handle.into())));
         if open.len() > MAX_ANONYMOUS.min(self.open_files / 8) {
             open.pop_first().map(|(_, oldest)| oldest.shutdown(Shutdown::Both));
         }

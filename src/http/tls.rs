@@ -56,5 +56,8 @@ impl ResolvesServerCert for Current {
 
 pub fn server_config(settings: Arc<ArcSwap<Settings>>) -> std::io::Result<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions();
-    Ok(builder.map_err(std::io::Error::other)?.with_no_client_auth().with_cert_resolver(Arc::new(Current(settings))))
+    let mut config =
+        builder.map_err(std::io::Error::other)?.with_no_client_auth().with_cert_resolver(Arc::new(Current(settings)));
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(config)
 }

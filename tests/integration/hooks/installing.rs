@@ -69,7 +69,10 @@ fn each_agent_gets_its_own_file_and_is_told_what_is_missing() {
     }
     home.run(&["hook", "install", "opencode", "--url", "http://127.0.0.1:9"]);
     let plugin = home.path().join("config/opencode/plugins/sentinel.js");
-    assert_mentions(read_to_string(&plugin).unwrap(), &[r#""hook","opencode","--url","http://127.0.0.1:9"];"#]);
+    assert_mentions(
+        read_to_string(&plugin).unwrap(),
+        &[r#"/sentinel-hook","opencode","--url","http://127.0.0.1:9"];"#],
+    );
     home.run(&["hook", "uninstall", "opencode"]);
     assert!(!plugin.exists());
 }

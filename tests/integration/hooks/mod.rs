@@ -2,23 +2,24 @@
 
 mod calls;
 mod installing;
+mod programs;
 
 use std::io::Write;
-use std::process::{Output, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::{Value, json};
 
 use crate::support::{Home, stderr, stdout};
 
+const HOOK_PROGRAM: &str = env!("CARGO_BIN_EXE_sentinel-hook");
+
+/// Sends an event to the program that `hook install` chooses.
 pub fn send(home: &Home, agent: &str, event: &str) -> Output {
-    let mut command = home.command();
-    let mut hook = command
-        .args(["hook", agent])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
+    send_to(home.program(HOOK_PROGRAM).arg(agent), event)
+}
+
+fn send_to(command: &mut Command, event: &str) -> Output {
+    let mut hook = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     hook.stdin.take().unwrap().write_all(event.as_bytes()).unwrap();
     hook.wait_with_output().unwrap()
 }
