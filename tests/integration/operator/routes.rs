@@ -68,7 +68,7 @@ fn every_route_under_every_role() {
 
 #[test]
 fn the_table_has_every_route_of_the_server() {
-    let literals = include_str!("../../../src/http/mod.rs").split('"').skip(1).step_by(2);
+    let literals = include_str!("../../../src/http/routes.rs").split('"').skip(1).step_by(2);
     let routes: Vec<_> = literals.filter(|text| text.starts_with('/')).collect();
     assert!(routes.contains(&"/graphql"), "the routes have moved");
     for route in routes {
