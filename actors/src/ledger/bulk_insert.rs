@@ -1,7 +1,7 @@
 //! Sends all the plain writes of a commit to PostgreSQL as one statement, since each statement costs a round trip.
 //!
-//! The statement assumes what is nearly always so: no new call repeats a held one, and each call that ends is still
-//! running on this node. If that is wrong, the commit is rolled back and made again with a statement for each write.
+//! The statement assumes what is nearly always so: no new call repeats a held one, each call that ends is still
+//! running on this node, and the node is alive. If not, the commit is rolled back and made again with a statement for each write.
 
 use diesel::pg::Pg;
 use diesel::prelude::*;
@@ -10,12 +10,11 @@ use diesel::sql_types::{Array, BigInt, Binary, Nullable, Text};
 
 use super::chain::{EventId, Head};
 use super::event::{CallMoved, CallProposed};
-use crate::types::ids::NodeId;
+use super::membership::Fence;
 
 /// Rows that have not been sent yet, as a list for each column.
 #[derive(Default)]
 pub(super) struct BulkInsert {
-    node: i64,
     event_ids: Vec<i64>,
     event_bodies: Vec<String>,
     event_hashes: Vec<Vec<u8>>,
@@ -27,8 +26,8 @@ pub(super) struct BulkInsert {
 }
 
 impl BulkInsert {
-    pub fn new(node: NodeId) -> Self {
-        Self { node: node.0, ..Self::default() }
+    pub fn is_empty(&self) -> bool {
+        self.event_ids.is_empty()
     }
 
     pub fn add_event(&mut self, head: &Head, body: String) {
@@ -51,29 +50,32 @@ impl BulkInsert {
     }
 
     /// Returns false if an assumption was wrong. The transaction must then be rolled back.
-    pub fn send(&self, db: &mut PgConnection) -> QueryResult<bool> {
-        Ok(self.event_ids.is_empty() || diesel::query_dsl::methods::ExecuteDsl::execute(self, db)? > 0)
+    pub fn send(self, db: &mut PgConnection, fence: &Fence) -> QueryResult<bool> {
+        Ok(diesel::query_dsl::methods::ExecuteDsl::execute(Statement(self, fence), db)? > 0)
     }
 }
 
-impl QueryId for BulkInsert {
-    type QueryId = Self;
+struct Statement<'a>(BulkInsert, &'a Fence);
+
+impl QueryId for Statement<'_> {
+    type QueryId = BulkInsert;
 }
 
-impl QueryFragment<Pg> for BulkInsert {
+impl QueryFragment<Pg> for Statement<'_> {
     fn walk_ast<'b>(&'b self, mut out: AstPass<'_, 'b, Pg>) -> QueryResult<()> {
+        let Self(rows, fence) = self;
         out.push_sql(
             "WITH started AS (INSERT INTO sentinel_calls \
              (id, status, principal, name, decision, events, client, session, expires_at, round, node) \
              SELECT *, 0, 0, ",
         );
-        out.push_bind_param::<BigInt, _>(&self.node)?;
-        for (position, column) in self.new_calls.iter().enumerate() {
+        out.push_bind_param::<BigInt, _>(&fence.node)?;
+        for (position, column) in rows.new_calls.iter().enumerate() {
             out.push_sql(if position == 0 { " FROM unnest(" } else { ", " });
             out.push_bind_param::<Array<Nullable<Text>>, _>(column)?;
         }
         out.push_sql(")), ended AS (UPDATE sentinel_calls SET status = e.status, events = events || e.event");
-        for (position, column) in self.ended_calls.iter().enumerate() {
+        for (position, column) in rows.ended_calls.iter().enumerate() {
             out.push_sql(if position == 0 { " FROM unnest(" } else { ", " });
             out.push_bind_param::<Array<Text>, _>(column)?;
         }
@@ -82,17 +84,25 @@ impl QueryFragment<Pg> for BulkInsert {
             ") AS e (id, status, event) WHERE sentinel_calls.id = e.id COLLATE \"C\" \
              AND sentinel_calls.status || '' = 'RUNNING' AND round = 0 AND node = ",
         );
-        out.push_bind_param::<BigInt, _>(&self.node)?;
+        out.push_bind_param::<BigInt, _>(&fence.node)?;
+        out.push_sql(" RETURNING 1), fenced AS (UPDATE sentinel_nodes SET head = ");
+        out.push_bind_param::<BigInt, _>(&fence.head)?;
+        out.push_sql(", head_seal = ");
+        out.push_bind_param::<Binary, [u8]>(&fence.seal)?;
+        out.push_sql(" WHERE id = ");
+        out.push_bind_param::<BigInt, _>(&fence.node)?;
+        out.push_sql(" AND epoch = ");
+        out.push_bind_param::<BigInt, _>(&fence.epoch)?;
         out.push_sql(" RETURNING 1) INSERT INTO sentinel_events (id, body, hash) SELECT * FROM unnest(");
-        out.push_bind_param::<Array<BigInt>, _>(&self.event_ids)?;
+        out.push_bind_param::<Array<BigInt>, _>(&rows.event_ids)?;
         out.push_sql(", ");
-        out.push_bind_param::<Array<Text>, _>(&self.event_bodies)?;
+        out.push_bind_param::<Array<Text>, _>(&rows.event_bodies)?;
         out.push_sql(", ");
-        out.push_bind_param::<Array<Binary>, _>(&self.event_hashes)?;
-        out.push_sql(") WHERE (SELECT count(*) FROM ended) = cardinality(");
-        out.push_bind_param::<Array<Text>, _>(&self.ended_calls[0])?;
+        out.push_bind_param::<Array<Binary>, _>(&rows.event_hashes)?;
+        out.push_sql(") WHERE EXISTS (SELECT FROM fenced) AND (SELECT count(*) FROM ended) = cardinality(");
+        out.push_bind_param::<Array<Text>, _>(&rows.ended_calls[0])?;
         out.push_sql(") AND NOT EXISTS (SELECT FROM sentinel_calls WHERE join_key = ANY(");
-        out.push_bind_param::<Array<Text>, _>(&self.join_keys)?;
+        out.push_bind_param::<Array<Text>, _>(&rows.join_keys)?;
         out.push_sql("))");
         Ok(())
     }

@@ -101,7 +101,7 @@ struct Session {
 
 impl Session {
     fn new(mut connection: Connection) -> Result<Self> {
-        connection.disable_busy_timeout()?;
+        connection.configure_as_writer()?;
         Ok(Self { connection, durability: Durability::Committed, membership: None })
     }
 }
@@ -235,20 +235,22 @@ impl Committer {
                 write.change.apply(&mut tx).inspect_err(|_| failed_index = Some(index))?;
             }
             if in_bulk {
-                tx.bulk = Some(BulkInsert::new(self.node));
+                tx.bulk = Some(BulkInsert::default());
                 batch.iter_mut().filter(|write| write.is_plain).try_for_each(|write| write.change.apply(&mut tx))?;
-                if let (Some(bulk), Connection::Postgres(db)) = (tx.bulk.take(), &mut *tx.connection)
-                    && !bulk.send(db)?
-                {
-                    is_plain = false;
-                    return Err(diesel::result::Error::RollbackTransaction);
-                }
             }
+            let (bulk, notifies_peers) = (tx.bulk.take().filter(|bulk| !bulk.is_empty()), tx.notifies_peers);
             self.written_bytes += tx.written_bytes;
-            if tx.notifies_peers {
+            let fence = membership.fence(&self.keys);
+            match (bulk, &mut *connection) {
+                (Some(bulk), Connection::Postgres(db)) => is_plain = bulk.send(db, &fence)?,
+                (_, connection) => fence.store(connection)?,
+            }
+            if !is_plain {
+                return Err(diesel::result::Error::RollbackTransaction);
+            }
+            if notifies_peers {
                 super::wake::notify_peers(connection)?;
             }
-            membership.fence(connection, &self.keys)?;
             if is_late() {
                 return Err(diesel::result::Error::RollbackTransaction);
             }

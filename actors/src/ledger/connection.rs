@@ -131,9 +131,15 @@ impl Connection {
         on!(self, |db| db.batch_execute(statements))
     }
 
-    /// Turns off SQLite's busy timeout. The writer uses its own retry loop instead.
-    pub fn disable_busy_timeout(&mut self) -> QueryResult<()> {
-        if matches!(self, Self::Sqlite(_)) { self.run("PRAGMA busy_timeout = 0") } else { Ok(()) }
+    pub fn configure_as_writer(&mut self) -> QueryResult<()> {
+        self.run(match self {
+            // The writer has a retry loop of its own.
+            Self::Sqlite(_) => "PRAGMA busy_timeout = 0",
+            // A plan is kept for as long as the connection. One made for a small table must not scan it once it has grown.
+            Self::Postgres(_) => {
+                "SET enable_seqscan = off; SET enable_mergejoin = off; SET enable_hashjoin = off; SET jit = off"
+            }
+        })
     }
 
     /// Sets whether SQLite commits wait for the disk. PostgreSQL's own setting is left unchanged.

@@ -74,11 +74,24 @@ impl Membership {
         Ok(Self { node, head: Head { id: EventId(head), hash }, epoch, rejoined })
     }
 
-    /// Stores the chain head. Fails the transaction if the node was declared dead after its epoch was loaded.
-    pub fn fence(&self, connection: &mut Connection, keys: &Keyring) -> QueryResult<()> {
-        let seal = self.head.seal(keys);
+    pub fn fence(&self, keys: &Keyring) -> Fence {
+        Fence { node: self.node.0, epoch: self.epoch, head: self.head.id.0, seal: self.head.seal(keys) }
+    }
+}
+
+/// The signed head that each commit stores, on the condition that the node's epoch is still the same.
+pub(super) struct Fence {
+    pub node: i64,
+    pub epoch: i64,
+    pub head: i64,
+    pub seal: [u8; 32],
+}
+
+impl Fence {
+    /// Fails the transaction if the node was declared dead after its epoch was loaded.
+    pub fn store(&self, connection: &mut Connection) -> QueryResult<()> {
         let binds =
-            [Bind::Integer(self.head.id.0), Bind::Bytes(&seal), Bind::Integer(self.node.0), Bind::Integer(self.epoch)];
+            [Bind::Integer(self.head), Bind::Bytes(&self.seal), Bind::Integer(self.node), Bind::Integer(self.epoch)];
         let sql = sql!("UPDATE sentinel_nodes SET head = ?, head_seal = ? WHERE id = ? AND epoch = ?");
         match prepared::execute(connection, sql, &binds)? {
             0 => Err(diesel::result::Error::QueryBuilderError("this node's lease was taken away".into())),

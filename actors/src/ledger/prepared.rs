@@ -11,9 +11,6 @@ use diesel::sql_types::{BigInt, Binary, HasSqlType, Nullable, Text};
 
 use super::connection::{Connection, on};
 
-const BEGIN_ON_POSTGRES: &str = "BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_mergejoin = off; \
-                                 SET LOCAL enable_hashjoin = off; SET LOCAL jit = off";
-
 pub(super) trait Sql: 'static {
     /// Returns the SQL text, split at each `?`.
     fn pieces() -> &'static [&'static str];
@@ -53,8 +50,7 @@ impl Connection {
     pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> QueryResult<T>) -> QueryResult<T> {
         match self {
             Self::Sqlite(_) => execute(self, sql!("BEGIN IMMEDIATE"), &[])?,
-            // A plan is kept for as long as the connection. One made for a small table must not scan it once it has grown.
-            Self::Postgres(_) => self.run(BEGIN_ON_POSTGRES).map(|()| 0)?,
+            Self::Postgres(_) => self.run("BEGIN").map(|()| 0)?,
         };
         let done = work(self).and_then(|value| execute(self, sql!("COMMIT"), &[]).map(|_| value));
         if done.is_err() {
