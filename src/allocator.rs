@@ -17,24 +17,41 @@ const PURGE_DELAY_MS: c_long = 25;
 /// Giving memory back just before the process ends would only delay a short command.
 const NO_CLEAN_UP: c_long = 2;
 
-const ALIGNMENT: usize = 16;
-/// Sizes are rounded up to a multiple of the alignment as far as this, and above it to a multiple of this.
+/// A small block's size is rounded up to a multiple of this, which is also its alignment.
+const FINE_BYTES: usize = 16;
+/// A larger block is rounded up to a multiple of this. So is one that needs more alignment, as tokio's tasks do.
 const COARSE_BYTES: usize = 512;
+const COARSE_ALIGNMENT: usize = 128;
 const MAX_CACHED_BYTES: usize = 8192;
-const FINE_CLASSES: usize = COARSE_BYTES / ALIGNMENT;
+const FINE_CLASSES: usize = COARSE_BYTES / FINE_BYTES;
 const CLASSES: usize = FINE_CLASSES + MAX_CACHED_BYTES / COARSE_BYTES;
-/// With this many in every class, a thread's cache holds under 2.5 MB.
-const BLOCKS_PER_CLASS: usize = 32;
+/// With this many in every class, a thread's cache holds 5 MB.
+const BLOCKS_PER_CLASS: usize = 64;
 
-/// The freed blocks of one size. Each begins with a pointer to the next.
-struct FreeList {
-    first: Cell<*mut u8>,
-    room: Cell<usize>,
+/// The freed blocks of one size, with the newest last.
+struct Freed {
+    count: Cell<usize>,
+    blocks: [Cell<*mut u8>; BLOCKS_PER_CLASS],
+}
+
+impl Freed {
+    #[inline]
+    fn pop(&self) -> Option<*mut u8> {
+        self.count.set(self.count.get().checked_sub(1)?);
+        self.blocks.get(self.count.get()).map(Cell::get)
+    }
+
+    /// Returns `None` if there is no room.
+    #[inline]
+    fn push(&self, block: *mut u8) -> Option<()> {
+        self.blocks.get(self.count.get())?.set(block);
+        self.count.set(self.count.get() + 1);
+        Some(())
+    }
 }
 
 thread_local! {
-    static CACHE: [FreeList; CLASSES] =
-        const { [const { FreeList { first: Cell::new(ptr::null_mut()), room: Cell::new(0) } }; CLASSES] };
+    static CACHE: Cell<Option<&'static [Freed; CLASSES]>> = const { Cell::new(None) };
 }
 
 pub struct Allocator;
@@ -54,49 +71,39 @@ pub(crate) fn configure() {
 
 /// The cache is never emptied, so this is only for a thread that lasts as long as the process.
 pub(crate) fn cache_on_this_thread() {
-    CACHE.with(|cache| cache.iter().for_each(|list| list.room.set(BLOCKS_PER_CLASS)));
+    let empty = |_| Freed { count: Cell::new(0), blocks: [const { Cell::new(ptr::null_mut()) }; BLOCKS_PER_CLASS] };
+    CACHE.set(CACHE.get().or_else(|| Some(Box::leak(Box::new(std::array::from_fn(empty))))));
 }
 
 /// Returns the class that serves a layout, and the layout that all blocks of that class have.
 #[inline]
 fn class_of(layout: Layout) -> Option<(usize, Layout)> {
-    let (class, size) = match layout.size() {
-        _ if layout.align() > ALIGNMENT => return None,
-        size @ 1..=COARSE_BYTES => ((size - 1) / ALIGNMENT, size.next_multiple_of(ALIGNMENT)),
-        size @ 1..=MAX_CACHED_BYTES => (FINE_CLASSES + (size - 1) / COARSE_BYTES, size.next_multiple_of(COARSE_BYTES)),
-        _ => return None,
+    let rounded = |first_class: usize, step: usize, alignment| {
+        let steps = layout.size().div_ceil(step);
+        Some((first_class + steps - 1, Layout::from_size_align(steps * step, alignment).ok()?))
     };
-    Some((class, Layout::from_size_align(size, ALIGNMENT).ok()?))
+    match (layout.size(), layout.align()) {
+        (1..=COARSE_BYTES, ..=FINE_BYTES) => rounded(0, FINE_BYTES, FINE_BYTES),
+        (1..=MAX_CACHED_BYTES, ..=COARSE_ALIGNMENT) => rounded(FINE_CLASSES, COARSE_BYTES, COARSE_ALIGNMENT),
+        _ => None,
+    }
 }
 
 // SAFETY: Every block comes from mimalloc, and goes back to it with the layout that it was made with. That layout is at
-// least as large and as aligned as the one asked for, and it has room for the pointer that a cached block holds. A block
-// is in at most one list, and only its thread reaches that list.
+// least as large and as aligned as the one asked for. A freed block is in at most one cache, which only its thread reaches.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let Some((class, layout)) = class_of(layout) else { return unsafe { MiMalloc.alloc(layout) } };
-        CACHE.with(|cache| {
-            let FreeList { first, room } = &cache[class];
-            if first.get().is_null() {
-                return unsafe { MiMalloc.alloc(layout) };
-            }
-            room.set(room.get() + 1);
-            first.replace(unsafe { first.get().cast::<*mut u8>().read() })
-        })
+        CACHE.get().and_then(|cache| cache[class].pop()).unwrap_or_else(|| unsafe { MiMalloc.alloc(layout) })
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         let Some((class, layout)) = class_of(layout) else { return unsafe { MiMalloc.dealloc(block, layout) } };
-        CACHE.with(|cache| {
-            let FreeList { first, room } = &cache[class];
-            if room.get() == 0 {
-                return unsafe { MiMalloc.dealloc(block, layout) };
-            }
-            room.set(room.get() - 1);
-            unsafe { block.cast::<*mut u8>().write(first.replace(block)) };
-        });
+        if CACHE.get().and_then(|cache| cache[class].push(block)).is_none() {
+            unsafe { MiMalloc.dealloc(block, layout) };
+        }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
@@ -128,12 +135,14 @@ mod tests {
     #[test]
     fn the_blocks_of_a_class_have_one_layout_that_fits_all_its_sizes() {
         let mut layouts = [None; CLASSES];
-        for size in 1..=MAX_CACHED_BYTES {
-            let (class, rounded) = class_of(Layout::from_size_align(size, 1).unwrap()).unwrap();
-            assert!(rounded.size() >= size.max(size_of::<*mut u8>()));
+        for (size, alignment) in
+            (1..=MAX_CACHED_BYTES).flat_map(|size| [1, 16, 32, 128].map(|alignment| (size, alignment)))
+        {
+            let (class, rounded) = class_of(Layout::from_size_align(size, alignment).unwrap()).unwrap();
+            assert!(rounded.size() >= size && rounded.align() >= alignment);
             assert_eq!(*layouts[class].get_or_insert(rounded), rounded);
         }
-        for (size, alignment) in [(MAX_CACHED_BYTES + 1, 1), (8, 2 * ALIGNMENT)] {
+        for (size, alignment) in [(MAX_CACHED_BYTES + 1, 1), (8, 2 * COARSE_ALIGNMENT)] {
             assert_eq!(class_of(Layout::from_size_align(size, alignment).unwrap()), None);
         }
     }
@@ -165,7 +174,7 @@ mod tests {
             // SAFETY: `live` has each block that is not freed, with its layout, and all its bytes have been written.
             unsafe {
                 let holds = |block: *mut u8, size, byte| std::slice::from_raw_parts(block, size) == vec![byte; size];
-                let fresh = Layout::from_size_align(size, 1 << below(7)).unwrap();
+                let fresh = Layout::from_size_align(size, 1 << below(9)).unwrap();
                 let (block, layout) = match (live[index].take(), below(2) == 0) {
                     (None, true) => (Allocator.alloc(fresh), fresh),
                     (None, false) => {
