@@ -27,10 +27,6 @@ enum Backend {
     Scratch(Scratch),
 }
 
-fn remote(url: &str, key: Option<&SecretString>) -> Result<Backend> {
-    Served::new(url, key).map(Backend::Http)
-}
-
 impl Api {
     /// Connects to a running server, or starts an in-process node. With `may_approve`, that node includes the sandbox,
     /// so it can run a session left by a `sentinel sandbox` that has exited.
@@ -43,7 +39,7 @@ impl Api {
                     config::stored_admin_key(locate(global.config.clone(), Search::Everywhere).as_deref())
                         .filter(|_| is_loopback_url(&url))
                 });
-                (remote(&url, key.as_ref())?, route(&url, "")?.shown())
+                (Backend::Http(Served::new(&url, key.as_ref())?), route(&url, "")?.shown())
             }
             None => Self::find_local(global, key, may_approve).await?,
         };
@@ -69,7 +65,7 @@ impl Api {
                 .or_else(|| config::stored_admin_key(path.as_deref()))
         };
         if let Some(Running { url, place, .. }) = trusting(config::find_running(path.as_deref()).await)? {
-            return Ok((remote(&url, key.or_else(admin_key).as_ref())?, place));
+            return Ok((Backend::Http(Served::new(&url, key.or_else(admin_key).as_ref())?), place));
         }
         let mut config = Config::load(path.as_deref())?;
         if may_approve && !config.setup.servers.iter().any(Server::is_sandbox) {
@@ -108,7 +104,7 @@ impl Api {
             named => named,
         };
         let (backend, place) = match url {
-            Some(url) => (remote(&url, key.as_ref())?, route(&url, "")?.shown()),
+            Some(url) => (Backend::Http(Served::new(&url, key.as_ref())?), route(&url, "")?.shown()),
             None => Self::in_process(Config::load(path.as_deref())?, key).await?,
         };
         Ok(Self { backend, wants_json: global.json, place })

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use sentinel_actors::json::{Object, Raw};
 
-use super::hook_answer::{Connection, answer_event};
+use super::hook_answer::{Connection, answer_event, deny_on_panic};
 use super::{Api, Global, hook_settings};
 use crate::hook::Agent;
 
@@ -28,7 +28,10 @@ impl Options {
 pub async fn run(global: Global, Options { agent, action }: Options) -> Result<ExitCode> {
     match action {
         Some(action) => hook_settings::run(&global, action),
-        None => Ok(answer_event(agent.context("name the agent")?, Api::as_agent(&global)).await),
+        None => {
+            deny_on_panic();
+            Ok(answer_event(agent.context("name the agent")?, Api::as_agent(&global)).await)
+        }
     }
 }
 

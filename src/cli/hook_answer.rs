@@ -38,12 +38,16 @@ struct Release {
     hold_ms: u64,
 }
 
-/// Reads the event from standard input, and prints the answer.
-pub async fn answer_event(agent: Agent, connecting: impl Future<Output = Result<impl Connection>>) -> ExitCode {
+/// A panic would otherwise end the process with a code on which the agent runs the tool.
+pub fn deny_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("sentinel: the hook failed, so the call is denied: {panic}");
         std::process::exit(BLOCKING_EXIT_CODE.into());
     }));
+}
+
+/// Reads the event from standard input, and prints the answer.
+pub async fn answer_event(agent: Agent, connecting: impl Future<Output = Result<impl Connection>>) -> ExitCode {
     match async { answer(connecting, &Event::read(agent, std::io::stdin().lock())?).await }.await {
         Ok(answer) => {
             println!("{answer}");

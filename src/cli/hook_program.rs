@@ -10,7 +10,7 @@ use log::LevelFilter;
 use sentinel_actors::json::{Object, Raw};
 
 use super::Global;
-use super::hook_answer::{BLOCKING_EXIT_CODE, Connection, answer_event};
+use super::hook_answer::{BLOCKING_EXIT_CODE, Connection, answer_event, deny_on_panic};
 use super::served::{Served, named_url, trusting};
 use crate::config::{Search, find_announced, locate, variable};
 use crate::hook::{Agent, sentinel_beside};
@@ -27,6 +27,7 @@ struct Cli {
 }
 
 pub fn main() -> ExitCode {
+    deny_on_panic();
     let Cli { agent, global } = Cli::parse();
     logging::start(global.log_level.unwrap_or(LevelFilter::Error));
     // This comes before the event is read, so that it is still there if `sentinel` takes over.

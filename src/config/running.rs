@@ -63,10 +63,10 @@ pub fn find_announced(path: Option<&Path>) -> Option<Running> {
 
 /// Returns `None` if no `serve` is running, or if the config does not say where to look.
 pub async fn find_running(path: Option<&Path>) -> Option<Running> {
-    if let Some(running) = find_announced(path) {
-        return Some(running);
-    }
     let home = Home::of(path)?;
+    if let Some(url) = announced_url(&home.folder, &home.database) {
+        return Some(home.served_at(url));
+    }
     let search = move || serving_url(&home.folder, home.database.clone()).map(|url| home.served_at(url));
     tokio::task::spawn_blocking(search).await.ok()?
 }

@@ -70,12 +70,12 @@ pub fn text(request: &HttpRequest, name: impl AsHeaderName) -> Option<&str> {
     header_text(request.headers(), name)
 }
 
-/// Returns a header's value. A value that is not text is returned as U+FFFD, so that it matches nothing.
 /// The caller's span, if its headers name one.
 pub fn trace_parent(head: &HeaderMap) -> Span {
     Span::remote(|name| header_text(head, name))
 }
 
+/// Returns a header's value. A value that is not text is returned as U+FFFD, so that it matches nothing.
 pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
 }

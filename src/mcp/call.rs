@@ -2,15 +2,12 @@
 
 use sentinel_actors::internal::{Answers, CallOptions, CallSource, Detach, Frontend, Payload};
 use sentinel_actors::json::{Object, Raw, RawValue};
-use sentinel_actors::mcp::{Answer, Era, RpcError, meta, translate};
+use sentinel_actors::mcp::{Answer, Era, MAX_ID_BYTES, RpcError, meta, translate};
 use sentinel_actors::{Arguments, Error, Kind, Outcome, Proposal};
 
 use super::relay::{CallRelay, well_formed_answers};
 use super::request::{required, rpc_error};
 use super::{Request, held, render, search, tasks};
-
-/// Every progress message repeats the token.
-const MAX_PROGRESS_TOKEN_BYTES: usize = 1024;
 
 /// Removes the `_meta` entries that apply only to this hop, so that `params` can be forwarded.
 pub(super) fn forwarded_params(mut params: Object) -> Object {
@@ -41,8 +38,9 @@ impl CallParams {
             None => Arguments::default(),
         };
         let progress_token = params.child("_meta").get(meta::PROGRESS_TOKEN).map(RawValue::to_owned);
-        if progress_token.as_ref().is_some_and(|token| token.get().len() > MAX_PROGRESS_TOKEN_BYTES) {
-            let why = format!("progressToken is longer than the limit of {MAX_PROGRESS_TOKEN_BYTES} bytes");
+        // Every progress message repeats the token.
+        if progress_token.as_ref().is_some_and(|token| token.get().len() > MAX_ID_BYTES) {
+            let why = format!("progressToken is longer than the limit of {MAX_ID_BYTES} bytes");
             return Err(RpcError::invalid_params(why));
         }
         let asks_for_task = params.get("task").is_some_and(|task| task.get().starts_with('{'));

@@ -66,17 +66,15 @@ impl Outbox {
     /// Sends the answer to the request `id`, or an error in its place if there is no room for it.
     pub(super) async fn answer(&self, id: &RawValue, answer: Outbound) {
         let size = answer.size();
-        match self.unread.claim(size) {
-            Ok(claim) => drop(self.queue.send((answer, claim)).await),
-            Err(exceeded) => {
+        let answer = match self.unread.claim(size) {
+            Err(exceeded) if size > SMALL_MESSAGE_BYTES && !self.is_only_client => {
                 let why =
                     format!("The request was carried out, but its answer of {size} bytes was dropped: {exceeded}");
-                let is_dropped = size > SMALL_MESSAGE_BYTES && !self.is_only_client;
-                let answer =
-                    if is_dropped { Outbound::error(id, &RpcError::new(code::INTERNAL_ERROR, why)) } else { answer };
-                drop(Box::pin(self.send(answer)).await);
+                Outbound::error(id, &RpcError::new(code::INTERNAL_ERROR, why))
             }
-        }
+            _ => answer,
+        };
+        let _ = self.send(answer).await;
     }
 
     /// Notifications may take a quarter of the quota, which leaves the rest for answers.
