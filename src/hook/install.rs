@@ -9,10 +9,10 @@ use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstRootNode
 use serde_json::{Value, json};
 
 use super::agents::Format;
+use super::program::{HOOK_PROGRAM, hook_command};
 use super::{Agent, paths};
 use crate::config::{Source, base_folder, home, variable};
 
-pub const HOOK_PROGRAM: &str = "sentinel-hook";
 const PLUGIN: &str = include_str!("opencode.js");
 const PLUGIN_COMMAND: &str = "const COMMAND = ";
 /// A missing program ends with another code, on which most agents would run the tool.
@@ -235,33 +235,6 @@ impl Installation {
         differs.then(write).transpose().with_context(|| format!("cannot write {}", self.file.display()))?;
         Ok(differs)
     }
-}
-
-/// The words before the agent's name. They are `sentinel-hook` if that was installed along with this program.
-fn hook_command() -> Result<Vec<String>> {
-    let own = std::env::current_exe()?;
-    let quick = paths::real(&own).with_file_name(HOOK_PROGRAM);
-    let (linked, quick_linked) = (link_on_path("sentinel", &own), link_on_path(HOOK_PROGRAM, &quick));
-    let has_quick =
-        quick.is_file() && sentinel_beside(&quick).is_file() && (quick_linked.is_some() || linked.is_none());
-    let (program, command) = match has_quick {
-        true => (quick_linked.unwrap_or(quick), None),
-        false => (linked.unwrap_or(own), Some("hook")),
-    };
-    let program = program.to_str().context("the path of this program is not UTF-8")?;
-    Ok([program].into_iter().chain(command).map(Into::into).collect())
-}
-
-/// The program that takes over from `sentinel-hook` when no `serve` is running.
-pub fn sentinel_beside(hook_program: &Path) -> PathBuf {
-    paths::real(hook_program).with_file_name("sentinel")
-}
-
-/// A link on the PATH outlasts an upgrade, and the versioned folder that it leads to may not.
-fn link_on_path(name: &str, program: &Path) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let mut links = std::env::split_paths(&folders).map(|folder| folder.join(name));
-    links.find(|link| link.is_absolute() && paths::real(link) == paths::real(program))
 }
 
 /// Splits off the assignments that a user has put before the command, such as its key.

@@ -7,9 +7,11 @@ mod agents;
 mod event;
 mod install;
 mod paths;
+mod program;
 mod tools;
 
 pub use agents::Agent;
 pub use event::{Event, Stage};
-pub use install::{HOOK_PROGRAM, Installation, Scope, sentinel_beside};
+pub use install::{Installation, Scope};
+pub use program::{HOOK_PROGRAM, sentinel_beside};
 pub use tools::{AgentCall, Mapped, map};
