@@ -110,7 +110,7 @@ pub mod internal {
     pub use crate::util::random::random_token;
     pub use crate::util::spelling::{nearest, words};
     pub use crate::util::visible::{visible, visible_lines};
-    pub use crate::util::{FastMap, boxed, bulk, wildcard, worker};
+    pub use crate::util::{FastMap, boxed, bulk, queue, wildcard, worker};
 
     pub mod telemetry {
         pub use crate::telemetry::{Span, current_call, flush};

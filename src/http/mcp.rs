@@ -6,12 +6,11 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
 use futures_util::{StreamExt, stream};
-use sentinel_actors::internal::{Claim, bulk};
+use sentinel_actors::internal::{Claim, bulk, queue};
 use sentinel_actors::json::{self, Object, RawValue};
 use sentinel_actors::mcp::headers::{self, MirroredArgument};
 use sentinel_actors::mcp::{Era, Message, Revision, RpcError, code, encode};
 use sentinel_actors::{Kind, Principal};
-use tokio::sync::mpsc;
 use tokio_util::sync::DropGuard;
 
 use super::guard::{self, header_text, text};
@@ -125,12 +124,12 @@ struct Started {
     principal: Principal,
     /// The id of the session that the request has opened.
     new_session: Option<String>,
-    outbound: mpsc::Receiver<Queued>,
+    outbound: queue::Receiver<Queued>,
     /// Only a modern request has this. It cancels the request if the client disconnects before the answer.
     guard: Option<DropGuard>,
 }
 
-pub(super) fn outbox(state: &State, principal: &Principal) -> (Outbox, mpsc::Receiver<Queued>) {
+pub(super) fn outbox(state: &State, principal: &Principal) -> (Outbox, queue::Receiver<Queued>) {
     mcp::outbox(state.node.runtime.node().quotas().replies.account(principal.name()))
 }
 
@@ -139,7 +138,7 @@ fn legacy(
     head: &HeaderMap,
     principal: Principal,
     inbound: Inbound<'_>,
-    (outbox, outbound): (Outbox, mpsc::Receiver<Queued>),
+    (outbox, outbound): (Outbox, queue::Receiver<Queued>),
 ) -> Result<Started, Immediate> {
     let mut new_session = None;
     let session = match &inbound {
@@ -165,7 +164,7 @@ fn modern(
     id: &RawValue,
     method: &str,
     params: Option<&RawValue>,
-    (outbox, outbound): (Outbox, mpsc::Receiver<Queued>),
+    (outbox, outbound): (Outbox, queue::Receiver<Queued>),
 ) -> Result<Started, Immediate> {
     let members = Object::open_or_empty(params);
     let stated = mcp::stated_version(&members).map_err(|error| bad_request(id, &error))?;

@@ -1,9 +1,8 @@
 //! The queue of messages for a client. What a client has not read yet counts against its principal's quota.
 
-use sentinel_actors::internal::{Account, Claim, QuotaExceeded};
+use sentinel_actors::internal::{Account, Claim, QuotaExceeded, queue};
 use sentinel_actors::json::RawValue;
 use sentinel_actors::mcp::{RpcError, code, encode};
-use tokio::sync::mpsc;
 
 /// When the queue is full, a call's progress and log reports are dropped, while answers and questions wait.
 const MAX_QUEUED_MESSAGES: usize = 1024;
@@ -38,7 +37,7 @@ pub type Queued = (Outbound, Claim);
 
 #[derive(Clone)]
 pub struct Outbox {
-    queue: mpsc::Sender<Queued>,
+    queue: queue::Sender<Queued>,
     pub(super) unread: Account,
     /// The process has no other client to protect, so no request or answer is refused for the sake of a quota.
     pub is_only_client: bool,
@@ -46,8 +45,8 @@ pub struct Outbox {
     pub is_local: bool,
 }
 
-pub fn outbox(unread: Account) -> (Outbox, mpsc::Receiver<Queued>) {
-    let (queue, outgoing) = mpsc::channel(MAX_QUEUED_MESSAGES);
+pub fn outbox(unread: Account) -> (Outbox, queue::Receiver<Queued>) {
+    let (queue, outgoing) = queue::bounded(MAX_QUEUED_MESSAGES);
     (Outbox { queue, unread, is_only_client: false, is_local: false }, outgoing)
 }
 
@@ -55,7 +54,7 @@ impl Outbox {
     /// Waits for a place in the queue. Gives the message back if the client is gone.
     pub async fn send(&self, outbound: Outbound) -> Result<(), Outbound> {
         let claim = self.unread.claim_anyway(outbound.size());
-        self.queue.send((outbound, claim)).await.map_err(|unsent| unsent.0.0)
+        self.queue.send((outbound, claim)).await.map_err(|unsent| unsent.0)
     }
 
     pub(super) fn try_send(&self, outbound: Outbound) -> bool {
@@ -102,7 +101,7 @@ impl Outbox {
 }
 
 /// An outbox that does not keep its client's stream open.
-pub(super) struct WeakOutbox(mpsc::WeakSender<Queued>, Account, bool);
+pub(super) struct WeakOutbox(queue::WeakSender<Queued>, Account, bool);
 
 impl WeakOutbox {
     pub fn upgrade(&self) -> Option<Outbox> {

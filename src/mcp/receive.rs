@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sentinel_actors::internal::queue;
 use sentinel_actors::json::{Object, RawValue};
 use sentinel_actors::mcp::{Message, RpcError};
 
@@ -65,7 +66,7 @@ impl Session {
 }
 
 /// Collects a batch's answers and sends them as one array. Other messages are forwarded as they arrive.
-async fn collect_batch(mut members: tokio::sync::mpsc::Receiver<Queued>, outbox: Outbox) {
+async fn collect_batch(mut members: queue::Receiver<Queued>, outbox: Outbox) {
     let (mut answers, mut claims) = (Vec::new(), Vec::new());
     while let Some((outbound, claim)) = members.recv().await {
         match outbound {

@@ -7,10 +7,11 @@ use std::borrow::Cow;
 use std::io::{BufWriter, Read, Write};
 
 use bytes::Bytes;
-use sentinel_actors::internal::Quotas;
+use sentinel_actors::internal::{Quotas, queue};
 use sentinel_actors::json::{self, RawValue};
 use sentinel_actors::mcp::framing::{Lines, TooLarge};
 use sentinel_actors::mcp::{RpcError, encode};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::mcp::{self, Outbound, Outbox, Queued};
@@ -31,8 +32,9 @@ impl Streams {
             (mpsc::channel(16), mcp::outbox(quotas.replies.account("the client")), oneshot::channel());
         outbox.is_only_client = true;
         std::thread::spawn(move || read(&sender, limit));
+        let runtime = Handle::current();
         std::thread::spawn(move || {
-            let _ = write(outbound);
+            let _ = write(&runtime, outbound);
             drop(done);
         });
         Self { lines, outbox, written }
@@ -92,9 +94,9 @@ fn read(sender: &mpsc::Sender<Result<Bytes, TooLarge>>, limit: usize) -> Option<
     }
 }
 
-fn write(mut outbound: mpsc::Receiver<Queued>) -> std::io::Result<()> {
+fn write(runtime: &Handle, mut outbound: queue::Receiver<Queued>) -> std::io::Result<()> {
     let mut out = BufWriter::new(std::io::stdout().lock());
-    while let Some((message, _claim)) = outbound.blocking_recv() {
+    while let Some((message, _claim)) = runtime.block_on(outbound.recv()) {
         out.write_all(&message.into_message())?;
         out.write_all(b"\n")?;
         if outbound.is_empty() {

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
-
 use super::error::UpstreamError;
 use super::http::request::ReplyStream;
 use super::link::{Link, Transport};
@@ -14,6 +12,7 @@ use crate::protocol::mcp::content::ResultView;
 use crate::protocol::mcp::{self, Abilities, Answer, Client, Era, Revision, encode, headers, meta, translate};
 use crate::telemetry::{Span, names};
 use crate::types::tool::Failure;
+use crate::util::queue;
 
 const MAX_UNANSWERED_QUESTIONS: usize = 32;
 
@@ -45,7 +44,7 @@ pub(super) enum Received {
 pub(super) struct Exchange {
     pub link: Arc<Link>,
     pub id: u64,
-    inbox: mpsc::Receiver<Incoming>,
+    inbox: queue::Receiver<Incoming>,
     stream: Option<ReplyStream>,
     /// Whether dropping the unanswered request sends `notifications/cancelled`.
     cancel_by_message: bool,
@@ -104,7 +103,7 @@ impl Link {
         let message = encode::request(&id, method, &params);
         let not_sent = |why: String| UpstreamError::Failed(Failure::NotSent(why));
         let principal = caller.as_ref().map(|caller| caller.principal.clone());
-        let (sender, inbox) = mpsc::channel(MAX_UNANSWERED_QUESTIONS);
+        let (sender, inbox) = queue::bounded(MAX_UNANSWERED_QUESTIONS);
         self.pending
             .lock()
             .insert(id, PendingRequest { inbox: sender, caller, task, sent_at: Instant::now() })

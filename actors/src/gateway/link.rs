@@ -266,7 +266,7 @@ impl Link {
         }
         let request = Object::new().with("method", method).with("params", &params).to_raw();
         // The last slot in the inbox is reserved for the answer.
-        if slot.inbox.capacity() <= 1
+        if slot.inbox.free_places() <= 1
             || slot.inbox.try_send(Incoming::ServerRequest { id: id.to_owned(), request }).is_err()
         {
             return refuse(code::NOT_CARRIED_OUT, "too many requests of this call are unanswered");

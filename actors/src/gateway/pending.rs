@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
-
 use crate::protocol::json::Raw;
 use crate::protocol::mcp::{Answer, Client};
 use crate::types::tool::Observer;
-use crate::util::FastMap;
 use crate::util::bulk::Backlog;
+use crate::util::{FastMap, queue};
 
 /// How long a cancelled call is remembered. The server may keep running it, and its questions must not reach another
 /// caller.
@@ -46,7 +44,7 @@ pub(super) enum Incoming {
 }
 
 pub(super) struct PendingRequest {
-    pub inbox: mpsc::Sender<Incoming>,
+    pub inbox: queue::Sender<Incoming>,
     pub caller: Option<Caller>,
     /// The id of the task that this request waits for, and the progress token of the request that created the task.
     pub task: Option<(String, u64)>,

@@ -9,6 +9,7 @@ pub mod lock;
 pub mod net;
 pub mod paths;
 pub mod process;
+pub mod queue;
 pub mod random;
 pub mod shell;
 pub mod spelling;
