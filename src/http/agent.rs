@@ -47,7 +47,7 @@ async fn parameters(
     let query = web::Query::<Parameters>::from_query(request.query_string())
         .map_err(|error| unreadable(error.to_string()))?
         .into_inner();
-    let (body, _claim) = body::read(state, principal, request, payload).await?;
+    let (body, _claim) = body::read(state, principal, request.headers(), payload).await?;
     if query.task.is_some() || body.is_empty() {
         return Ok(query);
     }

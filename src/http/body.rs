@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use actix_web::http::{StatusCode, header};
+use actix_web::error::PayloadError;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderMap};
 use actix_web::{HttpRequest, web};
 use bytes::{Bytes, BytesMut};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use sentinel_actors::Principal;
 use sentinel_actors::internal::{Claim, QuotaExceeded};
 use tokio::time::Instant;
 
-use super::{State, guard};
+use super::State;
+use super::credentials::header_text;
 
 /// A body of this size needs no key, and is not refused for the sake of a quota. A caller at its quota must still be
 /// able to cancel a call.
@@ -21,6 +24,9 @@ const MIN_BYTES_PER_SECOND: usize = 8 * 1024;
 
 pub type Refusal = (StatusCode, String);
 
+pub trait Chunks: Stream<Item = Result<Bytes, PayloadError>> + Unpin {}
+impl<T: Stream<Item = Result<Bytes, PayloadError>> + Unpin> Chunks for T {}
+
 pub fn over_quota(exceeded: QuotaExceeded) -> Refusal {
     (StatusCode::TOO_MANY_REQUESTS, exceeded.to_string())
 }
@@ -29,8 +35,8 @@ pub fn over_quota(exceeded: QuotaExceeded) -> Refusal {
 pub async fn read(
     state: &State,
     principal: &Principal,
-    request: &HttpRequest,
-    payload: web::Payload,
+    head: &HeaderMap,
+    payload: impl Chunks,
 ) -> Result<(Bytes, Option<Claim>), Refusal> {
     let (limit, mut claim) = (state.node.settings.load().max_message_size, None::<Claim>);
     let make_room = |size: usize| match &mut claim {
@@ -43,18 +49,20 @@ pub async fn read(
             Ok(())
         }
     };
-    Ok((collect(request, payload, make_room).await?, claim))
+    Ok((collect(head, payload, make_room).await?, claim))
 }
 
 pub async fn read_anonymous(request: &HttpRequest, payload: web::Payload) -> Result<Bytes, Refusal> {
     let make_room = |size| if size > SMALL_BODY_BYTES { Err(too_large(SMALL_BODY_BYTES, "")) } else { Ok(()) };
-    collect(request, payload, make_room).await
+    collect(request.headers(), payload, make_room).await
 }
 
 /// Reads a body where there are no principals.
 pub async fn read_up_to(request: &HttpRequest, payload: web::Payload, limit: usize) -> Result<Bytes, Refusal> {
-    collect(request, payload, |size| if size > limit { Err(too_large(limit, " (max_message_size)")) } else { Ok(()) })
-        .await
+    collect(request.headers(), payload, |size| {
+        if size > limit { Err(too_large(limit, " (max_message_size)")) } else { Ok(()) }
+    })
+    .await
 }
 
 fn too_large(limit: usize, setting: &str) -> Refusal {
@@ -62,11 +70,11 @@ fn too_large(limit: usize, setting: &str) -> Refusal {
 }
 
 async fn collect(
-    request: &HttpRequest,
-    mut payload: web::Payload,
+    head: &HeaderMap,
+    mut payload: impl Chunks,
     mut make_room: impl FnMut(usize) -> Result<(), Refusal>,
 ) -> Result<Bytes, Refusal> {
-    let declared = guard::text(request, header::CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok());
+    let declared = header_text(head, header::CONTENT_LENGTH).and_then(|length| length.parse::<usize>().ok());
     make_room(declared.unwrap_or(0))?;
     let (mut body, mut began) = (BytesMut::new(), None);
     // A small body usually arrives with its headers, so it needs no timer. actix passes it on after the handler's first poll.

@@ -9,7 +9,6 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use actix_web::HttpRequest;
 use actix_web::dev::Extensions;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sentinel_actors::Principal;
@@ -30,7 +29,7 @@ pub struct Connections {
 }
 
 /// The state of one connection, which actix drops with it.
-struct Connection {
+pub struct Connection {
     number: u64,
     anonymous: Anonymous,
     claim: OnceCell<Claim>,
@@ -63,9 +62,9 @@ impl Connections {
         data.insert(Connection { number: *count, anonymous: self.anonymous.clone(), claim: OnceCell::new() });
     }
 
-    /// Counts the request's connection for `principal`, unless it is counted already.
-    pub fn identified(&self, request: &HttpRequest, principal: &Principal) -> Result<(), QuotaExceeded> {
-        if let Some(connection) = request.conn_data::<Connection>().filter(|it| it.claim.get().is_none()) {
+    /// Counts the connection for `principal`, unless it is counted already.
+    pub fn identified(&self, connection: Option<&Connection>, principal: &Principal) -> Result<(), QuotaExceeded> {
+        if let Some(connection) = connection.filter(|it| it.claim.get().is_none()) {
             let _ = connection.claim.set(self.by_principal.claim(principal.name(), 1)?);
             self.anonymous.lock().0.remove(&connection.number);
         }

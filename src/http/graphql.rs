@@ -33,7 +33,7 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
         }
     };
     let read = async {
-        let (body, claim) = body::read(&state, &caller.principal, &request, payload).await?;
+        let (body, claim) = body::read(&state, &caller.principal, request.headers(), payload).await?;
         let parsed = bulk::run(caller.principal.name(), body.len(), move || parse(is_document, &body)).await;
         Ok((parsed.map_err(|why| (StatusCode::BAD_REQUEST, why))?, claim))
     };

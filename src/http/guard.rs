@@ -1,9 +1,7 @@
 //! Authenticates HTTP requests, and checks whether they came from a web page or through a proxy.
 
-use std::net::IpAddr;
-
-use actix_web::http::header::{self, AsHeaderName, HeaderMap, HeaderName};
-use actix_web::http::{Method, StatusCode};
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, AsHeaderName, HeaderMap};
 use actix_web::web;
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder};
 use sentinel_actors::internal::telemetry::Span;
@@ -11,6 +9,8 @@ use sentinel_actors::{Principal, Timestamp};
 use sentinel_schema::Caller;
 
 use super::State;
+use super::connections::Connection;
+use super::credentials::{Credentials, header_text};
 use crate::oidc::{self, TokenError};
 
 const HOW_TO_GET_ACCESS: &str = "Send `Authorization: Bearer KEY`, with a key from [keys] in sentinel.toml or the admin key \
@@ -75,35 +75,26 @@ pub fn trace_parent(head: &HeaderMap) -> Span {
     Span::remote(|name| header_text(head, name))
 }
 
-/// Returns a header's value. A value that is not text is returned as U+FFFD, so that it matches nothing.
-pub fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or("\u{fffd}"))
-}
-
 pub fn is_listed(origins: &[String], origin: &str) -> bool {
     origins.iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(origin))
 }
 
-/// Returns the bearer key. Credentials of any other scheme are returned as an empty key, which matches nothing.
-pub fn bearer(request: &HttpRequest) -> Option<&str> {
-    text(request, header::AUTHORIZATION).map(|credentials| match credentials.split_once(' ') {
-        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => key,
-        _ => "",
-    })
-}
-
 pub async fn identify(state: &State, request: &HttpRequest) -> Result<Caller, Refusal> {
-    identify_first(state, request, bearer(request)).await
+    identify_first(state, &Credentials::of(request), request.conn_data()).await
 }
 
-/// Like [`identify_with`], but fetches the issuer's keys if a token is signed with one that is not known.
-pub async fn identify_first(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
-    match identify_with(state, request, key) {
+/// Like [`identify_now`], but fetches the issuer's keys if a token is signed with one that is not known.
+pub async fn identify_first(
+    state: &State,
+    credentials: &Credentials,
+    connection: Option<&Connection>,
+) -> Result<Caller, Refusal> {
+    match identify_now(state, credentials, connection) {
         Err(Refusal::Token(TokenError::UnknownKey | TokenError::WrongSignature | TokenError::NoKeys))
             if let Some(oidc) = state.node.settings.load_full().oidc.clone() =>
         {
             Box::pin(state.tokens.issuer.fetch(&oidc.issuer)).await;
-            identify_with(state, request, key)
+            identify_now(state, credentials, connection)
         }
         identified => identified,
     }
@@ -122,40 +113,39 @@ pub async fn expired(state: &State, key: Option<&str>) {
     }
 }
 
-/// Waits until the request's key no longer belongs to this principal. A stream ends with this.
-pub async fn access_ended(state: web::Data<State>, request: HttpRequest, principal: Principal) {
-    let has_ended =
-        || !identify_with(&state, &request, bearer(&request)).is_ok_and(|caller| caller.principal == principal);
+/// Waits until the credentials no longer belong to this principal. A stream ends with this.
+pub async fn access_ended(state: web::Data<State>, credentials: Credentials, principal: Principal) {
+    let has_ended = || !authenticate(&state, &credentials).is_ok_and(|caller| caller.principal == principal);
     tokio::select! {
         () = state.node.runtime.config().wait_until(has_ended) => {}
-        () = expired(&state, bearer(&request)) => {}
+        () = expired(&state, credentials.key.as_deref()) => {}
     }
 }
 
-pub fn identify_with(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
-    let caller = authenticate(state, request, key)?;
-    let counted = state.connections.identified(request, &caller.principal);
+/// Also counts the connection against the caller's quota.
+pub fn identify_now(
+    state: &State,
+    credentials: &Credentials,
+    connection: Option<&Connection>,
+) -> Result<Caller, Refusal> {
+    let caller = authenticate(state, credentials)?;
+    let counted = state.connections.identified(connection, &caller.principal);
     counted.map(|()| caller).map_err(|exceeded| Refusal::OverQuota(exceeded.to_string()))
 }
 
-fn authenticate(state: &State, request: &HttpRequest, key: Option<&str>) -> Result<Caller, Refusal> {
+fn authenticate(state: &State, credentials: &Credentials) -> Result<Caller, Refusal> {
     let (settings, snapshot) = (state.node.settings.load(), state.node.runtime.config().snapshot());
-    let access = &snapshot.access;
-    let host = text(request, header::HOST).unwrap_or_default();
-    let origin = text(request, header::ORIGIN);
-    let is_same_origin = origin.is_none_or(|origin| {
-        origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
-            || settings
-                .public_url
-                .as_deref()
-                .and_then(|url| url.strip_prefix(origin))
+    let (access, origin) = (&snapshot.access, credentials.origin.as_deref());
+    let is_same_origin = credentials.is_origin_of_host
+        || origin.zip(settings.public_url.as_deref()).is_some_and(|(origin, url)| {
+            url.strip_prefix(origin)
                 .is_some_and(|path| origin.contains("://") && (path.is_empty() || path.starts_with('/')))
-    });
+        });
     let is_listed = origin.is_some_and(|origin| is_listed(&settings.cors_origins, origin));
     if !is_same_origin && !is_listed {
         return Err(Refusal::ForeignOrigin);
     }
-    if let Some(key) = key.filter(|_| !access.is_open) {
+    if let Some(key) = credentials.key.as_deref().filter(|_| !access.is_open) {
         if let Some(holder) = access.holder_of(key) {
             return Ok(holder.into());
         }
@@ -167,37 +157,17 @@ fn authenticate(state: &State, request: &HttpRequest, key: Option<&str>) -> Resu
         };
     }
     let caller = access.keyless_local().map(Caller::from).ok_or(Refusal::NoKey)?;
-    let site = text(request, const { HeaderName::from_static("sec-fetch-site") });
-    let is_cross_site = site.is_some_and(|site| site != "same-origin" && site != "none");
+    let Credentials { has_loopback_host, is_cross_site, may_be_a_page, is_direct, .. } = *credentials;
     if access.is_open {
-        // Even with authentication off, a page that reaches this machine by DNS rebinding is refused. Over plain HTTP a
-        // page's same-origin GET has neither `Origin` nor `Sec-Fetch-Site`, so a GET of these routes may also come from
-        // a page.
-        let is_query_by_get = request.method() == Method::GET
-            && ["/graphql", "/agent"].iter().any(|route| request.match_info().as_str().starts_with(route));
-        let may_be_a_page = origin.is_some() || site.is_some() || is_query_by_get;
-        let is_rebound = state.is_loopback && may_be_a_page && !is_loopback_name(host);
+        // Even with authentication off, a page that reaches this machine by DNS rebinding is refused.
+        let is_rebound = state.is_loopback && may_be_a_page && !has_loopback_host;
         return if (is_rebound || is_cross_site) && !is_listed { Err(Refusal::ForeignOrigin) } else { Ok(caller) };
     }
-    let is_local_peer = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    let is_forwarded = request.headers().keys().map(HeaderName::as_str).any(|name| {
-        name.starts_with("x-forwarded-")
-            || ["forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip"].contains(&name)
-    });
     match () {
-        () if !is_local_peer || is_forwarded => Err(Refusal::NotDirect),
-        () if !is_loopback_name(host) => Err(Refusal::ForeignHost),
+        () if !is_direct => Err(Refusal::NotDirect),
+        () if !has_loopback_host => Err(Refusal::ForeignHost),
         () if !is_same_origin => Err(Refusal::NotDirect),
         () if is_cross_site => Err(Refusal::ForeignOrigin),
         () => Ok(caller),
     }
-}
-
-pub fn is_loopback_name(host: &str) -> bool {
-    let name = host
-        .rsplit_once(':')
-        .filter(|(_, port)| port.bytes().all(|digit| digit.is_ascii_digit()))
-        .map_or(host, |(name, _)| name);
-    name.eq_ignore_ascii_case("localhost")
-        || name.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use actix_http::{HttpService, Protocol};
 use actix_server::{GracefulShutdownSignal, Server};
-use actix_service::{ServiceFactory, ServiceFactoryExt, fn_service, map_config};
+use actix_service::{ServiceFactory, ServiceFactoryExt, apply_fn_factory, fn_service, map_config};
 use actix_tls::accept::max_concurrent_tls_connect;
 use actix_tls::accept::rustls_0_23::{Acceptor, TlsStream};
 use actix_web::dev::AppConfig;
@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 
 use super::pacing::{Paced, Turns};
 use super::routes::app;
-use super::{State, tls};
+use super::{State, shortcut, tls};
 
 #[cfg(target_os = "linux")]
 const UNREAD_TIMEOUT_MS: u32 = 120_000;
@@ -60,7 +60,8 @@ fn http<T: AsyncRead + AsyncWrite + Unpin + 'static>(
 ) -> impl ServiceFactory<T, Config = (), Response = (), Error = (), InitError = ()> {
     worker::register();
     crate::allocator::cache_on_this_thread();
-    let (turns, app) = (Turns::start(), app(state.clone()));
+    let (turns, shared) = (Turns::start(), state.clone());
+    let router = map_config(app(state.clone()), |()| AppConfig::default());
     let paced = fn_service(move |stream: T| {
         let _ = socket(&stream).set_nodelay(true);
         let peer = socket(&stream).peer_addr().ok();
@@ -77,6 +78,6 @@ fn http<T: AsyncRead + AsyncWrite + Unpin + 'static>(
             async move { stopping.notified().await }
         })
         .on_connect_ext(move |paced: &Paced<T>, data| state.connections.accepted(socket(&paced.stream), data))
-        .finish(map_config(app, |()| AppConfig::default()));
+        .finish(apply_fn_factory(router, move |request, router| shortcut::call(&shared, request, router)));
     paced.and_then(http).map_err(drop)
 }

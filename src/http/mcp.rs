@@ -1,7 +1,9 @@
 //! `/mcp`: MCP over streamable HTTP, for both legacy (session-based) and modern (stateless) clients.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
+use actix_web::dev::RequestHead;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
@@ -13,7 +15,9 @@ use sentinel_actors::mcp::{Era, Message, Revision, RpcError, code, encode};
 use sentinel_actors::{Kind, Principal};
 use tokio_util::sync::DropGuard;
 
-use super::guard::{self, header_text, text};
+use super::body::Chunks;
+use super::credentials::{Credentials, header_text};
+use super::guard::{self, text};
 use super::stream::{KEEP_ALIVE, events};
 use super::{State, body};
 use crate::mcp::{self, Inbound, Outbound, Outbox, Queued, Request, Session};
@@ -69,30 +73,45 @@ fn has_modern_header(head: &HeaderMap) -> bool {
 pub(super) async fn read_body(
     state: &State,
     principal: &Principal,
-    request: &HttpRequest,
-    payload: web::Payload,
+    head: &HeaderMap,
+    payload: impl Chunks,
 ) -> Result<(web::Bytes, Option<Claim>), HttpResponse> {
-    body::read(state, principal, request, payload).await.map_err(|(status, why)| {
+    body::read(state, principal, head, payload).await.map_err(|(status, why)| {
         let code = if status == StatusCode::TOO_MANY_REQUESTS { code::NOT_CARRIED_OUT } else { code::INVALID_REQUEST };
         refusal(HttpResponse::build(status), RawValue::NULL, &RpcError::new(code, why))
     })
 }
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
-    let started = async {
-        let principal = principal(&state, &request).await?;
-        let (body, claim) = read_body(&state, &principal, &request, payload).await?;
-        let started = if body.len() < bulk::LARGE_BYTES {
-            start(&state, request.headers(), principal, &body, claim)
-        } else {
-            let (state, head, owner) = (state.clone(), request.headers().clone(), principal.shared_name());
-            bulk::run(&owner, body.len(), move || start(&state, &head, principal, &body, claim)).await
-        };
-        started.map_err(HttpResponse::from)
+    match principal(&state, &request).await {
+        Ok(principal) => post_as(state, principal, Credentials::of(&request), request.head(), payload).await,
+        Err(refusal) => refusal,
+    }
+}
+
+/// Answers the POST of a caller who has been identified.
+pub(super) async fn post_as(
+    state: web::Data<State>,
+    principal: Principal,
+    credentials: Credentials,
+    head: impl Deref<Target = RequestHead>,
+    payload: impl Chunks,
+) -> HttpResponse {
+    let accepts_events = header_text(&head.headers, header::ACCEPT)
+        .is_none_or(|accepted| accepted.contains("text/event-stream") || accepted.contains("*/*"));
+    let started = match read_body(&state, &principal, &head.headers, payload).await {
+        Err(refusal) => return refusal,
+        Ok((body, claim)) if body.len() < bulk::LARGE_BYTES => start(&state, &head.headers, principal, &body, claim),
+        Ok((body, claim)) => {
+            let (state, head, owner) = (state.clone(), head.headers.clone(), principal.shared_name());
+            Box::pin(bulk::run(&owner, body.len(), move || start(&state, &head, principal, &body, claim))).await
+        }
     };
-    match started.await {
-        Ok(started) => reply(&state, &request, started).await,
-        Err(response) => response,
+    // The next request reuses this memory, which is quick only while it is still in the processor's cache.
+    drop(head);
+    match started {
+        Ok(started) => reply(state, credentials, accepts_events, started).await,
+        Err(immediate) => immediate.into(),
     }
 }
 
@@ -211,17 +230,24 @@ fn check_header(head: &HeaderMap, name: &str, expected: Option<&str>) -> Result<
 
 /// Responds with plain JSON if the answer is the first message and arrives within `KEEP_ALIVE`, or if the client does
 /// not accept events. Otherwise responds with an event stream.
-async fn reply(state: &web::Data<State>, request: &HttpRequest, started: Started) -> HttpResponse {
+async fn reply(
+    state: web::Data<State>,
+    credentials: Credentials,
+    accepts_events: bool,
+    started: Started,
+) -> HttpResponse {
     let Started { principal, new_session, mut outbound, guard } = started;
-    let mut response = HttpResponse::Ok();
-    if let Some(id) = new_session {
-        response.insert_header((SESSION_ID, id));
-    }
-    let accepts_events = text(request, header::ACCEPT)
-        .is_none_or(|accepted| accepted.contains("text/event-stream") || accepted.contains("*/*"));
+    let respond = || {
+        let mut response = HttpResponse::Ok();
+        if let Some(id) = new_session {
+            response.insert_header((SESSION_ID, id));
+        }
+        response
+    };
     let first = loop {
         match tokio::time::timeout(KEEP_ALIVE, outbound.recv()).await {
             Ok(Some((Outbound::Answer { message, error }, claim))) => {
+                let mut response = respond();
                 if guard.map(DropGuard::disarm).is_some() {
                     response.status(modern_status(error));
                 }
@@ -239,8 +265,8 @@ async fn reply(state: &web::Data<State>, request: &HttpRequest, started: Started
         }
         Some((next, (outbound, guard)))
     });
-    let access_ended = guard::access_ended(state.clone(), request.clone(), principal);
-    events(response, stream::iter(first).chain(rest).take_until(access_ended))
+    let access_ended = guard::access_ended(state, credentials, principal);
+    events(respond(), stream::iter(first).chain(rest).take_until(access_ended))
 }
 
 fn modern_status(error: Option<i64>) -> StatusCode {
@@ -274,7 +300,7 @@ pub async fn get(state: web::Data<State>, request: HttpRequest) -> HttpResponse 
         |session| {
             let (outbox, mut outbound) = outbox(&state, &session.principal);
             mcp::follow_notices(&session, &state.node.runtime, outbox);
-            let access_ended = guard::access_ended(state.clone(), request.clone(), session.principal.clone());
+            let access_ended = guard::access_ended(state.clone(), Credentials::of(&request), session.principal.clone());
             let messages = stream::poll_fn(move |context| outbound.poll_recv(context)).take_until(access_ended);
             events(HttpResponse::Ok(), messages)
         },

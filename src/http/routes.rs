@@ -6,7 +6,7 @@ use actix_web::middleware::{Condition, from_fn};
 use actix_web::{App, Error, web};
 use futures_util::TryFutureExt;
 
-use super::{State, agent, cors, graphql, health, login, mcp, oauth, pages, sse, stream};
+use super::{State, agent, cors, graphql, health, login, mcp, oauth, pages, sse};
 
 pub fn app(
     state: web::Data<State>,
@@ -26,9 +26,7 @@ pub fn app(
     let graphql = |path: &str| web::resource(path).post(graphql::post).get(graphql::get);
     App::new()
         .app_data(state)
-        .wrap_fn(|request, service| {
-            service.call(request).map_ok(|response| stream::with_back_pressure(oauth::with_challenge(response)))
-        })
+        .wrap_fn(|request, service| service.call(request).map_ok(oauth::with_challenge))
         .wrap(Condition::new(has_cors, from_fn(cors::middleware)))
         .service(mcp("/mcp"))
         .service(graphql("/graphql"))

@@ -14,6 +14,7 @@ use sentinel_actors::json::{self, Object, Raw, RawValue};
 use sentinel_actors::mcp::content::ResultView;
 use serde::Deserialize;
 
+use super::credentials::{bearer, is_loopback_name};
 use super::{body, guard, health};
 
 pub struct Runner {
@@ -85,14 +86,14 @@ async fn read_request(runner: &Runner, request: &HttpRequest, payload: web::Payl
     let is_from_a_page = request.headers().contains_key(header::ORIGIN);
     match &runner.auth {
         RunnerAuth::Token(token)
-            if !guard::bearer(request).is_some_and(|key| token.matches(&KeyHash::of(key.trim()))) =>
+            if !bearer(request.headers()).is_some_and(|key| token.matches(&KeyHash::of(key.trim()))) =>
         {
             return Err(refusal(
                 StatusCode::UNAUTHORIZED,
                 "The Authorization header must carry the runner's MCP_TOOL_RUNNER_TOKEN, as a bearer key",
             ));
         }
-        RunnerAuth::Local if !guard::text(request, header::HOST).is_none_or(guard::is_loopback_name) => {
+        RunnerAuth::Local if !guard::text(request, header::HOST).is_none_or(is_loopback_name) => {
             return Err(refusal(
                 StatusCode::FORBIDDEN,
                 "Without MCP_TOOL_RUNNER_TOKEN the Host must be localhost, 127.0.0.1 or [::1]",

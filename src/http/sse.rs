@@ -9,6 +9,7 @@ use sentinel_actors::internal::{Lock, bulk, random_token};
 use sentinel_actors::json::{self, RawValue};
 use sentinel_actors::mcp::{Client, Message, Revision, RpcError};
 
+use super::credentials::Credentials;
 use super::mcp::{outbox, principal, read_body, refusal};
 use super::stream::events_after;
 use super::{State, guard};
@@ -40,7 +41,7 @@ pub async fn open(state: web::Data<State>, request: HttpRequest) -> HttpResponse
     let messages = stream::unfold((outbound, Open(state.clone(), id)), async |(mut outbound, open)| {
         Some((outbound.recv().await?, (outbound, open)))
     });
-    let access_ended = guard::access_ended(state, request, principal);
+    let access_ended = guard::access_ended(state, Credentials::of(&request), principal);
     events_after(endpoint.into(), HttpResponse::Ok(), messages.take_until(access_ended))
 }
 
@@ -53,7 +54,8 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
             let error = RpcError::invalid_request("The session is unknown or has ended; open /sse again");
             refusal(HttpResponse::NotFound(), RawValue::NULL, &error)
         })?;
-        let ((body, claim), node) = (read_body(&state, &principal, &request, payload).await?, state.node.clone());
+        let ((body, claim), node) =
+            (read_body(&state, &principal, request.headers(), payload).await?, state.node.clone());
         let parent = super::guard::trace_parent(request.headers());
         let received = bulk::run(principal.name(), body.len(), move || {
             let body = json::mend(&body);

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use actix_web::body::{BodySize, BodyStream, BoxBody, MessageBody, SizedStream};
-use actix_web::dev::ServiceResponse;
 use actix_web::http::header;
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
@@ -30,7 +29,7 @@ pub fn pieces<C>(message: Bytes, claims: C) -> impl Stream<Item = Bytes> {
 
 /// actix waits for a slow reader only while it writes a body. So an empty body becomes an empty stream, or else a
 /// client that sends requests and never reads would fill the memory with responses.
-pub fn with_back_pressure(response: ServiceResponse) -> ServiceResponse {
+pub fn with_back_pressure(response: HttpResponse) -> HttpResponse {
     response.map_body(|_, body| match body.size() {
         BodySize::None | BodySize::Sized(0) => BoxBody::new(BodyStream::new(stream::empty::<Result<_, Infallible>>())),
         _ => body,

@@ -15,6 +15,7 @@ use sentinel_schema::{Context, Request, subscribe};
 use serde::Deserialize;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::credentials::{Credentials, bearer};
 use super::socket::{MAX_MESSAGE_BYTES, Socket};
 use super::{State, guard};
 
@@ -94,7 +95,7 @@ impl Connection {
         loop {
             let handled = tokio::select! {
                 () = runtime.config().wait_until(|| self.key.is_some() && self.context().is_err()) => self.context().map(drop),
-                () = guard::expired(&self.state, self.credential()) => Err((4403, "The token has expired".into())),
+                () = guard::expired(&self.state, self.current_key()) => Err((4403, "The token has expired".into())),
                 () = runtime.node().stopping().cancelled() => Err((1001, "Sentinel is shutting down".into())),
                 _ = keep_alive.tick() => self.keep_alive().await,
                 message = messages.recv() => match message.inspect(|_| self.socket.received_message()) {
@@ -118,15 +119,19 @@ impl Connection {
         self.socket.session.ping(b"").await.map_err(|_| (1000, String::new()))
     }
 
-    fn credential(&self) -> Option<&str> {
-        self.key.as_ref()?.as_deref().or(guard::bearer(&self.request))
+    fn current_key(&self) -> Option<&str> {
+        self.key.as_ref()?.as_deref().or(bearer(self.request.headers()))
+    }
+
+    fn credentials(&self) -> Credentials {
+        Credentials { key: self.current_key().map(Into::into), ..Credentials::of(&self.request) }
     }
 
     /// Identifies the caller again on every use, so that a key removed from the config stops working on open
     /// connections too.
     fn context(&self) -> Result<Context, Closing> {
         let caller = match self.key {
-            Some(_) => guard::identify_with(&self.state, &self.request, self.credential()),
+            Some(_) => guard::identify_now(&self.state, &self.credentials(), self.request.conn_data()),
             None => return Err((4401, "Unauthorized".to_owned())),
         };
         let caller = caller.map_err(|refusal| (4403, refusal.message()))?;
@@ -157,7 +162,7 @@ impl Connection {
                 self.key = Some(
                     stated.and_then(|(_, value)| json::string(value)?.split_whitespace().last().map(str::to_owned)),
                 );
-                let _ = guard::identify_first(&self.state, &self.request, self.credential()).await;
+                let _ = guard::identify_first(&self.state, &self.credentials(), self.request.conn_data()).await;
                 self.socket.belongs_to(&self.context()?.caller.principal, self.state.node.runtime.node().quotas());
                 self.socket.send(Object::new().with("type", "connection_ack")).await;
             }
