@@ -59,7 +59,7 @@ fn run(snapshot: &Arc<Snapshot>, index: &Index, test: &PolicyTest) -> TestResult
         Resolution::Unknown(why) => Some(format!("no rule was asked, because {why}")),
     };
     let objection = resolve::objection(&request, &resolution);
-    let mut call = CallContext { objection, ..resolve::context(request, snapshot.clone(), resolution) };
+    let mut call = CallContext { objection, ..resolve::context(request.into(), snapshot.clone(), resolution) };
     inspect(&mut call);
     suppose(&mut call, test.context());
     TestResult { place: test.place.clone(), name: test.name.clone(), failure: test.failure(&decide(&call)), warning }

@@ -77,7 +77,7 @@ impl CallRequest {
 
 /// One call on its way to a verdict. `resolve` makes it, `inspect` completes it, and the later stages read it.
 pub(super) struct CallContext {
-    pub request: CallRequest,
+    pub request: Box<CallRequest>,
     /// The configuration that the call is decided and limited by.
     pub snapshot: Arc<Snapshot>,
     pub resolution: Resolution,
@@ -114,7 +114,7 @@ impl CallContext {
     }
 
     pub fn subject(&self) -> Subject<'_> {
-        let CallRequest { kind, spelling, principal, origin, .. } = &self.request;
+        let CallRequest { kind, spelling, principal, origin, .. } = &*self.request;
         Subject {
             kind: *kind,
             name: &self.name,
@@ -152,7 +152,7 @@ impl CallContext {
 
 /// A call that is recorded as running.
 pub(super) struct RunningCall {
-    pub request: CallRequest,
+    pub request: Box<CallRequest>,
     pub target: Target,
     /// The outcome so far.
     pub outcome: Outcome,

@@ -7,7 +7,7 @@ use crate::ledger::Frontend;
 use crate::types::decision::{Decision, Verdict};
 
 pub(super) fn decide(call: &CallContext) -> Arc<Verdict> {
-    let CallRequest { principal, origin, is_hypothetical, .. } = &call.request;
+    let CallRequest { principal, origin, is_hypothetical, .. } = &*call.request;
     // A program that embeds Sentinel names its own principals, so another node's keys say nothing about them.
     let needs_key = !is_hypothetical && origin.frontend != Frontend::Library;
     if needs_key && let Err(revoked) = call.snapshot.access.may_call(principal) {

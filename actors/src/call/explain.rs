@@ -23,11 +23,12 @@ pub struct Explanation {
 
 impl Pipeline {
     pub async fn verdict(&self, request: CallRequest) -> Arc<Verdict> {
-        self.judge(request).await.1
+        self.judge(request.into()).await.1
     }
 
     pub async fn explain(&self, request: CallRequest) -> Explanation {
-        let (call, verdict) = self.judge(CallRequest { is_hypothetical: true, is_explained: true, ..request }).await;
+        let (call, verdict) =
+            self.judge(Box::new(CallRequest { is_hypothetical: true, is_explained: true, ..request })).await;
         let explained =
             verdict.rule_key.as_ref().map(|_| call.snapshot.policy.explain(&call.subject(), &call.inspection));
         let (traces, targets) = explained.unwrap_or_default();

@@ -90,11 +90,11 @@ impl Calls {
 
     /// Returns when the call has ended, is held, has a question, or has been detached.
     pub async fn submit(&self, proposal: Proposal) -> Result<Outcome> {
-        proposal.principal.require(Role::Agent, "call a tool")?;
-        let (pipeline, mode) = (self.pipeline.clone(), proposal.source.options.task_mode());
-        let owner = proposal.principal.shared_name();
+        proposal.request.principal.require(Role::Agent, "call a tool")?;
+        let (pipeline, mode) = (self.pipeline.clone(), proposal.options.task_mode());
+        let owner = proposal.request.principal.shared_name();
         // An MCP request and a poll have a span already.
-        let has_span = matches!(proposal.source.origin.frontend, Frontend::Mcp | Frontend::Poll);
+        let has_span = matches!(proposal.request.origin.frontend, Frontend::Mcp | Frontend::Poll);
         let span = if has_span { Span::current() } else { Span::execute_tool(&Span::current()) };
         let outcome = self
             .pipeline

@@ -18,7 +18,7 @@ pub struct Outcome {
     pub(super) was_approved: bool,
     pub(super) grant: Option<GrantId>,
     /// Set if a grant let the call run without being held.
-    pub(super) granted: Option<GrantUse>,
+    pub(super) granted: Option<Box<GrantUse>>,
     pub(super) retry_after: Option<Duration>,
     #[doc(hidden)]
     pub reply: Option<Reply>,
@@ -49,7 +49,7 @@ impl Outcome {
             detail: record.detail().or(note).map(str::to_owned),
             was_approved: record.review().is_some() && record.status() != CallStatus::Denied,
             grant: record.grant(),
-            granted: record.proposed.grant.clone(),
+            granted: record.proposed.grant.clone().map(Box::new),
             reply,
             ..Self::new(record.id(), record.status(), record.proposed.verdict.clone())
         }

@@ -36,7 +36,7 @@ const MAX_DECISIONS: usize = 10;
 
 impl Pipeline {
     /// The stages that every request goes through, whether or not it is then recorded and sent.
-    pub(super) async fn judge(&self, request: CallRequest) -> (Box<CallContext>, Arc<Verdict>) {
+    pub(super) async fn judge(&self, request: Box<CallRequest>) -> (Box<CallContext>, Arc<Verdict>) {
         bulk::move_if_large(request.payload.size()).await;
         let mut call = resolve(self, request).await;
         inspect(&mut call);
@@ -57,7 +57,7 @@ impl Pipeline {
     }
 
     /// Takes a new call as far as its first record.
-    pub(super) async fn admit(self: &Arc<Self>, mut request: CallRequest, retry: &RetryKeys) -> Result<Recorded> {
+    pub(super) async fn admit(self: &Arc<Self>, mut request: Box<CallRequest>, retry: &RetryKeys) -> Result<Recorded> {
         request.context = ContextSource::Cache;
         for _ in 0..MAX_DECISIONS {
             let (mut call, verdict) = self.judge(request).await;
@@ -68,10 +68,9 @@ impl Pipeline {
             let action = limit(self, &call, &verdict);
             match record::proposal(self, call, verdict, action, retry).await? {
                 ControlFlow::Break(recorded) => return Ok(recorded),
-                ControlFlow::Continue(outdated) => {
-                    request = CallRequest { context: ContextSource::Database, ..outdated.request }
-                }
+                ControlFlow::Continue(outdated) => request = outdated.request,
             }
+            request.context = ContextSource::Database;
         }
         Err(Error::Unavailable("the caller's context keeps changing, so the call was not decided; try again".into()))
     }
@@ -83,7 +82,7 @@ impl Pipeline {
         let Some(waiting) = WaitingCall::verify(self, id, CallStatus::Approved).await? else {
             return record::unverified_approval(self, id).await;
         };
-        let (call, verdict) = self.judge(waiting.request()).await;
+        let (call, verdict) = self.judge(waiting.request().into()).await;
         let target = match waiting.check(&call, &verdict) {
             Ok(target) => target,
             // The server may be up on another node, and an approval should not be wasted.
@@ -107,7 +106,7 @@ impl Pipeline {
     /// A call whose tool asked a question, which its caller has now answered.
     pub(super) async fn answered_call(self: Arc<Self>, answers: Answers, early: EarlyReply) -> Result<Outcome> {
         let (waiting, round, options) = questions::verify(&self, answers).await?;
-        let (call, verdict) = self.judge(waiting.request()).await;
+        let (call, verdict) = self.judge(waiting.request().into()).await;
         tracing::describe_call(&Span::current(), &call);
         let checked = waiting.check(&call, &verdict);
         let next = checked.as_ref().map_or_else(|refusal| (**refusal).clone(), |_| waiting.running());

@@ -11,11 +11,10 @@ use crate::types::tool::{Kind, Observer, Payload};
 /// A call that somebody would like to make.
 #[must_use]
 pub struct Proposal {
-    pub(super) principal: Principal,
-    pub(super) name: String,
-    pub(super) payload: Payload,
-    pub(super) idempotency_key: Option<String>,
-    pub(super) source: CallSource,
+    pub(super) request: Box<CallRequest>,
+    idempotency_key: Option<String>,
+    joins_retries: bool,
+    pub(super) options: CallOptions,
 }
 
 impl Proposal {
@@ -31,25 +30,24 @@ impl Proposal {
 
     #[doc(hidden)]
     pub fn through(source: CallSource, principal: Principal, name: String, payload: Payload) -> Self {
-        Self { principal, name, payload, idempotency_key: None, source }
-    }
-
-    pub(super) fn into_parts(self) -> (CallRequest, RetryKeys, CallOptions) {
-        let Self { principal, name: spelling, payload, idempotency_key, source } = self;
         let CallSource { kind, origin, joins_retries, flaw, options } = source;
-        let approval = Approval::for_new_call(origin.frontend);
-        let request = CallRequest {
+        let request = Box::new(CallRequest {
             kind,
-            spelling,
+            spelling: name,
             principal,
+            approval: Approval::for_new_call(origin.frontend),
             origin,
             payload,
-            approval,
             flaw,
             is_hypothetical: false,
             is_explained: false,
             context: Default::default(),
-        };
+        });
+        Self { request, idempotency_key: None, joins_retries, options }
+    }
+
+    pub(super) fn into_parts(self) -> (Box<CallRequest>, RetryKeys, CallOptions) {
+        let Self { request, idempotency_key, joins_retries, options } = self;
         (request, RetryKeys { idempotency_key, joins_held: joins_retries, release: None }, options)
     }
 }

@@ -74,7 +74,7 @@ pub(super) async fn proposal(
         let (outcome, digest) = (Outcome::new(*id, *status, verdict.clone()), digest.clone());
         let outcome = Outcome {
             detail: detail.clone(),
-            granted: grant.clone(),
+            granted: grant.clone().map(Box::new),
             grant: grant.as_ref().map(|it| it.id),
             ..outcome
         };
@@ -146,7 +146,7 @@ fn new_entry(
     retry: &RetryKeys,
     secrets: &mut Secrets,
 ) -> NewCall {
-    let CallRequest { kind, spelling, principal, origin, payload, .. } = &call.request;
+    let CallRequest { kind, spelling, principal, origin, payload, .. } = &*call.request;
     let args = secrets.redact(payload.arguments.raw());
     let name = match call.is_listed() {
         true => call.name.clone(),

@@ -88,7 +88,7 @@ impl Calls {
         let retry = RetryKeys { idempotency_key, joins_held: true, release: Some(keys.clone()) };
         for _ in 0..MAX_ATTEMPTS {
             let span = Span::execute_tool(&Span::current());
-            let answer = match Box::pin(span.scope(pipeline.admit(call.request(&call.tool), &retry))).await? {
+            let answer = match Box::pin(span.scope(pipeline.admit(call.request(&call.tool).into(), &retry))).await? {
                 Recorded::Running(running) => Some((pipeline.leave_to_caller(*running), true)),
                 Recorded::NotRunning(outcome) => Some((outcome, false)),
                 Recorded::Repeats(repeat) => Box::pin(pipeline.join(repeat.first, &keys, wait)).await?,
@@ -111,7 +111,7 @@ impl Calls {
         pipeline.check_hooks(&report.principal)?;
         let Some(id) = pipeline.ledger.take_report_key(report.report_key(pipeline)).await? else { return Ok(None) };
         let record = pipeline.record(id).await?;
-        let call = resolve(pipeline, report.request(record.name())).await;
+        let call = resolve(pipeline, report.request(record.name()).into()).await;
         let target = call.target().cloned().ok_or_else(hooks_are_off)?;
         let mut running = RunningCall::resumed(call, target, &record, None);
         running.duration = Timestamp::now().since(record.updated_at());
@@ -166,7 +166,7 @@ impl Pipeline {
         let Some(waiting) = WaitingCall::verify(self, id, CallStatus::Approved).await? else {
             return record::unverified_approval(self, id).await.map(|()| None);
         };
-        let (call, verdict) = self.judge(waiting.request()).await;
+        let (call, verdict) = self.judge(waiting.request().into()).await;
         let target = match waiting.check(&call, &verdict) {
             Ok(target) => target,
             Err(refusal) => {

@@ -54,7 +54,7 @@ fn decide_again(snapshot: &Arc<Snapshot>, index: &Index, record: &CallRecord) ->
     let mut call = CallContext {
         name: record.proposed.name.clone(),
         server: record.proposed.server.clone(),
-        ..resolve::context(request, snapshot.clone(), index.resolve(kind, name))
+        ..resolve::context(request.into(), snapshot.clone(), index.resolve(kind, name))
     };
     inspect(&mut call);
     if let Some(seen) = record.context() {

@@ -14,7 +14,7 @@ use crate::redact::Secrets;
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_NAME_BYTES: usize = 32 * 1024;
 
-pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Box<CallContext> {
+pub(super) async fn resolve(pipeline: &Pipeline, mut request: Box<CallRequest>) -> Box<CallContext> {
     if request.spelling.len() > MAX_NAME_BYTES {
         request.spelling.truncate(request.spelling.floor_char_boundary(MAX_NAME_BYTES));
         let why = format!("The name is longer than the limit of {MAX_NAME_BYTES} bytes");
@@ -45,7 +45,7 @@ pub(super) async fn resolve(pipeline: &Pipeline, mut request: CallRequest) -> Bo
     Box::new(CallContext { objection, ..context(request, snapshot, resolution) })
 }
 
-pub(super) fn context(request: CallRequest, snapshot: Arc<Snapshot>, resolution: Resolution) -> CallContext {
+pub(super) fn context(request: Box<CallRequest>, snapshot: Arc<Snapshot>, resolution: Resolution) -> CallContext {
     CallContext {
         name: resolution.target().map_or_else(|| request.spelling.as_str().into(), |target| target.name.clone()),
         server: resolution.target().map(|target| target.mount.name.clone()),

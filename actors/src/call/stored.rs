@@ -144,7 +144,7 @@ impl HeldCall {
     pub async fn judge(pipeline: &Pipeline, id: CallId) -> Result<Option<Self>> {
         let Some(waiting) = WaitingCall::verify(pipeline, id, CallStatus::Pending).await? else { return Ok(None) };
         let request = CallRequest { approval: Approval::Possible, is_explained: true, ..waiting.request() };
-        let (call, mut verdict) = Box::pin(pipeline.judge(request)).await;
+        let (call, mut verdict) = Box::pin(pipeline.judge(request.into())).await;
         let StoredRequest { fingerprint, definition, .. } = &waiting.stored;
         let is_same =
             |target: &Target| target.mount.fingerprint == *fingerprint && target.is_defined_as(definition.as_deref());

@@ -49,7 +49,7 @@ impl Pipeline {
     async fn allowed(&self, by: &Principal, kind: Kind, name: &str, arguments: Arguments) -> Result<Target, Refusal> {
         let request = CallRequest::new(kind, name, by.clone(), Frontend::Mcp.into(), arguments);
         let approval = Approval::Impossible("a completion or a subscription");
-        let (call, verdict) = self.judge(CallRequest { approval, ..request }).await;
+        let (call, verdict) = self.judge(Box::new(CallRequest { approval, ..request })).await;
         match call.resolution {
             Resolution::Found(target) if verdict.decision == Decision::Allow => Ok(target),
             Resolution::Found(target) if by.has(Role::Agent) && self.could_permit(by, &target) => {

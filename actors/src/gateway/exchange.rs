@@ -61,8 +61,8 @@ impl Link {
         }
     }
 
-    pub async fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, UpstreamError> {
-        self.start_in(self.revision(), outgoing).await
+    pub fn start(self: &Arc<Self>, outgoing: Outgoing<'_>) -> impl Future<Output = Result<Exchange, UpstreamError>> {
+        self.start_in(self.revision(), outgoing)
     }
 
     /// Sends a request in `revision`, which is `None` for `initialize` because none has been negotiated yet.
