@@ -11,7 +11,7 @@ use sentinel_actors::internal::{Lifespan, bulk};
 use super::signal::stop_signal;
 use crate::config::{Config, Search, locate};
 use crate::node::Node;
-use crate::{http, reload};
+use crate::{allocator, http, reload};
 
 const BACKLOG: i32 = 4096;
 
@@ -93,6 +93,7 @@ pub async fn run(config: Option<PathBuf>, options: Options) -> Result<ExitCode> 
     let console = config.settings.public_url.clone().unwrap_or_default();
     let files = reload::Loaded::of(&config);
     let node = Node::start(config, Lifespan::Long).await?;
+    node.runtime.node().run_on_ledger_thread(allocator::cache_on_this_thread);
     reload::follow(node.clone(), files, load)?;
     node.runtime.node().advertise(url.clone()).await?;
     let (login_link, token) = http::LoginLink::new();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use diesel::QueryResult;
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::bulk_insert::BulkInsert;
@@ -44,21 +45,23 @@ trait Change: Send {
 
 struct Queued<F, T> {
     change: F,
-    output: Option<T>,
-    /// The closure is sent back with the result, because memory is freed faster by the thread that allocated it.
-    reply: oneshot::Sender<(Result<T>, F)>,
+    outcome: Option<Result<T>>,
+    /// The whole box is sent back, because memory is freed faster by the thread that allocated it.
+    reply: Option<oneshot::Sender<Box<Self>>>,
 }
 
 impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
     fn apply(&mut self, tx: &mut Tx) -> QueryResult<()> {
-        self.output = Some((self.change)(tx)?);
+        self.outcome = Some(Ok((self.change)(tx)?));
         Ok(())
     }
 
-    fn answer(self: Box<Self>, committed: Result<()>) {
-        let Self { change, output, reply } = *self;
-        if let Some(outcome) = committed.map(|()| output).transpose() {
-            let _ = reply.send((outcome, change));
+    fn answer(mut self: Box<Self>, committed: Result<()>) {
+        if let Err(error) = committed {
+            self.outcome = Some(Err(error));
+        }
+        if let Some(reply) = self.reply.take() {
+            let _ = reply.send(self);
         }
     }
 }
@@ -83,11 +86,15 @@ impl Write {
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> (Self, impl Future<Output = Result<T>>) {
         let (reply, answer) = oneshot::channel();
-        let outcome = async {
-            answer.await.map_or_else(|_| Err(Error::Ledger("its writer stopped".into())), |(outcome, _change)| outcome)
-        };
+        let change = Box::new(Queued { change, outcome: None, reply: Some(reply) });
+        let outcome = answer.map(|answered| {
+            answered
+                .ok()
+                .and_then(|queued| queued.outcome)
+                .unwrap_or_else(|| Err(Error::Ledger("its writer stopped".into())))
+        });
         let (is_plain, durability) = (durability == Durability::Plain, durability.max(min_durability));
-        (Self { change: Box::new(Queued { change, output: None, reply }), durability, is_plain, deadline }, outcome)
+        (Self { change, durability, is_plain, deadline }, outcome)
     }
 }
 

@@ -49,7 +49,7 @@ impl Queue {
     fn take(&mut self) -> Vec<Write> {
         self.lone_commits = if self.writes.len() > 1 { 0 } else { self.lone_commits.saturating_add(1) };
         self.committing_since = Some(Instant::now());
-        std::mem::take(&mut self.writes)
+        std::mem::replace(&mut self.writes, Vec::with_capacity(2 * TARGET_GROUP_SIZE))
     }
 }
 

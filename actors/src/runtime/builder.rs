@@ -255,6 +255,7 @@ impl Builder {
             live: LiveCalls::new(ledger),
             lease,
             heartbeat,
+            ledger_thread: writer.handle(),
             system: System::current(),
         })))
     }

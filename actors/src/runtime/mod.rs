@@ -64,6 +64,7 @@ struct RuntimeInner {
 
     lease: Arc<NodeLease>,
     heartbeat: Heartbeat<NodeLease>,
+    ledger_thread: actix::ArbiterHandle,
     system: actix::System,
 }
 

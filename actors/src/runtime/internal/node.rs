@@ -23,6 +23,10 @@ impl<'a> NodeApi<'a> {
         crate::telemetry::start(&self.0.calls.pipeline.ledger.node().to_string());
     }
 
+    pub fn run_on_ledger_thread(self, work: fn()) {
+        self.0.ledger_thread.spawn_fn(work);
+    }
+
     pub fn quotas(self) -> &'a Quotas {
         self.0.calls.pipeline.throttle.quotas()
     }
