@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::context::CallContext;
 use crate::catalog::{Mount, Target};
 use crate::ledger::{Frontend, GrantUse};
-use crate::policy::{GrantScope, KeyVersion, Snapshot};
+use crate::policy::{CompiledScope, GrantScope, KeyVersion, Snapshot};
 use crate::types::decision::{Decision, Grantable, Verdict};
 use crate::types::ids::{CallId, GrantId};
 use crate::types::principal::{Claims, Principal};
@@ -124,6 +124,8 @@ pub(super) struct StoredGrant {
     pub rule: Option<String>,
     pub rule_digest: String,
     pub exact_scope: GrantScope,
+    #[serde(skip)]
+    pub compiled: CompiledScope,
     pub redacted_scope: GrantScope,
     pub by: Vec<(String, KeyVersion)>,
     #[serde(default)]
@@ -169,7 +171,7 @@ impl StoredGrant {
             && (&*rule.rule_digest, &target.mount.fingerprint) == (&self.rule_digest, &self.fingerprint)
             && Timestamp::now() < self.expires_at
             && self.why_ended(&call.snapshot, &target.mount, Some(target)).is_none()
-            && call.all_targets().is_some_and(|targets| self.exact_scope.covers(targets))
+            && call.all_targets().is_some_and(|targets| self.exact_scope.covers(&self.compiled, targets))
     }
 }
 

@@ -1,9 +1,12 @@
 //! Giving, using, listing and ending grants.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::CallContext;
 use super::grant::{Grant, GrantRequest, StoredGrant, grantable, longest};
+use super::recall::ContextSource;
 use super::stored::HeldCall;
 use super::{Calls, Pipeline};
 use crate::ledger::{CallFilter, EventData, Frontend, GrantUse, GrantWish, NewGrant};
@@ -14,6 +17,31 @@ use crate::types::ids::{CallId, GrantId};
 use crate::types::principal::{Principal, Role};
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
+use crate::util::lock::Lock;
+
+const MAX_LAST_GRANTS: usize = 256;
+
+/// A principal and a tool.
+type Holder = (Arc<str>, Arc<str>);
+
+/// The grant that each holder has used last. It may have ended since, which the write that records a call finds out.
+#[derive(Default)]
+pub(super) struct LastGrants(Lock<HashMap<Holder, Arc<StoredGrant>>>);
+
+impl LastGrants {
+    fn get(&self, holder: &Holder) -> Option<Arc<StoredGrant>> {
+        self.0.lock().get(holder).cloned()
+    }
+
+    fn set(&self, holder: Holder, grant: Option<Arc<StoredGrant>>) {
+        let mut grants = self.0.lock();
+        if grants.len() >= MAX_LAST_GRANTS {
+            grants.clear();
+        }
+        grants.remove(&holder);
+        grants.extend(grant.map(|grant| (holder, grant)));
+    }
+}
 
 impl HeldCall {
     /// The grant that this request comes to. It has no givers yet.
@@ -41,6 +69,7 @@ impl HeldCall {
             rule_digest: rule.rule_digest.to_string(),
             redacted_scope: scope.redacted(&secrets),
             exact_scope: scope,
+            compiled: Default::default(),
             by: Vec::new(),
             claims: Default::default(),
             created_at,
@@ -53,9 +82,16 @@ impl Pipeline {
     /// The grant that lets a call run which would otherwise be held. If the grants cannot be read, there is none.
     pub(super) async fn grant_for(&self, call: &CallContext, verdict: &Verdict) -> Option<GrantUse> {
         let (_, target) = grantable(call, verdict).ok()?;
-        let (principal, name) = (call.request.principal.name().into(), target.name.to_string());
-        let grants: Vec<StoredGrant> = self.ledger.grants(Some(principal), Some(name)).await.ok()?;
-        grants.iter().find(|grant| grant.covers(call, verdict)).map(StoredGrant::usage)
+        let key = (call.request.principal.shared_name(), target.name.clone());
+        let last = self.last_grants.get(&key).filter(|_| matches!(call.request.context, ContextSource::Cache));
+        if let Some(last) = last.filter(|grant| grant.covers(call, verdict)) {
+            return Some(last.usage());
+        }
+        let grants: Vec<StoredGrant> =
+            self.ledger.grants(Some(key.0.to_string()), Some(key.1.to_string())).await.ok()?;
+        let grant = grants.into_iter().find(|grant| grant.covers(call, verdict)).map(Arc::new);
+        self.last_grants.set(key, grant.clone());
+        grant.map(|grant| grant.usage())
     }
 
     /// What this approver asks for. It no longer agrees with another's once the rule or the approver's key has changed.

@@ -31,7 +31,7 @@ use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::util::bulk;
 
-/// A call is decided again if its principal's context has changed before the call could be recorded.
+/// A call is decided again if its principal's context has changed, or its grant has ended, before the call could be recorded.
 const MAX_DECISIONS: usize = 10;
 
 impl Pipeline {

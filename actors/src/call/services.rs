@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Outcome;
+use super::grants::LastGrants;
 use super::proposal::{EarlyReply, TaskMode};
 use super::waiters::Waiters;
 use crate::audit::metrics::Metrics;
@@ -32,6 +33,7 @@ pub(crate) struct Pipeline {
     pub held_events: broadcast::Sender<CallId>,
     pub stopping: CancellationToken,
     pub(super) waiters: Waiters,
+    pub(super) last_grants: LastGrants,
     /// The calls in flight, which a shutdown waits for.
     pub(super) tasks: TaskTracker,
 }
@@ -47,6 +49,7 @@ impl Pipeline {
             held_events: broadcast::Sender::new(1024),
             stopping: CancellationToken::new(),
             waiters: Waiters::default(),
+            last_grants: LastGrants::default(),
             tasks: TaskTracker::new(),
         }
     }

@@ -59,7 +59,7 @@ pub(crate) enum Admission {
     TooManyHeld,
     /// The same for [`MAX_HELD_BYTES`].
     TooMuchHeld,
-    /// The context has changed since the call was decided, so nothing was recorded.
+    /// The context has changed or the grant has ended since the call was decided, so nothing was recorded.
     Outdated,
 }
 
@@ -249,6 +249,11 @@ impl Ledger {
 }
 
 fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
+    if let Some(grant) = &entry.data.grant
+        && super::grants::has_ended(tx, grant.id)?
+    {
+        return Ok(Admission::Outdated);
+    }
     let Some(context) = &entry.context else { return insert(tx, entry) };
     if context.is_outdated(tx)? {
         return Ok(Admission::Outdated);

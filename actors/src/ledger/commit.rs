@@ -236,6 +236,7 @@ impl Committer {
                 written_bytes: 0,
                 bulk: None,
                 contexts: Default::default(),
+                grants: Vec::new(),
             };
             let in_bulk = in_bulk && matches!(tx.connection, Connection::Postgres(_));
             for (index, write) in batch.iter_mut().enumerate().filter(|(_, write)| !(in_bulk && write.is_plain)) {

@@ -38,6 +38,15 @@ pub(super) fn insert(tx: &mut Tx, grant: &NewGrant) -> QueryResult<()> {
     tx.append_change(&grant.event)
 }
 
+/// Reads the row once in each commit.
+pub(super) fn has_ended(tx: &mut Tx, id: GrantId) -> QueryResult<bool> {
+    if !tx.grants.contains(&id) {
+        let row = grants::table.find(id.to_string()).select(grants::expires_at);
+        tx.grants.extend(on!(tx.connection, |db| row.get_result::<i64>(db)).optional()?.map(|_| id));
+    }
+    Ok(!tx.grants.contains(&id))
+}
+
 pub(super) fn discard_expired(connection: &mut Connection) -> QueryResult<()> {
     let expired = grants::table.filter(grants::expires_at.lt(Timestamp::now().0));
     on!(connection, |db| diesel::delete(expired).execute(db)).map(drop)
@@ -74,6 +83,7 @@ impl Ledger {
     /// Returns false if the grant has ended already.
     pub async fn end_grant(&self, id: GrantId, event: EventData<'static>) -> Result<bool> {
         self.write(Durability::Flushed, move |tx| {
+            tx.grants.clear();
             let row = grants::table.find(id.to_string());
             let was_there = on!(tx.connection, |db| diesel::delete(row).execute(db))? > 0;
             was_there.then(|| tx.append_change(&event)).transpose().map(|_| was_there)

@@ -14,7 +14,7 @@ use super::membership::Membership;
 use super::prepared::{self, Bind, sql};
 use crate::ledger::keyring::Keyring;
 use crate::protocol::json;
-use crate::types::ids::NodeId;
+use crate::types::ids::{GrantId, NodeId};
 use crate::types::time::Timestamp;
 
 const EVENT_CAPACITY_BYTES: usize = 1024;
@@ -32,6 +32,8 @@ pub(super) struct Tx<'a> {
     pub bulk: Option<BulkInsert>,
     /// The contexts that this transaction has read.
     pub contexts: BTreeMap<Arc<str>, Stored>,
+    /// The grants that this transaction has found in place.
+    pub grants: Vec<GrantId>,
 }
 
 impl Tx<'_> {

@@ -1,5 +1,7 @@
 //! A grant's scope: the targets that later calls may have.
 
+use std::sync::{Arc, OnceLock};
+
 use serde::{Deserialize, Serialize};
 
 use super::Subject;
@@ -49,6 +51,10 @@ pub struct GrantScope {
     pub sql: Vec<String>,
 }
 
+/// The patterns of one scope, which are compiled when they are first needed.
+#[derive(Clone, Default)]
+pub(crate) struct CompiledScope(Arc<OnceLock<Option<Matchers>>>);
+
 impl GrantScope {
     fn lists(&self) -> [&Vec<String>; 4] {
         [&self.paths, &self.hosts, &self.commands, &self.sql]
@@ -81,7 +87,7 @@ impl GrantScope {
             return Err(format!("its scope is above the limit of {MAX_PATTERNS} patterns or {MAX_SCOPE_BYTES} bytes"));
         }
         let scope = Self::from_lists(lists);
-        if *self == Self::default() && !scope.covers(targets) {
+        if *self == Self::default() && !scope.covers(&CompiledScope::default(), targets) {
             return Err(
                 "no pattern can describe the call, as with a command that has a variable or a redirection".into()
             );
@@ -96,7 +102,7 @@ impl GrantScope {
     }
 
     /// A server may ignore an argument that it does not declare, so the call must be covered without those too.
-    pub(crate) fn covers(&self, targets: &CallTargets) -> bool {
+    pub(crate) fn covers(&self, compiled: &CompiledScope, targets: &CallTargets) -> bool {
         let is_of_scope = |target: &Target| match &target.whole_sql {
             Some(sql) => self.sql.iter().any(|own| own == &**sql),
             None => target.kind() != TargetKind::Sql && !self.lists()[target.kind() as usize].is_empty(),
@@ -105,7 +111,7 @@ impl GrantScope {
         let (all, caller) = (targets.0.iter().enumerate(), Subject::default());
         targets.direct().all(is_of_scope)
             && (self.sql.is_empty() || has_sql())
-            && self.matchers().is_ok_and(|matchers| {
+            && compiled.0.get_or_init(|| self.matchers().ok()).as_ref().is_some_and(|matchers| {
                 matchers.test(&caller, all.clone()).is_ok()
                     && matchers.test(&caller, all.filter(|(_, target)| target.is_declared)).is_ok()
             })
@@ -177,15 +183,19 @@ mod tests {
             (json!({"text": "a"}), json!({"command": "ls"})),
         ] {
             let own = scope(json!({}), &approved).unwrap();
-            assert!(own.covers(&targets(&approved)) && !own.covers(&targets(&other)), "{approved} {own}");
+            assert!(
+                own.covers(&CompiledScope::default(), &targets(&approved))
+                    && !own.covers(&CompiledScope::default(), &targets(&other)),
+                "{approved} {own}"
+            );
         }
     }
 
     #[test]
     fn a_kind_that_is_not_asked_for_stays_as_it_was() {
         let scope = scope(json!({"commands": ["make *"]}), &json!({"command": "make", "cwd": "/srv/a"})).unwrap();
-        assert!(scope.covers(&targets(&json!({"command": "make test", "cwd": "/srv/a"}))));
-        assert!(!scope.covers(&targets(&json!({"command": "make test", "cwd": "/srv/b"}))));
+        assert!(scope.covers(&CompiledScope::default(), &targets(&json!({"command": "make test", "cwd": "/srv/a"}))));
+        assert!(!scope.covers(&CompiledScope::default(), &targets(&json!({"command": "make test", "cwd": "/srv/b"}))));
     }
 
     #[test]
@@ -201,9 +211,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (source, file) = (folder.path().join("src"), json!({"path": folder.path().join("src/passwd")}));
         let scope = scope(json!({"paths": [source.join("**")]}), &file).unwrap();
-        assert!(scope.covers(&targets(&file)));
+        assert!(scope.covers(&CompiledScope::default(), &targets(&file)));
         std::os::unix::fs::symlink("/etc", source).unwrap();
-        assert!(!scope.covers(&targets(&file)));
+        assert!(!scope.covers(&CompiledScope::default(), &targets(&file)));
     }
 
     proptest! {
@@ -213,7 +223,7 @@ mod tests {
         fn no_path_or_command_becomes_a_wider_pattern(text in "[a!*?{},/ \\[\\]]{1,6}", key in "path|command") {
             if let Ok(own) = scope(json!({}), &json!({&key: text})) {
                 for other in ["zz", "/zz", "a zz", "a/zz"] {
-                    prop_assert!(!own.covers(&targets(&json!({&key: other}))), "{}", own);
+                    prop_assert!(!own.covers(&CompiledScope::default(), &targets(&json!({&key: other}))), "{}", own);
                 }
             }
         }
