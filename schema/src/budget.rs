@@ -113,13 +113,25 @@ impl Weight for CallRecord {
 }
 
 impl Context {
-    /// Charges for the value of `field`, as many times as the document copies it.
-    pub(crate) async fn charged<T: Weight>(&self, field: &str, value: T) -> Result<T> {
+    /// Charges for the value of `field`, as many times as the document copies it. Returns the charge.
+    fn charge(&self, field: &str, value: &impl Weight) -> Result<usize> {
         let Selected { fields, copies } = self.budget.selected(field).unwrap_or_default();
         let bytes = value.bytes().saturating_mul(copies.max(1)) + value.rows() * fields * FIELD_BYTES;
         self.budget.spend(bytes, 0)?;
-        bulk::move_if_large(bytes).await;
+        Ok(bytes)
+    }
+
+    /// Charges for a value, and moves the request to another thread if that is large.
+    pub(crate) async fn charged<T: Weight>(&self, field: &str, value: T) -> Result<T> {
+        bulk::move_if_large(self.charge(field, &value)?).await;
         Ok(value)
+    }
+
+    /// Copies a value that is in memory already, unless the budget has run out, and charges for it.
+    pub(crate) fn copy<T: Weight>(&self, field: &str, copy: impl FnOnce() -> T) -> Result<T> {
+        self.budget.spend(0, 0)?;
+        let value = copy();
+        self.charge(field, &value).map(|_| value)
     }
 
     /// Reads the value of `field` in its turn, and charges for it.

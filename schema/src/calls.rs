@@ -6,6 +6,7 @@ use sentinel_actors::json::RawValue;
 use sentinel_actors::{CallRecord, CallStatus, Decision, Error, Outcome};
 
 use crate::approvals::PreviewType;
+use crate::at_once::AtOnce;
 use crate::budget::Weight;
 use crate::context::{Context, Result, int};
 use crate::contexts::ContextValuesType;
@@ -22,12 +23,17 @@ pub(crate) enum ToolDecision {
 }
 
 impl ToolDecision {
-    pub fn of_ruling(id: &str, ruled: Result<Outcome, Error>) -> Result<Self> {
-        match ruled {
-            Err(Error::NotFound(reason)) => Ok(Self::Refused { id: "n/a".into(), reason }),
-            Err(Error::Conflict(reason)) => Ok(Self::Refused { id: id.into(), reason }),
-            other => Ok(Self::Of(other?)),
-        }
+    pub fn of_ruling(id: &str, ruled: Result<Outcome, Error>) -> Result<AtOnce<Self>> {
+        let decision = match ruled {
+            Err(Error::NotFound(reason)) => Self::Refused { id: "n/a".into(), reason },
+            Err(Error::Conflict(reason)) => Self::Refused { id: id.into(), reason },
+            other => Self::Of(other?),
+        };
+        Ok(decision.at_once())
+    }
+
+    pub fn at_once(self) -> AtOnce<Self> {
+        AtOnce { bytes: self.raw_result().map_or(0, |result| result.get().len()), object: self }
     }
 
     /// Among several, one call that cannot be decided must not hide what came of the others.
@@ -88,13 +94,13 @@ impl ToolDecision {
     }
 
     /// The tool's text, or JSON text where it returned a structure.
-    async fn result(&self, context: &Context) -> Result<Option<String>> {
-        context.load("result", async { Ok(self.outcome().and_then(Outcome::text)) }).await
+    fn result(&self, context: &Context) -> Result<Option<String>> {
+        context.copy("result", || self.outcome().and_then(Outcome::text))
     }
 
     /// The tool's whole MCP result.
-    async fn mcp_result(&self, context: &Context) -> Result<Option<Json>> {
-        context.load("mcpResult", async { Ok(self.raw_result().map(Json::new)) }).await
+    fn mcp_result(&self, context: &Context) -> Result<Option<Json>> {
+        context.copy("mcpResult", || self.raw_result().map(Json::new))
     }
 
     /// Where the call stands, such as EXECUTED, PENDING or BLOCKED.

@@ -5,6 +5,7 @@
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
 mod approvals;
+mod at_once;
 mod budget;
 mod calls;
 mod context;

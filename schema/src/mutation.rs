@@ -5,6 +5,7 @@ use sentinel_actors::internal::{CallSource, Frontend, HttpRegistration, Origin, 
 use sentinel_actors::{Arguments, CallId, Error, PollRequest, Proposal, Role, Ruling, RunRequest};
 
 use crate::approvals::grant_request;
+use crate::at_once::AtOnce;
 use crate::calls::ToolDecision;
 use crate::context::{Context, Result, call_id, int};
 use crate::hooks::{ReleaseType, agent_call};
@@ -29,14 +30,14 @@ impl Mutation {
         tool: String,
         #[graphql(default = Json::empty_object())] args: Json,
         idempotency_key: Option<String>,
-    ) -> Result<ToolDecision> {
+    ) -> Result<AtOnce<ToolDecision>> {
         let (arguments, source) = read_arguments(&args.into_text());
         let mut proposal =
             Proposal::through(source, context.principal().clone(), tool, Payload { arguments, ..Payload::default() });
         if let Some(key) = idempotency_key {
             proposal = proposal.idempotency_key(key);
         }
-        Ok(ToolDecision::Of(context.runtime.propose(proposal).await?))
+        Ok(ToolDecision::Of(context.runtime.propose(proposal).await?).at_once())
     }
 
     /// Approves a held call, and waits for it to run. Until its rule's quorum is met, it stays PENDING. `approvedBy` is only a label. With `grantSeconds`, the approval also covers later calls whose targets lie in `grantScope`, `{paths, hosts, commands}`, which by default is this call's own.
@@ -47,7 +48,7 @@ impl Mutation {
         approved_by: Option<String>,
         grant_seconds: Option<i32>,
         grant_scope: Option<Json>,
-    ) -> Result<ToolDecision> {
+    ) -> Result<AtOnce<ToolDecision>> {
         let ruling = ruling(context, "approve a call", note, approved_by)?;
         let ruling = grant_request(grant_seconds, grant_scope)?.into_iter().fold(ruling, Ruling::grant);
         ToolDecision::of_ruling(
@@ -61,7 +62,7 @@ impl Mutation {
         tool_call_id: String,
         note: Option<String>,
         approved_by: Option<String>,
-    ) -> Result<ToolDecision> {
+    ) -> Result<AtOnce<ToolDecision>> {
         let ruling = ruling(context, "deny a call", note, approved_by)?;
         ToolDecision::of_ruling(
             &tool_call_id,
@@ -100,7 +101,7 @@ impl Mutation {
     }
 
     /// Withdraws one's own held call.
-    async fn cancel_tool_call(context: &Context, tool_call_id: String) -> Result<ToolDecision> {
+    async fn cancel_tool_call(context: &Context, tool_call_id: String) -> Result<AtOnce<ToolDecision>> {
         ToolDecision::of_ruling(
             &tool_call_id,
             async { context.runtime.cancel(context.principal(), call_id(&tool_call_id)?).await }.await,

@@ -1,12 +1,19 @@
 //! `/graphql`.
 
-use actix_web::http::{StatusCode, header};
+use std::ops::Deref;
+
+use actix_web::dev::RequestHead;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderMap};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, web};
-use sentinel_actors::internal::bulk;
+use sentinel_actors::internal::telemetry::Span;
+use sentinel_actors::internal::{boxed, bulk};
 use sentinel_actors::json::{self, RawValue};
 use sentinel_schema::{Caller, Context, Refusal as SchemaRefusal, Request, Response, execute, execute_anonymously};
 use serde::Deserialize;
 
+use super::body::Chunks;
+use super::credentials::header_text;
 use super::guard::{self, Refusal};
 use super::{State, body, pages, stream, websocket};
 
@@ -21,26 +28,39 @@ fn refuse(refusal: Refusal) -> HttpResponse {
 }
 
 pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
-    let is_document = guard::text(&request, header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.split(';').next() == Some("application/graphql"));
-    let caller = match guard::identify(&state, &request).await {
-        Ok(caller) => caller,
+    match guard::identify(&state, &request).await {
+        Ok(caller) => post_as(&state, caller, request.head(), payload).await,
         Err(refusal) => {
-            return match body::read_anonymous(&request, payload).await.map(|body| parse(is_document, &body)) {
+            match body::read_anonymous(&request, payload).await.map(|body| parse(is_document(request.headers()), &body))
+            {
                 Ok(Ok(Body::One(operation))) => answer_anonymously(refusal, &operation),
                 _ => refuse(refusal),
-            };
+            }
         }
-    };
-    let read = async {
-        let (body, claim) = body::read(&state, &caller.principal, request.headers(), payload).await?;
-        let parsed = bulk::run(caller.principal.name(), body.len(), move || parse(is_document, &body)).await;
-        Ok((parsed.map_err(|why| (StatusCode::BAD_REQUEST, why))?, claim))
-    };
-    match read.await {
-        Ok((body, _claim)) => answer(&state, &request, caller, body, false).await,
-        Err((status, why)) => error(HttpResponse::build(status), &why),
     }
+}
+
+/// Answers the POST of a caller who has been identified. `head` is dropped as soon as it has been read.
+pub(super) async fn post_as(
+    state: &State,
+    caller: Caller,
+    head: impl Deref<Target = RequestHead>,
+    payload: impl Chunks,
+) -> HttpResponse {
+    let (body, _claim) = match body::read(state, &caller.principal, &head.headers, payload).await {
+        Ok(read) => read,
+        Err((status, why)) => return error(HttpResponse::build(status), &why),
+    };
+    let (is_document, parent) = (is_document(&head.headers), guard::trace_parent(&head.headers));
+    drop(head);
+    match bulk::run(caller.principal.name(), body.len(), move || parse(is_document, &body)).await {
+        Ok(body) => answer(state, parent, caller, body, false).await,
+        Err(why) => error(HttpResponse::BadRequest(), &why),
+    }
+}
+
+fn is_document(head: &HeaderMap) -> bool {
+    header_text(head, header::CONTENT_TYPE).is_some_and(|kind| kind.split(';').next() == Some("application/graphql"))
 }
 
 enum Body {
@@ -99,7 +119,9 @@ pub async fn get(
         Ok(variables) => {
             let operation = Request { query, operation_name, variables };
             match guard::identify(&state, &request).await {
-                Ok(caller) => answer(&state, &request, caller, Body::One(operation), true).await,
+                Ok(caller) => {
+                    answer(&state, guard::trace_parent(request.headers()), caller, Body::One(operation), true).await
+                }
                 Err(refusal) => answer_anonymously(refusal, &operation),
             }
         }
@@ -117,25 +139,27 @@ fn answer_anonymously(refusal: Refusal, operation: &Request) -> HttpResponse {
     }
 }
 
-async fn answer(state: &State, request: &HttpRequest, caller: Caller, body: Body, only_queries: bool) -> HttpResponse {
+async fn answer(state: &State, parent: Span, caller: Caller, body: Body, only_queries: bool) -> HttpResponse {
     let unread = state.node.runtime.node().quotas().replies.account(caller.principal.name());
     let owner = caller.principal.shared_name();
     let context = Context::new(state.node.runtime.clone(), caller);
     let executed = bulk::movable(
         owner,
-        Box::pin(guard::trace_parent(request.headers()).scope(async move {
-            match body {
-                Body::One(operation) => execute(&operation, &context, only_queries).await,
-                Body::Batch(operations) => {
-                    bulk::move_if_large(operations.iter().map(Request::size).sum()).await;
-                    let mut bodies = Vec::new();
-                    for operation in &operations {
-                        bodies.push(execute(operation, &context, only_queries).await.body);
+        boxed(|| {
+            parent.scope(async move {
+                match body {
+                    Body::One(operation) => execute(&operation, &context, only_queries).await,
+                    Body::Batch(operations) => {
+                        bulk::move_if_large(operations.iter().map(Request::size).sum()).await;
+                        let mut bodies = Vec::new();
+                        for operation in &operations {
+                            bodies.push(execute(operation, &context, only_queries).await.body);
+                        }
+                        Response { body: json::raw(&bodies), refusal: None }
                     }
-                    Response { body: json::raw(&bodies), refusal: None }
                 }
-            }
-        })),
+            })
+        }),
     );
     let Response { body, refusal } = executed.await;
     let claim = unread.claim_anyway(body.get().len());

@@ -89,7 +89,7 @@ pub async fn post(state: web::Data<State>, request: HttpRequest, payload: web::P
     }
 }
 
-/// Answers the POST of a caller who has been identified.
+/// Answers the POST of a caller who has been identified. `head` is dropped as soon as it has been read.
 pub(super) async fn post_as(
     state: web::Data<State>,
     principal: Principal,
@@ -107,7 +107,6 @@ pub(super) async fn post_as(
             Box::pin(bulk::run(&owner, body.len(), move || start(&state, &head, principal, &body, claim))).await
         }
     };
-    // The next request reuses this memory, which is quick only while it is still in the processor's cache.
     drop(head);
     match started {
         Ok(started) => reply(state, credentials, accepts_events, started).await,

@@ -1,7 +1,8 @@
-//! Takes an ordinary `POST /mcp` straight to its handler, since nearly all requests are such.
+//! Takes an ordinary POST to `/mcp` or `/graphql` straight to its handler, since nearly all requests are such.
 //!
-//! The router would build a second request object and several boxed futures, and keep them for the whole call. Any
-//! request that its middleware could act on still goes there: one from a page, or one whose caller is refused.
+//! The router keeps a request's head, and several objects of its own, for the whole call. By then they have left the
+//! processor's cache, and are slow to free and reuse. Any request that the router's middleware could act on still goes
+//! there: one that names an origin, or one whose caller is refused.
 
 use actix_http::{Request, Response};
 use actix_service::Service;
@@ -10,14 +11,17 @@ use actix_web::dev::ServiceResponse;
 use actix_web::http::Method;
 use actix_web::{Error, HttpResponse, web};
 use futures_util::future::LocalBoxFuture;
-use sentinel_actors::Principal;
 use sentinel_actors::internal::boxed;
+use sentinel_schema::Caller;
 
 use super::credentials::Credentials;
 use super::stream::with_back_pressure;
-use super::{State, guard, mcp};
+use super::{State, graphql, guard, mcp};
 
-const PATH: &str = "/mcp";
+enum Route {
+    Mcp,
+    Graphql,
+}
 
 pub fn call<B: MessageBody + 'static>(
     state: &web::Data<State>,
@@ -25,16 +29,25 @@ pub fn call<B: MessageBody + 'static>(
     router: &impl Service<Request, Response = ServiceResponse<B>, Error = Error, Future: 'static>,
 ) -> LocalBoxFuture<'static, Result<Response<BoxBody>, Error>> {
     let finish = |response: HttpResponse| Ok(with_back_pressure(response).into());
-    let Some((principal, credentials)) = ordinary_caller(state, &request) else {
+    let Some((route, caller, credentials)) = ordinary(state, &request) else {
         let routed = router.call(request);
         return Box::pin(async move { finish(routed.await?.map_into_boxed_body().into()) });
     };
     let (state, (head, payload)) = (state.clone(), request.into_parts());
-    boxed(|| async move { finish(mcp::post_as(state, principal, credentials, head, payload).await) })
+    match route {
+        Route::Mcp => {
+            boxed(|| async move { finish(mcp::post_as(state, caller.principal, credentials, head, payload).await) })
+        }
+        Route::Graphql => boxed(|| async move { finish(graphql::post_as(&state, caller, head, payload).await) }),
+    }
 }
 
-fn ordinary_caller(state: &State, request: &Request) -> Option<(Principal, Credentials)> {
-    let is_call = request.method() == Method::POST && request.path() == PATH;
-    let credentials = is_call.then(|| Credentials::of_head(request.head(), PATH)).filter(|it| it.origin.is_none())?;
-    Some((guard::identify_now(state, &credentials, request.conn_data()).ok()?.principal, credentials))
+fn ordinary(state: &State, request: &Request) -> Option<(Route, Caller, Credentials)> {
+    let route = match (request.method(), request.path()) {
+        (&Method::POST, "/mcp") => Route::Mcp,
+        (&Method::POST, "/graphql") => Route::Graphql,
+        _ => return None,
+    };
+    let credentials = Some(Credentials::of_head(request.head(), request.path())).filter(|it| it.origin.is_none())?;
+    Some((route, guard::identify_now(state, &credentials, request.conn_data()).ok()?, credentials))
 }
