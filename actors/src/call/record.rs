@@ -25,7 +25,7 @@ use crate::types::ids::CallId;
 use crate::types::principal::Principal;
 use crate::types::status::CallStatus;
 use crate::types::time::Timestamp;
-use crate::types::tool::{Kind, QUESTION_TIMEOUT, Reply};
+use crate::types::tool::{Kind, QUESTION_TIMEOUT, Question, Reply};
 use crate::util::backoff::Backoff;
 use crate::util::bulk;
 
@@ -98,18 +98,7 @@ pub(super) async fn proposal(
                 })));
             }
             (full @ (Admission::TooManyHeld | Admission::TooMuchHeld), unchanged) => {
-                let (name, max) = (call.request.principal.name(), call.snapshot.approvals.max_held);
-                let reason = match full {
-                    Admission::TooManyHeld if matches!(action, Action::Run(..)) => {
-                        format!("{name} has {max} calls whose outcome it has not reported (approvals.max_pending)")
-                    }
-                    Admission::TooManyHeld => {
-                        format!("{name} has {max} calls waiting for approval already (approvals.max_pending)")
-                    }
-                    _ => {
-                        format!("{name} has reached the limit of {MAX_HELD_BYTES} bytes of calls waiting for approval")
-                    }
-                };
+                let reason = why_full(&call, &action, &full);
                 entry = unchanged.ok_or_else(|| Error::Throttled(reason.clone()))?;
                 action = Action::Throttle(LimitExceeded::new(reason, Duration::from_secs(60)));
             }
@@ -136,6 +125,20 @@ pub(super) async fn proposal(
         }
         Action::Block | Action::Fail(_) | Action::Hold(..) => Recorded::NotRunning(outcome),
     }))
+}
+
+#[cold]
+fn why_full(call: &CallContext, action: &Action, full: &Admission) -> String {
+    let (name, max) = (call.request.principal.name(), call.snapshot.approvals.max_held);
+    match full {
+        Admission::TooManyHeld if matches!(action, Action::Run(..)) => {
+            format!("{name} has {max} calls whose outcome it has not reported (approvals.max_pending)")
+        }
+        Admission::TooManyHeld => {
+            format!("{name} has {max} calls waiting for approval already (approvals.max_pending)")
+        }
+        _ => format!("{name} has reached the limit of {MAX_HELD_BYTES} bytes of calls waiting for approval"),
+    }
 }
 
 /// Builds the redacted ledger entry. [`set_status`] completes it.
@@ -255,6 +258,7 @@ fn shorten_if_flooding(pipeline: &Pipeline, refused: &mut CallProposed) {
 }
 
 /// Words the error of a failed first write. If the write may have taken effect, this also corrects the record.
+#[cold]
 fn not_recorded(pipeline: &Arc<Pipeline>, intended: &Outcome, error: Error) -> Error {
     if intended.status.is_in_progress() && matches!(error, Error::CommitInDoubt(_)) {
         let has_waited = intended.status == CallStatus::Pending;
@@ -325,20 +329,9 @@ pub(super) async fn outcome(
         ..Transition::after_waiting(CallStatus::Running, call.round, event)
     };
     if let Some(Reply::Question(question)) = &mut reply {
-        let deadline = Timestamp::now() + QUESTION_TIMEOUT;
-        let stored = StoredRequest::of(&call.request, &call.target, call.is_detached);
-        step.keep.push(ledger.seal(id, Slot::Request, &stored, None));
-        step.keep.push(ledger.seal(id, Slot::Reply, &Reply::Question(question.clone()), Some(deadline)));
-        step.expires_at = Some(deadline);
-        question.state = Some(ticket::issue(pipeline, id, call.round + 1));
+        keep_question(pipeline, &call, question, &mut step);
     } else if call.is_detached {
-        let until = Timestamp::now() + pipeline.policy.snapshot().approvals.expire.max(MIN_REPLY_LIFETIME);
-        let has_room = |sealed: &SealedValue| {
-            let principal = call.request.principal.name();
-            sealed.size() < bulk::LARGE_BYTES || pipeline.throttle.may_store_reply(principal, sealed.size())
-        };
-        step.keep.extend(reply.as_ref().map(|reply| ledger.seal(id, Slot::Reply, reply, Some(until))).filter(has_room));
-        step.expires_at = Some(until);
+        keep_reply(pipeline, &call, reply.as_ref(), &mut step);
     }
     let outcome = Outcome { status: step.data.status, detail: step.data.detail.clone(), reply, ..call.outcome };
     let step = Arc::new(step);
@@ -350,12 +343,37 @@ pub(super) async fn outcome(
     outcome
 }
 
+/// Keeps what the call needs to go on once it is answered, and gives the question its ticket.
+#[cold]
+fn keep_question(pipeline: &Pipeline, call: &RunningCall, question: &mut Question, step: &mut Transition) {
+    let (id, deadline) = (call.outcome.id, Timestamp::now() + QUESTION_TIMEOUT);
+    let stored = StoredRequest::of(&call.request, &call.target, call.is_detached);
+    step.keep.push(pipeline.ledger.seal(id, Slot::Request, &stored, None));
+    step.keep.push(pipeline.ledger.seal(id, Slot::Reply, &Reply::Question(question.clone()), Some(deadline)));
+    step.expires_at = Some(deadline);
+    question.state = Some(ticket::issue(pipeline, id, call.round + 1));
+}
+
+/// Keeps the exact reply for a caller who will collect it later.
+#[cold]
+fn keep_reply(pipeline: &Pipeline, call: &RunningCall, reply: Option<&Reply>, step: &mut Transition) {
+    let until = Timestamp::now() + pipeline.policy.snapshot().approvals.expire.max(MIN_REPLY_LIFETIME);
+    let has_room = |sealed: &SealedValue| {
+        let principal = call.request.principal.name();
+        sealed.size() < bulk::LARGE_BYTES || pipeline.throttle.may_store_reply(principal, sealed.size())
+    };
+    let seal = |reply| pipeline.ledger.seal(call.outcome.id, Slot::Reply, reply, Some(until));
+    step.keep.extend(reply.map(seal).filter(has_room));
+    step.expires_at = Some(until);
+}
+
 fn never_ran(call: CallId, round: i32, has_waited: bool) -> Transition {
     let event = CallMoved::new(call, CallStatus::Failed).because("it was not run, because recording it seemed to fail");
     Transition { has_waited, ..Transition::after_waiting(CallStatus::Running, round, event) }
 }
 
 /// No call starts while writes fail, so the number of these tasks is bounded.
+#[cold]
 fn retry_in_background(pipeline: &Arc<Pipeline>, step: Transition) {
     let owned = pipeline.clone();
     pipeline.tasks.spawn(async move { retry_until_stored(&owned, step).await });
