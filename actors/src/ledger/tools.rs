@@ -92,9 +92,11 @@ impl Ledger {
         offered: Vec<(String, Option<String>)>,
     ) -> Result<HashMap<String, StoredTool>> {
         self.write(Durability::Committed, move |tx| {
-            let (known, mut pins) = (load_server_tools(tx.connection, &server)?, BTreeMap::new());
+            let (mut known, mut pins, mut has_new) =
+                (load_server_tools(tx.connection, &server)?, BTreeMap::new(), false);
             for (name, definition) in &offered {
                 let is_new = known.get(name).is_none_or(|row| row.pinned.is_none() && definition.is_some());
+                has_new |= is_new;
                 if is_new && insert_and_pin(tx, &server, name, definition.as_deref())? {
                     pins.extend(definition.as_deref().map(|definition| (name.clone(), pin::hash(definition))));
                 }
@@ -102,7 +104,10 @@ impl Ledger {
             if !pins.is_empty() {
                 tx.append(&EventData::ToolsPinned { server: server.clone(), pins })?;
             }
-            let (mut known, mut stored) = (load_server_tools(tx.connection, &server)?, HashMap::new());
+            if has_new {
+                known = load_server_tools(tx.connection, &server)?;
+            }
+            let mut stored = HashMap::new();
             for (name, definition) in &offered {
                 let Some(row) = known.remove(name) else { continue };
                 let changed = definition
