@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use actix_web::body::{BodySize, BodyStream, BoxBody, MessageBody, SizedStream};
-use actix_web::http::header;
+use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, HttpResponseBuilder};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
@@ -30,7 +30,9 @@ pub fn pieces<C>(message: Bytes, claims: C) -> impl Stream<Item = Bytes> {
 /// actix waits for a slow reader only while it writes a body. So an empty body becomes an empty stream, or else a
 /// client that sends requests and never reads would fill the memory with responses.
 pub fn with_back_pressure(response: HttpResponse) -> HttpResponse {
-    response.map_body(|_, body| match body.size() {
+    response.map_body(|head, body| match body.size() {
+        // actix would write the end of the stream after these, although they may have no body.
+        _ if matches!(head.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) => body,
         BodySize::None | BodySize::Sized(0) => BoxBody::new(BodyStream::new(stream::empty::<Result<_, Infallible>>())),
         _ => body,
     })

@@ -1,5 +1,7 @@
 //! Who may do what.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
 use crate::support::http::{self, Response};
@@ -106,6 +108,17 @@ fn an_origin_in_cors_origins_may_call_with_a_key() {
         assert!((200..300).contains(&response.status), "{response:?}");
         assert_eq!(response.header("access-control-allow-origin"), Some(origin.1));
     }
+}
+
+#[test]
+fn a_preflight_leaves_its_connection_fit_for_the_next_request() {
+    let sentinel = Home::new().env("CORS_ORIGINS", "http://one.test").serve();
+    let mut stream = std::net::TcpStream::connect(sentinel.url.trim_start_matches("http://")).unwrap();
+    let preflight = "OPTIONS /mcp HTTP/1.1\r\nhost: localhost\r\norigin: http://one.test\r\n\r\n";
+    write!(stream, "{preflight}GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").unwrap();
+    let replies = std::io::read_to_string(stream).unwrap();
+    let (first, rest) = replies.split_once("\r\n\r\n").unwrap();
+    assert!(first.starts_with("HTTP/1.1 204") && rest.starts_with("HTTP/1.1 200"), "{replies}");
 }
 
 #[test]
