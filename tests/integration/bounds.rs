@@ -234,6 +234,26 @@ fn an_approved_call_that_waits_for_its_turn_says_so() {
 }
 
 #[test]
+fn a_call_whose_grant_was_revoked_is_held_although_it_could_not_run_yet() {
+    let rule = "[[policy.rules]]\ntool = 't.echo'\ndecision = 'APPROVAL_REQUIRED'\n";
+    let rig = Rig::new().configured(&format!("[[limits]]\nconcurrent = 1\n{rule}{RULES}"));
+    let sentinel = rig.serve();
+    let as_admin =
+        |field: String| data(sentinel.with_key(&sentinel.admin_key, &format!("mutation {{ {field} }}"), json!({})));
+    let held = sentinel.hold("t.echo", json!({}));
+    let approved = as_admin(format!("approveToolCall(toolCallId: \"{held}\", grantSeconds: 3600) {{ grantId }}"));
+    sentinel.execute("t.echo", json!({}));
+    assert_eq!(as_admin(format!("revokeGrant(id: {})", approved["grantId"])), true);
+    std::thread::scope(|scope| {
+        scope.spawn(|| sentinel.execute("t.wait_for", rig.gated()));
+        wait_for("the slow call to begin", || rig.received().get(2).cloned());
+        let proposed = sentinel.propose("t.echo", json!({}));
+        rig.open_gate();
+        assert_eq!(proposed["finalStatus"], "PENDING");
+    });
+}
+
+#[test]
 fn introspection_is_charged_and_an_alias_is_short() {
     let sentinel = Rig::new().serve();
     let schema = |fields: String| format!("{{ __schema {{ types {{ fields {{ {fields} }} }} }} }}");

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::context::CallContext;
 use super::grant::{Grant, GrantRequest, StoredGrant, grantable, longest};
-use super::recall::ContextSource;
+use super::limit::{Action, limit};
 use super::stored::HeldCall;
 use super::{Calls, Pipeline};
-use crate::ledger::{CallFilter, EventData, Frontend, GrantUse, GrantWish, NewGrant};
+use crate::ledger::{CallFilter, EventData, Frontend, GrantWish, NewGrant};
 use crate::protocol::json;
 use crate::types::decision::Verdict;
 use crate::types::error::{Error, Result};
@@ -79,19 +79,28 @@ impl HeldCall {
 }
 
 impl Pipeline {
-    /// The grant that lets a call run which would otherwise be held. If the grants cannot be read, there is none.
-    pub(super) async fn grant_for(&self, call: &CallContext, verdict: &Verdict) -> Option<GrantUse> {
-        let (_, target) = grantable(call, verdict).ok()?;
-        let key = (call.request.principal.shared_name(), target.name.clone());
-        let last = self.last_grants.get(&key).filter(|_| matches!(call.request.context, ContextSource::Cache));
-        if let Some(last) = last.filter(|grant| grant.covers(call, verdict)) {
-            return Some(last.usage());
+    /// The limit stage for a call that needs approval. A grant that covers the call stands in for that.
+    pub(super) async fn limit_with_grant(
+        &self,
+        call: &mut CallContext,
+        verdict: &Verdict,
+        may_use_last: bool,
+    ) -> Action {
+        let Ok((_, target)) = grantable(call, verdict) else { return limit(self, call, verdict) };
+        let holder = (call.request.principal.shared_name(), target.name.clone());
+        if let Some(last) = self.last_grants.get(&holder).filter(|last| may_use_last && last.covers(call, verdict)) {
+            call.grant = Some(last.usage());
+            // Only the record of a call that runs checks that its grant is still there.
+            if let run @ Action::Run(..) = limit(self, call, verdict) {
+                return run;
+            }
         }
-        let grants: Vec<StoredGrant> =
-            self.ledger.grants(Some(key.0.to_string()), Some(key.1.to_string())).await.ok()?;
-        let grant = grants.into_iter().find(|grant| grant.covers(call, verdict)).map(Arc::new);
-        self.last_grants.set(key, grant.clone());
-        grant.map(|grant| grant.usage())
+        // If the grants cannot be read, there is none.
+        let stored = self.ledger.grants::<StoredGrant>(Some(holder.0.to_string()), Some(holder.1.to_string())).await;
+        let grant = stored.unwrap_or_default().into_iter().find(|grant| grant.covers(call, verdict));
+        call.grant = grant.as_ref().map(StoredGrant::usage);
+        self.last_grants.set(holder, grant.map(Arc::new));
+        limit(self, call, verdict)
     }
 
     /// What this approver asks for. It no longer agrees with another's once the rule or the approver's key has changed.

@@ -31,7 +31,7 @@ use crate::types::ids::CallId;
 use crate::types::status::CallStatus;
 use crate::util::bulk;
 
-/// A call is decided again if its principal's context has changed, or its grant has ended, before the call could be recorded.
+/// A call is decided again if its principal's context changes, or its grant ends, before it is recorded.
 const MAX_DECISIONS: usize = 10;
 
 impl Pipeline {
@@ -59,20 +59,22 @@ impl Pipeline {
     /// Takes a new call as far as its first record.
     pub(super) async fn admit(self: &Arc<Self>, mut request: Box<CallRequest>, retry: &RetryKeys) -> Result<Recorded> {
         request.context = ContextSource::Cache;
-        for _ in 0..MAX_DECISIONS {
+        for attempt in 0..MAX_DECISIONS {
             let (mut call, verdict) = self.judge(request).await;
             tracing::describe_call(&Span::current(), &call);
-            if verdict.decision == Decision::ApprovalRequired {
-                call.grant = Box::pin(self.grant_for(&call, &verdict)).await;
-            }
-            let action = limit(self, &call, &verdict);
+            let action = match verdict.decision {
+                Decision::ApprovalRequired => Box::pin(self.limit_with_grant(&mut call, &verdict, attempt == 0)).await,
+                _ => limit(self, &call, &verdict),
+            };
             match record::proposal(self, call, verdict, action, retry).await? {
                 ControlFlow::Break(recorded) => return Ok(recorded),
                 ControlFlow::Continue(outdated) => request = outdated.request,
             }
             request.context = ContextSource::Database;
         }
-        Err(Error::Unavailable("the caller's context keeps changing, so the call was not decided; try again".into()))
+        Err(Error::Unavailable(
+            "the caller's context or grants keep changing, so the call was not decided; try again".into(),
+        ))
     }
 
     /// A held call that a person has approved. Every node may try this, and one conditional write picks the winner.

@@ -16,7 +16,7 @@ use crate::types::time::Timestamp;
 const MAX_SHOWN_VALUE_BYTES: usize = 200;
 const MAX_SHOWN_SOURCES: usize = 3;
 
-/// Where a call's context and its grant come from.
+/// Where a call's context comes from.
 #[derive(Clone, Default)]
 pub(super) enum ContextSource {
     #[default]

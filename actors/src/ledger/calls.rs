@@ -250,7 +250,7 @@ impl Ledger {
 
 fn admit(tx: &mut Tx, entry: &NewCall) -> QueryResult<Admission> {
     if let Some(grant) = &entry.data.grant
-        && super::grants::has_ended(tx, grant.id)?
+        && super::grants::is_deleted(tx, grant.id)?
     {
         return Ok(Admission::Outdated);
     }

@@ -38,8 +38,8 @@ pub(super) fn insert(tx: &mut Tx, grant: &NewGrant) -> QueryResult<()> {
     tx.append_change(&grant.event)
 }
 
-/// Reads the row once in each commit.
-pub(super) fn has_ended(tx: &mut Tx, id: GrantId) -> QueryResult<bool> {
+/// A row that is found is not read again in the same commit.
+pub(super) fn is_deleted(tx: &mut Tx, id: GrantId) -> QueryResult<bool> {
     if !tx.grants.contains(&id) {
         let row = grants::table.find(id.to_string()).select(grants::expires_at);
         tx.grants.extend(on!(tx.connection, |db| row.get_result::<i64>(db)).optional()?.map(|_| id));

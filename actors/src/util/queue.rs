@@ -26,7 +26,7 @@ struct State<T> {
 
 pub struct Sender<T>(Arc<Shared<T>>);
 
-/// A sender that does not keep the receiver waiting.
+/// A sender that does not keep the channel open.
 pub struct WeakSender<T>(Arc<Shared<T>>);
 
 pub struct Receiver<T>(Arc<Shared<T>>);
