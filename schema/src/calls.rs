@@ -37,8 +37,8 @@ impl ToolDecision {
     }
 
     /// Among several, one call that cannot be decided must not hide what came of the others.
-    pub fn among_several(id: &str, ruled: Result<Outcome, Error>) -> Self {
-        ruled.map_or_else(|error| Self::Refused { id: id.into(), reason: error.to_string() }, Self::Of)
+    pub fn among_several(id: &str, ruled: Result<Outcome, Error>) -> AtOnce<Self> {
+        ruled.map_or_else(|error| Self::Refused { id: id.into(), reason: error.to_string() }, Self::Of).at_once()
     }
 
     fn raw_result(&self) -> Option<&RawValue> {

@@ -75,7 +75,7 @@ impl Mutation {
         context: &Context,
         tool_call_ids: Vec<String>,
         note: Option<String>,
-    ) -> Result<Vec<ToolDecision>> {
+    ) -> Result<Vec<AtOnce<ToolDecision>>> {
         let (ruling, ids) = (ruling(context, "approve a call", note, None)?, call_ids(&tool_call_ids)?);
         let results = context.runtime.approve_all(&ids, ruling).await;
         Ok(tool_call_ids.iter().zip(results).map(|(id, result)| ToolDecision::among_several(id, result)).collect())
@@ -85,7 +85,7 @@ impl Mutation {
         context: &Context,
         tool_call_ids: Vec<String>,
         note: Option<String>,
-    ) -> Result<Vec<ToolDecision>> {
+    ) -> Result<Vec<AtOnce<ToolDecision>>> {
         let (ruling, mut decisions) = (ruling(context, "deny a call", note, None)?, Vec::new());
         for (text, id) in tool_call_ids.iter().zip(call_ids(&tool_call_ids)?) {
             decisions.push(ToolDecision::among_several(text, context.runtime.deny(id, ruling.clone()).await));

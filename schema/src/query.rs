@@ -8,6 +8,7 @@ use sentinel_actors::json;
 use sentinel_actors::{CallRecord, CallStatus, Error, Kind, Principal, Role};
 
 use crate::approvals::{GrantType, HeldGroupType};
+use crate::at_once::AtOnce;
 use crate::calls::{DecisionType, ToolCallType, ToolDecision};
 use crate::context::{Context, Result, call_id, int, optional, page_size};
 use crate::contexts::ContextType;
@@ -327,7 +328,7 @@ impl Query {
         context: &Context,
         tool_call_id: String,
         #[graphql(default = 25)] seconds: i32,
-    ) -> Result<ToolDecision> {
+    ) -> Result<AtOnce<ToolDecision>> {
         let id = call_id(&tool_call_id)?;
 
         let ended = context.runtime.calls().wait_for_end(context.principal(), id);
@@ -337,7 +338,7 @@ impl Query {
                 context.runtime.calls().outcome(context.principal(), &record(context, &tool_call_id).await?).await?,
             ))
         };
-        context.load("awaitToolCall", outcome).await
+        context.load("awaitToolCall", outcome).await.map(ToolDecision::at_once)
     }
 
     /// With `live`, only the tasks that have or have not ended.

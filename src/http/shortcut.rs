@@ -1,8 +1,8 @@
 //! Takes an ordinary POST to `/mcp` or `/graphql` straight to its handler, since nearly all requests are such.
 //!
-//! The router keeps a request's head, and several objects of its own, for the whole call. By then they have left the
-//! processor's cache, and are slow to free and reuse. Any request that the router's middleware could act on still goes
-//! there: one that names an origin, or one whose caller is refused.
+//! The router keeps a request's head, and several objects of its own, until the call ends. They leave the processor's
+//! cache meanwhile, which makes them slow to free and reuse. A request still goes to the router if its middleware could
+//! act on it: one that names an origin, or one whose caller is refused.
 
 use actix_http::{Request, Response};
 use actix_service::Service;
@@ -29,7 +29,7 @@ pub fn call<B: MessageBody + 'static>(
     router: &impl Service<Request, Response = ServiceResponse<B>, Error = Error, Future: 'static>,
 ) -> LocalBoxFuture<'static, Result<Response<BoxBody>, Error>> {
     let finish = |response: HttpResponse| Ok(with_back_pressure(response).into());
-    let Some((route, caller, credentials)) = ordinary(state, &request) else {
+    let Some((route, caller, credentials)) = identify_if_ordinary(state, &request) else {
         let routed = router.call(request);
         return Box::pin(async move { finish(routed.await?.map_into_boxed_body().into()) });
     };
@@ -42,7 +42,7 @@ pub fn call<B: MessageBody + 'static>(
     }
 }
 
-fn ordinary(state: &State, request: &Request) -> Option<(Route, Caller, Credentials)> {
+fn identify_if_ordinary(state: &State, request: &Request) -> Option<(Route, Caller, Credentials)> {
     let route = match (request.method(), request.path()) {
         (&Method::POST, "/mcp") => Route::Mcp,
         (&Method::POST, "/graphql") => Route::Graphql,

@@ -66,14 +66,16 @@ impl Outbox {
     pub(super) async fn answer(&self, id: &RawValue, answer: Outbound) {
         let size = answer.size();
         let answer = match self.unread.claim(size) {
+            // The claim goes with the answer, so that no other thread can take the same room meanwhile.
+            Ok(claim) => return drop(self.queue.send((answer, claim)).await),
             Err(exceeded) if size > SMALL_MESSAGE_BYTES && !self.is_only_client => {
                 let why =
                     format!("The request was carried out, but its answer of {size} bytes was dropped: {exceeded}");
                 Outbound::error(id, &RpcError::new(code::INTERNAL_ERROR, why))
             }
-            _ => answer,
+            Err(_) => answer,
         };
-        let _ = self.send(answer).await;
+        let _ = Box::pin(self.send(answer)).await;
     }
 
     /// Notifications may take a quarter of the quota, which leaves the rest for answers.
