@@ -123,9 +123,7 @@ pub(super) struct StoredGrant {
     pub definition: Option<String>,
     pub rule: Option<String>,
     pub rule_digest: String,
-    pub exact_scope: GrantScope,
-    #[serde(skip)]
-    pub compiled: CompiledScope,
+    pub exact_scope: CompiledScope,
     pub redacted_scope: GrantScope,
     pub by: Vec<(String, KeyVersion)>,
     #[serde(default)]
@@ -171,7 +169,7 @@ impl StoredGrant {
             && (&*rule.rule_digest, &target.mount.fingerprint) == (&self.rule_digest, &self.fingerprint)
             && Timestamp::now() < self.expires_at
             && self.why_ended(&call.snapshot, &target.mount, Some(target)).is_none()
-            && call.all_targets().is_some_and(|targets| self.exact_scope.covers(&self.compiled, targets))
+            && call.all_targets().is_some_and(|targets| self.exact_scope.covers(targets))
     }
 }
 

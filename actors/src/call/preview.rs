@@ -53,7 +53,9 @@ impl HeldCall {
         targets.sort_by_key(|target| !target.decides);
         targets.truncate(MAX_TARGETS_SHOWN);
         let grant = grantable(call, verdict).map(|(rule, _)| longest(rule, &call.snapshot)).map_err(Into::into);
-        let own_scope = |longest| self.draft_grant(&GrantRequest::lasting(longest)).ok().map(|grant| grant.exact_scope);
+        let own_scope = |longest| {
+            self.draft_grant(&GrantRequest::lasting(longest)).ok().map(|grant| grant.exact_scope.scope().clone())
+        };
         let (terms, access) = (self.terms(), &call.snapshot.access);
         Preview {
             diffs: diffs(call).unwrap_or_default(),

@@ -40,11 +40,13 @@ pub(super) fn insert(tx: &mut Tx, grant: &NewGrant) -> QueryResult<()> {
 
 /// A row that is found is not read again in the same commit.
 pub(super) fn is_deleted(tx: &mut Tx, id: GrantId) -> QueryResult<bool> {
-    if !tx.grants.contains(&id) {
-        let row = grants::table.find(id.to_string()).select(grants::expires_at);
-        tx.grants.extend(on!(tx.connection, |db| row.get_result::<i64>(db)).optional()?.map(|_| id));
+    if tx.grants.contains(&id) {
+        return Ok(false);
     }
-    Ok(!tx.grants.contains(&id))
+    let row = grants::table.find(id.to_string()).select(grants::expires_at);
+    let is_there = on!(tx.connection, |db| row.get_result::<i64>(db)).optional()?.is_some();
+    tx.grants.extend(is_there.then_some(id));
+    Ok(!is_there)
 }
 
 pub(super) fn discard_expired(connection: &mut Connection) -> QueryResult<()> {

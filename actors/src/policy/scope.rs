@@ -51,9 +51,43 @@ pub struct GrantScope {
     pub sql: Vec<String>,
 }
 
-/// The patterns of one scope, which are compiled when they are first needed.
-#[derive(Clone, Default)]
-pub(crate) struct CompiledScope(Arc<OnceLock<Option<Matchers>>>);
+/// A scope, with its patterns compiled once they have been needed. Only the scope is stored.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct CompiledScope {
+    scope: GrantScope,
+    #[serde(skip)]
+    matchers: Arc<OnceLock<Option<Matchers>>>,
+}
+
+impl From<GrantScope> for CompiledScope {
+    fn from(scope: GrantScope) -> Self {
+        Self { scope, matchers: Arc::default() }
+    }
+}
+
+impl CompiledScope {
+    pub fn scope(&self) -> &GrantScope {
+        &self.scope
+    }
+
+    /// A server may ignore an argument that it does not declare, so the call must be covered without those too.
+    pub fn covers(&self, targets: &CallTargets) -> bool {
+        let scope = &self.scope;
+        let is_of_scope = |target: &Target| match &target.whole_sql {
+            Some(sql) => scope.sql.iter().any(|own| own == &**sql),
+            None => target.kind() != TargetKind::Sql && !scope.lists()[target.kind() as usize].is_empty(),
+        };
+        let has_sql = || targets.direct().any(|target| target.kind() == TargetKind::Sql && target.is_declared);
+        let (all, caller) = (targets.0.iter().enumerate(), Subject::default());
+        targets.direct().all(is_of_scope)
+            && (scope.sql.is_empty() || has_sql())
+            && self.matchers.get_or_init(|| scope.matchers().ok()).as_ref().is_some_and(|matchers| {
+                matchers.test(&caller, all.clone()).is_ok()
+                    && matchers.test(&caller, all.filter(|(_, target)| target.is_declared)).is_ok()
+            })
+    }
+}
 
 impl GrantScope {
     fn lists(&self) -> [&Vec<String>; 4] {
@@ -65,7 +99,7 @@ impl GrantScope {
     }
 
     /// Completes what an approver asks for with the approved call's own targets of the other kinds.
-    pub(crate) fn completed(&self, targets: &CallTargets) -> Result<Self, String> {
+    pub(crate) fn completed(&self, targets: &CallTargets) -> Result<CompiledScope, String> {
         let mut lists: [Vec<String>; 4] = Default::default();
         for (kind, asked) in TargetKind::ALL.into_iter().zip(self.lists()) {
             let (own, list) =
@@ -86,35 +120,19 @@ impl GrantScope {
         if all().count() > MAX_PATTERNS || all().map(String::len).sum::<usize>() > MAX_SCOPE_BYTES {
             return Err(format!("its scope is above the limit of {MAX_PATTERNS} patterns or {MAX_SCOPE_BYTES} bytes"));
         }
-        let scope = Self::from_lists(lists);
-        if *self == Self::default() && !scope.covers(&CompiledScope::default(), targets) {
+        let compiled = CompiledScope::from(Self::from_lists(lists));
+        if *self == Self::default() && !compiled.covers(targets) {
             return Err(
                 "no pattern can describe the call, as with a command that has a variable or a redirection".into()
             );
         }
-        scope.matchers().map(|_| scope)
+        compiled.scope.matchers().map(|_| compiled)
     }
 
     fn matchers(&self) -> Result<Matchers, String> {
         let patterns = |list: &Vec<String>| Some(list.clone()).filter(|list| !list.is_empty());
         let targets = [patterns(&self.paths), patterns(&self.hosts), patterns(&self.commands), None];
         Matchers::of_resolved(Written { targets, principals: None }).map_err(|error| error.to_string())
-    }
-
-    /// A server may ignore an argument that it does not declare, so the call must be covered without those too.
-    pub(crate) fn covers(&self, compiled: &CompiledScope, targets: &CallTargets) -> bool {
-        let is_of_scope = |target: &Target| match &target.whole_sql {
-            Some(sql) => self.sql.iter().any(|own| own == &**sql),
-            None => target.kind() != TargetKind::Sql && !self.lists()[target.kind() as usize].is_empty(),
-        };
-        let has_sql = || targets.direct().any(|target| target.kind() == TargetKind::Sql && target.is_declared);
-        let (all, caller) = (targets.0.iter().enumerate(), Subject::default());
-        targets.direct().all(is_of_scope)
-            && (self.sql.is_empty() || has_sql())
-            && compiled.0.get_or_init(|| self.matchers().ok()).as_ref().is_some_and(|matchers| {
-                matchers.test(&caller, all.clone()).is_ok()
-                    && matchers.test(&caller, all.filter(|(_, target)| target.is_declared)).is_ok()
-            })
     }
 
     pub(crate) fn redacted(&self, secrets: &Secrets) -> Self {
@@ -166,7 +184,7 @@ mod tests {
         Policy::default().all_targets(&subject, &Arguments::new(arguments).unwrap(), &Value::Null).unwrap()
     }
 
-    fn scope(asked: Value, approved: &Value) -> Result<GrantScope, String> {
+    fn scope(asked: Value, approved: &Value) -> Result<CompiledScope, String> {
         serde_json::from_value::<GrantScope>(asked).unwrap().completed(&targets(approved))
     }
 
@@ -183,25 +201,21 @@ mod tests {
             (json!({"text": "a"}), json!({"command": "ls"})),
         ] {
             let own = scope(json!({}), &approved).unwrap();
-            assert!(
-                own.covers(&CompiledScope::default(), &targets(&approved))
-                    && !own.covers(&CompiledScope::default(), &targets(&other)),
-                "{approved} {own}"
-            );
+            assert!(own.covers(&targets(&approved)) && !own.covers(&targets(&other)), "{approved} {}", own.scope);
         }
     }
 
     #[test]
     fn a_kind_that_is_not_asked_for_stays_as_it_was() {
         let scope = scope(json!({"commands": ["make *"]}), &json!({"command": "make", "cwd": "/srv/a"})).unwrap();
-        assert!(scope.covers(&CompiledScope::default(), &targets(&json!({"command": "make test", "cwd": "/srv/a"}))));
-        assert!(!scope.covers(&CompiledScope::default(), &targets(&json!({"command": "make test", "cwd": "/srv/b"}))));
+        assert!(scope.covers(&targets(&json!({"command": "make test", "cwd": "/srv/a"}))));
+        assert!(!scope.covers(&targets(&json!({"command": "make test", "cwd": "/srv/b"}))));
     }
 
     #[test]
     fn a_scope_that_would_mislead_is_refused() {
-        assert!(scope(json!({"paths": ["/srv/**"]}), &json!({"text": "a"})).unwrap_err().contains("has no path"));
-        assert!(scope(json!({"paths": ["src/**"]}), &json!({"path": "/a"})).unwrap_err().contains("must start with"));
+        assert!(scope(json!({"paths": ["/srv/**"]}), &json!({"text": "a"})).err().unwrap().contains("has no path"));
+        assert!(scope(json!({"paths": ["src/**"]}), &json!({"path": "/a"})).err().unwrap().contains("must start with"));
         assert!(scope(json!({}), &json!({"command": "make > $OUT"})).is_err());
         assert!(scope(json!({}), &json!({"url": "http://private/"})).is_err());
     }
@@ -211,9 +225,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (source, file) = (folder.path().join("src"), json!({"path": folder.path().join("src/passwd")}));
         let scope = scope(json!({"paths": [source.join("**")]}), &file).unwrap();
-        assert!(scope.covers(&CompiledScope::default(), &targets(&file)));
+        assert!(scope.covers(&targets(&file)));
         std::os::unix::fs::symlink("/etc", source).unwrap();
-        assert!(!scope.covers(&CompiledScope::default(), &targets(&file)));
+        assert!(!scope.covers(&targets(&file)));
     }
 
     proptest! {
@@ -223,7 +237,7 @@ mod tests {
         fn no_path_or_command_becomes_a_wider_pattern(text in "[a!*?{},/ \\[\\]]{1,6}", key in "path|command") {
             if let Ok(own) = scope(json!({}), &json!({&key: text})) {
                 for other in ["zz", "/zz", "a zz", "a/zz"] {
-                    prop_assert!(!own.covers(&CompiledScope::default(), &targets(&json!({&key: other}))), "{}", own);
+                    prop_assert!(!own.covers(&targets(&json!({&key: other}))), "{}", own.scope);
                 }
             }
         }
