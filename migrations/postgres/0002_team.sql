@@ -1,5 +1,7 @@
 -- The same changes as in ../sqlite, which explains each column.
 
+ALTER TABLE sentinel_events ADD COLUMN compressed BYTEA;
+
 ALTER TABLE sentinel_calls ADD COLUMN client TEXT, ADD COLUMN session TEXT, ADD COLUMN decided_at BIGINT;
 CREATE INDEX sentinel_calls_decided ON sentinel_calls (decided_at) WHERE decided_at IS NOT NULL;
 

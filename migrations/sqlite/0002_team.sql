@@ -1,3 +1,7 @@
+-- A new event's JSON is stored here, and its `body` is empty. The value is the JSON's length as four bytes, lowest first, and
+-- then an LZ4 block whose dictionary is ../0002_event_dictionary.txt. The hash still covers the JSON.
+ALTER TABLE sentinel_events ADD COLUMN compressed BLOB;
+
 -- The MCP client that made a call, and its session.
 ALTER TABLE sentinel_calls ADD COLUMN client TEXT;
 ALTER TABLE sentinel_calls ADD COLUMN session TEXT;

@@ -6,6 +6,7 @@ use rustix::net::{AddressFamily, SocketType};
 use serde_json::json;
 
 use crate::fixture::Fixture;
+use crate::support::database::readable_text;
 use crate::support::mcp::{Client, ERAS};
 use crate::support::{Home, stderr, stdout, wait_until};
 
@@ -64,8 +65,7 @@ fn no_secret_reaches_logs_the_ledger_status_or_errors() {
     seen.extend(["check", "servers"].map(|command| home.run(&[command])).map(|run| stdout(&run) + &stderr(&run)));
     sentinel.terminate();
     seen.push(sentinel.log());
-    let files = std::fs::read_dir(home.data()).unwrap().flat_map(|file| std::fs::read(file.unwrap().path()));
-    let stored: String = files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect();
+    let stored = readable_text(&home);
     assert!(stored.contains("crashing.crash"));
     assert!(!stored.contains(CANARY), "the data folder holds a secret");
     let leaks: Vec<_> = seen.iter().flat_map(|text| text.lines()).filter(|line| line.contains(CANARY)).collect();

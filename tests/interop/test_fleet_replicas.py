@@ -42,6 +42,10 @@ def post_mcp(replica, method, params, **headers):
         return json.load(response)["result"], response.headers["Mcp-Session-Id"]
 
 
+def sql(database, command):
+    return subprocess.check_output(["psql", "--no-psqlrc", "--tuples-only", "-c", command, database], text=True)
+
+
 def test_replicas_that_start_together_migrate_once_and_share_their_calls(replicas, database, upstream):
     together = replicas.start_together(database, 5)
     with ThreadPoolExecutor(5) as threads:
@@ -111,13 +115,10 @@ def test_mcp_callers_of_both_eras_go_on_at_another_replica(replicas, database, u
 def test_a_held_call_is_announced_to_the_replicas_that_listen(replicas, database):
     replica = replicas.start(database)
 
-    def sql(command):
-        return subprocess.check_output(["psql", "--no-psqlrc", "--tuples-only", "-c", command, database], text=True)
-
     listeners = "FROM pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN sentinel'"
-    before = until("the replica to listen", lambda: sql(f"SELECT pid {listeners}").strip())
-    sql(f"SELECT pg_terminate_backend(pid) {listeners}")
-    until("the replica to listen again", lambda: sql(f"SELECT pid {listeners}").strip() not in ["", before])
+    before = until("the replica to listen", lambda: sql(database, f"SELECT pid {listeners}").strip())
+    sql(database, f"SELECT pg_terminate_backend(pid) {listeners}")
+    until("the replica to listen again", lambda: sql(database, f"SELECT pid {listeners}").strip() not in ["", before])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen(["psql", "--no-psqlrc", database], **pipes) as psql:
 
@@ -130,6 +131,39 @@ def test_a_held_call_is_announced_to_the_replicas_that_listen(replicas, database
         until("a notification", lambda: 'notification "sentinel"' in listen())
 
 
+def test_a_commit_whose_answer_is_lost_is_looked_up_and_its_call_runs_once(replicas, database, upstream):
+    with relay.serve(database) as flaky:
+        replica = replicas.start(flaky.url)
+        for lost in ["w.act", "EXECUTED"]:
+            api.ask(replica, api.PROPOSE, args={"mark": f"before {lost}"})
+            flaky.doom = lost.encode()
+            assert api.ask(replica, api.PROPOSE, args={"mark": lost})["status"] == "EXECUTED"
+            assert flaky.doom is None
+            assert len(upstream.executions[lost]) == 1
+        timelines = [[step["status"] for step in call["timeline"]] for call in api.calls(replica)]
+        assert timelines == [["RUNNING", "EXECUTED"]] * 4
+        assert "ok:" in replica.command("audit", "verify")
+        replicas.close()
+
+
+def test_a_commit_that_arrives_after_its_call_was_refused_changes_nothing(replicas, database, upstream):
+    with relay.serve(database) as flaky:
+        replica = replicas.start(flaky.url)
+        api.ask(replica, api.PROPOSE, args={"mark": "before"})
+        flaky.delay, flaky.refuses = b"w.act", True
+        with pytest.raises(api.Unanswered, match="was not run"):
+            api.ask(replica, api.PROPOSE, args={"mark": "late"})
+        epoch = sql(database, "SELECT epoch FROM sentinel_nodes")
+        flaky.refuses = False
+        until("the replica to reconnect", lambda: sql(database, "SELECT epoch FROM sentinel_nodes") != epoch)
+        assert b"ERROR" in flaky.deliver()
+        api.ask(replica, api.PROPOSE, args={"mark": "after"})
+        assert [call["args"]["mark"] for call in api.calls(replica)] == ["after", "before"]
+        assert "late" not in upstream.executions
+        assert "ok:" in replica.command("audit", "verify")
+        replicas.close()
+
+
 def test_a_commit_in_doubt_leaves_nothing_unfinished(replicas, database, upstream):
     with relay.serve(database) as flaky:
         replica = replicas.start(flaky.url)
@@ -138,9 +172,12 @@ def test_a_commit_in_doubt_leaves_nothing_unfinished(replicas, database, upstrea
             (api.START_POLL, {"args": {"mark": "doubted-poll"}}),
             (api.START_RUN, {"task": "w.act mark=doubted-run"}),
         ]:
-            flaky.doom = b"call_proposed" if document == api.PROPOSE else b"job_started"
+            api.ask(replica, api.PROPOSE, args={"mark": "reconnects"})
+            flaky.doom = b"w.act" if document == api.PROPOSE else b'INSERT INTO "sentinel_jobs"'
+            flaky.refuses = True
             with pytest.raises(api.Unanswered, match="the ledger is unavailable"):
                 api.ask(replica, document, **variables)
+            flaky.refuses = False
         jobs = replica.query("{ polls { id } agentRuns { id } }")
         await_status(replica, api.POLL, jobs["polls"][0]["id"], "completed")
         await_status(replica, api.RUN, jobs["agentRuns"][0]["id"], "completed")

@@ -149,6 +149,7 @@ impl Ledger {
         let verdict = entry.data.verdict.clone();
         let durability = match entry.data.status {
             CallStatus::Pending => Durability::Flushed,
+            _ if entry.is_plain() && entry.context.is_none() && entry.data.grant.is_none() => Durability::SelfContained,
             _ if entry.is_plain() => Durability::Plain,
             _ => Durability::Committed,
         };
@@ -182,6 +183,7 @@ impl Ledger {
         let mut step = step.into();
         let durability = match step.has_waited {
             true => Durability::Flushed,
+            false if step.is_plain() && step.context.is_none() => Durability::SelfContained,
             false if step.is_plain() => Durability::Plain,
             false => Durability::Committed,
         };

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use diesel::QueryResult;
-use futures_util::FutureExt;
-use tokio::sync::oneshot;
+use diesel::result::Error::RollbackTransaction;
 
 use super::bulk_insert::BulkInsert;
+use super::chain::Head;
 use super::connection::{Connection, Connector, LOCK_TIMEOUT};
 use super::membership::Membership;
 use super::tx::Tx;
+use super::write::{Durability, WRITE_TIMEOUT, Write, timed_out};
 use crate::ledger::LedgerMetrics;
 use crate::ledger::keyring::Keyring;
 use crate::types::error::{Error, Result};
@@ -19,84 +20,6 @@ use crate::types::ids::NodeId;
 /// The delay between attempts to take SQLite's write lock. Another process holds the lock for much less than this at a
 /// time, but may take it again immediately.
 const LOCK_RETRY_DELAY: Duration = Duration::from_micros(500);
-
-/// A write that is not ready to commit by then is rolled back, so that nothing happens after its caller has given up.
-pub(super) const WRITE_TIMEOUT: Duration = Duration::from_secs(12);
-
-pub(super) fn timed_out(timeout: Duration) -> String {
-    format!("the database has not answered for {timeout:?}")
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Durability {
-    /// The same as `Committed`, for the small write that starts or ends a call which never waits. Nearly all writes are
-    /// such, and they take quicker ways.
-    Plain,
-    /// The write survives a crash of the process.
-    Committed,
-    /// The write survives a crash of the machine or a power loss.
-    Flushed,
-}
-
-trait Change: Send {
-    fn apply(&mut self, tx: &mut Tx) -> QueryResult<()>;
-    fn answer(self: Box<Self>, committed: Result<()>);
-}
-
-struct Queued<F, T> {
-    change: F,
-    outcome: Option<Result<T>>,
-    /// The whole box is sent back, because memory is freed faster by the thread that allocated it.
-    reply: Option<oneshot::Sender<Box<Self>>>,
-}
-
-impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
-    fn apply(&mut self, tx: &mut Tx) -> QueryResult<()> {
-        self.outcome = Some(Ok((self.change)(tx)?));
-        Ok(())
-    }
-
-    fn answer(mut self: Box<Self>, committed: Result<()>) {
-        if let Err(error) = committed {
-            self.outcome = Some(Err(error));
-        }
-        if let Some(reply) = self.reply.take() {
-            let _ = reply.send(self);
-        }
-    }
-}
-
-pub(super) struct Write {
-    change: Box<dyn Change>,
-    durability: Durability,
-    is_plain: bool,
-    deadline: Instant,
-}
-
-impl Write {
-    pub fn is_plain(&self) -> bool {
-        self.is_plain
-    }
-
-    /// Returns the write, and a future that resolves to its result.
-    pub fn new<T: Send + 'static>(
-        durability: Durability,
-        min_durability: Durability,
-        deadline: Instant,
-        change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
-    ) -> (Self, impl Future<Output = Result<T>>) {
-        let (reply, answer) = oneshot::channel();
-        let change = Box::new(Queued { change, outcome: None, reply: Some(reply) });
-        let outcome = answer.map(|answered| {
-            answered
-                .ok()
-                .and_then(|queued| queued.outcome)
-                .unwrap_or_else(|| Err(Error::Ledger("its writer stopped".into())))
-        });
-        let (is_plain, durability) = (durability == Durability::Plain, durability.max(min_durability));
-        (Self { change, durability, is_plain, deadline }, outcome)
-    }
-}
 
 /// A connection and the state cached for it. Both are discarded when a commit fails, unless the database was only
 /// locked.
@@ -113,6 +36,27 @@ impl Session {
     }
 }
 
+/// How a batch is sent to the database.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// A transaction in which each write has statements of its own.
+    Separate,
+    /// A transaction in which the plain writes share one statement.
+    Bulk,
+    /// That statement alone. It commits by itself, which saves two round trips of three.
+    OneStatement,
+}
+
+/// How far an attempt has come, which says what an error means.
+enum Stage {
+    NotBegun,
+    Writing,
+    ChangeFailed(usize),
+    NotPlain,
+    /// Holds the chain's new head, if the commit adds events.
+    Committing(Option<Head>),
+}
+
 /// How a commit failed.
 enum CommitFailure {
     /// The transaction did not start, because another process is writing.
@@ -125,7 +69,7 @@ enum CommitFailure {
     Late,
     /// Nothing was written, because the plain writes cannot be sent as one statement.
     NotPlain,
-    /// The commit itself failed, and so may have taken effect.
+    /// The commit itself failed, and the database cannot tell us whether it took effect.
     InDoubt(Error),
 }
 
@@ -157,7 +101,7 @@ impl Committer {
         let committed = loop {
             let now = Instant::now();
             for late in batch.extract_if(.., |write| write.deadline <= now) {
-                late.change.answer(Err(Error::Ledger(timed_out(WRITE_TIMEOUT))));
+                late.answer(Err(Error::Ledger(timed_out(WRITE_TIMEOUT))));
             }
             if batch.is_empty() {
                 return;
@@ -180,7 +124,7 @@ impl Committer {
                     if has_time && std::mem::take(&mut can_retry) => {}
                 CommitFailure::ChangeFailed(failed_index, error) if has_time && batch.len() > 1 => {
                     log::error!("{error}");
-                    batch.remove(failed_index).change.answer(Err(error));
+                    batch.remove(failed_index).answer(Err(error));
                 }
                 CommitFailure::ChangeFailed(_, error)
                 | CommitFailure::RolledBack(error)
@@ -204,15 +148,15 @@ impl Committer {
 
     fn answer(&self, batch: Vec<Write>, began: Instant, committed: &Result<()>) {
         self.metrics.committed(batch.len(), began.elapsed(), committed.is_ok());
-        batch.into_iter().for_each(|write| write.change.answer(committed.clone()));
+        batch.into_iter().for_each(|write| write.answer(committed.clone()));
+    }
+
+    fn take_session(&mut self) -> Result<Session> {
+        self.session.take().map_or_else(|| self.connector.open().and_then(Session::new), Ok)
     }
 
     fn attempt(&mut self, batch: &mut [Write], in_bulk: bool) -> Result<(), CommitFailure> {
-        let mut session = self
-            .session
-            .take()
-            .map_or_else(|| self.connector.open().and_then(Session::new), Ok)
-            .map_err(CommitFailure::RolledBack)?;
+        let mut session = self.take_session().map_err(CommitFailure::RolledBack)?;
         let durability = batch.iter().map(|write| write.durability).max().unwrap_or(session.durability);
         if durability != session.durability {
             session
@@ -221,71 +165,115 @@ impl Committer {
                 .map_err(|error| CommitFailure::RolledBack(error.into()))?;
             session.durability = durability;
         }
-        let deadline = batch.iter().map(|write| write.deadline).min();
-        let is_late = || deadline.is_some_and(|deadline| deadline <= Instant::now());
-        let (mut has_begun, mut failed_index, mut committing, mut is_plain) = (false, None, false, true);
-        let committed = session.connection.transact(|connection| {
-            has_begun = true;
-            let mut membership =
-                session.membership.take().map_or_else(|| Membership::resume(connection, self.node), Ok)?;
-            let mut tx = Tx {
-                connection,
-                keys: &self.keys,
-                membership: &mut membership,
-                notifies_peers: false,
-                written_bytes: 0,
-                bulk: None,
-                contexts: Default::default(),
-                grants: Vec::new(),
-            };
-            let in_bulk = in_bulk && matches!(tx.connection, Connection::Postgres(_));
-            for (index, write) in batch.iter_mut().enumerate().filter(|(_, write)| !(in_bulk && write.is_plain)) {
-                write.change.apply(&mut tx).inspect_err(|_| failed_index = Some(index))?;
-            }
-            if in_bulk {
-                tx.bulk = Some(BulkInsert::default());
-                batch.iter_mut().filter(|write| write.is_plain).try_for_each(|write| write.change.apply(&mut tx))?;
-            }
-            let (bulk, notifies_peers) = (tx.bulk.take().filter(|bulk| !bulk.is_empty()), tx.notifies_peers);
-            self.written_bytes += tx.written_bytes;
-            let fence = membership.fence(&self.keys);
-            match (bulk, &mut *connection) {
-                (Some(bulk), Connection::Postgres(db)) => is_plain = bulk.send(db, &fence)?,
-                (_, connection) => fence.store(connection)?,
-            }
-            if !is_plain {
-                return Err(diesel::result::Error::RollbackTransaction);
-            }
-            if notifies_peers {
-                super::wake::notify_peers(connection)?;
-            }
-            if is_late() {
-                return Err(diesel::result::Error::RollbackTransaction);
-            }
-            committing = true;
-            Ok(membership)
-        });
         let is_remote = matches!(session.connection, Connection::Postgres(_));
-        let is_busy = committed.is_err() && session.connection.is_busy();
-        match (committed, failed_index) {
-            (Ok(membership), _) => {
+        let mode = match in_bulk && is_remote {
+            true if session.membership.is_some() && batch.iter().all(Write::is_self_contained) => Mode::OneStatement,
+            true => Mode::Bulk,
+            false => Mode::Separate,
+        };
+        let mut stage = Stage::NotBegun;
+        let mut send = |connection: &mut Connection| {
+            stage = Stage::Writing;
+            let membership = session.membership.take().map_or_else(|| Membership::resume(connection, self.node), Ok)?;
+            self.send(connection, membership, batch, mode, &mut stage)
+        };
+        let committed = match mode {
+            Mode::OneStatement => send(&mut session.connection),
+            Mode::Bulk | Mode::Separate => session.connection.transact(send),
+        };
+        let error = match committed {
+            Ok(membership) => {
                 self.session = Some(Session { membership: Some(membership), ..session });
-                Ok(())
+                return Ok(());
             }
-            (Err(_), _) if !has_begun && is_busy => {
+            Err(error) => error,
+        };
+        match stage {
+            Stage::NotBegun if session.connection.is_busy() => {
                 self.session = Some(session);
                 Err(CommitFailure::Locked)
             }
-            (Err(_), _) if !is_plain => {
+            Stage::NotPlain => {
                 self.session = Some(session);
                 Err(CommitFailure::NotPlain)
             }
-            (Err(_), _) if !committing && is_late() => Err(CommitFailure::Late),
-            (Err(error), Some(index)) => Err(CommitFailure::ChangeFailed(index, error.into())),
-            (Err(error), None) if committing && is_remote => {
-                Err(CommitFailure::InDoubt(Error::CommitInDoubt(error.to_string())))
+            Stage::Committing(new_head) if is_remote => {
+                drop(session);
+                match new_head.and_then(|head| self.is_stored(&head).inspect_err(|error| log::error!("{error}")).ok()) {
+                    Some(true) => Ok(()),
+                    Some(false) => Err(CommitFailure::RolledBack(error.into())),
+                    None => Err(CommitFailure::InDoubt(Error::CommitInDoubt(error.to_string()))),
+                }
             }
-            (Err(error), None) => Err(CommitFailure::RolledBack(error.into())),
+            Stage::Committing(_) => Err(CommitFailure::RolledBack(error.into())),
+            _ if is_late(batch) => Err(CommitFailure::Late),
+            Stage::ChangeFailed(index) => Err(CommitFailure::ChangeFailed(index, error.into())),
+            Stage::NotBegun | Stage::Writing => Err(CommitFailure::RolledBack(error.into())),
         }
     }
+
+    /// Applies the batch, and stores the chain's new head.
+    fn send(
+        &mut self,
+        connection: &mut Connection,
+        mut membership: Membership,
+        batch: &mut [Write],
+        mode: Mode,
+        stage: &mut Stage,
+    ) -> QueryResult<Membership> {
+        let old_head = membership.head.id;
+        let mut tx = Tx::new(connection, &self.keys, &mut membership);
+        let is_in_bulk = |write: &Write| mode != Mode::Separate && write.is_plain();
+        for (index, write) in batch.iter_mut().enumerate().filter(|(_, write)| !is_in_bulk(write)) {
+            write.apply(&mut tx).inspect_err(|_| *stage = Stage::ChangeFailed(index))?;
+        }
+        for write in batch.iter_mut().filter(|write| is_in_bulk(write)) {
+            tx.bulk.get_or_insert_with(BulkInsert::default);
+            write.apply(&mut tx)?;
+        }
+        let (bulk, notifies_peers) = (tx.bulk.take(), tx.notifies_peers);
+        self.written_bytes += tx.written_bytes;
+
+        let begin_commit = |stage: &mut Stage| {
+            if is_late(batch) {
+                return Err(RollbackTransaction);
+            }
+            *stage = Stage::Committing((membership.head.id != old_head).then(|| membership.head.clone()));
+            Ok(())
+        };
+        if mode == Mode::OneStatement {
+            begin_commit(stage)?;
+        }
+        let fence = membership.fence(&self.keys);
+        match (bulk, &mut *connection) {
+            (Some(bulk), Connection::Postgres(db)) => {
+                if !bulk.send(db, &fence)? {
+                    *stage = Stage::NotPlain;
+                    return Err(RollbackTransaction);
+                }
+            }
+            (_, connection) => fence.store(connection)?,
+        }
+        if notifies_peers {
+            super::wake::notify_peers(connection)?;
+        }
+        if mode != Mode::OneStatement {
+            begin_commit(stage)?;
+        }
+        Ok(membership)
+    }
+
+    /// Asks on a new connection whether a commit that got no answer has taken effect. If it has not, it no longer can.
+    fn is_stored(&mut self, new_head: &Head) -> Result<bool> {
+        let mut session = self.take_session()?;
+        let membership = session.connection.transact(|connection| Membership::resume(connection, self.node))?;
+        let is_stored = membership.head == *new_head;
+        self.session = Some(Session { membership: Some(membership), ..session });
+        Ok(is_stored)
+    }
+}
+
+fn is_late(batch: &[Write]) -> bool {
+    let now = Instant::now();
+    batch.iter().any(|write| write.deadline <= now)
 }

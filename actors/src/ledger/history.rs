@@ -3,6 +3,7 @@
 use diesel::prelude::*;
 
 use super::chain::{EventId, Head};
+use super::compression::decompress;
 use super::connection::{Connection, on};
 use super::event::Event;
 use super::schema::{calls, events, job_log, jobs, meta, nodes};
@@ -62,8 +63,12 @@ pub(crate) struct CallRow {
 
 impl CallRow {
     pub fn events(&self) -> impl Iterator<Item = EventId> {
-        super::records::event_ids(&self.events).map(EventId)
+        event_ids(&self.events)
     }
+}
+
+pub(super) fn event_ids(list: &str) -> impl Iterator<Item = EventId> {
+    list.split(' ').filter_map(|id| id.parse().ok()).map(EventId)
 }
 
 const CALL_ROW: (
@@ -88,8 +93,21 @@ const CALL_ROW: (
     calls::events,
 );
 
-fn stored((id, body, hash): (i64, String, Vec<u8>)) -> StoredEvent {
-    StoredEvent { id: EventId(id), body, hash }
+/// An event's text is both columns together, so that no edit to either can go unnoticed. Bytes that cannot be
+/// decompressed are given in hex, which fails verification and loses nothing in an export.
+fn stored((id, body, hash, compressed): (i64, String, Vec<u8>, Option<Vec<u8>>)) -> StoredEvent {
+    let rest = compressed.map(|bytes| decompress(&bytes).unwrap_or_else(|| hex::encode(bytes))).unwrap_or_default();
+    StoredEvent { id: EventId(id), body: if body.is_empty() { rest } else { body + &rest }, hash }
+}
+
+/// Returns those of the events that exist, in any order.
+pub(super) fn events_by_id(connection: &mut Connection, ids: &[EventId]) -> QueryResult<Vec<StoredEvent>> {
+    let mut found = Vec::new();
+    for chunk in ids.chunks(1000) {
+        let query = events::table.filter(events::id.eq_any(chunk.iter().map(|id| id.0)));
+        found.extend(on!(connection, |db| query.load(db))?.into_iter().map(stored));
+    }
+    Ok(found)
 }
 
 pub(super) fn events_between(
@@ -198,15 +216,7 @@ impl Ledger {
     }
 
     pub async fn events_by_id(&self, ids: Vec<EventId>) -> Result<Vec<StoredEvent>> {
-        self.read(move |connection| {
-            let mut found = Vec::new();
-            for chunk in ids.chunks(1000) {
-                let query = events::table.filter(events::id.eq_any(chunk.iter().map(|id| id.0)));
-                found.extend(on!(connection, |db| query.load(db))?.into_iter().map(stored));
-            }
-            Ok(found)
-        })
-        .await
+        self.read(move |connection| events_by_id(connection, &ids)).await
     }
 
     pub async fn call_rows(&self, ids: Vec<String>) -> Result<Vec<CallRow>> {

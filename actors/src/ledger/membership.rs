@@ -52,16 +52,13 @@ pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<N
 }
 
 impl Membership {
-    /// Loads this node's epoch and chain head, and rejoins if another node has declared it dead.
+    /// Starts a new epoch, loads this node's chain head, and rejoins if another node has declared it dead.
     pub fn resume(connection: &mut Connection, node: NodeId) -> QueryResult<Self> {
         let own_row = nodes::table.find(node.0);
+        // This waits for a commit that is still running on a lost connection, and fails one that has yet to arrive.
+        on!(connection, |db| diesel::update(own_row).set(nodes::epoch.eq(nodes::epoch + 1)).execute(db))?;
         let columns = (nodes::epoch, nodes::lease_until, nodes::head);
-        let (epoch, lease_until, head): (i64, i64, i64) = match connection {
-            Connection::Sqlite(db) => own_row.select(columns).first(db)?,
-            // The row lock waits for any commit still running on the lost connection. Without it, this node could
-            // overwrite the head that such a commit stores.
-            Connection::Postgres(db) => own_row.select(columns).for_update().first(db)?,
-        };
+        let (epoch, lease_until, head): (i64, i64, i64) = on!(connection, |db| own_row.select(columns).first(db))?;
         let rejoined = lease_until == NO_LEASE;
         if rejoined {
             log::warn!("node {node} had been given up for dead, and rejoins");

@@ -8,6 +8,7 @@ mod chain;
 mod changes;
 mod checkpoint;
 mod commit;
+mod compression;
 mod connection;
 mod context;
 mod contexts;
@@ -39,6 +40,7 @@ mod turns;
 mod tx;
 mod verified;
 mod wake;
+mod write;
 mod writer;
 
 use std::sync::Arc;
@@ -52,7 +54,7 @@ use tokio::time::Instant;
 pub(crate) use calls::{Admission, MAX_HELD_BYTES, NewCall, OpenCall, Runner, Transition, TransitionResult};
 pub(crate) use chain::{EventId, Head};
 pub use changes::Change;
-use commit::{Committer, Durability};
+use commit::Committer;
 use connection::{Connection, Connector};
 pub use connection::{Database, disable_sqlite_mutexes};
 pub(crate) use context::{Additions, Context};
@@ -79,6 +81,7 @@ pub(crate) use tallies::NO_RULE_KEY;
 pub(crate) use tools::StoredTool;
 use tx::Tx;
 pub(crate) use wake::Wakeups;
+use write::Durability;
 use writer::Writer;
 
 use crate::ledger::keyring::Keyring;
@@ -221,7 +224,7 @@ impl Ledger {
             };
             bulk::run_blocking(priority, read).await.map_err(|error| Error::Ledger(error.to_string()))?
         };
-        tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| Error::Ledger(commit::timed_out(READ_TIMEOUT)))?
+        tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| Error::Ledger(write::timed_out(READ_TIMEOUT)))?
     }
 }
 

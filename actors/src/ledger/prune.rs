@@ -2,10 +2,10 @@
 
 use diesel::prelude::*;
 
+use super::Durability;
 use super::Ledger;
 use super::calls::{OPEN_STATUSES, is_not_executed};
 use super::chain::{EventId, Head};
-use super::commit::Durability;
 use super::connection::on;
 use super::history::{Chain, StoredEvent};
 use super::schema::{calls, changes, events, jobs, nodes, tallies};

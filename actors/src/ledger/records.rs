@@ -7,7 +7,8 @@ use diesel::prelude::*;
 use super::Ledger;
 use super::connection::{Connection, on};
 use super::event::{CallMoved, CallProposed, Event, EventData, GrantUse, Origin};
-use super::schema::{calls, events};
+use super::history::{event_ids, events_by_id};
+use super::schema::calls;
 use crate::protocol::json::RawValue;
 use crate::types::decision::Verdict;
 use crate::types::error::Result;
@@ -306,10 +307,6 @@ impl Ledger {
     }
 }
 
-pub(super) fn event_ids(list: &str) -> impl Iterator<Item = i64> {
-    list.split(' ').filter_map(|id| id.parse().ok())
-}
-
 /// Reads the calls whose events are listed, until it has about `max_bytes`. Also returns how many lists it took.
 pub(super) fn records(
     connection: &mut Connection,
@@ -321,15 +318,12 @@ pub(super) fn records(
         if bytes >= max_bytes {
             break;
         }
-        let ids: Vec<i64> = lists.iter().flat_map(|list| event_ids(list)).collect();
+        let ids = Vec::from_iter(lists.iter().flat_map(|list| event_ids(list)));
         let mut found = HashMap::new();
-        for chunk in ids.chunks(1000) {
-            let query = events::table.filter(events::id.eq_any(chunk)).select((events::id, events::body));
-            for (id, body) in on!(connection, |db| query.load::<(i64, String)>(db))? {
-                bytes += body.len();
-                // One unreadable event must not hide the other calls. `audit verify` reports it if it is damaged.
-                found.extend(Event::parse(&body).map(|event| (id, event)));
-            }
+        for stored in events_by_id(connection, &ids)? {
+            bytes += stored.body.len();
+            // One unreadable event must not hide the other calls. `audit verify` reports it if it is damaged.
+            found.extend(stored.parse().map(|event| (stored.id, event)));
         }
         let record = |list: &String| CallRecord::from_events(event_ids(list).filter_map(|id| found.remove(&id)));
         records.extend(lists.iter().filter_map(record));

@@ -30,6 +30,7 @@ diesel::table! {
         id -> BigInt,
         body -> Text,
         hash -> Binary,
+        compressed -> Nullable<Binary>,
     }
 }
 

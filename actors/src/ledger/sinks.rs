@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use diesel::prelude::*;
 
+use super::Durability;
 use super::Ledger;
 use super::chain::EventId;
-use super::commit::Durability;
 use super::connection::{Connection, on};
 use super::prepared::{self, Bind, sql};
 use super::schema::{nodes, sink_cursors, sinks};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 
-use super::commit::Durability;
+use super::Durability;
 use super::connection::on;
 use super::prepared::{self, Bind, sql};
 use super::schema::{rule_hits, tallies};

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use diesel::prelude::*;
 use uuid::Uuid;
 
+use super::Durability;
 use super::Ledger;
-use super::commit::Durability;
 use super::connection::{Connection, on};
 use super::event::EventData;
 use super::schema::tools;

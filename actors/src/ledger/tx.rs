@@ -7,6 +7,7 @@ use diesel::QueryResult;
 
 use super::bulk_insert::BulkInsert;
 use super::chain::{EventId, Head};
+use super::compression::compress;
 use super::connection::Connection;
 use super::contexts::Stored;
 use super::event::{Event, EventData, VERSION};
@@ -36,7 +37,20 @@ pub(super) struct Tx<'a> {
     pub grants: Vec<GrantId>,
 }
 
-impl Tx<'_> {
+impl<'a> Tx<'a> {
+    pub fn new(connection: &'a mut Connection, keys: &'a Keyring, membership: &'a mut Membership) -> Self {
+        Self {
+            connection,
+            keys,
+            membership,
+            notifies_peers: false,
+            written_bytes: 0,
+            bulk: None,
+            contexts: BTreeMap::new(),
+            grants: Vec::new(),
+        }
+    }
+
     pub fn node(&self) -> NodeId {
         self.membership.node
     }
@@ -50,15 +64,16 @@ impl Tx<'_> {
         let body =
             json::text_with_capacity(EVENT_CAPACITY_BYTES, &Event { v: VERSION, at: Timestamp::now(), event: data });
         let head: Head = self.membership.head.extended(self.keys, &body);
-        self.written_bytes += body.len();
+        let compressed = compress(&body);
+        self.written_bytes += compressed.len();
         match &mut self.bulk {
-            Some(bulk) => bulk.add_event(&head, body),
+            Some(bulk) => bulk.add_event(&head, compressed),
             None => {
-                let sql = sql!("INSERT INTO sentinel_events (id, body, hash) VALUES (?, ?, ?)");
+                let sql = sql!("INSERT INTO sentinel_events (id, body, compressed, hash) VALUES (?, '', ?, ?)");
                 prepared::execute(
                     self.connection,
                     sql,
-                    &[Bind::Integer(head.id.0), Bind::Text(&body), Bind::Bytes(&head.hash)],
+                    &[Bind::Integer(head.id.0), Bind::Bytes(&compressed), Bind::Bytes(&head.hash)],
                 )?;
             }
         }

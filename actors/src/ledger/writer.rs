@@ -12,9 +12,10 @@ use actix::{Actor, ArbiterHandle, Context, Handler};
 use diesel::QueryResult;
 
 use super::checkpoint::Checkpointer;
-use super::commit::{Committer, Durability, WRITE_TIMEOUT, Write, timed_out};
+use super::commit::Committer;
 use super::connection::Connector;
 use super::tx::Tx;
+use super::write::{Durability, WRITE_TIMEOUT, Write, timed_out};
 use crate::types::error::{Error, Result};
 use crate::util::lock::Lock;
 use crate::util::supervise::{Supervised, message};
@@ -109,7 +110,7 @@ impl Writer {
             let _flush = FlushOnDrop(self);
             // Let the other ready tasks on this thread add their writes to the group first.
             tokio::task::yield_now().await;
-            if queued == 1 && durability == Durability::Plain {
+            if queued == 1 && durability.is_plain() {
                 self.commit_if_alone();
             }
         }

@@ -108,9 +108,12 @@ fn a_damaged_record_is_exported_as_it_is() {
     succeeds(&rig.home, &["call", "t.echo", r#"{"word": "alpha"}"#]);
     let mut db = Database::of(&rig.home);
     let key = db.record_with("alpha");
-    db.execute(&format!("UPDATE sentinel_events SET body = 'not JSON' WHERE id = {key}"));
+    db.execute(&format!(
+        "UPDATE sentinel_events SET body = 'not JSON', compressed = NULL WHERE id = {key};
+        UPDATE sentinel_events SET compressed = 'cut' WHERE id = {key} + 1"
+    ));
     assert_fields(
         &json!(exported(&rig.home)),
-        json!([{}, {"id": shown(key), "type": "unreadable", "data": "not JSON"}, {}]),
+        json!([{}, {"id": shown(key), "type": "unreadable", "data": "not JSON"}, {"type": "unreadable", "data": "637574"}]),
     );
 }

@@ -110,6 +110,7 @@ fn pruning_does_not_destroy_the_evidence_of_tampering() {
     succeeds(&rig.home, &["call", "t.echo", r#"{"word": "alpha"}"#]);
     let mut db = Database::of(&rig.home);
     let edited = db.record_with("alpha");
+    db.decompress();
     db.execute("UPDATE sentinel_events SET body = replace(body, 'alpha', 'aleph')");
 
     let rig = rig.configured(&format!("{PRUNE_IMMEDIATELY}{RULES}"));

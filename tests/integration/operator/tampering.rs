@@ -18,10 +18,11 @@ fn an_approval_that_does_not_verify_runs_nothing_and_is_reported() {
 
         let mut database = Database::of(&rig.home);
         let approval = database.record_with(r#""status":"APPROVED""#);
+        database.decompress();
         let forged = database.number("SELECT max(id) + 1 FROM sentinel_events");
         let named = if is_edited { &held } else { &approved };
         database.execute(&format!(
-            "INSERT INTO sentinel_events SELECT {forged}, replace(body, '{approved}', '{named}'), hash
+            "INSERT INTO sentinel_events (id, body, hash) SELECT {forged}, replace(body, '{approved}', '{named}'), hash
                  FROM sentinel_events WHERE id = {approval};
              UPDATE sentinel_calls SET status = 'APPROVED', events = events || ' {forged}' WHERE id = '{held}'"
         ));
@@ -62,6 +63,7 @@ fn an_event_of_an_unknown_kind_is_skipped_by_readers_and_checked_by_verify() {
     let ids = [1, 2].map(|number| id_of(&sentinel.propose("t.echo", json!({"n": number}))));
     let mut database = Database::of(&rig.home);
     let outcome = database.record_with(r#""status":"EXECUTED""#);
+    database.decompress();
     database.execute(&format!(
         "UPDATE sentinel_events SET body = replace(body, 'call_moved', 'call_labelled') WHERE id = {outcome}"
     ));

@@ -54,21 +54,26 @@ fn an_edited_removed_reordered_or_inserted_record_is_named() {
     let mut history = history();
     let [alpha, beta, last] = ["alpha", "beta", "omega"].map(|word| history.db.record_with(word));
     let named = |key, what| format!("record {} {what}", shown(key));
-    let copy_to =
-        |key| format!("INSERT INTO sentinel_events SELECT {key}, body, hash FROM saved_events WHERE id = {alpha};");
-    let edit = "UPDATE sentinel_events SET body =";
+    let copy_to = |key| {
+        format!(
+            "INSERT INTO sentinel_events SELECT {key}, body, hash, compressed FROM saved_events WHERE id = {alpha};"
+        )
+    };
+    let edit = "UPDATE sentinel_events SET";
+    let of_alpha = format!("(SELECT compressed FROM saved_events WHERE id = {alpha})");
     let swap = format!(
         "DELETE FROM sentinel_events WHERE id IN ({alpha}, {beta});
-        INSERT INTO sentinel_events SELECT {alpha} + {beta} - id, body, hash FROM saved_events WHERE id IN ({alpha}, {beta})"
+        INSERT INTO sentinel_events SELECT {alpha} + {beta} - id, body, hash, compressed FROM saved_events WHERE id IN ({alpha}, {beta})"
     );
     let shift_records = format!(
         "DELETE FROM sentinel_events WHERE id BETWEEN {beta} AND {last};
-        INSERT INTO sentinel_events SELECT id + 1, body, hash FROM saved_events WHERE id BETWEEN {beta} AND {last};"
+        INSERT INTO sentinel_events SELECT id + 1, body, hash, compressed FROM saved_events WHERE id BETWEEN {beta} AND {last};"
     );
     for (damage, words) in [
-        (format!("{edit} replace(body, 'beta', 'zeta')"), named(beta, "has been edited")),
-        (format!("{edit} replace(replace(body, 'beta', 'zeta'), 'alpha', 'aleph')"), named(alpha, "has been edited")),
-        (format!("{edit} 'not JSON' WHERE id = {last}"), named(last, "has been edited")),
+        (format!("{edit} compressed = substr(compressed, 1, 20) WHERE id = {beta}"), named(beta, "has been edited")),
+        (format!("{edit} compressed = NULL WHERE id = {beta}"), named(beta, "has been edited")),
+        (format!("{edit} compressed = {of_alpha} WHERE id = {beta}"), named(beta, "has been edited")),
+        (format!("{edit} body = 'not JSON' WHERE id = {last}"), named(last, "has been edited")),
         (format!("DELETE FROM sentinel_events WHERE id = {beta}"), named(beta, "has been removed")),
         (swap, named(alpha, "has been edited, moved")),
         (shift_records + &copy_to(beta), named(beta, "has been edited, moved or inserted")),
@@ -79,6 +84,14 @@ fn an_edited_removed_reordered_or_inserted_record_is_named() {
         history.assert_finds(&damage, &[&words]);
     }
     history.assert_sound();
+
+    for (text, first) in
+        [("replace(body, 'beta', 'zeta')", beta), ("replace(replace(body, 'beta', 'zeta'), 'alpha', 'aleph')", alpha)]
+    {
+        history.db.decompress();
+        history.assert_sound();
+        history.assert_finds(&format!("{edit} body = {text}"), &[&named(first, "has been edited")]);
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The tests that reach into the SQLite file itself.
 
-use std::{fs, thread};
+use std::thread;
 
 use diesel::connection::SimpleConnection;
 use diesel::dsl::sql;
@@ -9,6 +9,7 @@ use diesel::{Connection, RunQueryDsl, SqliteConnection};
 use serde_json::json;
 
 use crate::config::refusal;
+use crate::support::database::{Database, readable_text};
 use crate::support::rig::{Rig, attempt, proposal, simultaneously};
 use crate::support::{Home, assert_error_code, assert_fields, assert_mentions, wait_for, wait_until};
 
@@ -26,8 +27,8 @@ fn open(home: &Home) -> SqliteConnection {
     db
 }
 
-fn history(db: &mut SqliteConnection) -> Vec<String> {
-    sql::<Text>("SELECT body FROM sentinel_events ORDER BY id").load(db).unwrap()
+fn history(home: &Home) -> Vec<String> {
+    Database::of(home).history().into_iter().map(|(_, json)| json).collect()
 }
 
 #[test]
@@ -36,8 +37,7 @@ fn a_secret_argument_is_in_no_log_and_nowhere_in_the_database_in_clear() {
     let rig = rig();
     let sentinel = rig.home.clone().env("LOG_LEVEL", "debug").serve();
     let assert_hidden = || {
-        let files = fs::read_dir(rig.home.data()).unwrap().filter_map(|entry| fs::read(entry.unwrap().path()).ok());
-        let stored = String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>()).into_owned();
+        let stored = readable_text(&rig.home);
         assert!(stored.contains("in-plain-sight"), "the search is looking in the wrong place");
         assert!(!stored.contains(secret), "the secret is in the database");
         assert!(!sentinel.log().contains(secret), "the secret is in the log");
@@ -128,7 +128,7 @@ fn a_node_given_up_for_dead_rejoins_and_appends_its_late_outcome() {
         caller.join().unwrap().unwrap()
     });
     assert_eq!(answer["finalStatus"], "EXECUTED");
-    wait_until("the late outcome", || history(&mut db).iter().any(|event| event.contains("late_outcome")));
+    wait_until("the late outcome", || history(&rig.home).iter().any(|event| event.contains("late_outcome")));
     assert_eq!(sleeper.record(answer["toolCallId"].as_str().unwrap())["status"], "UNKNOWN");
     assert_eq!(rig.received().len(), 1);
     assert_eq!(sleeper.propose("t.echo", json!({}))["finalStatus"], "EXECUTED");
@@ -139,10 +139,9 @@ fn history_is_only_appended_to() {
     let rig = rig();
     let sentinel = rig.serve();
     let id = sentinel.hold("t.echo", json!({"held": 1}));
-    let mut db = open(&rig.home);
-    let before = history(&mut db);
+    let before = history(&rig.home);
     sentinel.approve(&id);
-    let after = history(&mut db);
+    let after = history(&rig.home);
     assert_eq!(after[..before.len()], before);
     let events = after.iter().filter(|event| event.contains(&id)).map(|event| serde_json::from_str(event).unwrap());
     let expected = ["PENDING", "APPROVED", "RUNNING", "EXECUTED"];
