@@ -13,7 +13,6 @@ use crate::wire::Connection;
 use crate::workload::Workload;
 
 const MESSAGE_BYTES: usize = 200;
-const FILLER: &str = " of the run, sent to the echo tool";
 /// How long a server may take, beyond the run itself, before it counts as stuck.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -51,7 +50,7 @@ async fn sample(target: &Target, connections: u16, length: Duration) -> Result<S
         let address = target.replica.filter(|_| number % 2 == 1).unwrap_or(target.address);
         let mut connection = Connection::new(TcpStream::connect(address).await?)?;
         let head = target.workload.open(&mut connection, address, &target.headers).await?;
-        callers.push(Caller { connection, head, workload: target.workload });
+        callers.push(Caller { connection, head, workload: target.workload, filler: target.filler });
     }
     let start = Instant::now();
     let mut running: JoinSet<_> = callers.into_iter().map(|caller| caller.call_until(start + length)).collect();
@@ -68,6 +67,7 @@ struct Caller {
     connection: Connection,
     head: String,
     workload: Workload,
+    filler: &'static str,
 }
 
 impl Caller {
@@ -78,7 +78,7 @@ impl Caller {
             message.clear();
             write!(message, "call {id}")?;
             while message.len() < MESSAGE_BYTES {
-                message.push_str(FILLER);
+                message.push_str(self.filler);
             }
             message.truncate(MESSAGE_BYTES);
             body.clear();

@@ -21,7 +21,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 
 use report::{Round, Row};
-use scenarios::{Scenario, Target, greedy, growth, history, hook, limits, polls, runs, soak};
+use scenarios::{Scenario, Target, greedy, growth, history, hook, limits, polls, runs, size, soak};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -103,6 +103,9 @@ async fn main() -> Result<()> {
     if is_chosen(hook::NAME) {
         hook::run().context("measuring the hook")?;
     }
+    if is_chosen(size::NAME) {
+        size::run(options.connections, options.seconds).await.context("measuring the ledger's size")?;
+    }
     if is_chosen(polls::NAME) {
         polls::run(&options.tasks).await.context("measuring polls")?;
     }
@@ -146,6 +149,7 @@ fn scenario_filter(names: &[String]) -> Result<impl Fn(&str) -> bool> {
             limits::NAME,
             hook::NAME,
             soak::NAME,
+            size::NAME,
             polls::NAME,
             runs::NAME,
             history::NAME,

@@ -7,6 +7,7 @@ pub mod hook;
 pub mod limits;
 pub mod polls;
 pub mod runs;
+pub mod size;
 pub mod soak;
 mod throughput;
 
@@ -16,6 +17,8 @@ use anyhow::Result;
 
 use crate::process::Process;
 use crate::workload::Workload;
+
+const FILLER: &str = " of the run, sent to the echo tool";
 
 pub const ALL: &[Scenario] = &[
     Scenario { name: "direct", start: throughput::direct },
@@ -51,6 +54,8 @@ pub struct Target {
     /// Header lines that every request carries.
     pub headers: String,
     pub workload: Workload,
+    /// A message is its call's number, and then this text over and over.
+    pub filler: &'static str,
     /// The proxy between the caller and the upstream, if any. Its CPU and memory use are reported.
     pub gateway: Option<Process>,
     pub _backends: Vec<Process>,
@@ -58,7 +63,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(address: SocketAddr, workload: Workload, gateway: Option<Process>, backends: Vec<Process>) -> Self {
-        Self { address, replica: None, headers: String::new(), workload, gateway, _backends: backends }
+        Self { address, replica: None, headers: String::new(), workload, filler: FILLER, gateway, _backends: backends }
     }
 }
 
