@@ -194,3 +194,30 @@ def test_a_commit_in_doubt_leaves_nothing_unfinished(replicas, database, upstrea
         await_status(replica, api.POLL, orphan, "completed")
         assert "ok:" in replica.command("audit", "verify")
         replicas.close()
+
+
+def test_a_replica_whose_row_is_gone_writes_nothing_until_it_is_back(replicas, database, upstream):
+    replica = replicas.start(database)
+    api.ask(replica, api.PROPOSE, args={"mark": "before"})
+    sql(database, "CREATE TABLE saved AS SELECT * FROM sentinel_nodes; DELETE FROM sentinel_nodes")
+    with pytest.raises(api.Unanswered, match="was not run"):
+        api.ask(replica, api.PROPOSE, args={"mark": "refused"})
+    sql(database, "INSERT INTO sentinel_nodes SELECT * FROM saved")
+    api.ask(replica, api.PROPOSE, args={"mark": "after"})
+    assert [call["args"]["mark"] for call in api.calls(replica)] == ["after", "before"]
+    assert "refused" not in upstream.executions
+    assert "ok:" in replica.command("audit", "verify")
+
+
+def test_a_replica_that_stops_gives_up_its_lease_even_if_the_answer_is_lost(replicas, database, upstream):
+    upstream.gates["never"] = threading.Event()
+    with relay.serve(database) as flaky:
+        replica = replicas.start(flaky.url)
+        with ThreadPoolExecutor() as threads:
+            threads.submit(api.ask, replica, api.PROPOSE, args={"mark": "slow", "gate": "never"})
+            until("the call to run", lambda: api.calls(replica, "RUNNING"))
+            flaky.doom = b"UNKNOWN"
+            replica.process.terminate()
+            replica.process.wait(PATIENCE_SECONDS)
+        assert flaky.doom is None
+        assert sql(database, "SELECT lease_until FROM sentinel_nodes").strip() == "0"

@@ -1,7 +1,7 @@
 //! Sends all the plain writes of a commit to PostgreSQL as one statement, since each statement costs a round trip.
 //!
 //! The statement assumes what is nearly always so: no new call repeats a held one, each call that ends is still
-//! running on this node, and the node's epoch is current. If not, it fails itself by setting the node's head to NULL,
+//! running on this node, and the node's epoch is current. If not, it fails itself by giving its events a NULL body,
 //! and the commit is made again with a statement for each write.
 
 use diesel::pg::Pg;
@@ -50,7 +50,6 @@ impl BulkInsert {
     /// Returns false if an assumption was wrong. Nothing has then been written.
     pub fn send(self, db: &mut PgConnection, fence: &Fence) -> QueryResult<bool> {
         match diesel::query_dsl::methods::ExecuteDsl::execute(Statement(self, fence), db) {
-            Ok(0) => Err(Error::NotFound),
             Ok(_) => Ok(true),
             Err(Error::DatabaseError(DatabaseErrorKind::NotNullViolation, _)) => Ok(false),
             Err(error) => Err(error),
@@ -89,25 +88,29 @@ impl QueryFragment<Pg> for Statement<'_> {
              AND sentinel_calls.status || '' = 'RUNNING' AND round = 0 AND node = ",
         );
         out.push_bind_param::<BigInt, _>(&fence.node)?;
+        out.push_sql(" RETURNING 1), fenced AS (UPDATE sentinel_nodes SET head = ");
+        out.push_bind_param::<BigInt, _>(&fence.head)?;
+        out.push_sql(", head_seal = ");
+        out.push_bind_param::<Binary, [u8]>(&fence.seal)?;
+        out.push_sql(" WHERE id = ");
+        out.push_bind_param::<BigInt, _>(&fence.node)?;
+        out.push_sql(" AND epoch = ");
+        out.push_bind_param::<BigInt, _>(&fence.epoch)?;
+        // The node's row is locked before any call's, as it is by a node that declares this one dead.
         out.push_sql(
-            " RETURNING 1), appended AS (INSERT INTO sentinel_events (body, id, compressed, hash) SELECT '', unnest(",
+            " RETURNING 1) INSERT INTO sentinel_events (body, id, compressed, hash) \
+             SELECT CASE WHEN EXISTS (SELECT FROM fenced) AND (SELECT count(*) FROM ended) = cardinality(",
         );
+        out.push_bind_param::<Array<Text>, _>(&rows.ended_calls[0])?;
+        out.push_sql(") AND NOT EXISTS (SELECT FROM sentinel_calls WHERE join_key = ANY(");
+        out.push_bind_param::<Array<Text>, _>(&rows.join_keys)?;
+        out.push_sql(")) THEN '' END, unnest(");
         out.push_bind_param::<Array<BigInt>, _>(&rows.event_ids)?;
         for column in [&rows.event_bodies, &rows.event_hashes] {
             out.push_sql("), unnest(");
             out.push_bind_param::<Array<Binary>, _>(column)?;
         }
-        out.push_sql(")) UPDATE sentinel_nodes SET head = CASE WHEN (SELECT count(*) FROM ended) = cardinality(");
-        out.push_bind_param::<Array<Text>, _>(&rows.ended_calls[0])?;
-        out.push_sql(") AND NOT EXISTS (SELECT FROM sentinel_calls WHERE join_key = ANY(");
-        out.push_bind_param::<Array<Text>, _>(&rows.join_keys)?;
-        out.push_sql(")) AND epoch = ");
-        out.push_bind_param::<BigInt, _>(&fence.epoch)?;
-        out.push_sql(" THEN ");
-        out.push_bind_param::<BigInt, _>(&fence.head)?;
-        out.push_sql(" END, head_seal = ");
-        out.push_bind_param::<Binary, [u8]>(&fence.seal)?;
-        out.push_sql(" WHERE id = ");
-        out.push_bind_param::<BigInt, _>(&fence.node)
+        out.push_sql(")");
+        Ok(())
     }
 }

@@ -7,9 +7,8 @@ use diesel::QueryResult;
 use diesel::result::Error::RollbackTransaction;
 
 use super::bulk_insert::BulkInsert;
-use super::chain::Head;
 use super::connection::{Connection, Connector, LOCK_TIMEOUT};
-use super::membership::Membership;
+use super::membership::{Fence, Membership};
 use super::tx::Tx;
 use super::write::{Durability, WRITE_TIMEOUT, Write, timed_out};
 use crate::ledger::LedgerMetrics;
@@ -54,7 +53,7 @@ enum Stage {
     ChangeFailed(usize),
     NotPlain,
     /// Holds the chain's new head, if the commit adds events.
-    Committing(Option<Head>),
+    Committing(Option<Fence>),
 }
 
 /// How a commit failed.
@@ -69,8 +68,8 @@ enum CommitFailure {
     Late,
     /// Nothing was written, because the plain writes cannot be sent as one statement.
     NotPlain,
-    /// The commit itself failed, and the database cannot tell us whether it took effect.
-    InDoubt(Error),
+    /// The commit itself failed, and so may have taken effect. If it adds events, the head that it stores shows that.
+    InDoubt(diesel::result::Error, Option<Fence>),
 }
 
 /// Commits all of this node's writes.
@@ -126,9 +125,15 @@ impl Committer {
                     log::error!("{error}");
                     batch.remove(failed_index).answer(Err(error));
                 }
-                CommitFailure::ChangeFailed(_, error)
-                | CommitFailure::RolledBack(error)
-                | CommitFailure::InDoubt(error) => break Err(error),
+                CommitFailure::ChangeFailed(_, error) | CommitFailure::RolledBack(error) => break Err(error),
+                CommitFailure::InDoubt(error, fence) => {
+                    match fence.filter(|_| has_time).and_then(|it| self.is_stored(&it)) {
+                        Some(true) => break Ok(()),
+                        Some(false) if std::mem::take(&mut can_retry) => {}
+                        Some(false) => break Err(error.into()),
+                        None => break Err(Error::CommitInDoubt(error.to_string())),
+                    }
+                }
             }
         };
         let committed = committed.inspect_err(|error| log::error!("{error}"));
@@ -197,14 +202,7 @@ impl Committer {
                 self.session = Some(session);
                 Err(CommitFailure::NotPlain)
             }
-            Stage::Committing(new_head) if is_remote => {
-                drop(session);
-                match new_head.and_then(|head| self.is_stored(&head).inspect_err(|error| log::error!("{error}")).ok()) {
-                    Some(true) => Ok(()),
-                    Some(false) => Err(CommitFailure::RolledBack(error.into())),
-                    None => Err(CommitFailure::InDoubt(Error::CommitInDoubt(error.to_string()))),
-                }
-            }
+            Stage::Committing(fence) if is_remote => Err(CommitFailure::InDoubt(error, fence)),
             Stage::Committing(_) => Err(CommitFailure::RolledBack(error.into())),
             _ if is_late(batch) => Err(CommitFailure::Late),
             Stage::ChangeFailed(index) => Err(CommitFailure::ChangeFailed(index, error.into())),
@@ -234,17 +232,17 @@ impl Committer {
         let (bulk, notifies_peers) = (tx.bulk.take(), tx.notifies_peers);
         self.written_bytes += tx.written_bytes;
 
+        let fence = membership.fence(&self.keys);
         let begin_commit = |stage: &mut Stage| {
             if is_late(batch) {
                 return Err(RollbackTransaction);
             }
-            *stage = Stage::Committing((membership.head.id != old_head).then(|| membership.head.clone()));
+            *stage = Stage::Committing((membership.head.id != old_head).then_some(fence));
             Ok(())
         };
         if mode == Mode::OneStatement {
             begin_commit(stage)?;
         }
-        let fence = membership.fence(&self.keys);
         match (bulk, &mut *connection) {
             (Some(bulk), Connection::Postgres(db)) => {
                 if !bulk.send(db, &fence)? {
@@ -263,13 +261,11 @@ impl Committer {
         Ok(membership)
     }
 
-    /// Asks on a new connection whether a commit that got no answer has taken effect. If it has not, it no longer can.
-    fn is_stored(&mut self, new_head: &Head) -> Result<bool> {
-        let mut session = self.take_session()?;
-        let membership = session.connection.transact(|connection| Membership::resume(connection, self.node))?;
-        let is_stored = membership.head == *new_head;
-        self.session = Some(Session { membership: Some(membership), ..session });
-        Ok(is_stored)
+    /// Asks on a new connection whether a commit that got no answer has taken effect. Returns `None` if that fails too.
+    fn is_stored(&mut self, fence: &Fence) -> Option<bool> {
+        let is_stored =
+            self.take_session().and_then(|session| Ok(fence.is_stored(&mut self.session.insert(session).connection)?));
+        is_stored.inspect_err(|error| log::error!("{error}")).ok()
     }
 }
 

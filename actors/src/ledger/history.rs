@@ -93,8 +93,8 @@ const CALL_ROW: (
     calls::events,
 );
 
-/// An event's text is both columns together, so that no edit to either can go unnoticed. Bytes that cannot be
-/// decompressed are given in hex, which fails verification and loses nothing in an export.
+/// An event's text is both columns together, so that text which is added to either fails verification. Bytes that
+/// cannot be decompressed are given in hex, so that an export loses nothing.
 fn stored((id, body, hash, compressed): (i64, String, Vec<u8>, Option<Vec<u8>>)) -> StoredEvent {
     let rest = compressed.map(|bytes| decompress(&bytes).unwrap_or_else(|| hex::encode(bytes))).unwrap_or_default();
     StoredEvent { id: EventId(id), body: if body.is_empty() { rest } else { body + &rest }, hash }

@@ -51,12 +51,17 @@ pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<N
     })
 }
 
+/// Waits for a commit that is still running on a lost connection, and makes one that has yet to arrive fail.
+fn start_epoch(connection: &mut Connection, node: i64) -> QueryResult<()> {
+    let next = diesel::update(nodes::table.find(node)).set(nodes::epoch.eq(nodes::epoch + 1));
+    on!(connection, |db| next.execute(db)).map(drop)
+}
+
 impl Membership {
     /// Starts a new epoch, loads this node's chain head, and rejoins if another node has declared it dead.
     pub fn resume(connection: &mut Connection, node: NodeId) -> QueryResult<Self> {
         let own_row = nodes::table.find(node.0);
-        // This waits for a commit that is still running on a lost connection, and fails one that has yet to arrive.
-        on!(connection, |db| diesel::update(own_row).set(nodes::epoch.eq(nodes::epoch + 1)).execute(db))?;
+        start_epoch(connection, node.0)?;
         let columns = (nodes::epoch, nodes::lease_until, nodes::head);
         let (epoch, lease_until, head): (i64, i64, i64) = on!(connection, |db| own_row.select(columns).first(db))?;
         let rejoined = lease_until == NO_LEASE;
@@ -77,6 +82,7 @@ impl Membership {
 }
 
 /// The signed head that each commit stores, on the condition that the node's epoch is still the same.
+#[derive(Clone, Copy)]
 pub(super) struct Fence {
     pub node: i64,
     pub epoch: i64,
@@ -94,6 +100,13 @@ impl Fence {
             0 => Err(diesel::result::Error::QueryBuilderError("this node's lease was taken away".into())),
             _ => Ok(()),
         }
+    }
+
+    /// Whether the commit that was to store this head has taken effect. If it has not, it no longer can.
+    pub fn is_stored(&self, connection: &mut Connection) -> QueryResult<bool> {
+        start_epoch(connection, self.node)?;
+        let seal: Vec<u8> = on!(connection, |db| nodes::table.find(self.node).select(nodes::head_seal).first(db))?;
+        Ok(seal == self.seal)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Databases that releases have written, which every later one must open whole. Never write them anew.
+//! Databases that releases have written, which every later one must open whole. Once a format is released, never write its file anew.
 
 mod interface;
 
