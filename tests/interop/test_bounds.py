@@ -72,5 +72,7 @@ def test_calls_are_refused_while_postgres_is_frozen_and_never_run_later(serve):
             assert "the database has not answered" in (server.home / "serve.log").read_text()
         until("calls to run again", lambda: "errors" not in write_file(server, "after"))
         assert {path.name for path in (server.home / "sandbox").iterdir()} >= {"before", "after"}
+        # A first record that was on its way is stored when the server thaws, and Sentinel then corrects it.
+        running = '{ toolCalls(status: "RUNNING") { calls { id } } }'
+        until("no call to be listed as running", lambda: not server.query(running)["toolCalls"]["calls"])
         assert not any((server.home / "sandbox" / name).exists() for name in ["abandoned", "refused"])
-        assert server.query('{ toolCalls(status: "RUNNING") { calls { id } } }') == {"toolCalls": {"calls": []}}
