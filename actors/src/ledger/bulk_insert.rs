@@ -96,7 +96,7 @@ impl QueryFragment<Pg> for Statement<'_> {
         out.push_bind_param::<BigInt, _>(&fence.node)?;
         out.push_sql(" AND epoch = ");
         out.push_bind_param::<BigInt, _>(&fence.epoch)?;
-        // The node's row is locked before any call's, as it is by a node that declares this one dead.
+        // `fenced` runs first. A node that declares this one dead also locks the node's row first, so they cannot deadlock.
         out.push_sql(
             " RETURNING 1) INSERT INTO sentinel_events (body, id, compressed, hash) \
              SELECT CASE WHEN EXISTS (SELECT FROM fenced) AND (SELECT count(*) FROM ended) = cardinality(",

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::tx::Tx;
 use crate::types::error::{Error, Result};
 
-/// A write that is not ready to commit by then is rolled back, so that nothing happens after its caller has given up.
+/// A write that has not begun to commit by then is rolled back. One that has begun is in doubt until the database answers.
 pub(super) const WRITE_TIMEOUT: Duration = Duration::from_secs(12);
 
 pub(super) fn timed_out(timeout: Duration) -> String {
