@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use diesel::QueryResult;
 use diesel::result::Error::RollbackTransaction;
 
-use super::bulk_insert::BulkInsert;
 use super::connection::{Connection, Connector, LOCK_TIMEOUT};
 use super::membership::{Fence, Membership};
 use super::tx::Tx;
@@ -226,7 +225,7 @@ impl Committer {
             write.apply(&mut tx).inspect_err(|_| *stage = Stage::ChangeFailed(index))?;
         }
         for write in batch.iter_mut().filter(|write| is_in_bulk(write)) {
-            tx.bulk.get_or_insert_with(BulkInsert::default);
+            tx.bulk.get_or_insert_default();
             write.apply(&mut tx)?;
         }
         let (bulk, notifies_peers) = (tx.bulk.take(), tx.notifies_peers);

@@ -2,13 +2,12 @@
 
 use diesel::prelude::*;
 
-use super::Durability;
-use super::Ledger;
 use super::calls::{OPEN_STATUSES, is_not_executed};
 use super::chain::{EventId, Head};
 use super::connection::on;
 use super::history::{Chain, StoredEvent};
 use super::schema::{calls, changes, events, jobs, nodes, tallies};
+use super::{Durability, Ledger};
 use crate::types::error::Result;
 use crate::types::ids::CallId;
 use crate::types::time::Timestamp;

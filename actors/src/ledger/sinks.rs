@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use diesel::prelude::*;
 
-use super::Durability;
-use super::Ledger;
 use super::chain::EventId;
 use super::connection::{Connection, on};
 use super::prepared::{self, Bind, sql};
 use super::schema::{nodes, sink_cursors, sinks};
+use super::{Durability, Ledger};
 use crate::types::error::Result;
 use crate::types::ids::NodeId;
 

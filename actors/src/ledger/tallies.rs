@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 
-use super::Durability;
 use super::connection::on;
 use super::prepared::{self, Bind, sql};
 use super::schema::{rule_hits, tallies};
-use super::{Ledger, corrupt};
+use super::{Durability, Ledger, corrupt};
 use crate::types::decision::{Decision, Verdict};
 use crate::types::error::{Error, Result};
 use crate::types::time::Timestamp;

@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use diesel::prelude::*;
 use uuid::Uuid;
 
-use super::Durability;
-use super::Ledger;
 use super::connection::{Connection, on};
 use super::event::EventData;
 use super::schema::tools;
 use super::tx::Tx;
+use super::{Durability, Ledger};
 use crate::ledger::keyring::Keyring;
 use crate::ledger::pin::{self, ToolChange};
 use crate::types::error::Result;

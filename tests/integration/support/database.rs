@@ -3,7 +3,6 @@
 use diesel::connection::SimpleConnection;
 use diesel::dsl::sql;
 use diesel::sql_types::{BigInt, Binary, Nullable, Text};
-
 use diesel::{Connection, PgConnection, RunQueryDsl, SqliteConnection};
 
 use crate::support::Home;
