@@ -13,6 +13,7 @@ use super::prepared::{self, Bind, sql};
 use super::releases::{CALLER, ReleaseKeys, mark_released};
 use super::schema::{calls, nodes};
 use super::sealed::{self, SealedValue, Slot};
+use super::write::Kind;
 use super::{Durability, Ledger, Tx, corrupt};
 use crate::types::error::Result;
 use crate::types::ids::{CallId, NodeId};
@@ -48,6 +49,14 @@ impl NewCall {
             && self.data.status != CallStatus::Pending
             && self.repeat_key.is_none()
             && self.data.origin.run.is_none()
+    }
+
+    fn kind(&self) -> Kind {
+        match self.is_plain() {
+            true if self.context.is_none() && self.data.grant.is_none() => Kind::SelfContained,
+            true => Kind::Plain,
+            false => Kind::General,
+        }
     }
 }
 
@@ -114,6 +123,14 @@ impl Transition {
             && self.keep.is_empty()
             && self.expires_at.is_none()
     }
+
+    fn kind(&self) -> Kind {
+        match self.is_plain() {
+            true if self.context.is_none() => Kind::SelfContained,
+            true => Kind::Plain,
+            false => Kind::General,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,15 +164,11 @@ pub(super) fn is_not_executed() -> diesel::expression::SqlLiteral<Bool> {
 impl Ledger {
     pub async fn admit(&self, entry: Box<NewCall>) -> Result<Admission> {
         let verdict = entry.data.verdict.clone();
-        let durability = match entry.data.status {
-            CallStatus::Pending => Durability::Flushed,
-            _ if entry.is_plain() && entry.context.is_none() && entry.data.grant.is_none() => Durability::SelfContained,
-            _ if entry.is_plain() => Durability::Plain,
-            _ => Durability::Committed,
-        };
+        let is_held = entry.data.status == CallStatus::Pending;
+        let durability = if is_held { Durability::Flushed } else { Durability::Committed };
         let admission = match entry.keep.as_ref().is_some_and(SealedValue::is_large) {
             true => Box::pin(self.admit_large(entry, durability)).await?,
-            false => self.write(durability, move |tx| admit(tx, &entry)).await?,
+            false => self.0.writer.write(entry.kind(), durability, move |tx| admit(tx, &entry)).await?,
         };
         if matches!(admission, Admission::Recorded) {
             self.0.tally.lock().count(&verdict);
@@ -181,17 +194,12 @@ impl Ledger {
 
     pub async fn step(&self, step: impl Into<Arc<Transition>>) -> Result<TransitionResult> {
         let mut step = step.into();
-        let durability = match step.has_waited {
-            true => Durability::Flushed,
-            false if step.is_plain() && step.context.is_none() => Durability::SelfContained,
-            false if step.is_plain() => Durability::Plain,
-            false => Durability::Committed,
-        };
+        let durability = if step.has_waited { Durability::Flushed } else { Durability::Committed };
         while let Some(large) = step.keep.iter().position(SealedValue::is_large) {
             let value = &mut Arc::make_mut(&mut step).keep[large];
             Box::pin(self.write_parts(&value.label, &mut value.data, durability)).await?;
         }
-        self.write(durability, move |tx| apply_step(tx, &step)).await
+        self.0.writer.write(step.kind(), durability, move |tx| apply_step(tx, &step)).await
     }
 
     /// Clears the call's join key once the caller has the outcome, so that an identical request starts a new call.

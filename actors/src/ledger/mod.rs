@@ -200,7 +200,7 @@ impl Ledger {
         durability: Durability,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.writer.write(durability, change).await
+        self.0.writer.write(write::Kind::General, durability, change).await
     }
 
     async fn read<T: Send + 'static>(

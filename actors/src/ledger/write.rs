@@ -18,21 +18,20 @@ pub(super) fn timed_out(timeout: Duration) -> String {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Durability {
-    /// The same as `Plain`, for a write that touches no grant and no context, and so needs no statement of its own.
-    SelfContained,
-    /// The same as `Committed`, for the small write that starts or ends a call which never waits. Nearly all writes are
-    /// such, and they take quicker ways.
-    Plain,
     /// The write survives a crash of the process.
     Committed,
     /// The write survives a crash of the machine or a power loss.
     Flushed,
 }
 
-impl Durability {
-    pub fn is_plain(self) -> bool {
-        self <= Self::Plain
-    }
+/// What a write consists of, which decides the quickest way to commit it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    General,
+    /// The small write that starts or ends a call which never waits. Nearly all writes are such.
+    Plain,
+    /// A plain write that touches no grant and no context, and so needs no statement of its own.
+    SelfContained,
 }
 
 trait Change: Send {
@@ -65,20 +64,18 @@ impl<F: Fn(&mut Tx) -> QueryResult<T> + Send, T: Send> Change for Queued<F, T> {
 
 pub(super) struct Write {
     change: Box<dyn Change>,
-    /// What the write asked for.
-    asked: Durability,
-    /// The same, or more if the config says so.
+    kind: Kind,
     pub durability: Durability,
     pub deadline: Instant,
 }
 
 impl Write {
     pub fn is_plain(&self) -> bool {
-        self.asked.is_plain()
+        self.kind != Kind::General
     }
 
     pub fn is_self_contained(&self) -> bool {
-        self.asked == Durability::SelfContained
+        self.kind == Kind::SelfContained
     }
 
     pub fn apply(&mut self, tx: &mut Tx) -> QueryResult<()> {
@@ -91,8 +88,8 @@ impl Write {
 
     /// Returns the write, and a future that resolves to its result.
     pub fn new<T: Send + 'static>(
+        kind: Kind,
         durability: Durability,
-        min_durability: Durability,
         deadline: Instant,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> (Self, impl Future<Output = Result<T>>) {
@@ -104,6 +101,6 @@ impl Write {
                 .and_then(|queued| queued.outcome)
                 .unwrap_or_else(|| Err(Error::Ledger("its writer stopped".into())))
         });
-        (Self { change, asked: durability, durability: durability.max(min_durability), deadline }, outcome)
+        (Self { change, kind, durability, deadline }, outcome)
     }
 }

@@ -15,7 +15,7 @@ use super::checkpoint::Checkpointer;
 use super::commit::Committer;
 use super::connection::Connector;
 use super::tx::Tx;
-use super::write::{Durability, WRITE_TIMEOUT, Write, timed_out};
+use super::write::{Durability, Kind, WRITE_TIMEOUT, Write, timed_out};
 use crate::types::error::{Error, Result};
 use crate::util::lock::Lock;
 use crate::util::supervise::{Supervised, message};
@@ -87,11 +87,12 @@ impl Writer {
     /// dropped, but never begins to commit after [`WRITE_TIMEOUT`].
     pub async fn write<T: Send + 'static>(
         &self,
+        kind: Kind,
         durability: Durability,
         change: impl Fn(&mut Tx) -> QueryResult<T> + Send + 'static,
     ) -> Result<T> {
         let now = Instant::now();
-        let (write, outcome) = Write::new(durability, self.min_durability, now + WRITE_TIMEOUT, change);
+        let (write, outcome) = Write::new(kind, durability.max(self.min_durability), now + WRITE_TIMEOUT, change);
         let (queued, is_gathered) = {
             let Queue { writes, committing_since, gathering_on, .. } = &mut *self.shared.queue.lock();
             if committing_since.is_some_and(|since| now > since + WRITE_TIMEOUT) {
@@ -110,7 +111,7 @@ impl Writer {
             let _flush = FlushOnDrop(self);
             // Let the other ready tasks on this thread add their writes to the group first.
             tokio::task::yield_now().await;
-            if queued == 1 && durability.is_plain() {
+            if queued == 1 && kind != Kind::General {
                 self.commit_if_alone();
             }
         }
