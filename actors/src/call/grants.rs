@@ -189,7 +189,7 @@ impl Calls {
     /// Any approver may revoke, since that only takes access away. Returns false if there is no such grant.
     pub async fn revoke_grant(&self, by: &Principal, id: GrantId) -> Result<bool> {
         by.require(Role::Approver, "revoke a grant")?;
-        match self.pipeline.ledger.grants::<StoredGrant>(None, None).await?.into_iter().find(|grant| grant.id == id) {
+        match self.pipeline.ledger.grant(id).await? {
             Some(grant) => self.pipeline.end_grant(grant, by.name(), "it was revoked".into()).await,
             None => Ok(false),
         }

@@ -76,10 +76,20 @@ impl Ledger {
                 })
             })
             .await?;
-        let open = |(id, data): &(String, Vec<u8>)| {
-            self.keys().open(&label(id), data).inspect_err(|error| log::error!("{error}"))
-        };
-        Ok(rows.iter().filter_map(|row| open(row).ok()).collect())
+        Ok(rows.iter().filter_map(|(id, data)| self.open_grant(id, data)).collect())
+    }
+
+    /// Returns `None` if the grant has ended or has been altered.
+    pub async fn grant<T: DeserializeOwned>(&self, id: GrantId) -> Result<Option<T>> {
+        let data = self.read(move |connection| {
+            let row = grants::table.find(id.to_string()).filter(grants::expires_at.gt(Timestamp::now().0));
+            on!(connection, |db| row.select(grants::data).get_result::<Vec<u8>>(db)).optional()
+        });
+        Ok(data.await?.and_then(|data| self.open_grant(id, &data)))
+    }
+
+    fn open_grant<T: DeserializeOwned>(&self, id: impl std::fmt::Display, data: &[u8]) -> Option<T> {
+        self.keys().open(&label(id), data).inspect_err(|error| log::error!("{error}")).ok()
     }
 
     /// Returns false if the grant has ended already.
