@@ -87,11 +87,6 @@ impl Process {
         Some(Duration::from_nanos(threads.filter_map(nanoseconds).sum()).max(self.usage()?.cpu))
     }
 
-    /// The size of Sentinel's SQLite file, without its write-ahead log.
-    pub fn ledger_bytes(&self) -> Option<u64> {
-        Some(fs::metadata(self.folder.as_ref()?.path().join("sentinel/sentinel.db")).ok()?.len())
-    }
-
     pub fn folder(&self) -> Option<&std::path::Path> {
         self.folder.as_ref().map(TempDir::path)
     }

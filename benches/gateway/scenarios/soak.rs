@@ -19,17 +19,14 @@ pub async fn run(minutes: u16, connections: u16) -> Result<Target> {
         eprintln!("minute {minute} of {minutes}");
         let sample = load::run(&target, connections, Duration::from_mins(1)).await?;
         calls += sample.calls();
-        let (memory, bytes) =
-            (target.gateway.as_ref().and_then(Process::usage), target.gateway.as_ref().and_then(Process::ledger_bytes));
-        let per_call = bytes.map(|bytes| (bytes / calls as u64).to_string()).unwrap_or_default();
+        let memory = target.gateway.as_ref().and_then(Process::usage);
         rows.push([
             minute.to_string(),
             format!("{:.0}", sample.calls_per_second()),
             calls.to_string(),
             megabytes(memory.map(|usage| usage.memory)),
-            per_call,
         ]);
     }
-    print_table(["minute", "calls/s", "calls recorded", "memory", "ledger bytes per call"], rows);
+    print_table(["minute", "calls/s", "calls recorded", "memory"], rows);
     Ok(target)
 }
