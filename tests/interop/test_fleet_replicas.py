@@ -1,7 +1,6 @@
 """Replicas on one PostgreSQL database: any of them serves any request."""
 
 import json
-import subprocess
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from fleet import api, relay, witness
 from fleet.faults import await_status
 from fleet.replicas import Replicas
 from harness import postgres
+from harness.postgres import sql
 from harness.wait import PATIENCE_SECONDS, until
 
 
@@ -40,10 +40,6 @@ def post_mcp(replica, method, params, **headers):
     request = urllib.request.Request(replica.mcp_url, json.dumps(message).encode(), headers)
     with urllib.request.urlopen(request, timeout=PATIENCE_SECONDS) as response:
         return json.load(response)["result"], response.headers["Mcp-Session-Id"]
-
-
-def sql(database, command):
-    return subprocess.check_output(["psql", "--no-psqlrc", "--tuples-only", "-c", command, database], text=True)
 
 
 def test_replicas_that_start_together_migrate_once_and_share_their_calls(replicas, database, upstream):
@@ -119,16 +115,23 @@ def test_a_held_call_is_announced_to_the_replicas_that_listen(replicas, database
     before = until("the replica to listen", lambda: sql(database, f"SELECT pid {listeners}").strip())
     sql(database, f"SELECT pg_terminate_backend(pid) {listeners}")
     until("the replica to listen again", lambda: sql(database, f"SELECT pid {listeners}").strip() not in ["", before])
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen(["psql", "--no-psqlrc", database], **pipes) as psql:
-
-        def listen():
-            print("LISTEN sentinel;", file=psql.stdin)
-            return psql.stdout.readline()
-
-        assert listen() == "LISTEN\n"
+    with postgres.session(database) as send:
+        assert send("LISTEN sentinel") == "LISTEN"
         api.ask(replica, api.PROPOSE, args={"mark": "m", "held": True})
-        until("a notification", lambda: 'notification "sentinel"' in listen())
+        until("a notification", lambda: 'notification "sentinel"' in send("LISTEN sentinel"))
+
+
+def test_a_call_that_waits_too_long_for_a_locked_table_is_refused_and_never_runs(replicas, database, upstream):
+    replica = replicas.start(database)
+    api.ask(replica, api.PROPOSE, args={"mark": "before"})
+    with postgres.session(database) as send:
+        assert [send("BEGIN"), send("LOCK TABLE sentinel_events IN SHARE MODE")] == ["BEGIN", "LOCK TABLE"]
+        with pytest.raises(api.Unanswered, match=r"was not run.*lock timeout|lock timeout.*was not run"):
+            api.ask(replica, api.PROPOSE, args={"mark": "refused"})
+    api.ask(replica, api.PROPOSE, args={"mark": "after"})
+    assert [call["args"]["mark"] for call in api.calls(replica)] == ["after", "before"]
+    assert "refused" not in upstream.executions
+    assert "ok:" in replica.command("audit", "verify")
 
 
 def test_a_commit_whose_answer_is_lost_is_looked_up_and_its_call_runs_once(replicas, database, upstream):

@@ -4,13 +4,14 @@ import os
 import subprocess
 from pathlib import Path
 
+from harness.postgres import sql
+
 SQLITE_ONLY_MODULE = "sqlite::"
 
 
 def databases_used(url):
     """Each test drops its database, but the server counts every row ever added to its list of them."""
-    count = "SELECT n_tup_ins FROM pg_stat_sys_tables WHERE relname = 'pg_database'"
-    return int(subprocess.check_output(["psql", "--no-psqlrc", "--tuples-only", "--command", count, url]))
+    return int(sql(url, "SELECT n_tup_ins FROM pg_stat_sys_tables WHERE relname = 'pg_database'"))
 
 
 def test_the_integration_tests_pass_on_postgres(postgres_url):

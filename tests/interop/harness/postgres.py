@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,25 @@ def new_database(url: str) -> str:
     name = f"test_{secrets.token_hex(8)}"
     subprocess.run(["createdb", "--maintenance-db", url, name], check=True)
     return f"{url.rpartition('/')[0]}/{name}"
+
+
+def sql(url: str, command: str) -> str:
+    """Gives the rows that the command returns, as text."""
+    return subprocess.check_output(["psql", "--no-psqlrc", "--tuples-only", "--command", command, url], text=True)
+
+
+@contextmanager
+def session(url: str) -> Iterator[Callable[[str], str]]:
+    """Gives a function that sends a command on one connection, and returns the next line of output."""
+    psql = ["psql", "--no-psqlrc", url]
+    with subprocess.Popen(psql, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as process:
+
+        def send(command: str) -> str:
+            assert process.stdout
+            print(f"{command};", file=process.stdin)
+            return str(process.stdout.readline()).strip()
+
+        yield send
 
 
 def _free_port() -> int:
