@@ -1,9 +1,9 @@
 //! A running Sentinel that a command reaches over HTTP.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use secrecy::{ExposeSecret, SecretString};
 use sentinel_actors::json::{Object, Raw};
-use sentinel_actors::{Remote, net};
+use sentinel_actors::{Error, Remote, net};
 
 use super::Global;
 use crate::config::{Running, variable};
@@ -21,7 +21,7 @@ impl Served {
 
     /// Runs an operation that selects one field, and returns that field's value.
     pub async fn ask(&self, query: &str, variables: Object<'_>) -> Result<Raw> {
-        Ok(self.remote.ask(query, &variables).await?)
+        self.remote.ask(query, &variables).await.map_err(with_release_advice)
     }
 
     /// Whether an MCP server at this URL is this Sentinel.
@@ -29,6 +29,18 @@ impl Served {
         let [Some(own), Some(other)] = [&self.url, url].map(|url| url::Url::parse(url).ok()) else { return false };
         own.origin() == other.origin()
             || (own.port() == other.port() && is_loopback_url(&self.url) && is_loopback_url(url))
+    }
+}
+
+/// The commands' queries are fixed, so a name in one can be unknown only to another release.
+fn with_release_advice(error: Error) -> anyhow::Error {
+    match &error {
+        Error::Unavailable(why)
+            if ["Unknown field", "Unknown argument", "Unknown type"].iter().any(|it| why.starts_with(it)) =>
+        {
+            anyhow!("the running Sentinel is an earlier release than this command; restart it with this one ({why})")
+        }
+        _ => error.into(),
     }
 }
 
@@ -50,4 +62,16 @@ pub fn is_loopback_url(url: &str) -> bool {
         Some(url::Host::Ipv6(address)) => address.is_loopback(),
         other => other == Some(url::Host::Domain("localhost")),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_the_server_lacks_is_explained_and_other_errors_stay_as_they_are() {
+        let unknown = Error::Unavailable(r#"Unknown field "grantId" on type "ToolDecision"."#.into());
+        assert!(with_release_advice(unknown).to_string().starts_with("the running Sentinel is an earlier release"));
+        assert!(with_release_advice(Error::Unavailable("no answer".into())).is::<Error>());
+    }
 }
