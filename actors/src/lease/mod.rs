@@ -6,5 +6,5 @@ pub(crate) mod node;
 mod presence;
 
 pub(crate) use heartbeat::{Heartbeat, Lease, LeaseState, RENEW_INTERVAL};
-pub(crate) use presence::NODES_FOLDER;
+pub(crate) use presence::{NODES_FOLDER, has_exited};
 pub use presence::{announced_url, serving_url};

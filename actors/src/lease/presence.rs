@@ -55,6 +55,11 @@ impl NodeLockFile {
     }
 }
 
+/// Whether a node of this machine has exited and left its lock file behind, as after `kill -9`.
+pub(crate) fn has_exited(data_folder: &Path, database_id: &str, node: NodeId) -> bool {
+    is_locked(&data_folder.join(NODES_FOLDER).join(database_id), node) == Some(false)
+}
+
 fn is_locked(folder: &Path, node: NodeId) -> Option<bool> {
     File::open(folder.join(node.to_string())).ok().as_ref().map(is_held)
 }

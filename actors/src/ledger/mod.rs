@@ -93,10 +93,11 @@ use crate::util::lock::Lock;
 const MAX_READERS: u32 = 4;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct LedgerSettings {
+pub(crate) struct LedgerSettings<'a> {
     pub database: Database,
     /// Flush every commit, not only the steps of approved calls.
     pub flush_always: bool,
+    pub has_exited: migrate::HasExited<'a>,
 }
 
 #[derive(Clone)]
@@ -129,7 +130,7 @@ impl Ledger {
     pub fn open(settings: LedgerSettings, keys: Arc<Keyring>, arbiter: &ArbiterHandle) -> Result<Self> {
         let (database, connector) = (settings.database.clone(), Connector(settings.database));
         let mut connection = connector.open()?;
-        let database_id = migrate::run(&mut connection, &keys)?;
+        let database_id = migrate::run(&mut connection, &keys, settings.has_exited)?;
         let node = membership::join(&mut connection, &keys)?;
         let readers = r2d2::Pool::builder()
             .max_size(MAX_READERS)
@@ -248,7 +249,11 @@ fn rows(count: impl TryInto<i64>) -> i64 {
 #[cfg(test)]
 fn with_scratch_ledger(test: impl AsyncFnOnce(Ledger)) {
     let folder = tempfile::tempdir().unwrap();
-    let settings = LedgerSettings { database: Database::sqlite(folder.path().join("db")), flush_always: false };
+    let settings = LedgerSettings {
+        database: Database::sqlite(folder.path().join("db")),
+        flush_always: false,
+        has_exited: &|_, _| false,
+    };
     let keys = Arc::new(Keyring::new(&keyring::SecretKey::generate()));
     actix::System::new()
         .block_on(async { test(Ledger::open(settings, keys, &actix::Arbiter::current()).unwrap()).await });

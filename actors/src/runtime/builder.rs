@@ -200,8 +200,9 @@ impl Builder {
         let presence = data::create_folder(&data_folder).is_ok().then(|| data_folder.join(crate::lease::NODES_FOLDER));
 
         let (here, writer) = (Arbiter::current(), Arbiter::new());
-        let ledger =
-            Ledger::open(LedgerSettings { database, flush_always }, Arc::new(Keyring::new(&key)), &writer.handle())?;
+        let has_exited = &|database_id: &str, node| crate::lease::has_exited(&data_folder, database_id, node);
+        let settings = LedgerSettings { database, flush_always, has_exited };
+        let ledger = Ledger::open(settings, Arc::new(Keyring::new(&key)), &writer.handle())?;
         let lease = Arc::new(NodeLease::new(ledger.clone(), presence));
         let heartbeat = Heartbeat::start(&here, lease.clone());
         let (catalog, gateways) = (Catalog::start(&here, ledger.clone()), Gateways::start(&here));
