@@ -7,7 +7,7 @@ use diesel::sql_types::Bool;
 
 use super::chain::{EventId, Head};
 use super::connection::{Connection, on};
-use super::migrate;
+use super::meta::set_meta;
 use super::prepared::{self, Bind, sql};
 use super::schema::{events, meta, nodes};
 use crate::ledger::keyring::Keyring;
@@ -33,7 +33,7 @@ pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<N
         let last =
             on!(connection, |db| meta::table.find("last_node").select(meta::value).first::<String>(db)).optional()?;
         let node = NodeId(last.map_or(Ok(0), |last| last.parse::<i64>()).map_err(super::corrupt)? + 1);
-        migrate::set(connection, "last_node", &node.to_string())?;
+        set_meta(connection, "last_node", &node.to_string())?;
         let head = Head::origin(node);
         let row = (
             nodes::id.eq(node.0),

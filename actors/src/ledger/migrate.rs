@@ -8,6 +8,7 @@ use diesel::prelude::*;
 
 use super::connection::{Connection, on};
 use super::membership::{LEASE_DURATION, is_live};
+use super::meta::set_meta;
 use super::schema::{meta, nodes};
 use crate::ledger::keyring::Keyring;
 use crate::types::error::{Error, Result};
@@ -103,7 +104,7 @@ fn attempt(
         }
         if !pending.is_empty() {
             for (key, value) in [("format", &MIGRATIONS.len().to_string()), ("id", &id), ("key_check", &key_check)] {
-                set(connection, key, value)?;
+                set_meta(connection, key, value)?;
             }
         }
         Ok(Ok(Break(id)))
@@ -122,17 +123,6 @@ fn latest_lease(connection: &mut Connection, has_exited: impl Fn(NodeId) -> bool
 /// A new database lacks the table. Any other failure shows when the database is opened.
 pub(super) fn has_key(connection: &mut Connection) -> bool {
     on!(connection, |db| meta::table.find("key_check").select(meta::value).first::<String>(db)).is_ok()
-}
-
-pub(super) fn set(connection: &mut Connection, key: &str, value: &str) -> QueryResult<()> {
-    let row = (meta::key.eq(key), meta::value.eq(value));
-    on!(connection, |db| diesel::insert_into(meta::table)
-        .values(row)
-        .on_conflict(meta::key)
-        .do_update()
-        .set(meta::value.eq(value))
-        .execute(db))?;
-    Ok(())
 }
 
 #[cfg(test)]
@@ -156,7 +146,7 @@ mod tests {
             let (mut connection, keys) = (connector.open().unwrap(), Keyring::new(&SecretKey::generate()));
             connection.run("CREATE TABLE sentinel_meta (key TEXT PRIMARY KEY, value TEXT NOT NULL)").unwrap();
             connection.run(MIGRATIONS[0].sqlite).unwrap();
-            set(&mut connection, "format", "1").unwrap();
+            set_meta(&mut connection, "format", "1").unwrap();
             join(&mut connection, &keys).unwrap();
             Self { _folder: folder, connector, keys }
         }

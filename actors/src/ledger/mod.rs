@@ -20,6 +20,7 @@ mod jobs;
 pub(crate) mod keyring;
 mod logins;
 mod membership;
+mod meta;
 mod metrics;
 mod migrate;
 mod nodes;
