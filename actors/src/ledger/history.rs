@@ -6,7 +6,8 @@ use super::chain::{EventId, Head};
 use super::compression::decompress;
 use super::connection::{Connection, on};
 use super::event::Event;
-use super::schema::{calls, events, job_log, jobs, meta, nodes};
+use super::meta::get_meta;
+use super::schema::{calls, events, job_log, jobs, nodes};
 use super::{Ledger, corrupt};
 use crate::types::error::Result;
 use crate::types::ids::NodeId;
@@ -183,7 +184,7 @@ impl Ledger {
 
     pub async fn newest_node(&self) -> Result<NodeId> {
         self.read(|connection| {
-            let last: String = on!(connection, |db| meta::table.find("last_node").select(meta::value).first(db))?;
+            let last = get_meta(connection, "last_node")?;
             last.parse().map(NodeId).map_err(corrupt)
         })
         .await

@@ -7,9 +7,9 @@ use diesel::sql_types::Bool;
 
 use super::chain::{EventId, Head};
 use super::connection::{Connection, on};
-use super::meta::set_meta;
+use super::meta::{get_meta, set_meta};
 use super::prepared::{self, Bind, sql};
-use super::schema::{events, meta, nodes};
+use super::schema::{events, nodes};
 use crate::ledger::keyring::Keyring;
 use crate::types::ids::NodeId;
 use crate::types::time::Timestamp;
@@ -30,8 +30,7 @@ pub(super) struct Membership {
 pub(super) fn join(connection: &mut Connection, keys: &Keyring) -> QueryResult<NodeId> {
     connection.transact(|connection| {
         connection.lock_for_startup()?;
-        let last =
-            on!(connection, |db| meta::table.find("last_node").select(meta::value).first::<String>(db)).optional()?;
+        let last = get_meta(connection, "last_node").optional()?;
         let node = NodeId(last.map_or(Ok(0), |last| last.parse::<i64>()).map_err(super::corrupt)? + 1);
         set_meta(connection, "last_node", &node.to_string())?;
         let head = Head::origin(node);

@@ -8,7 +8,7 @@ use diesel::prelude::*;
 
 use super::connection::{Connection, on};
 use super::membership::{LEASE_DURATION, is_live};
-use super::meta::set_meta;
+use super::meta::{get_meta, set_meta};
 use super::schema::{meta, nodes};
 use crate::ledger::keyring::Keyring;
 use crate::types::error::{Error, Result};
@@ -122,7 +122,7 @@ fn latest_lease(connection: &mut Connection, has_exited: impl Fn(NodeId) -> bool
 
 /// A new database lacks the table. Any other failure shows when the database is opened.
 pub(super) fn has_key(connection: &mut Connection) -> bool {
-    on!(connection, |db| meta::table.find("key_check").select(meta::value).first::<String>(db)).is_ok()
+    get_meta(connection, "key_check").is_ok()
 }
 
 #[cfg(test)]

@@ -4,7 +4,8 @@ use diesel::prelude::*;
 
 use super::connection::{Connector, Database, on};
 use super::membership::{LEASE_DURATION, NO_LEASE, is_live};
-use super::schema::{meta, nodes};
+use super::meta::get_meta;
+use super::schema::nodes;
 use super::{Durability, Ledger, Tx, calls};
 use crate::types::error::Result;
 use crate::types::ids::NodeId;
@@ -110,7 +111,7 @@ pub(crate) fn serving_nodes(database: Database) -> Option<(String, Vec<ServingNo
         return None;
     }
     let mut connection = Connector(database).open().ok()?;
-    let id = on!(&mut connection, |db| meta::table.find("id").select(meta::value).first(db)).ok()?;
+    let id = get_meta(&mut connection, "id").ok()?;
     let live = nodes::table.filter(is_live()).filter(nodes::lease_until.ge(connection.now().ok()?.0));
     let newest = live.filter(nodes::url.is_not_null()).order(nodes::id.desc()).select((nodes::id, nodes::url));
     Some((id, on!(&mut connection, |db| newest.load(db)).ok()?))
